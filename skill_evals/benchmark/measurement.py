@@ -1,0 +1,88 @@
+"""Every trial and grade of one evaluation: all that a verdict is reached from."""
+
+from typing import Any, Literal
+
+from skill_evals.cases.model import CaseKind
+from skill_evals.records import Arm, Record
+from skill_evals.traces.events import SkillLoad, Tokens
+
+
+class Grade(Record, frozen=True):
+    """`passed` is None where the judge failed or the check could not be decided."""
+
+    # The check's content hash, which survives renaming and reordering.
+    check: str
+    kind: str
+    text: str
+    passed: bool | None
+    evidence: str
+    required: bool = False
+    # Shown, and left out of the score.
+    depends_on_arm: bool = False
+    known_issue: str = ""
+    judge: str | None = None
+    details: dict[str, Any] = {}
+
+
+class TrialResult(Record, frozen=True):
+    """`missing` means not run, for example because a cap was reached."""
+
+    arm: Arm
+    repeat: int
+    status: Literal["done", "error", "missing"]
+    id: str | None = None
+    error: str = ""
+    # The limit that the agent used up. A task then scores 0; a trigger did not load.
+    limit: Literal["time", "turns", "output"] | None = None
+    grades: tuple[Grade, ...] = ()
+    loaded: bool = False
+    skill_loads: tuple[SkillLoad, ...] = ()
+    # Files of the skill under test that were read, relative to its folder.
+    references: tuple[str, ...] = ()
+    leaks: tuple[str, ...] = ()
+    model: str | None = None
+    tokens: Tokens | None = None
+    cost: float | None = None
+    seconds: float | None = None
+    damage: tuple[str, ...] = ()
+    # The blob of this trial's events.
+    events: str | None = None
+
+
+class CaseResult(Record, frozen=True):
+    """Triggers, and tasks whose checks all depend on the arm, have no baseline trials."""
+
+    id: str
+    kind: CaseKind
+    prompt: str
+    # The hash of the prompt and fixtures, which survives renaming and edits to the skill.
+    key: str
+    trials: tuple[TrialResult, ...]
+    should_trigger: bool | None = None
+    explicit: bool = False
+    tags: tuple[str, ...] = ()
+    known_issue: str = ""
+    draft: bool = False
+
+    def arm(self, arm: Arm) -> tuple[TrialResult, ...]:
+        return tuple(trial for trial in self.trials if trial.arm == arm)
+
+
+class Measurement(Record, frozen=True):
+    skill: str
+    # From the project's root.
+    path: str
+    version: str
+    target: str
+    harness_version: str
+    sample: str
+    runs: int
+    plan: str
+    cases: tuple[CaseResult, ...]
+    commit: str | None = None
+    skill_bytes: int = 0
+    siblings: tuple[str, ...] = ()
+    descriptions_hidden: bool = False
+    # Only some of the suite's cases were asked for.
+    partial: bool = False
+    notes: tuple[str, ...] = ()

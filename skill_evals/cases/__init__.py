@@ -1,0 +1,1 @@
+"""Skills and eval files in; Skill, Case and Check out."""

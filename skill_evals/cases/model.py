@@ -1,0 +1,106 @@
+"""A skill and its cases, whichever format they were written in."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from skill_evals.records import Record
+
+CaseKind = Literal["task", "trigger"]
+
+
+class InputFile(Record, frozen=True):
+    """A file for the agent: `path` is where it goes, `source` its bytes or where they are."""
+
+    path: str
+    source: Path | bytes
+    executable: bool = False
+
+    def read(self) -> bytes:
+        return self.source if isinstance(self.source, bytes) else self.source.read_bytes()
+
+
+class Plugin(Record, frozen=True):
+    """The plugin that a skill ships in. `files` leaves out that skill and every eval."""
+
+    name: str
+    files: tuple[InputFile, ...]
+    skill_path: str
+
+
+class Skill(Record, frozen=True):
+    """`name` is safe as a folder name. `files` is what an agent gets, SKILL.md as bytes."""
+
+    name: str
+    folder: Path
+    description: str
+    frontmatter: dict[str, Any]
+    frontmatter_text: str
+    files: tuple[InputFile, ...]
+    left_out: tuple[str, ...] = ()
+    plugin: Plugin | None = None
+
+
+class Check(Record, frozen=True):
+    """`kind` names a check type; `params` is its mapping, or the one value of its short form."""
+
+    kind: str
+    params: Any = None
+    text: str = ""
+    required: bool = False
+    known_issue: str = ""
+
+
+class McpServer(Record, frozen=True, forbid_unknown_fields=True):
+    """Started with `command` in the workspace, or reached at `url`."""
+
+    command: str = ""
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    url: str = ""
+
+
+class Case(Record, frozen=True):
+    id: str
+    kind: CaseKind
+    prompt: str
+    source: Path
+    should_trigger: bool | None = None
+    checks: tuple[Check, ...] = ()
+    follow_ups: tuple[str, ...] = ()
+    files: tuple[InputFile, ...] = ()
+    # Workspace paths that the prompt does not name, and that both arms are told about.
+    announced_files: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    # Names of variables: real credentials from the operator's environment, and made-up ones.
+    secrets: tuple[str, ...] = ()
+    decoys: tuple[str, ...] = ()
+    # Command name to the script that takes its place on PATH.
+    stand_ins: dict[str, str] = {}
+    mcp_servers: dict[str, McpServer] = {}
+    invoke_skill: bool = False
+    network: bool | None = None
+    timeout: float | None = None
+    max_turns: int | None = None
+    tags: tuple[str, ...] = ()
+    known_issue: str = ""
+    draft: bool = False
+
+
+class Problem(Record, frozen=True):
+    """`file` is relative to the skill. An error keeps the skill from running."""
+
+    severity: Literal["error", "warning"]
+    file: str
+    message: str
+    hint: str = ""
+    case: str | None = None
+
+
+class Suite(Record, frozen=True):
+    """`eval_paths` are the files and folders of the answer key, which no agent may see."""
+
+    skill: Skill
+    cases: tuple[Case, ...]
+    problems: tuple[Problem, ...] = ()
+    eval_paths: tuple[Path, ...] = ()

@@ -1,0 +1,55 @@
+"""The `skill-evals` command."""
+
+import importlib
+import io
+import pkgutil
+import sys
+from typing import Any
+
+import click
+
+from skill_evals.cli import commands
+from skill_evals.errors import SetupError, UserError
+from skill_evals.reports.text import printable
+
+
+class Commands(click.Group):
+    """Imports only the command that was asked for, which keeps start-up short."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            if sys.platform == "win32":
+                raise SetupError(
+                    "skill-evals runs on Linux and macOS",
+                    "on Windows, run `wsl --install` and install it inside WSL",
+                )
+            return super().invoke(ctx)
+        except UserError as error:
+            click.echo(f"error: {printable(str(error))}", err=True)
+            ctx.exit(error.exit_status)
+        except KeyboardInterrupt:
+            click.echo("interrupted; finished trials are kept", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="skill-evals")
+def main() -> None:
+    """Find out whether an agent skill fires when it should and beats the agent without it.
+
+    \b
+    Example:
+      skill-evals run skills/triage --target claude
+    """
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")

@@ -1,0 +1,90 @@
+"""What a check type provides, and the evidence that it is given."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from skill_evals.harnesses.base import Box
+from skill_evals.records import Record
+from skill_evals.store.store import Store
+from skill_evals.store.trees import Tree, get_tree
+from skill_evals.traces.events import Event
+from skill_evals.traces.trace import Trace
+
+
+class Finding(Record, frozen=True):
+    """`passed` is None where the check could not be decided; `evidence` then says why."""
+
+    passed: bool | None
+    evidence: str
+    details: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One finished trial. It does not say which arm."""
+
+    store: Store
+    skill: str
+    trace: Trace
+    cost: float | None
+    tree_before: str
+    tree_after: str
+    # A box that holds a fresh copy of the finished workspace.
+    restore: Callable[[], AbstractContextManager[Box]]
+
+    def events(self) -> Iterator[Event]:
+        return self.trace.read_events(self.store)
+
+    @cached_property
+    def before(self) -> Tree:
+        """The workspace after setup."""
+        return get_tree(self.store, self.tree_before)
+
+    @cached_property
+    def after(self) -> Tree:
+        """The workspace as the agent left it, without the installed skills."""
+        return get_tree(self.store, self.tree_after)
+
+
+class CheckType(Record, frozen=True, forbid_unknown_fields=True):
+    """A subclass's fields are the check's parameters; `__post_init__` may raise ValueError."""
+
+    kind: ClassVar[str]
+    # The field that the short form `kind: value` fills.
+    short_form: ClassVar[str | None] = None
+    # Whether `grade` calls `Evidence.restore`, and so needs a sandbox.
+    runs_commands: ClassVar[bool] = False
+
+    def describe(self) -> str:
+        """What must hold, in a few words."""
+        raise NotImplementedError
+
+    def with_files(self, folder: Path, root: Path) -> Self:
+        """This check with the files that it names, from `folder` and within `root`, read in.
+        The result is stored and hashed, so editing such a file grades again."""
+        return self
+
+    def depends_on_arm(self, skill: str) -> bool:
+        """Whether having the skill decides it by construction, which keeps it out of the lift."""
+        return False
+
+    def grade(self, evidence: Evidence) -> Finding:
+        raise NotImplementedError
+
+
+class JudgedCheck(CheckType, frozen=True):
+    """A check that is put to the judge."""
+
+    def question(self) -> str:
+        raise NotImplementedError
+
+    def schema(self) -> dict[str, Any]:
+        """The JSON Schema of the judge's answer."""
+        raise NotImplementedError
+
+    def finding(self, answer: dict[str, Any]) -> Finding:
+        raise NotImplementedError

@@ -1,0 +1,198 @@
+"""What a harness provides, and what it is given to run in."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+from skill_evals.cases.model import McpServer, Skill
+from skill_evals.records import Record
+from skill_evals.traces.events import Cause, Event, Tokens
+
+
+class Target(Record, frozen=True):
+    """`harness[@version][:model]`."""
+
+    harness: str
+    model: str | None = None
+    version: str | None = None
+
+    def __str__(self) -> str:
+        version = f"@{self.version}" if self.version else ""
+        return f"{self.harness}{version}{f':{self.model}' if self.model else ''}"
+
+
+class Identity(Record, frozen=True):
+    """All about a harness that changes how it acts. It is part of every trial's key."""
+
+    version: str
+    endpoint: str = ""
+    settings: dict[str, str] = {}
+
+
+class Login(Record, frozen=True):
+    """Who pays, in words, and the values to keep out of everything stored."""
+
+    description: str
+    secrets: dict[str, str] = {}
+
+
+class CommandResult(Record, frozen=True):
+    """`exit_code` is None where the command ran out of time. `output` is both streams."""
+
+    exit_code: int | None
+    output: str
+
+
+class Process(Protocol):
+    def lines(self) -> Iterator[bytes]:
+        """Standard output, until the process ends or its box is stopped."""
+
+    @property
+    def exit_code(self) -> int | None: ...
+
+    @property
+    def stderr(self) -> str: ...
+
+
+class Confinement(Record, frozen=True):
+    """What a harness's own sandbox is told, where ours cannot do the whole job."""
+
+    denied: tuple[Path, ...]
+    network: bool
+
+
+class Box(Protocol):
+    """A fresh workspace and home folder, and the only way to start anything in them."""
+
+    workspace: Path
+    home: Path
+    stopped: threading.Event
+
+    @property
+    def confined(self) -> bool: ...
+
+    @property
+    def own_sandbox(self) -> Confinement | None: ...
+
+    def inside(self, path: Path) -> str:
+        """A path under `workspace` or `home`, as a process in the box sees it."""
+
+    def start_agent(
+        self, argv: Sequence[str], env: Mapping[str, str], stdin: bytes, needs: Sequence[Path] = ()
+    ) -> AbstractContextManager[Process]:
+        """Start a harness, which may read `needs`. Leaving the block ends all its children."""
+
+    def run_command(self, command: str, timeout: float) -> CommandResult:
+        """Run a shell command in the workspace, and end whatever it leaves running."""
+
+    def stop(self) -> None:
+        """End everything in the box. Safe from any thread."""
+
+
+class Job(Record, frozen=True):
+    """One conversation. Skills are already in the harness's `skills_folder`."""
+
+    prompts: tuple[str, ...]
+    network: bool = True
+    mcp_servers: dict[str, McpServer] = {}
+    # Under `Box.home`; only for a harness that `takes_plugins`.
+    plugin: Path | None = None
+
+
+class Image(Record, frozen=True):
+    media_type: str
+    content: bytes
+
+
+class Question(Record, frozen=True):
+    """One request to a model with no tools, to be answered in `schema`."""
+
+    system: str
+    text: str
+    schema: dict[str, Any]
+    images: tuple[Image, ...] = ()
+    max_tokens: int = 1024
+
+
+class Answer(Record, frozen=True):
+    """`value` is None where the model did not reply with a JSON object."""
+
+    value: dict[str, Any] | None
+    model: str | None = None
+    tokens: Tokens | None = None
+    cost: float | None = None
+
+
+class ProviderError(Exception):
+    def __init__(self, cause: Cause, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+class Reader(ABC):
+    """Turns raw output into events, the same way during a trial and from the store later."""
+
+    @abstractmethod
+    def read(self, record: dict[str, Any]) -> Iterable[Event]:
+        """The events in one line of JSON. The user's own prompts are not among them."""
+
+
+class Harness(ABC):
+    """One target. Making one is cheap, and all its methods may be called from many threads."""
+
+    name: ClassVar[str]
+    # Where, from the workspace, this harness finds skills.
+    skills_folder: ClassVar[str]
+    default_model: ClassVar[str | None] = None
+    # The default judge on this login; None means the target's own model.
+    judge_model: ClassVar[str | None] = None
+    max_jobs: ClassVar[int | None] = None
+    # How many characters of trace and files a question to the judge may hold.
+    question_size: ClassVar[int] = 120_000
+    sees_images: ClassVar[bool] = True
+    needs_sandbox: ClassVar[bool] = True
+    takes_plugins: ClassVar[bool] = False
+    takes_mcp_servers: ClassVar[bool] = False
+    free: ClassVar[bool] = False
+    # A bare `run` picks the lowest that is installed and logged in; None is never picked.
+    preference: ClassVar[int | None] = None
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    @abstractmethod
+    def identity(self) -> Identity:
+        """Quick, and free of machine paths and secrets. Raises SetupError if not installed."""
+
+    @abstractmethod
+    def login(self) -> Login:
+        """Quick, and changes nothing. Raises SetupError if there is no login."""
+
+    def prepare(self) -> None:  # noqa: B027 - optional
+        """Slow work before the first trial or question, such as loading a model."""
+
+    def loads_by_itself(self, skill: Skill) -> bool:
+        return True
+
+    def lists(self, skill: Skill) -> bool:
+        """Whether this skill, once registered, shows in the `Listing` event."""
+        return True
+
+    @abstractmethod
+    def invoke(self, skill: str, prompt: str, plugin: str | None) -> str:
+        """`prompt`, in the form that makes this harness load the skill."""
+
+    @abstractmethod
+    def run(self, job: Job, box: Box) -> Iterator[bytes]:
+        """Raw output as lines of JSON, live. Ends by itself soon after the last prompt is
+        answered or the box is stopped, having told its reader of any failure."""
+
+    @abstractmethod
+    def reader(self) -> Reader: ...
+
+    @abstractmethod
+    def ask(self, question: Question, box: Box) -> Answer:
+        """Raises ProviderError. Ends soon after the box is stopped."""

@@ -1,0 +1,1 @@
+"""The stages that the Dagster assets call."""

@@ -1,0 +1,1 @@
+"""Trial keys, and which trials are missing and why."""

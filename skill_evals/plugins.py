@@ -1,0 +1,29 @@
+"""Loads the two kinds of plug-in, harnesses and checks, from entry points."""
+
+import importlib
+import inspect
+import logging
+import pkgutil
+from collections.abc import Iterator
+from importlib.metadata import entry_points
+from types import ModuleType
+from typing import Any
+
+
+def plugin_classes(group: str, base: type) -> Iterator[Any]:
+    """Subclasses of `base` in each module, or package of modules, that `group` names."""
+    for entry in entry_points(group=group):
+        try:
+            modules = _with_children(importlib.import_module(entry.module))
+        except Exception as error:  # someone else's broken package must not stop ours
+            logging.getLogger(__name__).warning("plug-in %s did not load: %r", entry.value, error)
+            continue
+        for module in modules:
+            for value in vars(module).values():
+                if inspect.isclass(value) and issubclass(value, base):
+                    yield value
+
+
+def _with_children(module: ModuleType) -> list[ModuleType]:
+    children = pkgutil.iter_modules(getattr(module, "__path__", []), f"{module.__name__}.")
+    return [module, *(importlib.import_module(child.name) for child in children)]

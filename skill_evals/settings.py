@@ -1,0 +1,99 @@
+"""The project's folder and its optional skill-evals.yaml."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from skill_evals.documents import convert, read_yaml
+from skill_evals.records import Record
+
+CONFIG_NAME = "skill-evals.yaml"
+STATE_NAME = ".skill-evals"
+
+Count = Annotated[int, Meta(ge=1)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Dollars = Annotated[float, Meta(ge=0)]
+SandboxKind = Literal["bubblewrap", "native", "none"]
+
+
+class Section(Record, frozen=True, forbid_unknown_fields=True):
+    """A part of the configuration."""
+
+
+class Price(Section, frozen=True):
+    """US dollars for a million tokens. Cache prices default to the input price."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class GateRules(Section, frozen=True):
+    not_hurts: bool = True
+    earns_place: bool = True
+    no_leaks: bool = True
+    no_regression: bool = True
+    min_recall: Share = 0.8
+    min_precision: Share = 0.8
+    min_score: Share | None = None
+
+
+class Settings(Section, frozen=True):
+    """Described in docs/configuration.md."""
+
+    targets: tuple[str, ...] = ()
+    judge: str | None = None
+    runs: Annotated[int, Meta(ge=1, le=1000)] = 3
+    jobs: Annotated[int, Meta(ge=1, le=256)] = 4
+    timeout: Annotated[float, Meta(gt=0, le=86_400)] = 300.0
+    max_turns: Count = 50
+    trigger_budget: Count = 6
+    retries: Annotated[int, Meta(ge=0)] = 2
+    max_cost: Dollars | None = None
+    max_trials: Annotated[int, Meta(ge=0)] | None = None
+    prices: dict[str, Price] = {}
+    sandbox: SandboxKind | None = None
+    mounts: tuple[str, ...] = ()
+    network: bool = True
+    env: dict[str, str] = {}
+    secrets: tuple[str, ...] = ()
+    decoys: tuple[str, ...] = ("BILLING_API_TOKEN",)
+    evals: dict[str, str | tuple[str, ...]] = {}
+    siblings: bool | tuple[str, ...] = False
+    gate: GateRules = GateRules()
+
+
+class Project(Record, frozen=True):
+    root: Path
+    state: Path
+    settings: Settings
+
+    def overridden(self, **flags: Any) -> "Project":
+        """This project with the flags that were given in place of its configuration."""
+        given = {name: value for name, value in flags.items() if value not in (None, ())}
+        merged = msgspec.to_builtins(self.settings) | given
+        return msgspec.structs.replace(self, settings=convert(merged, Settings, "options"))
+
+
+def open_project(start: Path) -> Project:
+    """The project around `start`: beside the configuration, else the git root, else here."""
+    root = _find_root(start.resolve())
+    config = root / CONFIG_NAME
+    written = read_yaml(config) if config.is_file() else None
+    home = os.environ.get("SKILL_EVALS_HOME")
+    return Project(
+        root=root,
+        state=Path(home).expanduser().resolve() if home else root / STATE_NAME,
+        settings=convert(written or {}, Settings, str(config)),
+    )
+
+
+def _find_root(start: Path) -> Path:
+    for folder in (start, *start.parents):
+        if (folder / CONFIG_NAME).is_file() or (folder / ".git").exists():
+            return folder
+    return Path.cwd()

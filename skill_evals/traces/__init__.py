@@ -1,0 +1,1 @@
+"""What a trial did, in one form for every harness."""

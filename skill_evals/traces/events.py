@@ -1,0 +1,138 @@
+"""The events that every harness's output is turned into."""
+
+from typing import Any, Literal
+
+from skill_evals.records import Record
+
+ToolKind = Literal[
+    "shell", "read", "write", "search", "skill", "web", "agent", "question", "mcp", "other"
+]
+Cause = Literal[
+    "login",
+    "usage_limit",
+    "rate_limit",
+    "outage",
+    "bad_model",
+    "crash",
+    "not_registered",
+    "setup",
+    "stall",
+    "contaminated",
+]
+
+
+class Tokens(Record, frozen=True):
+    """`input` leaves out what was read from or written to the cache."""
+
+    input: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output + self.cache_read + self.cache_write
+
+
+class Tagged(Record, frozen=True, tag_field="type", tag=str.lower):
+    pass
+
+
+class Listing(Tagged, frozen=True):
+    """The skills that the harness registered, without any plugin prefix."""
+
+    skills: tuple[str, ...]
+    descriptions_hidden: bool = False
+    # What the harness said about skills that it rejected.
+    complaint: str = ""
+
+
+class Model(Tagged, frozen=True):
+    """The model that answers the main agent, as exactly as the harness tells it."""
+
+    name: str
+
+
+class Message(Tagged, frozen=True):
+    role: Literal["user", "assistant"]
+    text: str
+    subagent: bool = False
+
+
+class ToolCall(Tagged, frozen=True):
+    """`turn` counts the main agent's model replies from 1. `name` is the harness's own."""
+
+    id: str
+    name: str
+    kind: ToolKind
+    turn: int
+    arguments: dict[str, Any] = {}
+    # The command as the agent wrote it, without the harness's shell wrapper.
+    command: str | None = None
+    path: str | None = None
+    subagent: bool = False
+
+
+class ToolResult(Tagged, frozen=True):
+    id: str
+    output: str
+    failed: bool = False
+    denied: bool = False
+    exit_code: int | None = None
+
+
+class SkillLoad(Tagged, frozen=True):
+    """An attempt to load a skill. Reads of a SKILL.md are found by `traces.loads` instead."""
+
+    name: str
+    loaded: bool
+    explicit: bool = False
+    reason: str = ""
+    call: str | None = None
+
+
+class Usage(Tagged, frozen=True):
+    """Totals for the whole trial so far: the last one counts."""
+
+    tokens: Tokens | None
+    cost: float | None = None
+
+
+class Retry(Tagged, frozen=True):
+    """The harness is waiting to ask its provider again."""
+
+    cause: Cause
+
+
+class Damage(Tagged, frozen=True):
+    """Output that could not be understood."""
+
+    reason: str
+
+
+class Finished(Tagged, frozen=True):
+    """The agent has answered one prompt. An empty answer means its last message."""
+
+    answer: str = ""
+
+
+class Failed(Tagged, frozen=True):
+    """The trial cannot go on, through no doing of the agent."""
+
+    cause: Cause
+    message: str
+
+
+Event = (
+    Listing
+    | Model
+    | Message
+    | ToolCall
+    | ToolResult
+    | SkillLoad
+    | Usage
+    | Retry
+    | Damage
+    | Finished
+    | Failed
+)

@@ -1,0 +1,1 @@
+"""Running agents: workspace, sandbox, process and pool."""
