@@ -1,0 +1,86 @@
+"""Chooses a sandbox, and opens boxes in it."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from skill_evals.errors import SetupError
+from skill_evals.harnesses.base import Box, Harness
+from skill_evals.records import Record
+from skill_evals.settings import SandboxKind
+from skill_evals.trials import scratch
+from skill_evals.trials.box import LocalBox
+from skill_evals.trials.view import machine_view
+
+
+class Sandbox(Record, frozen=True):
+    """`kind` is a SandboxKind, or `file_tools` where no command may run at all."""
+
+    kind: str
+    hidden: tuple[Path, ...] = ()
+    mounts: tuple[Path, ...] = ()
+
+
+def choose_sandbox(asked: SandboxKind | None, harness: Harness) -> str:
+    if asked == "none":
+        return asked
+    kind = asked or ("native" if sys.platform == "darwin" else "bubblewrap")
+    try:
+        require_sandbox(kind)
+    except SetupError:
+        if asked or harness.needs_sandbox:
+            raise
+        return "file_tools"
+    return kind
+
+
+def require_sandbox(kind: str) -> None:
+    if sys.platform == "darwin":
+        if kind == "bubblewrap":
+            raise SetupError("bubblewrap runs on Linux only", "use `--sandbox native`")
+        return
+    program = shutil.which("bwrap")
+    if program is None:
+        raise SetupError(
+            "no sandbox to confine the agent: bubblewrap is not installed",
+            "install it, for example with `sudo apt install bubblewrap socat`",
+        )
+    if complaint := _try_bubblewrap(program):
+        raise SetupError(
+            f"no sandbox to confine the agent: {complaint}",
+            "bubblewrap needs unprivileged user namespaces; see docs/sandboxes.md",
+        )
+
+
+@cache
+def _try_bubblewrap(program: str) -> str:
+    argv = [
+        program,
+        "--unshare-all",
+        "--ro-bind",
+        "/",
+        "/",
+        "--proc",
+        "/proc",
+        "/bin/sh",
+        "-c",
+        ":",
+    ]
+    tried = subprocess.run(argv, capture_output=True, text=True, errors="replace", check=False)
+    return (tried.stderr.strip() or "bubblewrap does not start") if tried.returncode else ""
+
+
+@contextmanager
+def open_box(
+    sandbox: Sandbox, env: Mapping[str, str] | None = None, *, network: bool = True
+) -> Iterator[Box]:
+    view = machine_view(sandbox.hidden, sandbox.mounts)
+    folder = scratch.new_folder(scratch.scratch_root(view.hidden))
+    try:
+        yield LocalBox(sandbox.kind, view, folder, env or {}, network=network)
+    finally:
+        scratch.remove(folder)

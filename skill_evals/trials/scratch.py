@@ -1,0 +1,76 @@
+"""Where boxes live, and the reaper that clears them away however this process ends."""
+
+import os
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from skill_evals.errors import SetupError
+
+_lock = threading.Lock()
+_reapers: dict[Path, subprocess.Popen[bytes]] = {}
+
+
+def scratch_root(hidden: tuple[Path, ...]) -> Path:
+    """The parent of all this user's boxes, outside the folders that agents may not see."""
+    places = [Path(place).resolve() for place in (tempfile.gettempdir(), "/tmp", "/var/tmp")]
+    outside = [place for place in places if not any(map(place.is_relative_to, hidden))]
+    root = (outside or places)[0] / f"work-{os.getuid()}"
+    root.mkdir(mode=0o700, exist_ok=True)
+    if root.is_symlink() or root.stat().st_uid != os.getuid():
+        raise SetupError(f"{root} belongs to another user", "remove it, or set TMPDIR")
+    return root
+
+
+def new_folder(root: Path) -> Path:
+    with _lock:
+        ours = next((folder for folder in _reapers if folder.parent == root), None)
+        if ours is None:
+            ours = Path(tempfile.mkdtemp(dir=root, prefix=""))
+            # Its standard input closes when we end, even by kill -9.
+            _reapers[ours] = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, ours],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+    ours.mkdir(exist_ok=True)
+    return Path(tempfile.mkdtemp(dir=ours, prefix=""))
+
+
+def end_strays(folder: Path) -> None:
+    """Kill what left its process group, known by a HOME inside `folder`."""
+    import psutil
+
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.environ().get("HOME", "").startswith(f"{folder}/"):
+                group = os.getpgid(process.pid)
+                process.kill()
+                os.killpg(group, signal.SIGKILL)
+
+
+def remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # the agent took away permissions
+        for parent, names, _ in os.walk(folder):
+            for child in (Path(parent, name) for name in names):
+                with suppress(OSError):
+                    if not child.is_symlink():
+                        child.chmod(stat.S_IRWXU)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    sys.stdin.buffer.read()
+    abandoned = Path(sys.argv[1])
+    if any(abandoned.iterdir()):
+        end_strays(abandoned)
+    remove(abandoned)
