@@ -1,0 +1,31 @@
+"""A model that follows a script, served on loopback, so that tests can run real harnesses."""
+
+from skill_evals_tests.scripted.replies import (
+    CallTool,
+    Drop,
+    Fail,
+    LoadSkill,
+    ReadFile,
+    Reply,
+    Say,
+    Shell,
+    WriteFile,
+    steps,
+)
+from skill_evals_tests.scripted.request import Request
+from skill_evals_tests.scripted.server import ScriptedModel
+
+__all__ = [
+    "CallTool",
+    "Drop",
+    "Fail",
+    "LoadSkill",
+    "ReadFile",
+    "Reply",
+    "Request",
+    "Say",
+    "ScriptedModel",
+    "Shell",
+    "WriteFile",
+    "steps",
+]

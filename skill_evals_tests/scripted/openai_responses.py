@@ -1,0 +1,119 @@
+"""The OpenAI Responses wire: Codex."""
+
+import json
+import re
+import shlex
+
+from skill_evals_tests.scripted import replies
+from skill_evals_tests.scripted.request import Request, event_stream, new_id, strings, texts
+
+CALLS = ("function_call", "custom_tool_call")
+ADDED_BY_HARNESS = ("<environment_context>", "<skill>", "# AGENTS.md")
+
+
+class ResponsesRequest(Request):
+    wire = "responses"
+    path_ending = "/responses"
+
+    @property
+    def prompt(self):
+        said = [
+            text
+            for item in self.body["input"]
+            if item.get("role") == "user"
+            for text in texts(item["content"])
+        ]
+        return "\n".join(text for text in said if not text.startswith(ADDED_BY_HARNESS))
+
+    @property
+    def step(self):
+        items = self.body["input"]
+        return sum(item.get("type") in CALLS or item.get("role") == "assistant" for item in items)
+
+    @property
+    def tool_results(self):
+        return ["\n".join(texts(item["output"])) for item in self.body["input"] if "output" in item]
+
+    @property
+    def tools(self):
+        """Some models get their tools among the input, and some tools come in namespaces."""
+        given = [
+            tool for part in (self.body, *self.body["input"]) for tool in part.get("tools", ())
+        ]
+        flat = [inner for tool in given for inner in tool.get("tools", [tool])]
+        return {tool.get("name", tool["type"]): tool for tool in flat}
+
+    @property
+    def schema(self):
+        return (self.body.get("text") or {}).get("format", {}).get("schema")
+
+    def offers(self, skill):
+        return self._listed_at(skill) is not None
+
+    def error(self, fail):
+        return {"error": {"type": "error", "message": fail.message} | (fail.details or {})}
+
+    def respond(self, reply, model):
+        response = {"id": new_id("resp"), "model": model}
+        usage = {
+            "input_tokens": replies.PROMPT_TOKENS,
+            "input_tokens_details": {"cached_tokens": replies.CACHED_TOKENS},
+            "output_tokens": replies.OUTPUT_TOKENS,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": replies.PROMPT_TOKENS + replies.OUTPUT_TOKENS,
+        }
+        return event_stream(
+            [
+                {"type": "response.created", "response": response},
+                {"type": "response.output_item.done", "item": self._item(reply)},
+                {"type": "response.completed", "response": response | {"usage": usage}},
+            ]
+        )
+
+    def _item(self, reply):
+        match reply:
+            case replies.Say(text):
+                content = [{"type": "output_text", "text": text}]
+                return {"type": "message", "role": "assistant", "content": content}
+            case replies.Reply(value):
+                return self._item(replies.Say(json.dumps(value)))
+            case replies.Shell(command):
+                return self._call("exec_command", {"cmd": command})
+            case replies.LoadSkill(name):
+                path = self._listed_at(name) or f".agents/skills/{name}/SKILL.md"
+                return self._item(replies.ReadFile(path))
+            case replies.ReadFile(path):
+                return self._item(replies.Shell(f"cat {shlex.quote(path)}"))
+            case replies.WriteFile(path, text):
+                return self._write(path, text)
+            case replies.CallTool(name, arguments):
+                return self._call(name, arguments)
+        raise TypeError(f"not a reply: {reply!r}")
+
+    def _write(self, path, text):
+        """A patch always ends a file with a newline, so other text goes through the shell."""
+        if text.endswith("\n") and ("apply_patch" in self.tools or "exec" in self.tools):
+            added = "".join(f"+{line}\n" for line in text.splitlines())
+            patch = f"*** Begin Patch\n*** Add File: {path}\n{added}*** End Patch"
+            return self._call("apply_patch", patch)
+        quoted = shlex.quote(path)
+        command = f'mkdir -p "$(dirname {quoted})" && printf %s {shlex.quote(text)} > {quoted}'
+        return self._item(replies.Shell(command))
+
+    def _call(self, name, arguments):
+        if name not in self.tools and "exec" in self.tools:
+            return self._call("exec", f"text(await tools.{name}({json.dumps(arguments)}))")
+        call = {"call_id": new_id("call"), "name": name}
+        if isinstance(arguments, str):
+            return call | {"type": "custom_tool_call", "input": arguments}
+        return call | {"type": "function_call", "arguments": json.dumps(arguments)}
+
+    def _listed_at(self, skill):
+        """The path of the skill's SKILL.md. Codex shortens it with an alias for its root."""
+        listing = "\n".join(text for text in strings(self.body) if "<skills_instructions>" in text)
+        found = re.search(rf"^- {re.escape(skill)}: .*\(file: (.+)\)$", listing, re.MULTILINE)
+        if not found:
+            return None
+        alias, _, rest = found[1].partition("/")
+        root = re.search(rf"^- `{re.escape(alias)}` = `(.+)`$", listing, re.MULTILINE)
+        return f"{root[1]}/{rest}" if root else found[1]

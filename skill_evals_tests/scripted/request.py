@@ -1,0 +1,44 @@
+"""A request as a script sees it. Each wire fills in the parts that differ."""
+
+import json
+import uuid
+from functools import cached_property
+
+
+class Request:
+    """A wire adds `prompt`, `step`, `tool_results`, `schema`, `offers`, `respond`, `error`."""
+
+    wire: str
+    path_ending: str
+
+    def __init__(self, body, headers):
+        self.body = body
+        self.headers = headers
+        self.model = body.get("model")
+
+    @cached_property
+    def text(self):
+        return "\n".join(strings(self.body))
+
+
+def strings(value):
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings(item)
+
+
+def texts(content):
+    """The text in message content, which is a string or a list of blocks."""
+    if isinstance(content, str):
+        return [content]
+    return [block["text"] for block in content or () if "text" in block]
+
+
+def new_id(prefix):
+    return f"{prefix}_{uuid.uuid4().hex[:16]}"
+
+
+def event_stream(events):
+    return [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events]

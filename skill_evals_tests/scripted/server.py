@@ -1,0 +1,85 @@
+"""Serves a script on loopback."""
+
+import json
+import threading
+from contextlib import suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from skill_evals_tests.scripted.anthropic_messages import MessagesRequest
+from skill_evals_tests.scripted.openai_responses import ResponsesRequest
+from skill_evals_tests.scripted.replies import Drop, Fail, Say
+
+WIRES = (MessagesRequest, ResponsesRequest)
+
+
+class ScriptedModel(ThreadingHTTPServer):
+    """`script` takes a Request and returns a reply. It may be replaced at any time."""
+
+    request_queue_size = 128
+
+    def __init__(self, script=lambda request: Say("Done.")):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.script = script
+        self.requests = []
+        self.answers_as = None
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def env(self):
+        return {
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": "made-up-anthropic-key",
+            "CLAUDE_CODE_MAX_RETRIES": "0",
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "OPENAI_API_KEY": "made-up-openai-key",
+        }
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        path = self.path.partition("?")[0]
+        wire = next((wire for wire in WIRES if path.endswith(wire.path_ending)), None)
+        # A harness that was stopped has hung up.
+        with suppress(ConnectionError):
+            if wire is None:
+                self.send_error(HTTPStatus.NOT_FOUND)
+            elif len(body) == int(self.headers["Content-Length"]):
+                self._answer(wire(json.loads(body), self.headers))
+
+    def do_GET(self):
+        """Tells Codex at once that there are no WebSockets here."""
+        self.send_error(HTTPStatus.UPGRADE_REQUIRED)
+
+    def log_message(self, *_):
+        pass
+
+    def _answer(self, request):
+        self.server.requests.append(request)
+        reply = self.server.script(request)
+        if isinstance(reply, Fail):
+            body = json.dumps(request.error(reply)).encode()
+            self._send(reply.status, "application/json", body, len(body), reply.headers)
+            return
+        dropped = isinstance(reply, Drop)
+        model = self.server.answers_as or request.model
+        whole = b"".join(chunks := request.respond(Say("") if dropped else reply, model))
+        kind = "text/event-stream" if request.body.get("stream") else "application/json"
+        self._send(HTTPStatus.OK, kind, chunks[0][:-1] if dropped else whole, len(whole))
+
+    def _send(self, status, kind, body, length, headers=None):
+        self.send_response(status)
+        for name, value in (
+            {"Content-Type": kind, "Content-Length": length} | (headers or {})
+        ).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)
