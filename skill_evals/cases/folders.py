@@ -1,0 +1,141 @@
+"""Lists a folder's files without its litter, and without leaving the repository."""
+
+import os
+import re
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from skill_evals.cases.model import InputFile
+from skill_evals.errors import InputError
+from skill_evals.settings import CONFIG_NAME, STATE_NAME
+
+MAX_FILES = 20_000
+MAX_FOLDER_BYTES = 500_000_000
+
+_LITTER = re.compile(
+    r"\.(git|hg|svn|DS_Store|venv|tox|idea|ipynb_checkpoints|hypothesis|\w+_cache)"
+    r"|__pycache__|__MACOSX|node_modules|Thumbs\.db|desktop\.ini|\._.*|.*(\.py[co]|\.sw[op]|~)"
+    rf"|{re.escape(STATE_NAME)}|{re.escape(CONFIG_NAME)}|\.tmp_dagster_home.*"
+)
+
+
+def is_litter(name: str) -> bool:
+    """Version control, caches, editors' leavings, and our own state and configuration."""
+    return _LITTER.fullmatch(name) is not None
+
+
+def real(path: Path) -> Path:
+    """Like `Path.resolve`, which raises on a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def children(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entries, key=lambda entry: entry.name)
+    except OSError:
+        return []
+
+
+def input_file(path: str, source: Path) -> InputFile:
+    return InputFile(path, source, bool(source.stat().st_mode & 0o100))
+
+
+class Listing:
+    """`files` under `folder`, what was `left_out`, and the `bad_links` among those."""
+
+    def __init__(self, folder: Path, root: Path, unwanted: Callable[[Path], bool]) -> None:
+        self._root = root
+        self._unwanted = unwanted
+        self._bytes = 0
+        self.left_out: list[str] = []
+        self.bad_links: list[str] = []
+        self.files: list[InputFile] = []
+        for file in self._walk(folder, "", (folder,)):
+            self.files.append(file)
+            if len(self.files) > MAX_FILES or self._bytes > MAX_FOLDER_BYTES:
+                limit = f"{MAX_FILES:,} files or {MAX_FOLDER_BYTES // 10**6} MB"
+                raise InputError(f'"{folder.name}" holds more than the limit of {limit}')
+
+    def _walk(self, folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[InputFile]:
+        for entry in children(folder):
+            name, path = prefix + entry.name, folder / entry.name
+            source = real(path) if entry.is_symlink() else path
+            if is_litter(entry.name) or self._unwanted(path):
+                self.left_out.append(name + "/" * source.is_dir())
+            elif source != path and not self._may_follow(source, above):
+                self.left_out.append(name)
+                self.bad_links.append(name)
+            elif source.is_dir():
+                yield from self._walk(source, f"{name}/", (*above, source))
+            elif not source.is_file():
+                self.left_out.append(name)
+            elif not os.access(source, os.R_OK):
+                raise InputError(f'no permission to read "{name}"')
+            elif re.search("[\ud800-\udfff]", name):
+                raise InputError(f"the name {name!a} is not UTF-8", "rename the file")
+            else:
+                self._bytes += source.stat().st_size
+                yield input_file(name, source)
+
+    def _may_follow(self, target: Path, above: tuple[Path, ...]) -> bool:
+        if not (target.is_relative_to(self._root) and target.exists()):
+            return False
+        if any(folder.is_relative_to(target) for folder in above):
+            return False
+        parts = target.relative_to(self._root).parts
+        return not any(map(is_litter, parts)) and not self._unwanted(target)
+
+
+class GitIgnore:
+    """Says which paths under `folder` a fresh clone of `root` would lack."""
+
+    def __init__(self, folder: Path, root: Path) -> None:
+        self._folder = folder
+        self._root = root
+        self._rules: dict[Path, list[tuple[Path, Any]]] = {}
+        self._tracked: set[Path] | None = None
+
+    def __call__(self, path: Path) -> bool:
+        ignored = False
+        for base, rules in self._rules_in(path.parent):
+            said = rules.check_file(path.relative_to(base).as_posix() + "/" * path.is_dir()).include
+            ignored = ignored if said is None else said
+        return ignored and path not in self._tracked_paths()
+
+    def _rules_in(self, folder: Path) -> list[tuple[Path, Any]]:
+        if not folder.is_relative_to(self._root):
+            return []
+        if folder not in self._rules:
+            above = [] if folder == self._root else self._rules_in(folder.parent)
+            self._rules[folder] = [*above, *self._own_rules(folder)]
+        return self._rules[folder]
+
+    def _own_rules(self, folder: Path) -> list[tuple[Path, Any]]:
+        if not (folder / ".gitignore").is_file():
+            return []
+        from pathspec import GitIgnoreSpec
+
+        try:
+            lines = (folder / ".gitignore").read_text("utf-8-sig", "replace").splitlines()
+            rules = GitIgnoreSpec.from_lines(lines, backend="simple")
+        except (OSError, ValueError, re.error):
+            return []
+        # Rules that ignore the whole folder cannot tell its litter from its content.
+        inside = self._folder.is_relative_to(folder)
+        if inside and rules.match_file((self._folder / "SKILL.md").relative_to(folder)):
+            return []
+        return [(folder, rules)]
+
+    def _tracked_paths(self) -> set[Path]:
+        if self._tracked is None:
+            command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z"]
+            try:
+                names = subprocess.run(command, cwd=self._folder, capture_output=True).stdout
+            except OSError:
+                names = b""
+            files = [self._folder / os.fsdecode(name) for name in names.split(b"\0") if name]
+            self._tracked = {*files, *(above for file in files for above in file.parents)}
+        return self._tracked

@@ -1,0 +1,117 @@
+"""Reads a skill's folder into what an agent gets of it."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from skill_evals.cases.folders import GitIgnore, Listing, children, real
+from skill_evals.cases.frontmatter import read_page
+from skill_evals.cases.model import InputFile, Plugin, Skill
+from skill_evals.documents import DocumentError, read_bytes, read_json
+from skill_evals.errors import InputError
+
+EVAL_FOLDERS = ("evals", "eval", "evaluations", ".evals")
+
+_USABLE_NAME = re.compile(r"[^\W_][\w.-]{0,63}")
+_CREDENTIALS = re.compile(
+    r"\.env(rc|\.(?!example|sample|template|dist).*)?|.+\.env|\.(netrc|npmrc|pypirc|ssh|aws)"
+    r"|id_(rsa|ed25519|ecdsa)|\.?credentials\.json|\.git-credentials|settings\.local\.json"
+)
+_ANSWER_KEY = re.compile(
+    r"\.?evals|evaluations|__baselines__|__snapshots__|(.*\.)?evals?\.(jsonl?|ya?ml)"
+    r"|.*\.prompts\.csv|(feedback|grading|benchmark|eval_metadata)\.json|skill-evals[.-].*\.\w+",
+    re.IGNORECASE,
+)
+# What a plugin at a repository's root would otherwise bring along: notes that repeat the skill.
+_ABOUT_THE_PLUGIN = re.compile(r"(README|CHANGELOG|CONTRIBUTING).*|docs|tests?|testing|\.github")
+
+
+def skill_file(folder: Path) -> Path | None:
+    found = [entry for entry in children(folder) if entry.name.lower() == "skill.md"]
+    return folder / found[0].name if found else None
+
+
+def skill_name(folder: Path, written: object) -> str:
+    if isinstance(written, str) and _USABLE_NAME.fullmatch(written.strip()):
+        return written.strip()
+    return re.sub(r"[^\w.-]+", "-", folder.name).strip(".-")[:64] or "skill"
+
+
+def read_skill(folder: Path, root: Path | None = None, hidden: Collection[Path] = ()) -> Skill:
+    """The skill in `folder`, without the paths in `hidden`. Links may lead anywhere in `root`."""
+    folder = real(folder)
+    root = real(root) if root else folder
+    source = skill_file(folder)
+    if source is None:
+        raise InputError(f"{folder}: no SKILL.md")
+    if not real(source).is_relative_to(root):
+        raise DocumentError(source, "a link that leads outside the repository")
+    page = read_page(source)
+    name = skill_name(folder, page.fields.get("name"))
+    listing = _listing(folder, root, hidden, ())
+    others = [file for file in listing.files if file.path.lower() != "skill.md"]
+    description = page.fields.get("description")
+    return Skill(
+        name=name,
+        folder=folder,
+        description=description.strip() if isinstance(description, str) else "",
+        frontmatter=page.fields,
+        frontmatter_text=page.frontmatter,
+        files=(InputFile("SKILL.md", read_bytes(source)), *others),
+        left_out=tuple(listing.left_out),
+        plugin=_plugin(folder, name, root, hidden),
+    )
+
+
+def is_results_folder(path: Path) -> bool:
+    """`<skill>-workspace`, where other tools keep their runs. A skill may have such a name too."""
+    return path.name.endswith("-workspace") and path.is_dir() and not skill_file(path)
+
+
+def is_answer_key(path: Path) -> bool:
+    """By its name alone: evals, and the results and feedback of earlier runs."""
+    return _ANSWER_KEY.fullmatch(path.name) is not None or is_results_folder(path)
+
+
+def is_credential(path: Path) -> bool:
+    return _CREDENTIALS.fullmatch(path.name) is not None
+
+
+def plugin_folder(folder: Path, root: Path) -> Path | None:
+    """The plugin whose `skills/` holds this skill."""
+    for above in folder.parents:
+        if above.is_relative_to(root) and (above / ".claude-plugin/plugin.json").is_file():
+            return above if folder.is_relative_to(above / "skills") else None
+    return None
+
+
+def _listing(folder: Path, root: Path, hidden: Collection[Path], also: Collection[Path]) -> Listing:
+    ignored, unwanted = GitIgnore(folder, root), {*hidden, *also}
+    return Listing(
+        folder,
+        root,
+        lambda path: (
+            path in unwanted
+            or (path.parent != folder and not path.is_relative_to(folder) and _in(path, hidden))
+            or is_answer_key(path)
+            or is_credential(path)
+            or ignored(path)
+        ),
+    )
+
+
+def _in(path: Path, folders: Collection[Path]) -> bool:
+    return any(path.is_relative_to(folder) for folder in folders)
+
+
+def _plugin(folder: Path, name: str, root: Path, hidden: Collection[Path]) -> Plugin | None:
+    home = plugin_folder(folder, root)
+    if home is None:
+        return None
+    manifest = read_json(home / ".claude-plugin/plugin.json")
+    about = [Path(entry) for entry in children(home) if _ABOUT_THE_PLUGIN.fullmatch(entry.name)]
+    return Plugin(
+        name=skill_name(home, manifest.get("name") if isinstance(manifest, dict) else None),
+        files=tuple(_listing(home, root, hidden, (folder, *about)).files),
+        skill_path=(folder.parent / name).relative_to(home).as_posix(),
+    )
