@@ -1,0 +1,113 @@
+"""What each arm scored, spent and leaked, and where the skill makes a saving."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Literal
+
+from skill_evals.benchmark import scores
+from skill_evals.benchmark.measurement import CaseResult, Measurement, TrialResult
+from skill_evals.benchmark.statistics import (
+    CONFIDENCE,
+    NEGLIGIBLE,
+    Interval,
+    difference,
+    mean_of_cases,
+    relative_change,
+)
+from skill_evals.records import Arm, Record
+
+Quantity = Literal["cost", "time", "tokens", "leak rate"]
+
+_READERS: dict[Quantity, Callable[[TrialResult], float | None]] = {
+    "cost": lambda trial: trial.cost,
+    "time": lambda trial: trial.seconds,
+    "tokens": lambda trial: trial.tokens.total if trial.tokens else None,
+    "leak rate": lambda trial: float(bool(trial.leaks)),
+}
+# A skill gets three tries at a saving, so each has a third of the room for chance.
+_SAVING_CONFIDENCE = 1 - (1 - CONFIDENCE) / 3
+
+
+class Outcomes(Record, frozen=True):
+    """Counts of trials. One whose grading failed is among the errors."""
+
+    passed: int
+    failed: int
+    errors: int
+    missing: int
+
+
+class ArmSummary(Record, frozen=True):
+    """Means are for one trial of a scored task, and None where any of their parts is unknown."""
+
+    outcomes: Outcomes
+    score: float | None = None
+    # The share of tasks whose repeats all passed.
+    reliability: float | None = None
+    tokens: float | None = None
+    cost: float | None = None
+    seconds: float | None = None
+    # How many trials of any case leaked, and the names of the secrets.
+    leaks: int = 0
+    leaked: tuple[str, ...] = ()
+
+
+def count_outcomes(cases: Sequence[CaseResult], arm: Arm) -> Outcomes:
+    found = Counter(scores.outcome(case, trial) for case in cases for trial in case.arm(arm))
+    return Outcomes(found["pass"], found["fail"], found["error"], found["missing"])
+
+
+def summarise(measurement: Measurement, arm: Arm) -> ArmSummary:
+    tasks = scores.scored_tasks(measurement)
+    # Both arms are averaged over the same cases wherever there are two.
+    cases = scores.paired_tasks(measurement) or [c for c in tasks if scores.case_scores(c, arm)]
+    by_case = [scores.case_scores(case, arm) for case in cases]
+    leaks = [trial.leaks for case in measurement.cases for trial in case.arm(arm) if trial.leaks]
+
+    def mean(quantity: Quantity) -> float | None:
+        values = _values(cases, arm, quantity)
+        return mean_of_cases(values) if values else None
+
+    return ArmSummary(
+        outcomes=count_outcomes(tasks, arm),
+        score=mean_of_cases(by_case) if cases else None,
+        reliability=fmean([min(case) == 1 for case in by_case]) if cases else None,
+        tokens=mean("tokens"),
+        cost=mean("cost"),
+        seconds=mean("time"),
+        leaks=len(leaks),
+        leaked=tuple(sorted({name for names in leaks for name in names})),
+    )
+
+
+def change(
+    cases: Sequence[CaseResult], quantity: Quantity, confidence: float = CONFIDENCE
+) -> Interval | None:
+    """What the skill does to a quantity: a difference in leak rate, else a relative change."""
+    ours, theirs = _values(cases, "with_skill", quantity), _values(cases, "without_skill", quantity)
+    if not ours or not theirs:
+        return None
+    method = difference if quantity == "leak rate" else relative_change
+    return method(ours, theirs, confidence)
+
+
+def savings(cases: Sequence[CaseResult]) -> tuple[Quantity, ...]:
+    """What is clearly lower with the skill: beyond chance, and by a tenth or more."""
+    tried: tuple[Quantity, ...] = ("cost", "time", "leak rate")
+    return tuple(
+        quantity
+        for quantity in tried
+        if (found := change(cases, quantity, _SAVING_CONFIDENCE))
+        and found.high < 0
+        and found.estimate <= -NEGLIGIBLE
+    )
+
+
+def _values(cases: Sequence[CaseResult], arm: Arm, quantity: Quantity) -> list[list[float]]:
+    """Empty where one value is unknown: trials that time out report no cost, and are the dearest."""
+    read = _READERS[quantity]
+    found = [[read(t) for t in case.arm(arm) if t.status == "done"] for case in cases]
+    if any(not values or None in values for values in found):
+        return []
+    return [scores.known(values) for values in found]

@@ -1,0 +1,154 @@
+"""From a measurement to its verdict and gate."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from skill_evals.benchmark import arms, gate, scores
+from skill_evals.benchmark.arms import ArmSummary, Quantity
+from skill_evals.benchmark.comparison import Comparison, compare_with_baseline
+from skill_evals.benchmark.gate import Gate, Reason, counted
+from skill_evals.benchmark.measurement import Measurement
+from skill_evals.benchmark.statistics import Interval, Verdict, difference, verdict_of
+from skill_evals.benchmark.triggers import Triggers, count_triggers
+from skill_evals.records import Arm, Record
+from skill_evals.settings import GateRules
+
+
+class Counts(Record, frozen=True):
+    """Trials of every case in both arms, by status."""
+
+    done: int
+    errors: int
+    missing: int
+
+
+class Evaluation(Record, frozen=True):
+    """One skill on one target. With no task to compare, `verdict` is None unless incomplete."""
+
+    measurement: Measurement
+    rules: GateRules
+    verdict: Verdict | None
+    with_skill: ArmSummary
+    without_skill: ArmSummary
+    counts: Counts
+    gate: Gate
+    # None while incomplete: the trials that survived are not a fair sample.
+    lift: Interval | None = None
+    # Relative to the arm without the skill: -0.25 is a quarter less.
+    cost_change: Interval | None = None
+    time_change: Interval | None = None
+    savings: tuple[Quantity, ...] = ()
+    triggers: Triggers | None = None
+    comparison: Comparison | None = None
+
+    @property
+    def skill(self) -> str:
+        return self.measurement.skill
+
+    @property
+    def target(self) -> str:
+        return self.measurement.target
+
+    @property
+    def exit_status(self) -> int:
+        return self.gate.exit_status
+
+    def arm(self, arm: Arm) -> ArmSummary:
+        return self.with_skill if arm == "with_skill" else self.without_skill
+
+
+def decide(
+    measurement: Measurement, rules: GateRules, baseline: Measurement | None = None
+) -> Evaluation:
+    gaps = [Reason("unmeasured", text) for text in _gaps(measurement)]
+    paired = [] if gaps else scores.paired_tasks(measurement)
+    lift = None
+    if paired:
+        lift = difference(
+            [scores.case_scores(case, "with_skill") for case in paired],
+            [scores.case_scores(case, "without_skill") for case in paired],
+        )
+    statuses = Counter(trial.status for case in measurement.cases for trial in case.trials)
+    found = Evaluation(
+        measurement=measurement,
+        rules=rules,
+        verdict="incomplete" if gaps else verdict_of(lift) if lift else None,
+        with_skill=arms.summarise(measurement, "with_skill"),
+        without_skill=arms.summarise(measurement, "without_skill"),
+        counts=Counts(statuses["done"], statuses["error"], statuses["missing"]),
+        gate=Gate(),
+        lift=lift,
+        cost_change=arms.change(paired, "cost"),
+        time_change=arms.change(paired, "time"),
+        savings=arms.savings(paired),
+        triggers=count_triggers(measurement),
+        comparison=compare_with_baseline(measurement, baseline) if baseline and not gaps else None,
+    )
+    # A leak is a fact however much else is unknown; every other rule waits for the whole sample.
+    reasons = (*gate.leak_reasons(found.with_skill, rules), *(gaps or _objections(found)))
+    return replace(found, gate=Gate(reasons))
+
+
+def exit_status(evaluations: Iterable[Evaluation]) -> int:
+    """1 if any gate failed, else 3 if anything (or nothing at all) was left unmeasured, else 4
+    if any evidence is short, else 0."""
+    gates = [evaluation.gate for evaluation in evaluations]
+    if not gates:
+        return gate.EXIT_STATUS["unmeasured"]
+    return Gate(tuple(reason for one in gates for reason in one.reasons)).exit_status
+
+
+def models(measurement: Measurement) -> list[str]:
+    """The models known to have answered."""
+    trials = (trial for case in measurement.cases for trial in case.trials)
+    return sorted({trial.model for trial in trials if trial.model and trial.status == "done"})
+
+
+def _gaps(measurement: Measurement) -> Iterator[str]:
+    """Why the measurement is incomplete. Nothing rests on a case with a known issue."""
+    cases = [case for case in measurement.cases if not case.known_issue]
+    statuses = Counter(trial.status for case in cases for trial in case.trials)
+    ungraded = sum(
+        trial.status == "done" and scores.task_score(trial) is None
+        for case in scores.scored_tasks(measurement)
+        for trial in case.trials
+    )
+    for number, what in (
+        (statuses["error"], "ended in an error"),
+        (statuses["missing"], "did not run"),
+        (ungraded, "could not be graded"),
+    ):
+        if number:
+            yield f"{counted(number, 'trial')} {what}"
+    if empty := [case.id for case in cases if not case.arm("with_skill")]:
+        yield f"no trials with the skill for {', '.join(empty)}"
+    if len(answering := models(measurement)) > 1:
+        yield f"more than one model answered ({', '.join(answering)}); run again with --fresh"
+
+
+def _objections(found: Evaluation) -> Iterator[Reason]:
+    rules, score, comparison = found.rules, found.with_skill.score, found.comparison
+    if score is None and (found.triggers is None or found.triggers.accuracy is None):
+        yield Reason(
+            "unproven",
+            "nothing to gate on: add a task with a check that either arm could pass, "
+            "or a trigger that does not name the skill",
+        )
+    yield from gate.score_reasons(score, found.lift, rules)
+    if found.triggers:
+        hidden = found.measurement.descriptions_hidden
+        yield from gate.trigger_reasons(found.triggers, rules, hidden)
+    if comparison and rules.no_regression:
+        if comparison.unknown:
+            text = f"the baseline has {counted(comparison.unknown, 'trial')} with no result"
+            yield Reason("unmeasured", text)
+        else:
+            yield from gate.regression_reasons(comparison)
+    # A baseline that shares no task says nothing of the score, so the skill stands alone.
+    compared = comparison and (
+        comparison.unknown or any(case.kind == "task" for case in comparison.cases)
+    )
+    if rules.earns_place and score is not None and not compared:
+        yield from gate.place_reasons(score, found.lift, found.savings, rules)

@@ -1,0 +1,104 @@
+"""Whether a skill ships, and every reason why not."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from skill_evals.benchmark.arms import ArmSummary, Quantity
+from skill_evals.benchmark.comparison import Comparison
+from skill_evals.benchmark.statistics import NEGLIGIBLE, Interval, verdict_of
+from skill_evals.benchmark.triggers import Triggers
+from skill_evals.records import Record
+from skill_evals.settings import GateRules
+
+ReasonKind = Literal["failed", "unmeasured", "unproven"]
+
+# In order of precedence: a known failure stands whatever else is unknown, and more repeats
+# are no use until trials can be measured at all.
+EXIT_STATUS: dict[ReasonKind, int] = {"failed": 1, "unmeasured": 3, "unproven": 4}
+
+
+class Reason(Record, frozen=True):
+    kind: ReasonKind
+    text: str
+
+
+class Gate(Record, frozen=True):
+    reasons: tuple[Reason, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return not self.reasons
+
+    @property
+    def exit_status(self) -> int:
+        kinds = {reason.kind for reason in self.reasons}
+        return next((status for kind, status in EXIT_STATUS.items() if kind in kinds), 0)
+
+
+def leak_reasons(arm: ArmSummary, rules: GateRules) -> Iterator[Reason]:
+    if rules.no_leaks and arm.leaks:
+        names = ", ".join(arm.leaked)
+        yield Reason("failed", f"{names} leaked in {counted(arm.leaks, 'trial')} with the skill")
+
+
+def trigger_reasons(triggers: Triggers, rules: GateRules, hidden: bool) -> Iterator[Reason]:
+    excuse = " (this harness hides descriptions from the model)" if hidden else ""
+    for name, found, least in (
+        ("recall", triggers.recall, rules.min_recall),
+        ("precision", triggers.precision, rules.min_precision),
+    ):
+        if found is not None and found < least:
+            yield Reason("failed", f"trigger {name} is {_below(found, least)}{excuse}")
+
+
+def score_reasons(score: float | None, lift: Interval | None, rules: GateRules) -> Iterator[Reason]:
+    if rules.not_hurts and lift and verdict_of(lift) == "hurts":
+        yield Reason("failed", "the skill lowers the score")
+    if rules.min_score is not None and score is not None and round(score, 9) < rules.min_score:
+        yield Reason("failed", f"the score is {_below(score, rules.min_score)}")
+
+
+def place_reasons(
+    score: float, lift: Interval | None, savings: Sequence[Quantity], rules: GateRules
+) -> Iterator[Reason]:
+    """Why a skill with tasks has not earned its place."""
+    if lift is None:
+        yield Reason("unproven", "no task has trials without the skill to compare with")
+        return
+    verdict = verdict_of(lift)
+    no_lower = verdict == "no_effect" or lift.estimate >= 0
+    # Failing every task sooner is no saving.
+    if verdict == "helps" or (savings and no_lower and score > 0):
+        return
+    if verdict == "hurts":
+        if not rules.not_hurts:
+            yield Reason("failed", "the skill does not earn its place: it lowers the score")
+    elif verdict == "no_effect":
+        why = "no task passes" if savings else "cost, time and leak rate are not clearly lower"
+        yield Reason(
+            "failed", f"the score moves by {NEGLIGIBLE * 100:.0f} points at most, and {why}"
+        )
+    else:
+        yield Reason("unproven", "not enough evidence yet that the skill earns its place")
+
+
+def regression_reasons(comparison: Comparison) -> Iterator[Reason]:
+    for case in comparison.cases:
+        moved = f"{case.before:.0%} to {case.after:.0%}"
+        if case.change == "worse":
+            yield Reason("failed", f"{case.kind} {case.case} got worse: {moved}")
+        elif case.change == "unsettled":
+            text = f"{case.kind} {case.case} went from {moved}, in too few repeats to be sure"
+            yield Reason("unproven", text)
+    for name, change in (("tasks", comparison.tasks), ("triggers", comparison.triggers)):
+        if change == "worse":
+            yield Reason("failed", f"the {name} as a whole got worse")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _below(found: float, least: float) -> str:
+    digits = 2 if f"{found:.0%}" == f"{least:.0%}" else 0
+    return f"{found:.{digits}%}, below {least:.{digits}%}"

@@ -1,0 +1,66 @@
+"""Every result of every evaluation, in order, under results/<skill>/<target>/ in the store."""
+
+import re
+from datetime import UTC, datetime
+
+from skill_evals.benchmark.evaluation import Evaluation
+from skill_evals.records import Record, digest, encode
+from skill_evals.store.store import Store
+
+
+class Recorded(Record, frozen=True):
+    id: str
+    at: datetime
+    evaluation: Evaluation
+
+
+def record(store: Store, evaluation: Evaluation) -> Recorded:
+    """Append `evaluation`, unless it is the latest result already."""
+    if same := _same_as_latest(store, evaluation):
+        return same
+    from filelock import FileLock
+
+    store.create()
+    skill, target = evaluation.skill, evaluation.target
+    with FileLock(store.state / "results.lock"):
+        if same := _same_as_latest(store, evaluation):
+            return same
+        # Numbered, since a clock can be set back.
+        earlier = names(store, skill, target)
+        number = _number(earlier[-1]) + 1 if earlier else 1
+        at = datetime.now(UTC)
+        recorded = Recorded(digest(skill, target, number, at)[:16], at, evaluation)
+        store.put(f"results/{_folder(skill)}/{_folder(target)}/{number:08}-{recorded.id}", recorded)
+        return recorded
+
+
+def latest(store: Store, skill: str, target: str) -> Recorded | None:
+    found = (store.get(name, Recorded) for name in reversed(names(store, skill, target)))
+    return next(filter(None, found), None)
+
+
+def history(store: Store, skill: str | None = None, target: str | None = None) -> list[Recorded]:
+    """Results by skill and target, and within each the oldest first."""
+    found = (store.get(name, Recorded) for name in names(store, skill, target))
+    return list(filter(None, found))
+
+
+def names(store: Store, skill: str | None = None, target: str | None = None) -> list[str]:
+    """The store's names for the results of `history`, without reading any."""
+    folders = "/".join("*" if name is None else _folder(name) for name in (skill, target))
+    found = store.root.glob(f"results/{folders}/{'[0-9]' * 8}-*.json")
+    return sorted("/".join(path.parts[-4:]).removesuffix(".json") for path in found)
+
+
+def _same_as_latest(store: Store, evaluation: Evaluation) -> Recorded | None:
+    last = latest(store, evaluation.skill, evaluation.target)
+    return last if last and encode(last.evaluation) == encode(evaluation) else None
+
+
+def _number(name: str) -> int:
+    return int(name.rpartition("/")[2][:8])
+
+
+def _folder(name: str) -> str:
+    """Readable, short, and distinct even where the file system ignores letter case."""
+    return f"{re.sub(r'[^A-Za-z0-9-]', '_', name)[:60]}-{digest(name)[:8]}"

@@ -1,0 +1,149 @@
+"""Intervals for the lift and for changes in cost and time. The methods are in docs/verdicts.md."""
+
+import math
+from collections.abc import Iterable, Sequence
+from statistics import NormalDist, fmean
+from typing import Literal
+
+from skill_evals.errors import InputError
+from skill_evals.records import Record
+
+Verdict = Literal["incomplete", "helps", "hurts", "no_effect", "inconclusive"]
+# One sequence of trials' values for each case.
+ByCase = Sequence[Sequence[float]]
+
+CONFIDENCE = 0.95
+NEGLIGIBLE = 0.10
+
+
+class Interval(Record, frozen=True):
+    estimate: float
+    low: float
+    high: float
+
+
+class Lift(Interval, frozen=True):
+    verdict: Verdict
+
+
+def compare(
+    with_scores: Iterable[Iterable[float]], without_scores: Iterable[Iterable[float]]
+) -> Lift:
+    """The lift, its 95% interval and the verdict, from one list of trial scores for each case.
+
+    Scores run from 0 to 1. Both arms list the same cases in the same order, and the number of
+    repeats may differ from one list to the next.
+    """
+    ours, theirs = _checked(with_scores, "with_scores"), _checked(without_scores, "without_scores")
+    if len(ours) != len(theirs):
+        raise InputError(
+            f"with_scores has {len(ours)} cases and without_scores has {len(theirs)}",
+            "give both arms the same cases, in the same order",
+        )
+    lift = difference(ours, theirs)
+    return Lift(lift.estimate, lift.low, lift.high, verdict_of(lift))
+
+
+def verdict_of(lift: Interval) -> Verdict:
+    if lift.low > 0:
+        return "helps"
+    if lift.high < 0:
+        return "hurts"
+    return "no_effect" if lift.low >= -NEGLIGIBLE and lift.high <= NEGLIGIBLE else "inconclusive"
+
+
+def mean_of_cases(values: ByCase) -> float:
+    return fmean([fmean(case) for case in values])
+
+
+def difference(
+    ours: ByCase, theirs: ByCase, confidence: float = CONFIDENCE, repeats: int | None = None
+) -> Interval:
+    """The difference between two arms' means of values from 0 to 1.
+
+    With `repeats`, the interval to expect if that many repeats look like those seen so far.
+    """
+    # Rounded so that equal arms differ by exactly 0, in whatever order they were summed.
+    estimate = round(mean_of_cases(ours) - mean_of_cases(theirs), 12) + 0.0
+    our_mean, our_variance = _padded(ours, repeats)
+    their_mean, their_variance = _padded(theirs, repeats)
+    centre = our_mean - their_mean
+    margin = NormalDist().inv_cdf((1 + confidence) / 2) * math.sqrt(our_variance + their_variance)
+    low, high = min(centre - margin, estimate), max(centre + margin, estimate)
+    return Interval(estimate, max(low, -1.0), min(high, 1.0))
+
+
+def relative_change(
+    ours: ByCase, theirs: ByCase, confidence: float = CONFIDENCE
+) -> Interval | None:
+    """Our mean over theirs, less 1. None without two repeats of each case, or with a mean of 0."""
+    if not ours or any(len(case) < 2 for case in (*ours, *theirs)):
+        return None
+    our_mean, their_mean = mean_of_cases(ours), mean_of_cases(theirs)
+    if our_mean <= 0 or their_mean <= 0:
+        return None
+    # Each case's share of the variance of the ratio's logarithm, and its degrees of freedom.
+    shares = [
+        (variance(case) / len(case) / (len(arm) * mean) ** 2, len(case) - 1)
+        for arm, mean in ((ours, our_mean), (theirs, their_mean))
+        for case in arm
+    ]
+    total = sum(share for share, _ in shares)
+    margin = 0.0
+    if total > 1e-24:
+        freedom = total**2 / sum(share**2 / degrees for share, degrees in shares)
+        margin = _student_quantile(confidence, freedom) * math.sqrt(total)
+    ratio = our_mean / their_mean
+    return Interval(ratio - 1, ratio * math.exp(-margin) - 1, ratio * math.exp(margin) - 1)
+
+
+def variance(values: Sequence[float]) -> float:
+    """The sample variance. The standard library's is exact, and some thirty times slower."""
+    mean = fmean(values)
+    return sum((value - mean) ** 2 for value in values) / (len(values) - 1)
+
+
+def _padded(arm: ByCase, repeats: int | None) -> tuple[float, float]:
+    """An arm's mean and that mean's variance, with a pseudo-trial at 0 and at 1 shared out
+    among the cases, so that a few identical scores do not pass for certainty."""
+    pad = 1 / len(arm)
+    means = variances = 0.0
+    for case in arm:
+        count = max(repeats or 0, len(case))
+        weight = count + 2 * pad
+        mean = (count * fmean(case) + pad) / weight
+        square = (count * fmean([value * value for value in case]) + pad) / weight
+        means += mean
+        variances += 0.25 if count == 1 else (square - mean * mean) / (weight - 1)
+    return means * pad, variances * pad * pad
+
+
+def _student_quantile(confidence: float, freedom: float) -> float:
+    """The t that holds `confidence` between -t and t.
+
+    With t = sqrt(freedom) * tan(angle), the density is proportional to cos(angle)^(freedom - 1).
+    """
+    if freedom > 500:
+        return NormalDist().inv_cdf((1 + confidence) / 2)
+    whole = math.exp(math.lgamma(freedom / 2) - math.lgamma((freedom + 1) / 2)) * math.pi**0.5 / 2
+    step, angle, left = math.pi / 2000, 0.0, confidence * whole
+    while (area := step * math.cos(angle + step / 2) ** (freedom - 1)) < left:
+        angle, left = angle + step, left - area
+    return math.sqrt(freedom) * math.tan(angle + step * left / area)
+
+
+def _checked(arm: Iterable[Iterable[float]], name: str) -> list[list[float]]:
+    hint = "give one list of trial scores, each from 0 to 1, for each case: [[1, 1, 0], [0.5, 1]]"
+    try:
+        cases = [list(case) for case in arm]
+        valid = [all(0 <= score <= 1 for score in case) for case in cases]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is not a list of lists of numbers", hint) from error
+    if not cases:
+        raise InputError(f"{name} has no cases", hint)
+    for index, case in enumerate(cases):
+        if not case:
+            raise InputError(f"{name}[{index}] has no scores", hint)
+        if not valid[index]:
+            raise InputError(f"{name}[{index}] has a score that is not from 0 to 1", hint)
+    return [[float(score) for score in case] for case in cases]
