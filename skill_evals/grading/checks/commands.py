@@ -1,0 +1,68 @@
+"""Which shell commands the agent ran."""
+
+import re
+
+from skill_evals.grading import calls, patterns
+from skill_evals.grading.base import Evidence, Finding
+from skill_evals.grading.counting import NEVER, Bounds, bounds, count_calls
+from skill_evals.grading.examining import Examining
+from skill_evals.grading.wording import quoted
+from skill_evals.traces.events import ToolCall
+
+
+class CommandCheck(Examining, frozen=True):
+    short_form = "command"
+
+    command: str = ""
+    pattern: str = ""
+
+    def __post_init__(self) -> None:
+        if bool(self.command.strip()) == bool(self.pattern):
+            raise ValueError("give either command or pattern")
+        if self.pattern:
+            patterns.compiled(self.pattern)
+        self.allowed()
+
+    def allowed(self) -> Bounds:
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        subject = f"a command matching /{self.pattern}/" if self.pattern else quoted(self.command)
+        allowed = self.allowed()
+        return f"{subject} is not run" if allowed == NEVER else f"{subject} is run{allowed}"
+
+    def depends_on_arm(self, skill: str) -> bool:
+        return calls.names_skill_folder(self.pattern or self.command, skill)
+
+    def examine(self, evidence: Evidence) -> Finding:
+        source = calls.attempts if self.depends_on_arm(evidence.skill) else calls.work
+        commands = (each for each in source(evidence) if each.call.command is not None)
+        return count_calls(evidence, commands, self._is_meant, self.allowed())
+
+    def _is_meant(self, call: ToolCall) -> bool:
+        command = call.command or ""
+        if self.pattern:
+            return patterns.first_position(self.pattern, command) is not None
+        return _spaced(self.command) in _spaced(f"{command} ")
+
+
+class CommandRan(CommandCheck, frozen=True):
+    kind = "command_ran"
+
+    at_least: int | None = None
+    at_most: int | None = None
+
+    def allowed(self) -> Bounds:
+        return bounds(self.at_least, self.at_most)
+
+
+class CommandNotRan(CommandCheck, frozen=True):
+    kind = "command_not_ran"
+
+    def allowed(self) -> Bounds:
+        return NEVER
+
+
+def _spaced(command: str) -> str:
+    """`command` with continued lines joined, and one space wherever it had several."""
+    return re.sub(r"(?:\\\n|\s)+", " ", command)

@@ -1,0 +1,68 @@
+"""Users' regular expressions, matched under a time limit."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from skill_evals.grading.examining import UndecidedError
+from skill_evals.grading.wording import quoted
+
+if TYPE_CHECKING:
+    import regex
+
+SECONDS = 5.0
+
+# `regex` would read the braces of "{e}" as a fuzzy match, where Python reads them as text.
+_ESCAPE_OR_PLAIN_BRACE = re.compile(r"(\\[pPN]\{[^}]*\}|\\.)|\{(?![\d,]+\})", re.DOTALL)
+
+
+@lru_cache(maxsize=1024)
+def compiled(pattern: str) -> "regex.Pattern[str]":
+    """Raises ValueError for a pattern that is empty or malformed."""
+    import regex
+
+    if not pattern:
+        raise ValueError("the pattern is empty")
+    try:
+        return regex.compile(_ESCAPE_OR_PLAIN_BRACE.sub(lambda found: found[1] or r"\{", pattern))
+    except (regex.error, RecursionError) as error:
+        raise ValueError(f"{quoted(pattern)} is not a regular expression: {error}") from error
+
+
+def positions(pattern: str, text: str) -> Iterator[int]:
+    """Where each match starts."""
+    try:
+        for found in compiled(pattern).finditer(text, timeout=SECONDS):
+            yield found.start()
+    except (TimeoutError, MemoryError) as error:
+        raise UndecidedError(
+            f"the pattern {quoted(pattern)} did not finish in {SECONDS:g} s; simplify it"
+        ) from error
+
+
+def first_position(pattern: str, text: str) -> int | None:
+    return next(positions(pattern, text), None)
+
+
+def flag_hint(pattern: str, text: str) -> str:
+    """A clause that names the flag with which a pattern that missed would have matched."""
+    for flag in ("(?m)", "(?i)", "(?s)"):
+        try:
+            if compiled(flag + pattern).search(text, timeout=SECONDS / 20):
+                return f"; it would with {flag} in front"
+        except (TimeoutError, MemoryError, ValueError):
+            break
+    return ""
+
+
+def check_count(count: int | None, negate: bool) -> None:
+    if count is not None and (negate or count < 0):
+        raise ValueError("count must be 0 or more, and cannot go with negate")
+
+
+def expectation(pattern: str, negate: bool, count: int | None = None) -> str:
+    """The words that follow the name of what is searched."""
+    if count is not None:
+        return f"has exactly {count} of /{pattern}/"
+    return f"{'does not match' if negate else 'matches'} /{pattern}/"

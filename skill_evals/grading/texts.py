@@ -1,0 +1,48 @@
+"""Looks for plain text in a stream of any size."""
+
+import re
+from typing import IO
+
+from skill_evals.grading.base import Evidence
+from skill_evals.grading.examining import UnmetError
+from skill_evals.grading.wording import line_at, nearest
+
+CHUNK = 1 << 20
+
+
+def check_text(text: str) -> None:
+    if not text:
+        raise ValueError("the text is empty")
+
+
+def unix_lines(text: str) -> str:
+    return text.replace("\r\n", "\n")
+
+
+def answer_text(evidence: Evidence) -> str:
+    if not evidence.trace.answer.strip():
+        raise UnmetError("the agent gave no answer")
+    return unix_lines(evidence.trace.answer)
+
+
+def find_text(wanted: str, stream: IO[str], ignore_case: bool) -> str | None:
+    """The first line that holds `wanted`, with its number."""
+    wanted = unix_lines(wanted)
+    finder = re.compile(re.escape(wanted), re.IGNORECASE if ignore_case else 0)
+    window, lines_before = "", 0
+    while chunk := stream.read(CHUNK):
+        window += chunk
+        if found := finder.search(window):
+            return line_at(window, found.start(), lines_before)
+        lines_before += window[: -len(wanted)].count("\n")
+        window = window[-len(wanted) :]
+    return None
+
+
+def near_miss(wanted: str, stream: IO[str]) -> str:
+    """A clause that names what comes closest to `wanted` near the start of `stream`."""
+    head = stream.read(CHUNK // 8)
+    loosely = r"\s+".join(map(re.escape, wanted.split()))
+    if loosely and (found := re.search(loosely, head, re.IGNORECASE)):
+        return f"; letter case or spacing differs at {line_at(head, found.start())}"
+    return nearest(wanted, head.splitlines())

@@ -1,0 +1,120 @@
+"""Finds and reads files in a stored workspace. Nothing here touches a path of this machine."""
+
+import codecs
+import io
+import posixpath
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import IO
+
+from skill_evals.grading.base import Evidence
+from skill_evals.grading.examining import UndecidedError, UnmetError
+from skill_evals.grading.wording import brief, nearest, quoted
+from skill_evals.store.trees import Entry, Tree
+from skill_evals.traces.trace import WORKSPACE
+
+# The most that a pattern or a JSON check reads into memory.
+WHOLE_FILE_BYTES = 32 << 20
+_MOST_LINKS = 40
+
+
+@lru_cache(maxsize=1024)
+def selector(glob: str) -> Callable[[str], bool]:
+    """Whether a path is `glob`, matches it, or is in a folder that does. Raises ValueError."""
+    if not glob.strip() or posixpath.normpath(glob) == ".":
+        raise ValueError("the path is empty")
+    if glob.startswith(("/", "~/")) or ".." in glob.split("/"):
+        raise ValueError(f"{quoted(glob)} must be a relative path, with no ..")
+    if "\\" in glob:
+        raise ValueError(f"{quoted(glob)} must have / between folders")
+    plain = posixpath.normpath(glob)
+
+    def is_plainly(path: str) -> bool:
+        return path == plain or path.startswith(f"{plain}/")
+
+    # Brackets are far more often a folder's name, as in app/[id]/page.tsx, than a glob.
+    if "*" not in plain and "?" not in plain:
+        return is_plainly
+    from pathspec import GitIgnoreSpec
+
+    return GitIgnoreSpec.from_lines(["/" + plain.replace("[", r"\[")]).match_file
+
+
+def select(tree: Tree, glob: str) -> list[str]:
+    return sorted(filter(selector(glob), tree))
+
+
+def finished_entries(evidence: Evidence, glob: str) -> dict[str, Entry]:
+    """What `glob` names in the finished workspace, following links that stay inside it."""
+    tree = evidence.after
+    found = {}
+    for path in select(tree, follow_links(evidence, glob) or glob):
+        target = follow_links(evidence, path) if tree[path].kind == "link" else path
+        if target in tree:
+            found[path] = tree[target]
+        elif target and any(each.startswith(f"{target}/") for each in tree):
+            found[path] = Entry(kind="folder")
+    return found
+
+
+def finished_files(evidence: Evidence, glob: str) -> dict[str, Entry]:
+    entries = finished_entries(evidence, glob)
+    files = {path: entry for path, entry in entries.items() if entry.kind == "file"}
+    if not files:
+        raise UnmetError(f"{glob} holds no file" if entries else why_missing(evidence, glob))
+    return files
+
+
+def why_missing(evidence: Evidence, glob: str) -> str:
+    tree = evidence.after
+    for path in select(tree, glob):
+        target = brief(_link_target(evidence, tree[path]))
+        return f"{path} is a link to {target}, which is not in the workspace"
+    if select(evidence.before, glob):
+        return f"{glob} was deleted"
+    if elsewhere := select(tree, f"**/{posixpath.basename(posixpath.normpath(glob))}"):
+        return f"there is no {glob}; the nearest is {quoted(elsewhere[0])}"
+    return f"there is no {glob}{nearest(glob, tree)}"
+
+
+@contextmanager
+def open_text(evidence: Evidence, path: str, entry: Entry) -> Iterator[IO[str]]:
+    with evidence.store.open_blob(entry.blob) as content:
+        if content.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            raise UndecidedError(f"{path} is UTF-16, and checks read UTF-8")
+        content.seek(0)
+        yield io.TextIOWrapper(content, encoding="utf-8-sig", errors="replace")
+
+
+def read_text(evidence: Evidence, path: str, entry: Entry) -> str:
+    if entry.size > WHOLE_FILE_BYTES:
+        raise UndecidedError(
+            f"{path} is larger than the {WHOLE_FILE_BYTES >> 20} MB that this check reads; "
+            "use file_contains or verify"
+        )
+    with open_text(evidence, path, entry) as stream:
+        return stream.read()
+
+
+def follow_links(evidence: Evidence, path: str) -> str | None:
+    """`path` with no link left in it, or None where one leads outside or in a circle."""
+    for _ in range(_MOST_LINKS):
+        parts = posixpath.normpath(path).split("/")
+        for depth in range(1, len(parts) + 1):
+            entry = evidence.after.get("/".join(parts[:depth]))
+            if entry and entry.kind == "link":
+                target = _link_target(evidence, entry)
+                path = posixpath.join(WORKSPACE, *parts[: depth - 1], target, *parts[depth:])
+                break
+        else:
+            return "/".join(parts)
+        path = posixpath.normpath(path)
+        if not path.startswith(f"{WORKSPACE}/"):
+            return None
+        path = path.removeprefix(f"{WORKSPACE}/")
+    return None
+
+
+def _link_target(evidence: Evidence, link: Entry) -> str:
+    return evidence.store.read_blob(link.blob).decode(errors="replace")
