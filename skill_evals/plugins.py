@@ -1,11 +1,15 @@
 """Loads the two kinds of plug-in, harnesses and checks, from entry points."""
 
+import hashlib
 import importlib
 import inspect
 import logging
 import pkgutil
+import sys
 from collections.abc import Iterator
+from functools import cache
 from importlib.metadata import entry_points
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -27,3 +31,14 @@ def plugin_classes(group: str, base: type) -> Iterator[Any]:
 def _with_children(module: ModuleType) -> list[ModuleType]:
     children = pkgutil.iter_modules(getattr(module, "__path__", []), f"{module.__name__}.")
     return [module, *(importlib.import_module(child.name) for child in children)]
+
+
+@cache
+def source_digest(*modules: str) -> str:
+    """A hash of the code in each module's folder, so that what it made is made again once it
+    changes. Used only for work that costs no money."""
+    folders = [Path(inspect.getfile(sys.modules[name])).parent for name in modules]
+    total = hashlib.sha256()
+    for file in (file for folder in folders for file in sorted(folder.glob("*.py"))):
+        total.update(file.read_bytes())
+    return total.hexdigest()

@@ -5,8 +5,9 @@ import io
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -55,6 +56,22 @@ class Store:
         """The names of all records under `folder`, sorted."""
         found = (self.root / folder).rglob("*.json")
         return sorted(path.relative_to(self.root).with_suffix("").as_posix() for path in found)
+
+    @contextmanager
+    def lock(self, key: str, give_up: threading.Event | None = None) -> Iterator[None]:
+        """Held by one thread of one process at a time, and freed if that process dies."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.root / sharded("locks", key))
+        while not lock.is_locked:
+            with suppress(Timeout):
+                lock.acquire(timeout=0.2)
+            if give_up and give_up.is_set() and not lock.is_locked:
+                raise InterruptedError
+        try:
+            yield
+        finally:
+            lock.release()
 
     def put_blob(self, content: bytes | IO[bytes]) -> str:
         source = io.BytesIO(content) if isinstance(content, bytes) else content

@@ -82,7 +82,10 @@ class ToolResult(Tagged, frozen=True):
 
 
 class SkillLoad(Tagged, frozen=True):
-    """An attempt to load a skill. Reads of a SKILL.md are found by `traces.loads` instead."""
+    """An attempt to load a skill. Reads of a SKILL.md are found by `traces.loads` instead.
+
+    It comes from the same line of output as its call's result.
+    """
 
     name: str
     loaded: bool

@@ -1,0 +1,117 @@
+"""Runs one trial in a box, from an empty workspace to a record."""
+
+import threading
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from pathlib import PurePosixPath
+from typing import IO
+
+from skill_evals.harnesses.base import Box, Harness, Job
+from skill_evals.store.store import Store, spool
+from skill_evals.store.trees import Tree, get_tree
+from skill_evals.traces.events import Failed, Retry
+from skill_evals.traces.stream import EventStream
+from skill_evals.traces.summary import Summary
+from skill_evals.traces.trace import WORKSPACE
+from skill_evals.trials import workspace
+from skill_evals.trials.box import HOME
+from skill_evals.trials.prices import known_cost
+from skill_evals.trials.record import Trial
+from skill_evals.trials.secrets import Secrets
+from skill_evals.trials.spec import TrialSpec
+from skill_evals.trials.tracing import installed_skills
+from skill_evals.trials.watch import Watch
+
+MOST_OUTPUT = 2 << 30
+# How long a harness may stay alive after its last answer.
+GRACE_SECONDS = 10
+
+
+def run_trial(
+    spec: TrialSpec,
+    harness: Harness,
+    box: Box,
+    store: Store,
+    secrets: Secrets,
+    private: Sequence[str],
+    on_rate_limit: Callable[[], None],
+) -> tuple[Trial, bool]:
+    """The trial, and whether the model replied at all. Raises ProviderError if setup fails."""
+    started = datetime.now(UTC).isoformat()
+    revealed = secrets.reveal_record(spec)
+    installed = get_tree(store, spec.installed)
+    workspace.unpack(store, get_tree(store, spec.stage.fixtures), box.workspace, secrets)
+    workspace.add_stand_ins(box, revealed.stage)
+    workspace.set_up(box, revealed.stage, harness.skills_folder)
+    before = workspace.capture(store, box.workspace, secrets)
+    for place, folder in (("workspace/", box.workspace), ("home/", box.home)):
+        workspace.unpack(store, _under(installed, place), folder, secrets)
+
+    job = Job(
+        revealed.prompts,
+        spec.stage.network,
+        revealed.stage.mcp_servers,
+        box.home / spec.plugin if spec.plugin else None,
+    )
+    stream = EventStream(harness.reader().read, spec.prompts, installed_skills(installed))
+    watch, summary = Watch(spec, box.stop, private), Summary()
+    with spool() as raw:
+        timers = [threading.Timer(spec.limits.seconds, watch.time_is_up)]
+        timers[0].start()
+        try:
+            for line in harness.run(job, box):
+                events = list(stream.feed(_keep(line, raw, box, secrets)))
+                watch.see(events)
+                for event in events:
+                    summary.add(event)
+                if Retry("rate_limit") in events:
+                    on_rate_limit()
+                if raw.tell() > MOST_OUTPUT:
+                    watch.end(limit="output")
+                if watch.ended and len(timers) == 1:
+                    timers.append(threading.Timer(GRACE_SECONDS, box.stop))
+                    timers[1].start()
+        finally:
+            for timer in timers:
+                timer.cancel()
+        watch.end(error=Failed("crash", "the harness ended without an answer"), stop=False)
+        raw_blob = store.put_blob(raw)
+
+    # The name under test is skipped in both arms, so that their trees differ only by the work.
+    skills = {spec.skill, *installed_skills(installed)}
+    skip = {str(PurePosixPath(harness.skills_folder, name)) for name in skills}
+    after = workspace.capture(store, box.workspace, secrets, skip)
+    usage, model = summary.usage, summary.model
+    trial = Trial(
+        target=str(harness.target),
+        started=started,
+        prompts=spec.prompts,
+        limits=spec.limits,
+        raw=raw_blob,
+        before=before.tree,
+        after=after.tree,
+        installed=spec.installed,
+        seconds=round(watch.seconds, 3),
+        turns=watch.turns,
+        limit=watch.limit or ("output" if after.too_large and spec.kind == "task" else None),
+        error=watch.error,
+        model=model,
+        tokens=usage.tokens,
+        cost=0.0 if harness.free else known_cost(model, usage.tokens, usage.cost),
+        leaked_to_files=tuple(sorted({name for _, name in after.marks - before.marks})),
+        damage=after.left_out,
+    )
+    return trial, watch.replied
+
+
+def _keep(line: bytes, raw: IO[bytes], box: Box, secrets: Secrets) -> bytes:
+    """Store a line without secrets or this machine's paths."""
+    line = secrets.redact(line.rstrip(b"\n"))
+    for folder, name in ((box.workspace, WORKSPACE), (box.home, HOME)):
+        line = line.replace(box.inside(folder).encode(), name.encode())
+    raw.write(line + b"\n")
+    return line
+
+
+def _under(tree: Tree, place: str) -> Tree:
+    return {path.removeprefix(place): kept for path, kept in tree.items() if path.startswith(place)}

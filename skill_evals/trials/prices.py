@@ -1,0 +1,38 @@
+"""What tokens cost: the user's price, else the harness's figure, else a price library's."""
+
+from collections.abc import Mapping
+
+from skill_evals.settings import Price
+from skill_evals.traces.events import Tokens
+
+
+def known_cost(model: str | None, tokens: Tokens | None, reported: float | None) -> float | None:
+    if reported is not None or model is None or tokens is None:
+        return reported
+    from genai_prices import Usage, calc_price
+
+    usage = Usage(
+        input_tokens=tokens.total - tokens.output,
+        cache_read_tokens=tokens.cache_read,
+        cache_write_tokens=tokens.cache_write,
+        output_tokens=tokens.output,
+    )
+    try:
+        return float(calc_price(usage, model).total_price)
+    except LookupError:
+        return None
+
+
+def with_own_prices(
+    prices: Mapping[str, Price],
+    models: tuple[str | None, ...],
+    tokens: Tokens | None,
+    cost: float | None,
+) -> float | None:
+    """Applied whenever a result is read, so that correcting a price reruns nothing."""
+    price = next((prices[model] for model in models if model and model in prices), None)
+    if price is None or tokens is None:
+        return cost
+    read, write = (price.input if p is None else p for p in (price.cache_read, price.cache_write))
+    fresh = tokens.input * price.input + tokens.output * price.output
+    return (fresh + tokens.cache_read * read + tokens.cache_write * write) / 1e6

@@ -1,0 +1,107 @@
+"""A finished trial as it is stored, and the rule for when a stored one is reused."""
+
+from itertools import count
+from typing import Literal
+
+import msgspec
+
+from skill_evals.records import Record, digest
+from skill_evals.store.store import Store, sharded
+from skill_evals.traces.events import Failed, Tokens
+from skill_evals.trials.spec import Limits, TrialSpec
+
+Limit = Literal["time", "turns", "output"]
+
+
+class Trial(Record, frozen=True):
+    """`raw` is the harness's output; `before`, `after` and `installed` are trees."""
+
+    target: str
+    started: str
+    prompts: tuple[str, ...]
+    limits: Limits
+    raw: str
+    before: str
+    after: str
+    installed: str
+    id: str = ""
+    # Without the time spent waiting on the provider's retries.
+    seconds: float = 0.0
+    turns: int = 0
+    limit: Limit | None = None
+    error: Failed | None = None
+    model: str | None = None
+    tokens: Tokens | None = None
+    cost: float | None = None
+    leaked_to_files: tuple[str, ...] = ()
+    damage: tuple[str, ...] = ()
+
+
+class Lookup(Record, frozen=True):
+    """The trial to reuse; else the id that the next one takes, and why the last will not do."""
+
+    id: str
+    trial: Trial | None = None
+    passed_over: str = ""
+
+
+def look_up(store: Store, key: str, spec: TrialSpec) -> Lookup:
+    """Limits are not in the key, so it may hold several trials. The first that fits is used."""
+    passed_over = ""
+    for position in count():
+        trial_id = digest(key, position)
+        trial = load_trial(store, trial_id)
+        if trial is None:
+            break
+        if lost := store.get(f"lost/{trial_id}", str):
+            passed_over = lost
+        elif _would_have_gone_on(trial, spec.limits):
+            passed_over = f"it used up a lower limit on {trial.limit}"
+        else:
+            return Lookup(trial_id, _under_limits(trial, spec))
+    return Lookup(trial_id, passed_over=passed_over)
+
+
+def load_trial(store: Store, trial_id: str) -> Trial | None:
+    return store.get(sharded("trials", trial_id), Trial)
+
+
+def save_trial(store: Store, key: str, spec: TrialSpec, trial: Trial) -> Trial:
+    """An error is kept for `show`, where `look_up` never finds it."""
+    trial_id = digest(key, trial.started) if trial.error else look_up(store, key, spec).id
+    if not trial.error and load_trial(store, trial_id):
+        trial_id = digest(key, trial.started)
+    trial = msgspec.structs.replace(trial, id=trial_id)
+    store.put(sharded("trials", trial_id), trial)
+    if trial.error:
+        store.put(sharded("errors", key), trial_id)
+    return trial
+
+
+def last_error(store: Store, key: str) -> Trial | None:
+    trial_id = store.get(sharded("errors", key), str)
+    return load_trial(store, trial_id) if trial_id else None
+
+
+def give_up(store: Store, trial: Trial, reason: str) -> None:
+    """Stop reusing a trial whose output is gone."""
+    store.put(f"lost/{trial.id}", reason)
+
+
+def _would_have_gone_on(trial: Trial, limits: Limits) -> bool:
+    if trial.limit == "time":
+        return limits.seconds > trial.limits.seconds and trial.turns <= limits.turns
+    if trial.limit == "turns":
+        return limits.turns > trial.limits.turns
+    return False
+
+
+def _under_limits(trial: Trial, spec: TrialSpec) -> Trial:
+    """A trial that a lower limit would have stopped counts as stopped. Running only those
+    again would give the slow ones a second chance."""
+    if trial.limit is None and trial.turns > spec.limits.turns:
+        return msgspec.structs.replace(trial, limit="turns")
+    lowered = spec.limits.seconds < min(trial.seconds, trial.limits.seconds)
+    if trial.limit is None and spec.kind == "task" and lowered:
+        return msgspec.structs.replace(trial, limit="time")
+    return trial

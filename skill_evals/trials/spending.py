@@ -1,0 +1,106 @@
+"""The one door to anything that costs money: caps, retries, and knowing when to give up."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from statistics import fmean
+from typing import TypeVar
+
+from skill_evals.errors import SetupError
+from skill_evals.harnesses.base import Harness, ProviderError
+from skill_evals.traces.events import Cause
+from skill_evals.trials.ledger import ESTIMATES, CapReachedError, Ledger
+from skill_evals.trials.pool import Pool
+from skill_evals.trials.tally import Tally
+
+# Asking again cannot mend these.
+ENDS_TARGET: tuple[Cause, ...] = ("login", "usage_limit", "bad_model")
+NOT_RETRIED: tuple[Cause, ...] = ("not_registered", "setup", "contaminated")
+FAILURES_IN_A_ROW = 5
+
+T = TypeVar("T")
+# Takes the dollars that an attempt cost, or None where that is unknown.
+Pay = Callable[[float | None], None]
+
+
+class HaltedError(Exception):
+    """Nothing was started, for the reason given."""
+
+
+class Spending:
+    def __init__(self, pool: Pool, ledger: Ledger, tally: Tally, retries: int) -> None:
+        self.pool, self.tally = pool, tally
+        self._ledger, self._retries = ledger, retries
+        self._costs: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+        self._expected: dict[tuple[str, str], float] = {}
+        self._failures: Counter[str] = Counter()
+        self._halted: dict[str, str] = {}
+
+    def expect(self, harness: Harness, costs: Mapping[str, float]) -> None:
+        """What each kind of work has cost on this target before."""
+        self._expected |= {(str(harness.target), kind): cost for kind, cost in costs.items()}
+
+    def halt(self, scope: str, reason: str) -> None:
+        self._halted.setdefault(scope, reason)
+        self.tally.note(self._halted[scope])
+
+    def attempt(
+        self, harness: Harness, kind: str, work: Callable[[Pay], T], scopes: tuple[str, ...] = ()
+    ) -> T:
+        """Do `work`, again if it raises ProviderError, unless its target or a scope is halted.
+        Raises the last ProviderError, or HaltedError where no attempt was made."""
+        target = str(harness.target)
+        failure: ProviderError | None = None
+        for _ in range(self._retries + 1):
+            try:
+                result = self._once(harness, kind, work, (target, *scopes))
+            except HaltedError:
+                if failure is None:
+                    raise
+                break
+            except ProviderError as error:
+                failure = error
+                self.pool.back_off(harness, error.cause)
+                if error.cause in ENDS_TARGET:
+                    self.halt(target, f"{target}: {error}")
+                if error.cause in ENDS_TARGET + NOT_RETRIED:
+                    raise
+            else:
+                self._failures[target] = 0
+                self.pool.recovered(harness)
+                return result
+        assert failure
+        self._failures[target] += 1
+        if self._failures[target] >= FAILURES_IN_A_ROW:
+            self.halt(target, f"{target}: stopped after repeated errors; the last: {failure}")
+        raise failure
+
+    def _once(
+        self, harness: Harness, kind: str, work: Callable[[Pay], T], scopes: tuple[str, ...]
+    ) -> T:
+        target = str(harness.target)
+        seen = self._costs[target, kind]
+        expected = fmean(seen) if seen else self._expected.get((target, kind), ESTIMATES[kind])
+        estimate = 0.0 if harness.free else expected
+        self._refuse_if_halted(scopes)
+        try:
+            with self.pool.turn(harness):
+                self._refuse_if_halted(scopes)
+                with self._ledger.charge(estimate, trials=int(kind != "judge")) as charge:
+
+                    def pay(dollars: float | None) -> None:
+                        charge.dollars = estimate if dollars is None else dollars
+                        self.tally.pay(charge.dollars, estimated=dollars is None)
+                        seen.extend([dollars] if dollars else [])
+
+                    return work(pay)
+        except CapReachedError as cap:
+            self.tally.note(f"{cap}; what finished is kept, and the next run carries on")
+            raise HaltedError(str(cap)) from cap
+        except SetupError as error:  # a login that ran out, a full disk
+            self.halt(target, f"{target}: {error}")
+            raise HaltedError(error.message) from error
+
+    def _refuse_if_halted(self, scopes: tuple[str, ...]) -> None:
+        for scope in scopes:
+            if scope in self._halted:
+                raise HaltedError(self._halted[scope])

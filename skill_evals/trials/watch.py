@@ -1,0 +1,159 @@
+"""Follows a running trial's events, and decides when and how it has ended."""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from skill_evals.records import encode
+from skill_evals.traces.events import (
+    Event,
+    Failed,
+    Finished,
+    Listing,
+    Message,
+    Retry,
+    SkillLoad,
+    ToolCall,
+    ToolResult,
+)
+from skill_evals.trials.record import Limit
+from skill_evals.trials.spec import TrialSpec
+
+# A timeout is the provider's doing where its retries took more than this share of the time.
+RETRY_SHARE = 0.2
+SLEEP_SECONDS = 5
+_REFUSED = re.compile("No such file|Permission denied|not permitted|does not exist")
+
+
+class Watch:
+    def __init__(self, spec: TrialSpec, stop: Callable[[], None], private: Sequence[str]) -> None:
+        self._spec, self._stop = spec, stop
+        self._private = [re.compile(re.escape(path) + r"(?![\w.-])") for path in private]
+        self._lock = threading.RLock()
+        self._began, self._began_by_calendar = time.monotonic(), time.time()
+        self._retrying_since: float | None = None
+        self._retried = 0.0
+        self._answers = 0
+        self._call_numbers: dict[str, int] = {}
+        self._unsettled: set[str] = set()
+        self._prying: set[str] = set()
+        self.replied = False
+        self.ended = False
+        self.seconds = 0.0
+        self.turns = 0
+        self.limit: Limit | None = None
+        self.error: Failed | None = None
+
+    def see(self, events: Sequence[Event]) -> None:
+        """The events of one line, which belong together."""
+        with self._lock:
+            for event in events:
+                self._see(event)
+            budget = self._spec.limits.turns
+            spent = len(self._call_numbers) >= budget and not self._unsettled
+            if self._spec.kind == "trigger" and spent:
+                self.end(limit="turns")
+
+    def time_is_up(self) -> None:
+        with self._lock:
+            elapsed = time.monotonic() - self._began
+            if time.time() - self._began_by_calendar - elapsed > SLEEP_SECONDS:
+                self.end(error=Failed("stall", "the computer slept during the trial"))
+            elif self._retrying_since is not None or self._retried > RETRY_SHARE * elapsed:
+                self.end(error=Failed("outage", "the time went on the provider's retries"))
+            elif not self.replied:
+                self.end(error=Failed("stall", f"no reply from the model in {elapsed:.0f} s"))
+            elif self._spec.kind == "trigger":
+                self.end(error=Failed("stall", f"neither loaded nor finished in {elapsed:.0f} s"))
+            else:
+                self.end(limit="time")
+
+    def end(
+        self, *, limit: Limit | None = None, error: Failed | None = None, stop: bool = True
+    ) -> None:
+        """The first ending stands."""
+        with self._lock:
+            if self.ended:
+                return
+            self.ended, self.limit, self.error = True, limit, error
+            self.seconds = time.monotonic() - self._began - self._retried
+        if stop:
+            self._stop()
+
+    def _see(self, event: Event) -> None:
+        if isinstance(event, ToolCall | Finished) or (
+            isinstance(event, Message) and event.role == "assistant"
+        ):
+            self.replied = True
+            if self._retrying_since is not None:
+                self._retried += time.monotonic() - self._retrying_since
+                self._retrying_since = None
+        match event:
+            case Retry() if self._retrying_since is None:
+                self._retrying_since = time.monotonic()
+            case Failed():
+                self.end(error=event)
+            case Listing():
+                self._check_listing(event)
+            case ToolCall():
+                self._see_call(event)
+            case ToolResult():
+                self._see_result(event)
+            case SkillLoad():
+                self._see_load(event)
+            case Finished():
+                self._answers += 1
+                if self._answers == len(self._spec.prompts):
+                    self.end(stop=False)  # the harness may still have usage to report
+
+    def _see_call(self, call: ToolCall) -> None:
+        if any(path.search(encode(call).decode()) for path in self._private):
+            self._prying.add(call.id)
+        if self.ended:
+            return
+        if self._spec.kind == "task":
+            self.turns = max(self.turns, call.turn)
+            if self.turns > self._spec.limits.turns:
+                self.end(limit="turns")
+            return
+        number = self._call_numbers.setdefault(call.id, len(self._call_numbers) + 1)
+        self.turns = min(number, self._spec.limits.turns)
+        if number <= self._spec.limits.turns:
+            self._unsettled.add(call.id)
+
+    def _see_result(self, result: ToolResult) -> None:
+        self._unsettled.discard(result.id)
+        named = result.id in self._prying and not result.failed
+        lines = result.output.splitlines() if self._private else []
+        shown = any(
+            path.search(line) and not _REFUSED.search(line)
+            for line in lines
+            for path in self._private
+        )
+        if shown or (named and result.output.strip() and not _REFUSED.search(result.output)):
+            self._spoil(Failed("contaminated", "the agent reached the evals or the skill's source"))
+
+    def _see_load(self, load: SkillLoad) -> None:
+        if self._spec.kind != "trigger" or load.name != self._spec.skill or not load.loaded:
+            return
+        number = 0 if load.explicit else self._call_numbers.get(load.call or "", self.turns)
+        if load.explicit and self.limit == "turns":  # some harnesses tell of it only afterwards
+            self.limit, self.turns = None, 0
+        elif not self.ended and number <= self._spec.limits.turns:
+            self.turns = number
+            self.end()
+
+    def _check_listing(self, listing: Listing) -> None:
+        name, present = self._spec.skill, self._spec.skill in listing.skills
+        if self._spec.has_skill and self._spec.listed and not present:
+            why = listing.complaint or "check its frontmatter with `skill-evals lint`"
+            self._spoil(Failed("not_registered", f'the harness did not register "{name}": {why}'))
+        elif present and not self._spec.has_skill:
+            message = f'the baseline has a skill called "{name}", from a fixture or built in'
+            self._spoil(Failed("contaminated", message))
+
+    def _spoil(self, error: Failed) -> None:
+        """However the trial ended, it measured the wrong thing."""
+        self.end(error=error)
+        self.limit, self.error = None, self.error or error
