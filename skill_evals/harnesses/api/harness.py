@@ -1,0 +1,152 @@
+"""The loop as a harness, and that harness on the Anthropic API."""
+
+import base64
+import os
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from skill_evals.cases.model import Skill
+from skill_evals.errors import InputError, SetupError
+from skill_evals.harnesses.api import skills, wording
+from skill_evals.harnesses.api.connection import (
+    Endpoint,
+    connect,
+    public_url,
+    text_of,
+    tokens_used,
+)
+from skill_evals.harnesses.api.loop import Conversation, Tuning
+from skill_evals.harnesses.api.reader import LoopReader
+from skill_evals.harnesses.base import (
+    Answer,
+    Box,
+    Harness,
+    Identity,
+    Image,
+    Job,
+    Login,
+    Question,
+    Reader,
+    Target,
+)
+
+ANTHROPIC_URL = "https://api.anthropic.com"
+CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+MODELS = {"haiku": "claude-haiku-5-5", "sonnet": "claude-sonnet-5-6", "opus": "claude-opus-5-6"}
+# A model's thinking counts towards max_tokens.
+THINKING_ROOM = 4096
+
+
+class LoopHarness(Harness):
+    skills_folder = skills.FOLDER
+    needs_sandbox = False
+    tuning: Tuning
+
+    @abstractmethod
+    def endpoint(self) -> Endpoint:
+        """Ready to be asked."""
+
+    def loop_identity(self, url: str = "", **settings: str) -> Identity:
+        if self.target.version not in (None, wording.VERSION):
+            raise InputError(
+                f'target "{self.target}": {self.name} is part of skill-evals, at version '
+                f"{wording.VERSION}",
+                f'leave out "@{self.target.version}", and pin skill-evals itself',
+            )
+        tuning = {key: str(value) for key, value in msgspec.to_builtins(self.tuning).items()}
+        return Identity(wording.VERSION, public_url(url), tuning | settings)
+
+    def prepare(self) -> None:
+        # Seconds of importing, which would otherwise count as the first trials' time.
+        import anthropic.resources.messages  # noqa: F401
+
+    def loads_by_itself(self, skill: Skill) -> bool:
+        return skills.loads_by_itself(skill.frontmatter)
+
+    def invoke(self, skill: str, prompt: str, plugin: str | None) -> str:
+        return f"/{skill} {prompt}"
+
+    def run(self, job: Job, box: Box) -> Iterator[bytes]:
+        with connect(self.endpoint(), box.stopped) as connection:
+            for line in Conversation(connection, self.tuning, box).hold(job.prompts):
+                yield msgspec.json.encode(line) + b"\n"
+
+    def reader(self) -> Reader:
+        return LoopReader()
+
+
+class ApiHarness(LoopHarness):
+    name = "api"
+    default_model = MODELS["sonnet"]
+    judge_model = MODELS["haiku"]
+    preference = 90
+    tuning = Tuning(max_tokens=32_000, output_size=50_000, marks_cache=True)
+
+    def __init__(self, target: Target) -> None:
+        named = target.model or "sonnet"
+        self._model = MODELS.get(named.lower(), named)
+        super().__init__(msgspec.structs.replace(target, model=self._model))
+
+    def identity(self) -> Identity:
+        return self.loop_identity(_base_url())
+
+    def login(self) -> Login:
+        secrets = {name: value for name in CREDENTIALS if (value := os.getenv(name, "").strip())}
+        if not secrets:
+            raise SetupError("api has no key", f"set {' or '.join(CREDENTIALS)}")
+        paying = next(iter(secrets))
+        if not (secrets[paying].isascii() and secrets[paying].isprintable()):
+            raise SetupError(f"{paying} holds a character that no key has", "copy the key again")
+        return Login(f"the key in {paying}", secrets)
+
+    def endpoint(self) -> Endpoint:
+        api_key, auth_token = map(self.login().secrets.get, CREDENTIALS)
+        return Endpoint(_base_url(), self._model, api_key, None if api_key else auth_token)
+
+    def ask(self, question: Question, box: Box) -> Answer:
+        from anthropic import transform_schema
+
+        content = [*map(_image_block, question.images), {"type": "text", "text": question.text}]
+        shape = {"type": "json_schema", "schema": transform_schema(question.schema)}
+        with connect(self.endpoint(), box.stopped) as connection:
+            reply = connection.message(
+                system=question.system,
+                messages=[{"role": "user", "content": content}],
+                max_tokens=question.max_tokens + THINKING_ROOM,
+                output_config={"format": shape},
+            )
+        return Answer(json_object(text_of(reply)), reply.get("model"), tokens_used(reply))
+
+
+def json_object(text: str) -> dict[str, Any] | None:
+    try:
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except msgspec.DecodeError:
+        return None
+
+
+def _base_url() -> str:
+    url = os.getenv("ANTHROPIC_BASE_URL", "").strip() or ANTHROPIC_URL
+    if not is_web_address(url):
+        raise SetupError(
+            "ANTHROPIC_BASE_URL is not a web address", f"write it like {ANTHROPIC_URL}, or unset it"
+        )
+    return url
+
+
+def is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+def _image_block(image: Image) -> dict[str, Any]:
+    content = base64.b64encode(image.content).decode()
+    source = {"type": "base64", "media_type": image.media_type, "data": content}
+    return {"type": "image", "source": source}

@@ -1,0 +1,140 @@
+"""The agent: ask the model, run the tools that it calls, and repeat."""
+
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from skill_evals.harnesses.api import wording
+from skill_evals.harnesses.api.connection import (
+    Connection,
+    RequestError,
+    StoppedError,
+    TooLongError,
+    text_of,
+)
+from skill_evals.harnesses.api.skills import find_skills, invoked_skill
+from skill_evals.harnesses.api.tools import Tools
+from skill_evals.harnesses.base import Box
+from skill_evals.records import Record
+
+Line = dict[str, Any]
+
+# Asking again here is cheaper than starting the whole trial again.
+RETRY_SECONDS = (0.5, 2.0, 8.0)
+LONGEST_WAIT = 60.0
+
+
+class Tuning(Record, frozen=True):
+    """`output_size` is how much of a file or a command's output the model gets at once."""
+
+    max_tokens: int
+    output_size: int
+    temperature: float | None = None
+    marks_cache: bool = False
+
+
+class Conversation:
+    def __init__(self, connection: Connection, tuning: Tuning, box: Box) -> None:
+        self._connection, self._tuning, self._box = connection, tuning, box
+        self._skills, self._complaints = find_skills(box)
+        self._tools = Tools(box, self._skills, tuning.output_size)
+        self._messages: list[dict[str, Any]] = []
+
+    def hold(self, prompts: Sequence[str]) -> Iterator[Line]:
+        names = [skill.name for skill in self._skills]
+        yield {"type": "skills", "names": names, "complaints": self._complaints}
+        try:
+            for prompt in prompts:
+                yield from self._answer(prompt)
+        except StoppedError:
+            return
+        except RequestError as error:
+            yield {"type": "failed", "cause": error.cause, "message": str(error)}
+
+    def _answer(self, prompt: str) -> Iterator[Line]:
+        if invocation := invoked_skill(prompt, self._skills):
+            skill, prompt = invocation
+            yield {"type": "invoked", "skill": skill.name}
+        self._messages.append({"role": "user", "content": [{"type": "text", "text": prompt}]})
+        while True:
+            try:
+                reply = yield from self._request()
+            except TooLongError as error:
+                if len(self._messages) == 1:  # the agent has not had its turn
+                    raise
+                yield {"type": "finished", "reason": str(error)}
+                return
+            yield {"type": "reply", "message": reply}
+            calls = self._remember(reply)
+            if not calls:
+                yield {"type": "finished", "reason": reply["stop_reason"]}
+                return
+            results = []
+            for call in calls:
+                results.append((yield from self._use(call)))
+            self._messages.append({"role": "user", "content": results})
+
+    def _remember(self, reply: dict[str, Any]) -> list[dict[str, Any]]:
+        """Adds the reply to the conversation, and returns the calls to run."""
+        blocks = [block for block in reply["content"] if block.get("text", "-").strip()]
+        calls = [block for block in blocks if block["type"] == "tool_use"]
+        if calls and reply["stop_reason"] in ("tool_use", "end_turn"):
+            self._messages.append({"role": "assistant", "content": blocks})
+            return calls
+        # A call in a reply that was cut off may lack the end of its arguments.
+        self._messages.append({"role": "assistant", "content": text_of(reply).strip() or "…"})
+        return []
+
+    def _use(self, call: dict[str, Any]) -> Generator[Line, None, dict[str, Any]]:
+        name = call["name"]
+        arguments = call["input"] if isinstance(call.get("input"), dict) else {}
+        skill = self._tools.skills.get(name)
+        about = {"id": call["id"], "skill": skill.name if skill else None}
+        self._check_running()
+        yield {"type": "call", "name": name, "arguments": arguments, **about}
+        self._check_running()
+        outcome = self._tools.call(name, arguments)
+        yield {"type": "result", **about, **msgspec.structs.asdict(outcome)}
+        return {
+            "type": "tool_result",
+            "tool_use_id": call["id"],
+            "content": outcome.output or "[empty]",
+            "is_error": outcome.failed,
+        }
+
+    def _request(self) -> Generator[Line, None, dict[str, Any]]:
+        waits = iter(RETRY_SECONDS)
+        temperature = self._tuning.temperature
+        while True:
+            self._check_running()
+            try:
+                return self._connection.message(
+                    system=wording.SYSTEM,
+                    tools=self._tools.definitions,
+                    messages=self._with_cache_mark(),
+                    max_tokens=self._tuning.max_tokens,
+                    extra_body=None if temperature is None else {"temperature": temperature},
+                )
+            except RequestError as error:
+                wait = next(waits, None)
+                if wait is None or error.cause not in ("rate_limit", "outage"):
+                    raise
+                wait = wait if error.retry_after is None else error.retry_after
+                if wait > LONGEST_WAIT:
+                    raise
+                yield {"type": "retry", "cause": error.cause, "message": str(error)}
+                self._box.stopped.wait(wait)
+
+    def _with_cache_mark(self) -> list[dict[str, Any]]:
+        """Writing the cache costs extra, so a conversation of one request does without."""
+        *earlier, last = self._messages
+        if not (earlier and self._tuning.marks_cache):
+            return self._messages
+        *blocks, final = last["content"]
+        marked = final | {"cache_control": {"type": "ephemeral"}}
+        return [*earlier, last | {"content": [*blocks, marked]}]
+
+    def _check_running(self) -> None:
+        if self._box.stopped.is_set():
+            raise StoppedError

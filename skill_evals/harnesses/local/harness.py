@@ -1,0 +1,123 @@
+"""The loop on a model that we serve, or on a server that the user already runs."""
+
+import os
+from importlib import metadata, util
+
+import msgspec
+
+from skill_evals.errors import SetupError
+from skill_evals.harnesses.api.connection import Endpoint, connect
+from skill_evals.harnesses.api.harness import THINKING_ROOM, LoopHarness, json_object
+from skill_evals.harnesses.api.loop import Tuning
+from skill_evals.harnesses.base import (
+    Answer,
+    Box,
+    Identity,
+    Login,
+    ProviderError,
+    Question,
+    Target,
+)
+from skill_evals.harnesses.local import models, server
+from skill_evals.harnesses.local.models import RunningServer
+from skill_evals.harnesses.local.weights import BuiltIn
+from skill_evals.records import Record, digest
+from skill_evals.traces.events import Tokens
+
+EXTRA = ("xllamacpp", "gguf", "huggingface_hub")
+KEY_VARIABLE = "LLAMA_API_KEY"
+
+
+class Content(Record, frozen=True):
+    content: str | None = None
+
+
+class Choice(Record, frozen=True):
+    message: Content
+
+
+class Counts(Record, frozen=True):
+    prompt_tokens: int
+    completion_tokens: int
+
+
+class Completion(Record, frozen=True):
+    choices: tuple[Choice]
+    model: str | None = None
+    usage: Counts | None = None
+
+
+class LocalHarness(LoopHarness):
+    name = "local"
+    default_model = models.DEFAULT.name
+    max_jobs = 1
+    question_size = 4_000
+    sees_images = False
+    free = True
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._model = models.read_model(target.model or models.DEFAULT.name)
+        # Ours answer without thinking first; a user's model may not.
+        self._thinking_room = 0 if isinstance(self._model, BuiltIn) else THINKING_ROOM
+        self.tuning = Tuning(1024 + self._thinking_room, output_size=8_000, temperature=0.3)
+
+    def identity(self) -> Identity:
+        if isinstance(self._model, RunningServer):
+            return self.loop_identity(self._model.url, weights=self._model.model)
+        _require_extra()
+        return self.loop_identity(
+            weights=self._model.identify(),
+            template=digest(self._model.chat_template())[:8],
+            context=str(server.CONTEXT_TOKENS),
+            runtime=metadata.version("xllamacpp"),
+        )
+
+    def login(self) -> Login:
+        if not isinstance(self._model, RunningServer):
+            return Login("nobody: the model runs on this computer")
+        key = os.getenv(KEY_VARIABLE, "").strip()
+        return Login(f"your server at {self._model.url}", {KEY_VARIABLE: key} if key else {})
+
+    def prepare(self) -> None:
+        self.endpoint()
+        super().prepare()
+
+    def endpoint(self) -> Endpoint:
+        if isinstance(self._model, RunningServer):
+            # Given no key at all, the SDK would go and find the user's Anthropic login.
+            key = self.login().secrets.get(KEY_VARIABLE, "none")
+            return Endpoint(self._model.url, self._model.model, auth_token=key, local=True)
+        _require_extra()
+        return server.serve(self._model)
+
+    def ask(self, question: Question, box: Box) -> Answer:
+        """By chat completions, where llama.cpp and Ollama turn a schema into a grammar."""
+        shape = {"name": "answer", "schema": question.schema}
+        with connect(self.endpoint(), box.stopped) as connection:
+            reply = connection.post(
+                "/v1/chat/completions",
+                messages=[
+                    {"role": "system", "content": question.system},
+                    {"role": "user", "content": question.text},
+                ],
+                max_tokens=question.max_tokens + self._thinking_room,
+                temperature=self.tuning.temperature,
+                response_format={"type": "json_schema", "json_schema": shape},
+            )
+        try:
+            completion = msgspec.convert(reply, Completion)
+        except msgspec.ValidationError as error:
+            raise ProviderError("outage", f"the reply is not a chat completion: {error}") from error
+        usage = completion.usage
+        tokens = Tokens(usage.prompt_tokens, usage.completion_tokens) if usage else None
+        value = json_object(completion.choices[0].message.content or "")
+        return Answer(value, completion.model, tokens, cost=0.0)
+
+
+def _require_extra() -> None:
+    if missing := [name for name in EXTRA if util.find_spec(name) is None]:
+        raise SetupError(
+            f"the local model needs {', '.join(missing)}",
+            'in the skill-evals folder, run: pip install ".[local]"',
+        )
