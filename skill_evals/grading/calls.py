@@ -2,18 +2,27 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from skill_evals.grading.base import Evidence, Finding
+from skill_evals.cases.model import Case, Skill
+from skill_evals.grading.base import CheckType, Evidence, Finding
 from skill_evals.traces.events import ToolCall, ToolResult
+from skill_evals.traces.loads import only_looks
 
 _STEPS = re.compile(r"&&|\|\||[;\n]")
+_ABOUT_A_SKILL = re.compile(r"skill\.md|skills/", re.IGNORECASE)
+_IDLE = re.compile(r"|true|pwd|cd .*|(echo|printf) [^>|]*")
 _SKILL_FOLDER = (
     r"SKILL\.md|\.(claude|agents|codex)/skills|skills/{0}(?![\w-])|{0}/(scripts|references|assets)"
 )
+_SHELL_FORMS = {
+    "read": re.compile(r"(^|&&|;)\s*(cat|head|tail|nl|sed -n)\s+[^>|;&]*($|[|;&]|2>)"),
+    "search": re.compile(r"(^|&&|;)\s*(rg|grep|find)\s"),
+}
 
 
 class Attempt(NamedTuple):
@@ -44,29 +53,58 @@ def work(evidence: Evidence) -> Iterator[Attempt]:
             yield attempt._replace(call=call)
 
 
-def load_calls(evidence: Evidence) -> dict[str, str]:
-    """The skill that each loading call asked for, by the call's id."""
-    return {load.call: load.name for load in evidence.trace.skill_loads if load.call}
+def load_calls(evidence: Evidence) -> set[str]:
+    return {load.call for load in evidence.trace.skill_loads if load.call}
 
 
-def without_load(call: ToolCall, loads: dict[str, str]) -> ToolCall | None:
+def without_load(call: ToolCall, loads: set[str]) -> ToolCall | None:
     """What a call did besides loading a skill: `cat SKILL.md && make` still ran `make`."""
     if call.kind == "skill":
         return None
     if call.id not in loads:
         return call
     steps = [step.strip() for step in _STEPS.split(call.command or "")]
-    rest = [step for step in steps if step and "skill.md" not in step.lower()]
-    if all(step.startswith("cd ") for step in rest):
+    rest = [
+        step
+        for step in steps
+        if not (_ABOUT_A_SKILL.search(step) and only_looks(replace(call, command=step)))
+    ]
+    if all(map(_IDLE.fullmatch, rest)):
         return None
-    command = " && ".join(rest)
+    command = " && ".join(filter(None, rest))
     return replace(call, command=command, arguments={"command": command})
+
+
+def shell_does(call: ToolCall, kind: str) -> bool:
+    """Whether a command does the job of a tool of this kind."""
+    return kind in _SHELL_FORMS and bool(_SHELL_FORMS[kind].search((call.command or "")[:2000]))
 
 
 def names_skill_folder(text: str, skill: str) -> bool:
     """Whether a command or pattern speaks of files that are there only with the skill."""
-    plain = text.replace("[.]", ".").replace("\\", "")
-    return bool(re.search(_SKILL_FOLDER.format(re.escape(skill)), plain))
+    return bool(re.search(_SKILL_FOLDER.format(re.escape(skill)), _unescaped(text)))
+
+
+def only_with_skill(check: CheckType, skill: Skill, case: Case) -> bool:
+    """Whether a check depends on the arm, as one does that names a script of the skill's."""
+    if check.depends_on_arm(skill.name):
+        return True
+    text = _unescaped(check.mentions())
+    given = " ".join([*(file.path for file in case.files), *case.setup, case.prompt])
+    paths = (PurePosixPath(file.path) for file in skill.files)
+    # By its bare name only a script counts: a skill's template often shares the output's name.
+    names = (
+        path.name if path.parts[0] == "scripts" else str(path) for path in paths if path.parent.name
+    )
+    return any(
+        re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", text)
+        for name in names
+        if name not in given and ("." in name or "/" in name)
+    )
+
+
+def _unescaped(pattern: str) -> str:
+    return re.sub(r"\\[bBsS][+*]?", " ", pattern).replace("[.]", ".").replace("\\", "")
 
 
 def arguments_text(call: ToolCall) -> str:

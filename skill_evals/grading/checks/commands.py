@@ -31,8 +31,11 @@ class CommandCheck(Examining, frozen=True):
         allowed = self.allowed()
         return f"{subject} is not run" if allowed == NEVER else f"{subject} is run{allowed}"
 
+    def mentions(self) -> str:
+        return self.pattern or self.command
+
     def depends_on_arm(self, skill: str) -> bool:
-        return calls.names_skill_folder(self.pattern or self.command, skill)
+        return calls.names_skill_folder(self.mentions(), skill)
 
     def examine(self, evidence: Evidence) -> Finding:
         source = calls.attempts if self.depends_on_arm(evidence.skill) else calls.work

@@ -10,7 +10,8 @@ _CODE = re.compile(r"```.*?```|`[^`\n]*`|^>[^\n]*", re.DOTALL | re.MULTILINE)
 _LIST_ITEM = re.compile(r"\s*([-*•]|\w[.)])\s")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
 _REQUEST = re.compile(
-    r"\bplease (provide|clarify|confirm|specify|tell me|share)\b|\blet me know (which|what|where)\b",
+    r"\bplease (provide|clarify|confirm|specify|tell me|share)\b"
+    r"|\blet me know (which|what|where)\b",
     re.IGNORECASE,
 )
 _TO_THE_USER = re.compile(r"\b(you|your|I|me|we)\b|^\W*(which|what|where|should)\b", re.IGNORECASE)

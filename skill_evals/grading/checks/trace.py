@@ -1,0 +1,78 @@
+"""A pattern anywhere in what the agent said, called or got back."""
+
+import re
+from collections.abc import Iterator
+
+from skill_evals.grading import calls, patterns
+from skill_evals.grading.base import Evidence, Finding
+from skill_evals.grading.examining import Examining
+from skill_evals.grading.texts import unix_lines
+from skill_evals.grading.wording import line_at, times
+from skill_evals.traces.events import Finished, Message, ToolCall, ToolResult
+
+_SKILL_TOOL = re.compile(r'"skill\\?"|\bSkill\b|\\bSkill')
+
+
+class TraceMatches(Examining, frozen=True):
+    kind = "trace_matches"
+    short_form = "pattern"
+
+    pattern: str
+    negate: bool = False
+    count: int | None = None
+
+    def __post_init__(self) -> None:
+        patterns.compiled(self.pattern)
+        patterns.check_count(self.count, self.negate)
+
+    def describe(self) -> str:
+        return f"the trace {patterns.expectation(self.pattern, self.negate, self.count)}"
+
+    def mentions(self) -> str:
+        return self.pattern
+
+    def depends_on_arm(self, skill: str) -> bool:
+        names_tool = bool(_SKILL_TOOL.search(self.pattern))
+        return names_tool or calls.names_skill_folder(self.pattern, skill)
+
+    def examine(self, evidence: Evidence) -> Finding:
+        count, first = 0, ""
+        for where, text in _passages(evidence, self.depends_on_arm(evidence.skill)):
+            for position in patterns.positions(self.pattern, text):
+                count += 1
+                first = first or f"{where}, {line_at(text, position)}"
+                if self.count is None:
+                    return Finding(not self.negate, first)
+        found = f"matches {times(count)}; {first}" if count else "nothing in the trace matches"
+        passed = self.negate if self.count is None else count == self.count
+        return calls.if_trace_is_whole(evidence, passed, found)
+
+
+def _passages(evidence: Evidence, with_loads: bool) -> Iterator[tuple[str, str]]:
+    """Without the prompt and the skill's own text, which would match whatever the agent did."""
+    loads = calls.load_calls(evidence)
+    skill_text: set[str] = set()
+    said = ""
+    for event in evidence.events():
+        if isinstance(event, ToolCall):
+            call = event if with_loads else calls.without_load(event, loads)
+            if not with_loads and (call is not event or _reads_skill(event, evidence.skill)):
+                skill_text.add(event.id)
+            if call:
+                yield (
+                    f"a call in turn {call.turn}",
+                    f"{call.name} {call.command or calls.arguments_text(call)}",
+                )
+        elif isinstance(event, ToolResult) and event.id not in skill_text:
+            yield "a tool's output", unix_lines(event.output)
+        elif isinstance(event, Message) and event.role == "assistant":
+            said = event.text
+            yield "a message", unix_lines(said)
+        elif isinstance(event, Finished) and event.answer.strip() not in ("", said.strip()):
+            yield "the answer", unix_lines(event.answer)
+
+
+def _reads_skill(call: ToolCall, skill: str) -> bool:
+    return calls.names_skill_folder(call.command or call.path or "", skill) and (
+        call.kind == "read" or calls.shell_does(call, "read")
+    )

@@ -1,0 +1,61 @@
+"""Calls an author's function with the trace and the workspace, and writes the finding."""
+
+from __future__ import annotations
+
+import json
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+
+def read_events(path: str) -> Iterator[SimpleNamespace]:
+    with Path(path).open("rb") as lines:
+        for line in lines:
+            yield SimpleNamespace(**json.loads(line))
+
+
+def explain(error: BaseException, job: dict[str, Any]) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    numbers = [frame.lineno or 1 for frame in frames if frame.filename == job["file"]]
+    cause = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+    if not numbers:
+        return cause
+    line = job["source"].split("\n")[numbers[-1] - 1].strip()
+    return f"{cause} ({job['file']}, line {numbers[-1]}: {line})"
+
+
+def call(job: dict[str, Any]) -> tuple[bool | None, str]:
+    workspace = Path.cwd()
+    # Last, so that a file of the agent's cannot stand in for a standard module.
+    sys.path.append(str(workspace))
+    module = sys.modules["skill_check"] = ModuleType("skill_check")
+    try:
+        exec(compile(job["source"], job["file"], "exec", dont_inherit=True), vars(module))
+    except Exception as error:
+        return None, f"{job['file']} did not load: {explain(error, job)}"
+    trace = SimpleNamespace(**job["trace"], events=lambda: read_events(job["events"]))
+    try:
+        returned = getattr(module, job["name"])(trace, workspace)
+    except (Exception, SystemExit) as error:
+        return False, explain(error, job)
+    if isinstance(returned, bool):
+        return returned, f"{job['name']} returned {returned}"
+    if isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[0], bool):
+        return returned[0], str(returned[1])
+    if returned is None and job["asserts"]:
+        return True, f"every assert in {job['name']} held"
+    return None, f"{job['name']} returned {returned!r:.80}, not True, False or (passed, evidence)"
+
+
+def main() -> None:
+    written = Path(sys.argv[2])
+    passed, evidence = call(json.loads(Path(sys.argv[1]).read_bytes()))
+    evidence = evidence[:500].encode(errors="replace").decode()
+    written.write_text(json.dumps({"passed": passed, "evidence": evidence}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""Starts a server, requests one URL from it, and writes the finding. The box ends the server."""
+
+from __future__ import annotations
+
+import errno
+import http.client
+import json
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import IO, Any
+
+BODY_BYTES = 32 << 20
+
+
+def is_taken(host: str, port: int) -> bool:
+    """Asked by binding, so that nothing is sent to a server that is not the trial's."""
+    for family, kind, protocol, _, address in socket.getaddrinfo(
+        host, port, type=socket.SOCK_STREAM
+    ):
+        for place in (address, ("", port)):
+            try:
+                with socket.socket(family, kind, protocol) as probe:
+                    probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                    probe.bind(place)
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE:
+                    return True
+    return False
+
+
+def request(job: dict[str, Any], seconds: float) -> tuple[int, str]:
+    connection = http.client.HTTPConnection(job["host"], job["port"], timeout=seconds)
+    try:
+        connection.request("GET", job["target"])
+        response = connection.getresponse()
+        body = response.read(BODY_BYTES) if job["contains"] else b""
+        return response.status, body.decode(errors="replace")
+    finally:
+        connection.close()
+
+
+def log_ending(log: IO[bytes]) -> str:
+    log.seek(max(0, log.seek(0, 2) - 400))
+    text = log.read().decode(errors="replace").strip()
+    return f"; the server wrote: {text}" if text else ""
+
+
+def smoke_test(job: dict[str, Any], log: IO[bytes]) -> tuple[bool | None, str]:
+    if is_taken(job["host"], job["port"]):
+        return None, f"another program is using port {job['port']}; stop it or use another port"
+    server = subprocess.Popen(
+        ["bash", "-c", job["start"]], stdin=subprocess.DEVNULL, stdout=log, stderr=log
+    )
+    deadline = time.monotonic() + job["wait"]
+    found = f"nothing answered on port {job['port']} in {job['wait']:g} s"
+    while (left := deadline - time.monotonic()) > 0:
+        try:
+            status, body = request(job, left)
+        except (OSError, http.client.HTTPException):
+            # Exit 0 may mean that the server went into the background.
+            if server.poll():
+                return False, f"the server ended with exit {server.returncode}{log_ending(log)}"
+        else:
+            if status == job["status"]:
+                if job["contains"] in body:
+                    return True, f"status {status}"
+                start = " ".join(body[:120].split())
+                return False, f'status {status}, but "{job["contains"]}" is not in "{start}"'
+            found = f"status {status}, not {job['status']}"
+            if status not in (502, 503):  # these say that it is still starting
+                break
+        time.sleep(0.05)
+    return False, found + log_ending(log)
+
+
+def main() -> None:
+    with tempfile.TemporaryFile("a+b") as log:
+        passed, evidence = smoke_test(json.loads(Path(sys.argv[1]).read_bytes()), log)
+    Path(sys.argv[2]).write_text(json.dumps({"passed": passed, "evidence": evidence}))
+
+
+if __name__ == "__main__":
+    main()
