@@ -105,7 +105,7 @@ def savings(cases: Sequence[CaseResult]) -> tuple[Quantity, ...]:
 
 
 def _values(cases: Sequence[CaseResult], arm: Arm, quantity: Quantity) -> list[list[float]]:
-    """Empty where one value is unknown: trials that time out report no cost, and are the dearest."""
+    """Empty where one is unknown: a trial that timed out has no cost, and is the dearest."""
     read = _READERS[quantity]
     found = [[read(t) for t in case.arm(arm) if t.status == "done"] for case in cases]
     if any(not values or None in values for values in found):

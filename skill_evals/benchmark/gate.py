@@ -88,7 +88,7 @@ def regression_reasons(comparison: Comparison) -> Iterator[Reason]:
         if case.change == "worse":
             yield Reason("failed", f"{case.kind} {case.case} got worse: {moved}")
         elif case.change == "unsettled":
-            text = f"{case.kind} {case.case} went from {moved}, in too few repeats to be sure"
+            text = f"{case.kind} {case.case} went from {moved}, which takes --runs 3 to be sure of"
             yield Reason("unproven", text)
     for name, change in (("tasks", comparison.tasks), ("triggers", comparison.triggers)):
         if change == "worse":

@@ -27,10 +27,10 @@ def record(store: Store, evaluation: Evaluation) -> Recorded:
             return same
         # Numbered, since a clock can be set back.
         earlier = names(store, skill, target)
-        number = _number(earlier[-1]) + 1 if earlier else 1
+        place = number(earlier[-1]) + 1 if earlier else 1
         at = datetime.now(UTC)
-        recorded = Recorded(digest(skill, target, number, at)[:16], at, evaluation)
-        store.put(f"results/{_folder(skill)}/{_folder(target)}/{number:08}-{recorded.id}", recorded)
+        recorded = Recorded(digest(skill, target, place, at)[:16], at, evaluation)
+        store.put(f"results/{_folder(skill)}/{_folder(target)}/{place:08}-{recorded.id}", recorded)
         return recorded
 
 
@@ -52,13 +52,14 @@ def names(store: Store, skill: str | None = None, target: str | None = None) -> 
     return sorted("/".join(path.parts[-4:]).removesuffix(".json") for path in found)
 
 
+def number(name: str) -> int:
+    """A result's place, from 1, among those of its skill and target."""
+    return int(name.rpartition("/")[2][:8])
+
+
 def _same_as_latest(store: Store, evaluation: Evaluation) -> Recorded | None:
     last = latest(store, evaluation.skill, evaluation.target)
     return last if last and encode(last.evaluation) == encode(evaluation) else None
-
-
-def _number(name: str) -> int:
-    return int(name.rpartition("/")[2][:8])
 
 
 def _folder(name: str) -> str:

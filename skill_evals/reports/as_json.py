@@ -1,0 +1,105 @@
+"""An evaluation as plain values for `--json`. Every key is always there; unknown is null."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from skill_evals.benchmark import advice, fields, observations, scores, triggers
+from skill_evals.benchmark.arms import count_outcomes
+from skill_evals.benchmark.evaluation import Evaluation, models
+from skill_evals.benchmark.measurement import CaseResult, TrialResult
+from skill_evals.benchmark.statistics import mean_of_cases
+from skill_evals.records import ARMS
+
+
+def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
+    measurement, counted = evaluation.measurement, evaluation.triggers
+
+    def by_arm(field: str) -> dict[str, Any]:
+        return {arm: _plain(getattr(evaluation.arm(arm), field)) for arm in ARMS}
+
+    return {
+        "skill": measurement.skill,
+        "target": measurement.target,
+        "verdict": evaluation.verdict,
+        "score": by_arm("score"),
+        "lift": _plain(evaluation.lift),
+        "triggers": {
+            **{name: getattr(counted, name, None) for name in ("precision", "recall", "accuracy")},
+            **asdict(counted or triggers.Triggers(0, 0, 0, 0)),
+            "descriptions_hidden": measurement.descriptions_hidden,
+        },
+        "gate": {
+            "passed": evaluation.gate.passed,
+            "reasons": [reason.text for reason in evaluation.gate.reasons],
+            "exit_status": evaluation.exit_status,
+        },
+        "path": measurement.path,
+        "version": measurement.version,
+        "commit": measurement.commit,
+        "harness_version": measurement.harness_version,
+        "models": models(measurement),
+        "runs": measurement.runs,
+        "partial": measurement.partial,
+        "trials": _plain(evaluation.counts),
+        **{
+            field: by_arm(field)
+            for field in ("outcomes", "reliability", "tokens", "cost", "seconds", "leaks", "leaked")
+        },
+        "cost_change": _plain(evaluation.cost_change),
+        "time_change": _plain(evaluation.time_change),
+        "savings": list(evaluation.savings),
+        "to_settle": _plain(advice.to_settle(evaluation)),
+        "baseline": _plain(evaluation.comparison),
+        "confusion": [
+            {"case": case, "skill": skill, "trials": count}
+            for case, takers in triggers.confusion(measurement).items()
+            for skill, count in takers.most_common()
+        ],
+        "fields": _plain(fields.extractions(measurement)),
+        "checks": _plain(observations.check_patterns(measurement)),
+        "outliers": _plain(observations.outliers(measurement)),
+        "notes": list(measurement.notes),
+        "cases": [_case(case) for case in measurement.cases],
+    }
+
+
+def _case(case: CaseResult) -> dict[str, Any]:
+    scored = scores.counts_in_score(case)
+    found = {arm: scores.case_scores(case, arm) if scored else [] for arm in ARMS}
+    return {
+        "id": case.id,
+        "kind": case.kind,
+        "should_trigger": case.should_trigger,
+        "explicit": case.explicit,
+        "known_issue": case.known_issue or None,
+        "draft": case.draft,
+        "tags": list(case.tags),
+        "score": {arm: mean_of_cases([found[arm]]) if found[arm] else None for arm in ARMS},
+        "outcomes": {arm: _plain(count_outcomes([case], arm)) for arm in ARMS},
+        "trials": [_trial(case, trial, scored) for trial in case.trials],
+    }
+
+
+def _trial(case: CaseResult, trial: TrialResult, scored: bool) -> dict[str, Any]:
+    done = trial.status == "done"
+    return {
+        "id": trial.id,
+        "arm": trial.arm,
+        "repeat": trial.repeat,
+        "outcome": scores.outcome(case, trial),
+        "score": scores.task_score(trial) if scored else None,
+        "loaded": trial.loaded if done else None,
+        "limit": trial.limit,
+        "error": trial.error or None,
+        "damage": list(trial.damage),
+        "failed_checks": [grade.text for grade in trial.grades if grade.passed is False],
+    }
+
+
+def _plain(value: object) -> Any:
+    """Unlike a stored record, with the fields that are at their default."""
+    if isinstance(value, Struct):
+        return {name: _plain(part) for name, part in asdict(value).items()}
+    return [_plain(part) for part in value] if isinstance(value, list | tuple) else value

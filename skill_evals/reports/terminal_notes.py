@@ -1,0 +1,126 @@
+"""The lines under a result: baseline, siblings, extracted data, patterns and caveats."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from skill_evals.benchmark import fields, observations, triggers
+from skill_evals.benchmark.comparison import CaseChange, Comparison
+from skill_evals.benchmark.gate import counted
+from skill_evals.benchmark.measurement import Measurement
+from skill_evals.benchmark.observations import Pattern
+from skill_evals.reports.terminal_text import columns, one_line, percent, seconds, whole
+
+_MOST = 4
+_MOST_ROWS = 12
+_PATTERNS: dict[Pattern, str] = {
+    "only_with": "only with the skill",
+    "only_without": "only without it",
+    "always_passes": "always",
+    "always_fails": "never",
+    "flips": "in some repeats",
+}
+
+
+def baseline_lines(comparison: Comparison) -> Iterator[str]:
+    name = one_line(comparison.commit or comparison.version)[:8]
+    moved = [
+        f"{kind} as a whole {change}"
+        for kind, change in (("tasks", comparison.tasks), ("triggers", comparison.triggers))
+        if change != "unchanged"
+    ]
+    summary = [f"{counted(len(comparison.cases), 'case')} compared", *moved]
+    if not moved and all(case.change == "unchanged" for case in comparison.cases):
+        summary += ["no change beyond chance"] if comparison.cases else []
+    yield f"against {name}: {', '.join(summary)}"
+    lower = [case for case in comparison.named("unchanged") if case.after < case.before]
+    for label, cases in (
+        ("worse", comparison.named("worse")),
+        ("better", comparison.named("better")),
+        ("lower, within chance", sorted(lower, key=lambda case: case.after - case.before)),
+    ):
+        if cases:
+            yield f"  {label}: {_some([_moved(case) for case in cases])}"
+    if comparison.unmatched:
+        yield f"  not in the baseline: {_some([one_line(c, 32) for c in comparison.unmatched])}"
+
+
+def confusion_lines(measurement: Measurement) -> list[str]:
+    table = triggers.confusion(measurement)
+    wanted = {case.id: case.should_trigger for case in measurement.cases if case.id in table}
+    others = sorted({name for row in table.values() for name in row if name} - {measurement.skill})
+    takers = [measurement.skill, *others, None]
+
+    def mistakes(case: str) -> int:
+        ours = table[case][measurement.skill]
+        return table[case].total() - ours if wanted[case] else ours
+
+    rows = [
+        [one_line(case, 32), "yes" if wanted[case] else "no"]
+        + [str(table[case][name] or "·") for name in takers]
+        for case in sorted(table, key=mistakes, reverse=True)
+    ]
+    header = ["taken by", "should load", *(one_line(name or "no skill", 20) for name in takers)]
+    return _table(header, rows, first_number=2)
+
+
+def field_lines(measurement: Measurement) -> list[str]:
+    rows = [
+        [one_line(found.case, 32), found.arm.removesuffix("_skill"), percent(found.completeness)]
+        + ["-" if s is None else percent(s) for s in (found.field_agreement, found.value_agreement)]
+        for found in fields.extractions(measurement)
+    ]
+    return _table(["fields", "", "complete", "same fields", "same values"], rows, first_number=2)
+
+
+def observation_lines(measurement: Measurement) -> Iterator[str]:
+    patterns = observations.check_patterns(measurement)
+    if counts := Counter(found.pattern for found in patterns):
+        parts = [f"{counts[name]} {words}" for name, words in _PATTERNS.items() if counts[name]]
+        yield f"checks that pass: {', '.join(parts)}"
+    for name in ("only_without", "always_fails"):
+        named = [
+            f'"{one_line(found.text, 40)}" ({one_line(found.case, 32)})'
+            for found in patterns
+            if found.pattern == name
+        ]
+        if named:
+            yield f"  {_PATTERNS[name]}: {_some(named, 2)}"
+    far = sorted(observations.outliers(measurement), key=lambda o: o.usual / o.value)
+    for outlier in far[:2]:
+        value, usual = f"{whole(outlier.value)} tokens", whole(outlier.usual)
+        if outlier.quantity == "seconds":
+            value, usual = seconds(outlier.value), seconds(outlier.usual)
+        show = f"; skill-evals show {outlier.trial[:8]}" if outlier.trial else ""
+        yield f"far out: {one_line(outlier.case, 32)} took {value}, usually {usual}{show}"
+
+
+def caveat_lines(measurement: Measurement) -> Iterator[str]:
+    notes = list(measurement.notes)
+    if measurement.descriptions_hidden:
+        notes.append("the harness hid descriptions from the model, so loading does not test yours")
+    if measurement.partial:
+        notes.append("only some of the suite's cases were run")
+    if drafts := sum(case.draft for case in measurement.cases):
+        notes.append(f"{counted(drafts, 'case')} still marked as a draft")
+    if damaged := [trial for case in measurement.cases for trial in case.trials if trial.damage]:
+        show = f"; skill-evals show {damaged[0].id[:8]}" if damaged[0].id else ""
+        reason = one_line(damaged[0].damage[0], 100)
+        notes.append(f"damaged output in {counted(len(damaged), 'trial')}: {reason}{show}")
+    return (f"note: {one_line(note, 400)}" for note in notes)
+
+
+def _table(header: list[str], rows: list[list[str]], first_number: int) -> list[str]:
+    if not rows:
+        return []
+    lines = columns([header, *rows[:_MOST_ROWS]], right=range(first_number, len(header)))
+    more = len(rows) - _MOST_ROWS
+    return lines + ([f"and {more} more; --json has all"] if more > 0 else [])
+
+
+def _moved(case: CaseChange) -> str:
+    return f"{one_line(case.case, 32)} ({percent(case.before)} to {percent(case.after)})"
+
+
+def _some(items: Sequence[str], most: int = _MOST) -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
