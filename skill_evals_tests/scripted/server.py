@@ -22,6 +22,8 @@ class ScriptedModel(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script = script
         self.requests = []
+        # As a proxy it refuses everything, and notes the hosts that were asked for.
+        self.proxied = []
         self.answers_as = None
         self.url = f"http://127.0.0.1:{self.server_port}"
 
@@ -58,6 +60,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         """Tells Codex at once that there are no WebSockets here."""
         self.send_error(HTTPStatus.UPGRADE_REQUIRED)
+
+    def do_CONNECT(self):
+        self.server.proxied.append(self.path)
+        self.send_error(HTTPStatus.FORBIDDEN)
 
     def log_message(self, *_):
         pass

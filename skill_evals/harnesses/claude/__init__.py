@@ -1,0 +1,5 @@
+"""Claude Code."""
+
+from skill_evals.harnesses.claude.harness import ClaudeCode
+
+__all__ = ["ClaudeCode"]

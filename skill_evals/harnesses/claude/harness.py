@@ -1,0 +1,161 @@
+"""Starts Claude Code: one process for each prompt, each resuming the one before."""
+
+import base64
+import json
+import shlex
+import uuid
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+from skill_evals.cases.model import McpServer, Skill
+from skill_evals.harnesses.base import Answer, Box, Identity, Job, Login, Question, Reader
+from skill_evals.harnesses.claude import login, permissions
+from skill_evals.harnesses.claude.reader import BUILT_INS, ClaudeReader
+from skill_evals.harnesses.program_harness import (
+    ProgramHarness,
+    early_exit,
+    let_exit,
+    own_line,
+    parse,
+    without_credentials,
+)
+from skill_evals.harnesses.programs import Maker
+
+FLAGS = (
+    *("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
+    "--strict-mcp-config",
+)
+TRIAL_FLAGS = (
+    *("--setting-sources", "project"),
+    # The only sign of an explicit invocation.
+    "--replay-user-messages",
+    # The only count of output tokens before the end, which a stopped trial never reaches.
+    "--include-partial-messages",
+)
+ENV = {
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "DISABLE_AUTOUPDATER": "1",
+    # Work left in the background would go on after the answer.
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+    "CLAUDE_CODE_MAX_RETRIES": "4",
+}
+# Otherwise an @path in the text being judged is replaced by that file.
+QUESTION_ENV = {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1", "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1"}
+INITIALIZE = {"type": "control_request", "request_id": "1", "request": {"subtype": "initialize"}}
+
+
+class ClaudeCode(ProgramHarness):
+    name = "claude"
+    maker = Maker("claude", "@anthropic-ai/claude-code", "claude_agent_sdk/_bundled/claude")
+    skills_folder = ".claude/skills"
+    default_model = "sonnet"
+    judge_model = "haiku"
+    takes_plugins = True
+    takes_mcp_servers = True
+    preference = 1
+
+    def identity(self) -> Identity:
+        given = login.provider_variables()
+        urls = [without_credentials(given[name]) for name in sorted(given) if name.endswith("_URL")]
+        settings = {name: given[name] for name in given if login.CHANGES_BEHAVIOUR.fullmatch(name)}
+        return Identity(self.maker.version(self.target.version), " ".join(urls), settings)
+
+    def login(self) -> Login:
+        return login.find_access().login
+
+    def loads_by_itself(self, skill: Skill) -> bool:
+        return str(skill.frontmatter.get("disable-model-invocation")).lower() != "true"
+
+    def lists(self, skill: Skill) -> bool:
+        written = skill.frontmatter
+        for_users = str(written.get("user-invocable")).lower() != "false"
+        return for_users and bool(written.get("description")) and not written.get("paths")
+
+    def invoke(self, skill: str, prompt: str, plugin: str | None) -> str:
+        return f"/{plugin}:{skill} {prompt}" if plugin else f"/{skill} {prompt}"
+
+    def reader(self) -> Reader:
+        return ClaudeReader()
+
+    def run(self, job: Job, box: Box) -> Iterator[bytes]:
+        servers = {name: _mcp_server(server) for name, server in job.mcp_servers.items()}
+        flags = [*TRIAL_FLAGS, *permissions.permission_flags(job, box, self.program)]
+        flags += ["--mcp-config", _write(box, "mcp.json", json.dumps({"mcpServers": servers}))]
+        flags += ["--plugin-dir", box.inside(job.plugin)] if job.plugin else []
+        access = login.find_access().env
+        env = access | {"CLAUDE_ENV_FILE": _write(box, "env.sh", _hiding(access, job))}
+        if permissions.has_free_hand(box):
+            env["IS_SANDBOX"] = "1"  # without it, root may not bypass permissions
+        session = str(uuid.uuid4())
+        for number, prompt in enumerate(job.prompts, 1):
+            which = ["--session-id" if number == 1 else "--resume", session]
+            more = number < len(job.prompts)
+            if not (yield from self._prompt(prompt, [*flags, *which], env, box, more=more)):
+                return
+
+    def ask(self, question: Question, box: Box) -> Answer:
+        flags = ["--tools", "", "--disable-slash-commands", "--setting-sources", ""]
+        flags += ["--system-prompt", question.system, "--json-schema", json.dumps(question.schema)]
+        flags += ["--no-session-persistence", "--max-turns", "3"]
+        content = [_image(image.media_type, image.content) for image in question.images]
+        content.append({"type": "text", "text": question.text})
+        env = login.find_access().env | QUESTION_ENV
+        return self.answer_in(self._prompt(content, flags, env, box, more=False))
+
+    def _prompt(
+        self, content: object, flags: list[str], env: dict[str, str], box: Box, *, more: bool
+    ) -> Generator[bytes, None, bool]:
+        """Returns whether the prompt was answered."""
+        message = {"type": "user", "message": {"role": "user", "content": content}}
+        stdin = f"{json.dumps(INITIALIZE)}\n{json.dumps(message)}\n".encode()
+        program = self.program
+        argv = [*program.argv, *FLAGS, f"--model={self.target.model or self.default_model}", *flags]
+        needs = [*program.needs, *map(Path, filter(None, [env.get(login.GOOGLE_FILE)]))]
+        with box.start_agent(argv, ENV | env, stdin, needs) as process:
+            for line in process.lines():
+                record = parse(line)
+                yield from _worth_keeping(line, record)
+                if record.get("type") == "result":
+                    if more:
+                        let_exit(process, box)
+                    return not record.get("is_error") and not box.stopped.is_set()
+                if record.get("subtype") == "api_retry" and record.get("error_status") == 401:
+                    return False
+            yield from early_exit(process, box)
+        return False
+
+
+def _worth_keeping(line: bytes, record: dict[str, Any]) -> Iterator[bytes]:
+    match record:
+        case {"type": "control_response", "response": {"response": {"commands": list(commands)}}}:
+            # The rest of it describes the operator's account.
+            names = [command["name"] for command in commands if command.get("builtin")]
+            yield own_line(BUILT_INS, names=names)
+        case {"type": "stream_event", "event": {"type": kind}} if kind != "message_delta":
+            pass  # a secret that is split over pieces of text could not be redacted
+        case _:
+            yield line
+
+
+def _hiding(access: dict[str, str], job: Job) -> str:
+    """Shell lines that take the provider's variables from commands, but not the case's own."""
+    return "".join(f"unset {name}\n" for name in access)
+
+
+def _write(box: Box, name: str, text: str) -> str:
+    path = box.home / ".claude" / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return box.inside(path)
+
+
+def _mcp_server(server: McpServer) -> dict[str, Any]:
+    if server.url:
+        return {"type": "http", "url": server.url}
+    return {"command": server.command, "args": server.args, "env": server.env}
+
+
+def _image(media_type: str, content: bytes) -> dict[str, Any]:
+    data = base64.b64encode(content).decode()
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}

@@ -1,0 +1,143 @@
+"""Turns Claude Code's stream-json output into events."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import convert
+
+from skill_evals.harnesses.claude import output
+from skill_evals.harnesses.claude.tools import tool_call, tool_result
+from skill_evals.harnesses.claude.usage import Tally
+from skill_evals.harnesses.program_harness import ProgramReader, cause_of_status
+from skill_evals.traces.events import (
+    Cause,
+    Event,
+    Failed,
+    Finished,
+    Listing,
+    Message,
+    Model,
+    Retry,
+    SkillLoad,
+    ToolCall,
+)
+
+BUILT_INS = "skill_evals.built_ins"
+INVOKED = re.compile(r"<command-message>.*\n<command-name>/(.+)</command-name>")
+SKILL_BODY = "Base directory for this skill"
+CAUSES: dict[str | None, Cause] = {
+    "authentication_failed": "login",
+    "billing_error": "usage_limit",
+    "model_not_found": "bad_model",
+    "invalid_request": "crash",
+}
+# The model was asked and never gave what was wanted, which is its own doing.
+GAVE_UP = ("error_max_turns", "error_max_structured_output_retries")
+
+
+class ClaudeReader(ProgramReader):
+    def __init__(self) -> None:
+        self._tally = Tally()
+        self._built_ins: set[str] = set()
+        self._calls: dict[str, ToolCall] = {}
+        self._denied: set[str | None] = set()
+        self._forked: set[str | None] = set()
+        self._turn = 0
+        self._reply = self._model = self._asked_model = ""
+        self._cause: Cause | None = None
+
+    def events(self, record: dict[str, Any]) -> Iterator[Event]:
+        match record:
+            case {"type": "assistant"}:
+                yield from self._assistant(convert(record, output.Said))
+            case {"type": "user"}:
+                yield from self._user(convert(record, output.Said))
+            case {"type": "stream_event"}:
+                streamed = convert(record, output.Streamed)
+                if counts := streamed.event.usage:
+                    yield self._tally.count(streamed.api_message_id or self._reply, counts)
+            case {"type": "system", "subtype": "init"}:
+                yield from self._init(convert(record, output.Init))
+            case {"type": "system", "subtype": "api_retry"}:
+                status = convert(record, output.Notice).error_status
+                refused = Failed("login", "the provider refused Claude Code's login (HTTP 401)")
+                yield refused if status == 401 else Retry(cause_of_status(status))
+            case {"type": "system", "subtype": "permission_denied"}:
+                self._denied.add(convert(record, output.Notice).tool_use_id)
+            case {"type": "system", "subtype": "task_started"}:
+                yield from self._task(convert(record, output.Notice))
+            case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected"} as info}:
+                self._cause = None if info.get("isUsingOverage") else "usage_limit"
+            case {"type": "result"}:
+                yield from self._result(convert(record, output.Result))
+            case {"type": kind} if kind == BUILT_INS:
+                self._built_ins = convert(record, output.BuiltIns).names
+
+    def _init(self, init: output.Init) -> Iterator[Event]:
+        if not self._asked_model:
+            names = [name for name in init.skills if name not in self._built_ins]
+            yield Listing(tuple(map(self._skill_name, names)))
+        self._asked_model = init.model
+        for server in init.mcp_servers:
+            if server.status == "failed" and not server.name.startswith("plugin:"):
+                yield Failed("setup", f'the MCP server "{server.name}" did not start')
+
+    def _assistant(self, said: output.Said) -> Iterator[Event]:
+        body, subagent = said.message, said.parent_tool_use_id is not None
+        if body.model == "<synthetic>":
+            self._cause = self._cause or CAUSES.get(said.error)
+            return
+        if not subagent:
+            self._turn += body.id != self._reply
+            self._reply, self._cause = body.id, None
+            if body.model and body.model != self._model:
+                self._model = body.model
+                yield Model(body.model)
+        if body.usage:
+            yield self._tally.count(body.id, body.usage)
+        for block in body.blocks:
+            if block.type == "text" and block.text:
+                yield Message("assistant", block.text, subagent)
+            elif block.type == "tool_use":
+                self._calls[block.id] = tool_call(block, max(self._turn, 1), subagent)
+                yield self._calls[block.id]
+
+    def _user(self, said: output.Said) -> Iterator[Event]:
+        for block in said.message.blocks:
+            if said.is_replay and (invoked := INVOKED.match(block.text)):
+                yield SkillLoad(self._skill_name(invoked[1]), loaded=True, explicit=True)
+            elif block.type == "tool_result":
+                call = self._calls.pop(block.tool_use_id, None)
+                result = tool_result(block, call, denied=block.tool_use_id in self._denied)
+                yield result
+                if call and call.kind == "skill" and call.id not in self._forked:
+                    name = self._skill_name(str(call.arguments.get("skill", "")))
+                    reason = result.output if result.failed else ""
+                    yield SkillLoad(name, not result.failed, reason=reason, call=call.id)
+
+    def _task(self, task: output.Notice) -> Iterator[Event]:
+        """A skill with `context: fork` is loaded by a sub-agent, long before its call returns."""
+        if task.description.startswith("/") and task.prompt.startswith(SKILL_BODY):
+            self._forked.add(call := task.tool_use_id)
+            yield SkillLoad(self._skill_name(task.description), True, call is None, call=call)
+
+    def _result(self, result: output.Result) -> Iterator[Event]:
+        yield self._tally.settle(result)
+        text = result.result or "; ".join(result.errors or [result.subtype])
+        if result.subtype in GAVE_UP:
+            yield Finished()
+        elif result.is_error:
+            cause = cause_of_status(result.api_error_status)
+            yield Failed(self._cause or (cause if result.subtype == "success" else "crash"), text)
+        elif not self._turn and not result.model_usage:
+            yield Failed("setup", f"Claude Code answered without asking a model: {text}")
+        else:
+            if not self._model and self._asked_model:
+                yield Model(self._asked_model)
+            yield Finished(result.result or "")
+
+    def _skill_name(self, called: str) -> str:
+        """Claude Code has skills of its own, such as code-review, which a baseline may load."""
+        name = called.strip().removeprefix("/")
+        return f"built-in:{name}" if name in self._built_ins else name.rpartition(":")[2]

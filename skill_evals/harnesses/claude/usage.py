@@ -1,0 +1,50 @@
+"""Adds up Claude Code's token counts, which it repeats and revises."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from skill_evals.harnesses.claude.output import Counts, Result
+from skill_evals.traces.events import Tokens, Usage
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._settled = Tokens(0, 0)
+        self._replies: dict[str, Tokens] = {}
+
+    def count(self, reply: str, counts: Counts) -> Usage:
+        """A reply's counts come again with each of its blocks, and only ever grow."""
+        before = self._replies.get(reply, Tokens(0, 0))
+        self._replies[reply] = Tokens(
+            max(before.input, counts.input_tokens or 0),
+            max(before.output, counts.output_tokens or 0),
+            max(before.cache_read, counts.cache_read_input_tokens or 0),
+            max(before.cache_write, counts.cache_creation_input_tokens or 0),
+        )
+        tokens = _sum([self._settled, *self._replies.values()])
+        return Usage(tokens if tokens.total else None)
+
+    def settle(self, result: Result) -> Usage:
+        """A result's counts take in sub-agents and earlier prompts."""
+        models = result.model_usage.values()
+        self._replies.clear()
+        self._settled = _sum(
+            Tokens(
+                model.input_tokens,
+                model.output_tokens,
+                model.cache_read_input_tokens,
+                model.cache_creation_input_tokens,
+            )
+            for model in models
+        )
+        if not self._settled.total:
+            return Usage(None)
+        # Claude Code makes up a price for a model that it does not know.
+        priced = all(model.cost_basis != "unknown" for model in models)
+        return Usage(self._settled, result.total_cost_usd if priced else None)
+
+
+def _sum(parts: Iterable[Tokens]) -> Tokens:
+    rows = map(msgspec.structs.astuple, (Tokens(0, 0), *parts))
+    return Tokens(*map(sum, zip(*rows, strict=True)))

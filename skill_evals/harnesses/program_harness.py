@@ -1,0 +1,129 @@
+"""What the harnesses that are someone else's program have in common."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar
+from urllib.parse import urlsplit
+
+import msgspec
+
+from skill_evals.harnesses.base import (
+    Answer,
+    Box,
+    Harness,
+    Process,
+    ProviderError,
+    Reader,
+)
+from skill_evals.harnesses.programs import Maker, Program
+from skill_evals.records import Record
+from skill_evals.traces.events import Cause, Damage, Event, Failed, Finished, Model, Usage
+
+EXIT = "skill_evals.exit"
+# Time for a program to save its conversation after answering, before the next prompt resumes it.
+SECONDS_TO_EXIT = 5.0
+
+
+class ProgramHarness(Harness):
+    maker: ClassVar[Maker]
+
+    @property
+    def program(self) -> Program:
+        return self.maker.program(self.target.version)
+
+    def prepare(self) -> None:
+        self.maker.program(self.target.version)
+
+    def answer_in(self, lines: Iterable[bytes]) -> Answer:
+        """The answer in the raw output of a question."""
+        reader = self.reader()
+        events = [event for line in lines for event in reader.read(parse(line))]
+        model, usage, value, finished = None, Usage(None), None, False
+        for event in events:
+            match event:
+                case Failed(cause, message):
+                    raise ProviderError(cause, message)
+                case Model(name):
+                    model = name
+                case Usage():
+                    usage = event
+                case Finished(answer):
+                    value, finished = parse(answer) or None, True
+        if not finished:
+            raise ProviderError("crash", f"{self.name} ended without an answer")
+        return Answer(value, model, usage.tokens, usage.cost)
+
+
+class Exit(Record, frozen=True):
+    exit_code: int | None
+    stderr: str
+
+
+class ProgramReader(Reader):
+    """Reports a record of a known type but the wrong shape as damage."""
+
+    def read(self, record: dict[str, Any]) -> Iterable[Event]:
+        try:
+            if record.get("type") == EXIT:
+                return [_crash(msgspec.convert(record, Exit))]
+            return list(self.events(record))
+        except msgspec.ValidationError as error:
+            return [Damage(f"a record of type {record.get('type')} was not understood: {error}")]
+
+    @abstractmethod
+    def events(self, record: dict[str, Any]) -> Iterator[Event]:
+        """May raise msgspec.ValidationError."""
+
+
+def _crash(ending: Exit) -> Failed:
+    said = ending.stderr.strip()[-1000:] or "it printed no error"
+    return Failed("crash", f"exited with status {ending.exit_code} before answering: {said}")
+
+
+def early_exit(process: Process, box: Box) -> Iterator[bytes]:
+    """A line that tells the reader how a program ended by itself without answering."""
+    if not box.stopped.is_set():
+        yield own_line(EXIT, exit_code=process.exit_code, stderr=process.stderr)
+
+
+def let_exit(process: Process, box: Box) -> None:
+    deadline = time.monotonic() + SECONDS_TO_EXIT
+    while process.exit_code is None and time.monotonic() < deadline:
+        if box.stopped.wait(0.02):
+            return
+
+
+def own_line(kind: str, **fields: object) -> bytes:
+    return msgspec.json.encode({"type": kind, **fields})
+
+
+def parse(text: bytes | str) -> dict[str, Any]:
+    """The JSON object in `text`; empty where there is none."""
+    try:
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return {}
+
+
+def cause_of_status(status: int | None) -> Cause:
+    """A request that got no status at all met an outage."""
+    known: dict[int | None, Cause] = {
+        401: "login",
+        402: "usage_limit",
+        403: "login",
+        404: "bad_model",
+        429: "rate_limit",
+    }
+    return known.get(status, "outage" if status is None or status >= 408 else "crash")
+
+
+def without_credentials(url: str) -> str:
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2]
+    return parts._replace(netloc=host, query="", fragment="").geturl().rstrip("/")
+
+
+def url_secrets(name: str, url: str) -> dict[str, str]:
+    password = urlsplit(url).password
+    return {f"{name}_PASSWORD": password} if password else {}

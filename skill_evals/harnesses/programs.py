@@ -1,0 +1,126 @@
+"""Finds a harness's program, or installs the version that a target pins."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from skill_evals.errors import InputError, SetupError
+from skill_evals.records import Record
+
+VERSION = re.compile(r"\d+\.\d+\.\d+(?:-[\w.]+)?")
+
+
+class Program(Record, frozen=True):
+    """`needs` is all that it must read in order to start."""
+
+    argv: tuple[str, ...]
+    needs: tuple[Path, ...]
+    version: str
+
+
+class Maker(Record, frozen=True):
+    """How a harness is shipped. `bundled` is its path from the name of a Python package."""
+
+    command: str
+    npm_package: str
+    bundled: str = ""
+
+    def version(self, pinned: str | None) -> str:
+        if pinned and not VERSION.fullmatch(pinned):
+            raise InputError(
+                f'target "{self.command}@{pinned}": that is not an exact version',
+                f"write all three numbers, as `{self.command} --version` prints them",
+            )
+        return pinned or self.program(None).version
+
+    def program(self, pinned: str | None) -> Program:
+        found = self._on_machine()
+        if pinned and not (found and _inspect(found).version == pinned):
+            found = self._install(self.version(pinned))
+        if found is None:
+            raise SetupError(
+                f"`{self.command}` is not on PATH",
+                f"install it, for example with `npm install --global {self.npm_package}`",
+            )
+        return _inspect(found)
+
+    def _on_machine(self) -> Path | None:
+        if on_path := shutil.which(self.command):
+            return Path(on_path)
+        package, _, rest = self.bundled.partition("/")
+        spec = find_spec(package) if package else None
+        path = Path(spec.origin).parent / rest if spec and spec.origin else None
+        return path if path and path.is_file() else None
+
+    def _install(self, version: str) -> Path:
+        from filelock import FileLock
+        from platformdirs import user_cache_path
+
+        programs = user_cache_path("skill-evals") / "programs"
+        folder = programs / f"{self.command}-{version}"
+        if not folder.exists():
+            programs.mkdir(parents=True, exist_ok=True)
+            with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=programs) as partial:
+                if not folder.exists():
+                    _npm_install(f"{self.npm_package}@{version}", Path(partial, "prefix"))
+                    Path(partial, "prefix").rename(folder)
+        return folder / "node_modules" / ".bin" / self.command
+
+
+def _npm_install(package: str, prefix: Path) -> None:
+    if shutil.which("npm") is None:
+        raise SetupError(f"installing {package} needs npm", "install Node.js, or drop the @version")
+    argv = ["npm", "install", "--no-audit", "--no-fund", "--prefix", str(prefix), package]
+    done = subprocess.run(argv, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        raise SetupError(f"npm could not install {package}", done.stderr.strip()[:500])
+
+
+def _inspect(found: Path) -> Program:
+    path = found.resolve()
+    return _inspect_once(path, path.stat().st_mtime_ns)
+
+
+@cache
+def _inspect_once(path: Path, _modified: int) -> Program:
+    argv, needs = [str(path)], _installation(path)
+    try:
+        with path.open("rb") as file:
+            is_node_script = re.match(rb"#!.*\bnode\b", file.readline(200))
+        if is_node_script and (node := shutil.which("node")):
+            argv.insert(0, str(Path(node).resolve()))
+            needs.append(Path(argv[0]))
+        # Even --version writes to the home folder.
+        with tempfile.TemporaryDirectory() as home:
+            done = subprocess.run(
+                [*argv, "--version"],
+                env={"HOME": home, "PATH": os.pathsep.join(os.get_exec_path())},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=60,
+                check=False,
+            )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SetupError(f"{path} does not start: {error}", "install it again") from error
+    version = VERSION.search(done.stdout)
+    if version is None:
+        raise SetupError(
+            f"`{path} --version` gave no version: {done.stderr.strip()[:300]}",
+            "put the program itself first on PATH, not a version manager's shim",
+        )
+    return Program(tuple(argv), tuple(needs), version[0])
+
+
+def _installation(path: Path) -> list[Path]:
+    """The program with its packages, or with the helpers that are named after it."""
+    if packages := [folder for folder in path.parents if folder.name == "node_modules"]:
+        return packages[-1:]
+    beside = (folder.glob(f"{path.name}-*") for folder in path.parents[:2])
+    return [path, *(helper for helpers in beside for helper in helpers if helper.exists())]
