@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from skill_evals.cases.model import Case, Skill
 from skill_evals.grading.base import CheckType, Evidence, Finding
+from skill_evals.grading.wording import brief
 from skill_evals.traces.events import ToolCall, ToolResult
 from skill_evals.traces.loads import only_looks
 
@@ -118,5 +119,6 @@ def summary(call: ToolCall) -> str:
 def if_trace_is_whole(evidence: Evidence, passed: bool, found: str) -> Finding:
     """A finding that rests on something not being in the trace."""
     if passed and evidence.trace.damage:
-        return Finding(None, f"{found}, but part of the trace is lost: {evidence.trace.damage[0]}")
+        lost = f"part of the trace is lost ({brief(evidence.trace.damage[0])})"
+        return Finding(None, f"{found}, but {lost}; --fresh draws new trials")
     return Finding(passed, found)

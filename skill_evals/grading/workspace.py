@@ -3,6 +3,7 @@
 import codecs
 import io
 import posixpath
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -19,7 +20,6 @@ WHOLE_FILE_BYTES = 32 << 20
 _MOST_LINKS = 40
 
 
-@lru_cache(maxsize=1024)
 def selector(glob: str) -> Callable[[str], bool]:
     """Whether a path is `glob`, matches it, or is in a folder that does. Raises ValueError."""
     if not glob.strip() or posixpath.normpath(glob) == ".":
@@ -28,6 +28,11 @@ def selector(glob: str) -> Callable[[str], bool]:
         raise ValueError(f"{quoted(glob)} must be a relative path, with no ..")
     if "\\" in glob:
         raise ValueError(f"{quoted(glob)} must have / between folders")
+    return _matcher(glob)
+
+
+@lru_cache(maxsize=1024)
+def _matcher(glob: str) -> Callable[[str], bool]:
     plain = posixpath.normpath(glob)
 
     def is_plainly(path: str) -> bool:
@@ -38,11 +43,11 @@ def selector(glob: str) -> Callable[[str], bool]:
         return is_plainly
     from pathspec import GitIgnoreSpec
 
-    return GitIgnoreSpec.from_lines(["/" + plain.replace("[", r"\[")]).match_file
+    return GitIgnoreSpec.from_lines(["/" + re.sub(r"[\[\\]", r"\\\g<0>", plain)]).match_file
 
 
 def select(tree: Tree, glob: str) -> list[str]:
-    return sorted(filter(selector(glob), tree))
+    return sorted(filter(_matcher(glob), tree))
 
 
 def finished_entries(evidence: Evidence, glob: str) -> dict[str, Entry]:
