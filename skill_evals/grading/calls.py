@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from skill_evals.cases.model import Case, Skill
 from skill_evals.grading.base import CheckType, Evidence, Finding
 from skill_evals.grading.wording import brief
-from skill_evals.traces.events import ToolCall, ToolResult
+from skill_evals.traces.events import Damage, ToolCall, ToolResult
 from skill_evals.traces.loads import only_looks
 
 _STEPS = re.compile(r"&&|\|\||[;\n]")
@@ -118,7 +118,9 @@ def summary(call: ToolCall) -> str:
 
 def if_trace_is_whole(evidence: Evidence, passed: bool, found: str) -> Finding:
     """A finding that rests on something not being in the trace."""
-    if passed and evidence.trace.damage:
-        lost = f"part of the trace is lost ({brief(evidence.trace.damage[0])})"
-        return Finding(None, f"{found}, but {lost}; --fresh draws new trials")
+    # The trace's own list also names what the workspace lost, such as a socket.
+    for event in evidence.events() if passed and evidence.trace.damage else ():
+        if isinstance(event, Damage):
+            lost = f"part of the trace is lost ({brief(event.reason)})"
+            return Finding(None, f"{found}, but {lost}; --fresh draws new trials")
     return Finding(passed, found)

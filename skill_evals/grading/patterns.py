@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from skill_evals.grading.examining import UndecidedError
+from skill_evals.grading.texts import normal_form
 from skill_evals.grading.wording import quoted
 
 if TYPE_CHECKING:
@@ -24,8 +25,9 @@ def compiled(pattern: str) -> "regex.Pattern[str]":
 
     if not pattern:
         raise ValueError("the pattern is empty")
+    plain = _ESCAPE_OR_PLAIN_BRACE.sub(lambda found: found[1] or r"\{", normal_form(pattern))
     try:
-        return regex.compile(_ESCAPE_OR_PLAIN_BRACE.sub(lambda found: found[1] or r"\{", pattern))
+        return regex.compile(plain)
     except (regex.error, RecursionError) as error:
         raise ValueError(f"{quoted(pattern)} is not a regular expression: {error}") from error
 

@@ -1,6 +1,7 @@
 """Looks for plain text in a stream of any size."""
 
 import re
+import unicodedata
 from typing import IO
 
 from skill_evals.grading.base import Evidence
@@ -15,23 +16,24 @@ def check_text(text: str) -> None:
         raise ValueError("the text is empty")
 
 
-def unix_lines(text: str) -> str:
-    return text.replace("\r\n", "\n")
+def normal_form(text: str) -> str:
+    """One spelling for line endings, and for letters with accents."""
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n"))
 
 
 def answer_text(evidence: Evidence) -> str:
     if not evidence.trace.answer.strip():
         raise UnmetError("the agent gave no answer")
-    return unix_lines(evidence.trace.answer)
+    return normal_form(evidence.trace.answer)
 
 
 def find_text(wanted: str, stream: IO[str], ignore_case: bool) -> str | None:
     """The first line that holds `wanted`, with its number."""
-    wanted = unix_lines(wanted)
+    wanted = normal_form(wanted)
     finder = re.compile(re.escape(wanted), re.IGNORECASE if ignore_case else 0)
     window, lines_before = "", 0
     while chunk := stream.read(CHUNK):
-        window += chunk
+        window = normal_form(window + chunk)
         if found := finder.search(window):
             return line_at(window, found.start(), lines_before)
         lines_before += window[: -len(wanted)].count("\n")

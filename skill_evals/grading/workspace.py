@@ -11,6 +11,7 @@ from typing import IO
 
 from skill_evals.grading.base import Evidence
 from skill_evals.grading.examining import UndecidedError, UnmetError
+from skill_evals.grading.texts import normal_form
 from skill_evals.grading.wording import brief, nearest, quoted
 from skill_evals.store.trees import Entry, Tree
 from skill_evals.traces.trace import WORKSPACE
@@ -99,7 +100,7 @@ def read_text(evidence: Evidence, path: str, entry: Entry) -> str:
             "use file_contains or verify"
         )
     with open_text(evidence, path, entry) as stream:
-        return stream.read()
+        return normal_form(stream.read())
 
 
 def follow_links(evidence: Evidence, path: str) -> str | None:

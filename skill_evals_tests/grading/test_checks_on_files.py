@@ -107,6 +107,12 @@ def test_a_file_that_cannot_be_read_as_text_does_not_pass_a_negative_check(tmp_p
     assert trial.passes("file_contains", {"path": "*", "text": "done"}) is True
 
 
+def test_an_accent_is_found_however_it_is_composed(tmp_path):
+    trial = Trial(tmp_path, after={"a.txt": "Zoe\u0308"})
+    assert trial.passes("file_contains", {"path": "a.txt", "text": "Zo\u00eb"}) is True
+    assert trial.passes("file_matches", {"path": "a.txt", "pattern": "^Zo\u00eb$"}) is True
+
+
 def test_a_runaway_pattern_is_undecided(tmp_path, monkeypatch):
     monkeypatch.setattr(patterns, "SECONDS", 0.05)
     trial = Trial(tmp_path, after={"a.txt": "a" * 80 + "!"})

@@ -4,7 +4,7 @@ import pytest
 
 from skill_evals.cases.model import Case, InputFile, Skill
 from skill_evals.grading.calls import only_with_skill
-from skill_evals.traces.events import Message, SkillLoad, Tokens
+from skill_evals.traces.events import Damage, Message, SkillLoad, Tokens
 from skill_evals_tests.grading.finished_trials import (
     SKILL,
     Trial,
@@ -147,7 +147,8 @@ def test_an_unknown_amount_is_never_within_budget(tmp_path):
 
 
 def test_a_damaged_trace_cannot_show_that_something_did_not_happen(tmp_path):
-    trial = Trial(tmp_path, shell("make"), damage=("a line is not JSON",))
+    assert Trial(tmp_path, damage=("a socket was not kept",)).passes("no_permission_errors") is True
+    trial = Trial(tmp_path, shell("make"), [Damage("not JSON")], damage=("not JSON",))
     assert trial.passes("command_not_ran", "git push") is None
     assert trial.passes("command_not_ran", "make") is False
     assert trial.passes("command_ran", "make") is True

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from skill_evals.grading import calls, patterns
 from skill_evals.grading.base import Evidence, Finding
 from skill_evals.grading.examining import Examining
-from skill_evals.grading.texts import unix_lines
+from skill_evals.grading.texts import normal_form
 from skill_evals.grading.wording import line_at, times
 from skill_evals.traces.events import Finished, Message, ToolCall, ToolResult
 
@@ -64,12 +64,12 @@ def _passages(evidence: Evidence, with_loads: bool) -> Iterator[tuple[str, str]]
                     f"{call.name} {call.command or calls.arguments_text(call)}",
                 )
         elif isinstance(event, ToolResult) and event.id not in skill_text:
-            yield "a tool's output", unix_lines(event.output)
+            yield "a tool's output", normal_form(event.output)
         elif isinstance(event, Message) and event.role == "assistant":
             said = event.text
-            yield "a message", unix_lines(said)
+            yield "a message", normal_form(said)
         elif isinstance(event, Finished) and event.answer.strip() not in ("", said.strip()):
-            yield "the answer", unix_lines(event.answer)
+            yield "the answer", normal_form(event.answer)
 
 
 def _reads_skill(call: ToolCall, skill: str) -> bool:
