@@ -28,7 +28,8 @@ class DocumentError(InputError):
     """A file that cannot be read. `cause` is the message without the file's name."""
 
     def __init__(self, where: object, cause: str, hint: str = "") -> None:
-        super().__init__(f"{where}: {cause}", hint)
+        super().__init__(f"{where}: {cause}" if where else cause, hint)
+        self.where = where
         self.cause = cause
 
 
@@ -87,15 +88,19 @@ def read_json_lines(path: Path) -> list[Any]:
     return [parse_json(line, path, number) for number, line in lines if line.strip()]
 
 
-def read_table(path: Path, separator: str) -> list[tuple[int, list[str]]]:
+def read_table(path: Path, separator: str, first_line: int) -> list[tuple[int, list[str]]]:
     """The rows that hold anything, each with the line that it starts on."""
-    reader = csv.reader(io.StringIO(read_text(path)), delimiter=separator, skipinitialspace=True)
-    rows, line = [], 1
+    lines = io.StringIO(read_text(path)).readlines()[first_line - 1 :]
+    # A quote that is never closed would swallow every later row, this last one too.
+    reader = csv.reader([*lines, "\n", "\n"], delimiter=separator, skipinitialspace=True)
+    rows, line = [], first_line
     try:
         for cells in reader:
+            if cells and reader.line_num == len(lines) + 2:
+                raise csv.Error("a double quote is never closed")
             if any(cell.strip() for cell in cells):
                 rows.append((line, [cell.strip() for cell in cells]))
-            line = reader.line_num + 1
+            line = first_line + reader.line_num
     except csv.Error as error:
         raise DocumentError(path, f"line {line}: {error}") from error
     return rows
@@ -109,6 +114,7 @@ def parse_yaml(text: str, where: object, first_line: int = 1) -> Any:
     try:
         _check_nesting(text, where)
         value = yaml.load(text, _Loader)
+        _check_size(value, where)
     except yaml.MarkedYAMLError as error:
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)
         cause = ", ".join(filter(None, (error.context, error.problem)))
@@ -116,16 +122,21 @@ def parse_yaml(text: str, where: object, first_line: int = 1) -> Any:
         raise DocumentError(where, f"line {line}: not valid YAML: {cause}", hint) from error
     except (yaml.YAMLError, ValueError, KeyError, IndexError, AttributeError) as error:
         raise DocumentError(where, f"not valid YAML: {error}") from error
-    _check_size(value, where)
     return value
 
 
 class _Loader(_SafeLoader):  # type: ignore[misc]
-    """Refuses a repeated key, and keeps dates, `no`, `12:30` and `007` as they were typed."""
+    """Refuses a repeated key, and keeps dates, `no`, `12:30`, `007` and `3.10` as typed."""
 
     yaml_implicit_resolvers = {
         first: [rule for rule in rules if rule[0].endswith((":null", ":merge"))]
         for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    yaml_constructors = {
+        tag: construct
+        for tag, construct in yaml.SafeLoader.yaml_constructors.items()
+        if not str(tag).endswith((":binary", ":timestamp", ":set", ":omap", ":pairs"))
     }
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
@@ -142,10 +153,10 @@ class _Loader(_SafeLoader):  # type: ignore[misc]
 for _tag, _pattern in {
     "bool": "true|True|TRUE|false|False|FALSE",
     "int": "0|-?[1-9][0-9]*",
-    "float": r"-?[0-9]*\.[0-9]+",
+    "float": r"-?(0|[1-9][0-9]*)\.([0-9]*[1-9]|0)",
 }.items():
     _Loader.add_implicit_resolver(
-        f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), list("tTfF-.0123456789")
+        f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), list("tTfF-0123456789")
     )
 
 

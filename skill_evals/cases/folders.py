@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Iterator
+from glob import glob
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,15 @@ _LITTER = re.compile(
     r"|__pycache__|__MACOSX|node_modules|Thumbs\.db|desktop\.ini|\._.*|.*(\.py[co]|\.sw[op]|~)"
     rf"|{re.escape(STATE_NAME)}|{re.escape(CONFIG_NAME)}|\.tmp_dagster_home.*"
 )
+
+
+# Unlike Path's methods, these answer for a name that is too long or may not be looked at.
+exists, is_file, is_folder = os.path.exists, os.path.isfile, os.path.isdir
+
+
+def matching(pattern: str, base: Path) -> list[str]:
+    """The paths from `base` that a glob matches. Unlike Path.glob, it takes any pattern."""
+    return sorted(glob(pattern, root_dir=base, recursive=True))  # noqa: PTH207
 
 
 def is_litter(name: str) -> bool:

@@ -10,7 +10,8 @@ from skill_evals.cases.model import InputFile, Plugin, Skill
 from skill_evals.documents import DocumentError, read_bytes, read_json
 from skill_evals.errors import InputError
 
-EVAL_FOLDERS = ("evals", "eval", "evaluations", ".evals")
+# Inside a skill, these hold its own material, whatever the files are called.
+RESOURCE_FOLDERS = ("assets", "references", "scripts", "templates", "examples")
 
 _USABLE_NAME = re.compile(r"[^\W_][\w.-]{0,63}")
 _CREDENTIALS = re.compile(
@@ -19,7 +20,12 @@ _CREDENTIALS = re.compile(
 )
 _ANSWER_KEY = re.compile(
     r"\.?evals|evaluations|__baselines__|__snapshots__|(.*\.)?evals?\.(jsonl?|ya?ml)"
-    r"|.*\.prompts\.csv|(feedback|grading|benchmark|eval_metadata)\.json|skill-evals[.-].*\.\w+",
+    r"|.*\.prompts\.csv|skill-evals[.-].*\w",
+    re.IGNORECASE,
+)
+_RESULTS = re.compile(
+    r"(feedback|grading|timing|eval_metadata)\.json|benchmark\.(json|md)|evals?|iteration-\d+"
+    r"|evals?[_-](results?|runs|reports?|outputs?)(\..*)?",
     re.IGNORECASE,
 )
 # What a plugin at a repository's root would otherwise bring along: notes that repeat the skill.
@@ -68,8 +74,10 @@ def is_results_folder(path: Path) -> bool:
     return path.name.endswith("-workspace") and path.is_dir() and not skill_file(path)
 
 
-def is_answer_key(path: Path) -> bool:
+def _is_answer_key(path: Path, folder: Path) -> bool:
     """By its name alone: evals, and the results and feedback of earlier runs."""
+    if _RESULTS.fullmatch(path.name):
+        return not set(path.parts[len(folder.parts) :]) & set(RESOURCE_FOLDERS)
     return _ANSWER_KEY.fullmatch(path.name) is not None or is_results_folder(path)
 
 
@@ -92,8 +100,8 @@ def _listing(folder: Path, root: Path, hidden: Collection[Path], also: Collectio
         root,
         lambda path: (
             path in unwanted
-            or (path.parent != folder and not path.is_relative_to(folder) and _in(path, hidden))
-            or is_answer_key(path)
+            or (not path.is_relative_to(folder) and _in(path, hidden))
+            or _is_answer_key(path, folder)
             or is_credential(path)
             or ignored(path)
         ),

@@ -1,48 +1,122 @@
 """Finds skills and reads their evals, with every check validated."""
 
+import os
+from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from skill_evals.cases.model import Case, Check, Skill, Suite
-from skill_evals.cases.skills import read_skill
-from skill_evals.documents import read_yaml
+from skill_evals.cases.discovery import find_skills, repository_root
+from skill_evals.cases.folders import children, exists, matching, real
+from skill_evals.cases.model import Case, Check, Problem, Skill, Suite
+from skill_evals.cases.repository import Repository
+from skill_evals.cases.skills import skill_file
+from skill_evals.cases.suite import read_suite
+from skill_evals.cases.written import problem
 from skill_evals.errors import InputError
 from skill_evals.grading.registry import build_check
-from skill_evals.settings import Project
+from skill_evals.records import encode
+from skill_evals.settings import CONFIG_NAME, Project
 
 
 def load_suites(paths: Sequence[Path], project: Project) -> list[Suite]:
-    folders = sorted({file.parent.resolve() for path in paths for file in path.rglob("SKILL.md")})
-    if not folders:
-        raise InputError(f"no SKILL.md under {', '.join(map(str, paths))}")
-    return [_suite(folder) for folder in folders]
+    """The skills under `paths`. A broken one has error problems, and stops no other."""
+    roots: dict[Path, Path] = {}
+    for path in paths or [Path()]:
+        if not exists(path):
+            raise InputError(f"{path}: no such file or folder")
+        folders = find_skills(path)
+        if not folders:
+            raise InputError(f"no SKILL.md in or under {path}", _where_to_look(path))
+        for folder in folders:
+            roots.setdefault(folder, repository_root(folder, path, project.root))
+    repository = cache(lambda root: Repository(root, project))
+    suites = [_validated(read_suite(one, repository(root)), root) for one, root in roots.items()]
+    return _without_copies(suites)
 
 
 def siblings_of(suite: Suite, project: Project) -> tuple[Skill, ...]:
-    folder = suite.skill.folder
-    files = sorted(folder.parent.glob("*/SKILL.md")) if project.settings.siblings else []
-    return tuple(read_skill(file.parent) for file in files if file.parent != folder)
+    """The skills that the `siblings` setting installs beside this one, in both arms."""
+    wanted, own = project.settings.siblings, suite.skill
+    folders: list[Path] = []
+    if wanted is True and not (own.folder / ".git").exists():
+        folders = [Path(entry) for entry in children(own.folder.parent) if skill_file(Path(entry))]
+    for pattern in () if isinstance(wanted, bool) else wanted:
+        matches = matching(pattern, project.root)
+        found = [folder for match in matches for folder in find_skills(project.root / match)]
+        if not found:
+            raise InputError(f'{CONFIG_NAME}: siblings: no skill matches "{pattern}"')
+        folders += found
+    repository = cache(lambda root: Repository(root, project))
+    siblings: dict[str, Skill] = {}
+    for folder in dict.fromkeys(map(real, folders)):
+        # A skill that holds this one would bring it into the baseline.
+        if not own.folder.is_relative_to(folder):
+            skill = read_suite(
+                folder, repository(repository_root(folder, folder, project.root))
+            ).skill
+            if skill.files and skill.name != own.name:
+                siblings.setdefault(skill.name, skill)
+    return tuple(siblings.values())
 
 
-def _suite(folder: Path) -> Suite:
-    source = folder / "EVAL.yaml"
-    cases = []
-    for number, row in enumerate(read_yaml(source)["cases"] if source.exists() else [], 1):
-        written = [Check("judge", text) for text in row.get("expectations", [])]
-        written += [Check(*next(iter(check.items()))) for check in row.get("checks", [])]
-        built = [build_check(check) for check in written]
-        checks = tuple(Check(one.kind, msgspec.to_builtins(one), one.describe()) for one in built)
-        name = str(row.get("name", number))
-        cases.append(
-            Case(
-                name,
-                "task" if checks else "trigger",
-                row["prompt"],
-                source,
-                row.get("should_trigger"),
-                checks,
+def _where_to_look(path: Path) -> str:
+    for above in real(path).parents:
+        if skill_file(above):
+            return f"did you mean {os.path.relpath(above)}?"
+    return "give a skill's folder, or a folder of skills"
+
+
+def _validated(suite: Suite, root: Path) -> Suite:
+    problems = list(suite.problems)
+    cases = tuple(_with_checks(case, suite.skill.folder, root, problems) for case in suite.cases)
+    return replace(suite, cases=cases, problems=tuple(problems))
+
+
+def _with_checks(case: Case, skill: Path, root: Path, problems: list[Problem]) -> Case:
+    checks: dict[bytes, Check] = {}
+    for written in case.checks:
+        try:
+            built = build_check(written).with_files(case.source.parent, root)
+        except InputError as error:
+            problems.append(
+                problem("error", skill, case.source, error.message, error.hint, case.id)
             )
-        )
-    return Suite(read_skill(folder), tuple(cases), eval_paths=(source, folder / "evals"))
+            continue
+        params = msgspec.to_builtins(built, str_keys=True)
+        check = replace(written, params=params, text=written.text or built.describe())
+        key = encode([check.kind, params])
+        first = checks.setdefault(key, check)
+        checks[key] = replace(first, required=first.required or check.required)
+    return replace(case, checks=tuple(checks.values()))
+
+
+def _without_copies(suites: list[Suite]) -> list[Suite]:
+    """Repositories often keep a copy of a skill for each harness. It is evaluated once."""
+    counts = Counter(suite.skill.name for suite in suites)
+    kept: dict[Path, Suite] = {}
+    for suite in sorted(
+        suites, key=lambda one: (-len(one.cases), str(one.skill.folder).count("/."))
+    ):
+        is_shared = counts[suite.skill.name] > 1
+        if not (is_shared and any(_is_copy(suite, other) for other in kept.values())):
+            kept[suite.skill.folder] = suite
+    return [suite for suite in suites if suite.skill.folder in kept]
+
+
+def _is_copy(suite: Suite, of: Suite) -> bool:
+    def files(skill: Skill) -> list[tuple[str, bytes]]:
+        return [(file.path, file.read()) for file in skill.files]
+
+    def cases(one: Suite) -> list[tuple[str, tuple[Check, ...]]]:
+        return [(case.prompt, case.checks) for case in one.cases]
+
+    return (
+        suite.skill.name == of.skill.name
+        and suite.skill.files[:1] == of.skill.files[:1] != ()
+        and cases(suite) in ([], cases(of))
+        and files(suite.skill) == files(of.skill)
+    )

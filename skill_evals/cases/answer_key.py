@@ -1,0 +1,91 @@
+"""Keeps the evals out of the skill, and the skill out of the cases' files."""
+
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from skill_evals.cases.frontmatter import read_page
+from skill_evals.cases.model import Case, InputFile, Skill
+from skill_evals.cases.written import plain
+from skill_evals.documents import MAX_BYTES
+from skill_evals.errors import InputError
+
+_FOR_TESTS = re.compile(r"(.*[_-])?fixtures?|tests?|testing|test[_-]?(data|files|materials)")
+_ALWAYS_THE_SKILL = ("references", "scripts", "agents")
+
+
+def only_for_evals(skill: Skill, used: Collection[Path]) -> list[Path]:
+    """Those of the skill's files and folders that serve its evals and that it never mentions."""
+    tops = {file.path.partition("/")[0] for file in skill.files if "/" in file.path}
+    folders = [top for top in sorted(tops) if _FOR_TESTS.fullmatch(top)]
+    files = [
+        file
+        for file in skill.files
+        if file.source in used and file.path.partition("/")[0] not in _ALWAYS_THE_SKILL
+    ]
+    if not (folders or files):
+        return []
+    text = _instructions(skill)
+    return [
+        *(skill.folder / top for top in folders if f"{top}/" not in text),
+        *(skill.folder / file.path for file in files if Path(file.path).name not in text),
+    ]
+
+
+def _instructions(skill: Skill) -> str:
+    own = [
+        file
+        for file in skill.files
+        if isinstance(file.source, bytes)
+        or (
+            file.path.partition("/")[0] in _ALWAYS_THE_SKILL
+            and file.source.stat().st_size < MAX_BYTES
+        )
+    ]
+    return "\n".join(file.read().decode(errors="replace") for file in own)
+
+
+def without_the_skill(case: Case, skill: Skill, evals: Collection[Path]) -> tuple[Case, list[str]]:
+    """The case without files that are the skill, a copy of it or an eval file; and their paths."""
+    if not case.files:
+        return case, []
+    unfair = {*evals, *(file.source for file in skill.files)}
+    copies = tuple(_folders_of_copies(case.files, skill))
+    dropped = {
+        file.path
+        for file in case.files
+        if file.source in unfair or file.path.startswith(copies) or _is_copy(file, skill)
+    }
+    files = tuple(file for file in case.files if file.path not in dropped)
+    announced = tuple(
+        path
+        for path in case.announced_files
+        if any(f"{file.path}/".startswith(f"{path}/") for file in files)
+    )
+    return replace(case, files=files, announced_files=announced), sorted(dropped)
+
+
+def _folders_of_copies(files: Iterable[InputFile], skill: Skill) -> Iterable[str]:
+    for file in files:
+        folder, _, _ = file.path.rpartition("/")
+        if folder and _is_copy(file, skill) and plain(folder) == plain(skill.name):
+            yield f"{folder}/"
+
+
+def _is_copy(file: InputFile, skill: Skill) -> bool:
+    """Any version of this skill's SKILL.md."""
+    if isinstance(file.source, bytes):
+        return file.source == skill.files[0].source
+    if file.source.suffix.lower() != ".md":
+        return False
+    if file.source.parent == skill.folder and file.source.name.lower() == "skill.md":
+        return True
+    if file.source.name.lower() == "skill.md":
+        try:
+            return read_page(file.source).fields.get("name", file.source.parent.name) == skill.name
+        except InputError:
+            return False
+    original = skill.files[0].read()
+    return file.source.stat().st_size == len(original) and file.read() == original

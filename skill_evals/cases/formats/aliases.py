@@ -1,0 +1,119 @@
+"""The names that the evals.json family gives to each thing, the preferred one first."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from skill_evals.errors import InputError
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+CASE_LISTS = _words("evals cases test_cases tests scenarios queries prompts evaluations eval_cases")
+POSITIVE_LIST = re.compile(r"(should|must)_(trigger|activate|fire|load)\w*|positives?(_\w+)?")
+NEGATIVE_LIST = re.compile(
+    r"(should|must)(_not|nt)_(trigger|activate|fire|load)\w*|negatives?(_\w+)?"
+    r"|near_miss(es)?|(no|non|not|anti)_trigger\w*"
+)
+
+ID = _words("id eval_id case_id test_id name eval_name title")
+PROMPT = _words(
+    "prompt query question user_prompt user_query user_message user_input user_request "
+    "task input instruction request message utterance"
+)
+PROMPT_FILE = _words("prompt_file prompt_path")
+TURNS = _words("turns messages conversation")
+FOLLOW_UPS = _words("follow_ups followups follow_up user_replies")
+SKILL = _words("skill_name skill skills target_skill skill_path")
+SHOULD_TRIGGER = _words(
+    "should_trigger should_activate should_invoke should_fire should_load should_use_skill "
+    "expected_trigger expect_trigger expected_activation trigger triggers"
+)
+SHOULD_NOT_TRIGGER = _words("should_not_trigger should_not_activate")
+EXPECTED_OUTPUT = _words(
+    "expected_output ground_truth expected expected_outcome expected_result expected_answer "
+    "expected_response reference_answer ideal answer"
+)
+FILES = _words("files input_files fixtures fixture_files context_files attachments")
+FIXTURE = _words("fixture fixture_dir fixture_path")
+TIMEOUT = _words("timeout_seconds timeout_sec timeout")
+INVOKE = _words("force_skill_invocation invoke_skill")
+TAGS = _words("tags category")
+
+# Keys that hold checks, and how an item reads as a statement for the judge. The first match wins.
+CHECK_LISTS = {
+    r"(\w+_)?(assertions?|expectations?|checks|criteria|rubric|checklist)|asserts?|judge|graders"
+    r"|expect(s|ed)|expected_(behaviou?rs?|chat_output|repo_state|outcomes|steps)": "{}",
+    r"must|should|must_do|should_do|required_behaviou?rs?": "The agent does this: {}",
+    r"(must|should)_not_(include|contain|mention|say)": "The result does not {verb} this: {}",
+    r"(must|should)_(include|contain|mention|cover|have)": "The result does {verb} this: {}",
+    r"(must|should)_not(_\w+)?|(forbidden|anti|unexpected|disallowed|prohibited)(_\w+)?"
+    r"|not_expected|fail_if|failure_(modes|signals)": "The agent avoids this: {}",
+    r"expected_(patterns|keywords|contains|strings|terms|output_contains)": (
+        "The answer, or a file that the agent wrote, contains or matches this: {}"
+    ),
+    r"expected_script": "The agent ran or wrote the script {}",
+    r"(expected|required)_\w+": "The result or the agent's work shows this ({noun}): {}",
+}
+NEGATIVE_CHECK_LIST = re.compile(r"(negative|forbidden|anti|fail|failure|not)_\w+")
+REFERENCES = _words("expected_references expected_reference_files")
+
+# Notes for people, which change nothing about a trial.
+NOTES = re.compile(
+    r"_.*|\$.*|(\w+_)?(description|notes?|comments?|reason|rationale|why|purpose|version|type|kind)"
+    r"|trap|split|case_set|rule|source|difficulty|priority|confidence|lang(uage)?|metadata|label"
+    r"|summary|acceptable_skills|stage_files|side_effect_level"
+)
+# Keys that show a row to be the result of a run, and not a case.
+RESULT_KEYS = frozenset(_words("pass passed trigger_rate pass_rate actual actual_output"))
+
+_TRUTH = {
+    **dict.fromkeys(_words("true yes y t 1 1.0 on trigger positive should_trigger"), True),
+    **dict.fromkeys(
+        _words("false no n f 0 0.0 off no_trigger not_trigger negative should_not_trigger"), False
+    ),
+}
+
+
+def snake(key: object) -> str:
+    """`shouldTrigger`, `Should Trigger` and `should-trigger` are all `should_trigger`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(key).strip())
+    return re.sub(r"[\s_-]+", "_", spaced).lower()
+
+
+def is_truth(value: object) -> bool:
+    return snake(value) in _TRUTH
+
+
+def truth(value: object, key: str) -> bool:
+    if not is_truth(value):
+        raise InputError(f'{key} is "{value}"', "write true or false")
+    return _TRUTH[snake(value)]
+
+
+def is_blank(value: object) -> bool:
+    return value is None or value in ([], {}) or (isinstance(value, str) and not value.strip())
+
+
+def as_list(value: object) -> list[Any]:
+    items = value if isinstance(value, list) else [value]
+    return [item for item in items if not is_blank(item)]
+
+
+class Fields:
+    """A mapping that is read by alias, and remembers what nobody has read."""
+
+    def __init__(self, written: dict[Any, Any]) -> None:
+        self.all = {snake(key): value for key, value in written.items()}
+        self.left = {key: value for key, value in self.all.items() if not is_blank(value)}
+
+    def take(self, names: Iterable[str], shape: type | tuple[type, ...] = object) -> Any:
+        for name in names:
+            if name in self.left and isinstance(self.left[name], shape):
+                return self.left.pop(name)
+        return None
+
+    def take_all(self, names: Iterable[str]) -> list[Any]:
+        return [item for name in names for item in as_list(self.take([name]))]

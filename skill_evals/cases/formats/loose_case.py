@@ -1,0 +1,195 @@
+"""Reads one case of the evals.json family, in any of its spellings."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from skill_evals.cases.folders import real
+from skill_evals.cases.formats import aliases, loose_inputs
+from skill_evals.cases.formats.aliases import Fields, as_list, is_truth, snake, truth
+from skill_evals.cases.formats.assertions import assertion_checks
+from skill_evals.cases.formats.sentences import expected_output_check, judged
+from skill_evals.cases.model import Case, Check
+from skill_evals.cases.written import WrittenCase, quoted
+from skill_evals.documents import convert, read_text
+from skill_evals.errors import InputError
+
+_NAME_OF_SOMETHING = re.compile(r"[a-z0-9]+(_[a-z0-9]+)+")
+_GIT_WORKFLOW = re.compile(r"\b(branch|commit|push|pull request|PR)(ed|es|s|ted)?\b", re.IGNORECASE)
+_NEGATION = re.compile(r"\b(no|not|never|without)\b|n't", re.IGNORECASE)
+_AGENT_SKILL_EVAL = {"force_skill_invocation", "stage_files", "side_effect_level"}
+
+
+def has_prompt(row: dict[Any, Any]) -> bool:
+    fields = Fields(row)
+    return bool(fields.take((*aliases.PROMPT, *aliases.PROMPT_FILE), str)) or bool(
+        fields.take(aliases.TURNS, list)
+        or (
+            fields.take(aliases.SHOULD_TRIGGER, bool) is not None
+            and fields.take(("text",), str) is not None
+        )
+    )
+
+
+def skill_names(fields: Fields) -> tuple[str, ...]:
+    return tuple(name for name in fields.take_all(aliases.SKILL) if isinstance(name, str))
+
+
+def read_case(row: dict[Any, Any], path: Path, root: Path) -> tuple[WrittenCase, list[str]]:
+    """The case, and the keys that were not read."""
+    fields = Fields(row)
+    names = [fields.take([key], (str, int, float)) for key in aliases.ID]
+    name = next((str(one).strip() for one in names if one is not None), "")
+    skills = skill_names(fields)
+    expected_skill = fields.take(("expected_skill",), str) or ""
+    errors: list[InputError] = []
+    try:
+        prompt, *follow_ups = _turns(fields, path, root)
+        should_trigger = _should_trigger(fields)
+        fixtures, setup, env = loose_inputs.read(fields, errors)
+        checks, warnings = _checks(fields, should_trigger, errors)
+        case = Case(
+            id=name,
+            kind="task",
+            prompt=prompt,
+            source=path,
+            should_trigger=should_trigger,
+            checks=tuple(checks),
+            follow_ups=tuple(follow_ups),
+            setup=setup,
+            env=env,
+            invoke_skill=truth(fields.take(aliases.INVOKE) or False, "force_skill_invocation"),
+            timeout=convert(fields.take(aliases.TIMEOUT) or 0, float, "timeout") or None,
+            max_turns=convert(fields.take(("max_turns",)) or 0, int, "max_turns") or None,
+            tags=tuple(map(str, fields.take_all(aliases.TAGS))),
+            known_issue=fields.take(("known_issue",), str) or "",
+        )
+    except InputError as error:
+        return WrittenCase(name, None, skills=skills, errors=(error,)), []
+    written = WrittenCase(name, case, fixtures, skills, expected_skill, tuple(errors), warnings)
+    return written, [key for key in fields.left if not aliases.NOTES.fullmatch(key)]
+
+
+def _turns(fields: Fields, path: Path, root: Path) -> list[str]:
+    for key in aliases.PROMPT[1:]:
+        if _NAME_OF_SOMETHING.fullmatch(str(fields.left.get(key))):
+            fields.left[f"{key} (a name)"] = fields.left.pop(key)
+    prompt = fields.take((*aliases.PROMPT, "text"), str)
+    named = fields.take(aliases.PROMPT_FILE, str)
+    if named or re.fullmatch(r"[\w./-]+/[\w.-]+\.(md|txt)", prompt or ""):
+        prompt = _prompt_file(named or prompt, path, root)
+    turns = [prompt] if prompt else []
+    turns += map(_user_turn, fields.take_all((*aliases.TURNS, *aliases.FOLLOW_UPS)))
+    if not turns:
+        keys = quoted(fields.all, most=12)
+        raise InputError(f"no prompt: it has only {keys}", 'put what the user says under "prompt"')
+    return [turn.strip() for turn in turns]
+
+
+def _prompt_file(name: str, path: Path, root: Path) -> str:
+    for base in (path.parent, path.parent.parent):
+        found = real(base / name.replace("\0", ""))
+        if found.is_relative_to(root) and found.suffix in (".md", ".txt") and found.exists():
+            return read_text(found)
+    raise InputError(f'no .md or .txt file "{name}" in the repository holds the prompt')
+
+
+def _user_turn(turn: object) -> str:
+    if isinstance(turn, str):
+        return turn
+    fields = Fields(turn if isinstance(turn, dict) else {})
+    text = fields.take(("content", "user", "text", *aliases.PROMPT), str)
+    if not text or (fields.take(("role",)) or "user") != "user":
+        raise InputError("a turn is not the user's text, and a conversation cannot be replayed")
+    if unread := [key for key in fields.left if key not in ("id", "turn")]:
+        raise InputError(f"a turn has {quoted(unread)}", "checks belong to the whole case")
+    return str(text)
+
+
+def _should_trigger(fields: Fields) -> bool | None:
+    if not is_truth(fields.left.get("trigger", True)) or "triggers" in fields.left:
+        usable = [key for key in aliases.SHOULD_TRIGGER if not key.startswith("trigger")]
+    else:
+        usable = list(aliases.SHOULD_TRIGGER)
+    said = [truth(fields.left.pop(key), key) for key in usable if key in fields.left]
+    if said:
+        return said[-1]
+    if (opposite := fields.take(aliases.SHOULD_NOT_TRIGGER)) is not None:
+        return not truth(opposite, "should_not_trigger")
+    for key in ("expected", "expect", "type", "label"):
+        word = snake(fields.left.get(key))
+        if "trigger" in word and is_truth(word) and (key, word) != ("type", "trigger"):
+            return truth(fields.left.pop(key), key)
+    if fields.all.get("expected_skill", "") is None:
+        return False
+    return True if snake(fields.all.get("type")) == "activation" else None
+
+
+def _checks(
+    fields: Fields, should_trigger: bool | None, errors: list[InputError]
+) -> tuple[list[Check], tuple[str, ...]]:
+    outcomes = [fields.take([key], (str, dict, int, float)) for key in aliases.EXPECTED_OUTPUT]
+    checks = [Check("reference_read", {"path": one}) for one in fields.take_all(aliases.REFERENCES)]
+    for key in list(fields.left):
+        wording = _wording(key)
+        for item in _items(fields.left.pop(key)) if wording else ():
+            try:
+                checks += assertion_checks(item, wording)
+            except InputError as error:
+                errors.append(error)
+    expected = next((one for one in outcomes if one is not None), None)
+    described = str(fields.left.get("description", ""))
+    if expected is None and should_trigger is None and re.search(r"\b(should|must) ", described):
+        expected = described
+    only_activation = snake(fields.all.get("type")) == "activation"
+    if expected is not None and not (checks or errors or only_activation):
+        text = expected if isinstance(expected, str) else json.dumps(expected, ensure_ascii=False)
+        checks = [expected_output_check(text.strip())]
+    return _without_git_workflow(checks, fields) if should_trigger is False else (checks, ())
+
+
+def _wording(key: str) -> str:
+    if key in aliases.EXPECTED_OUTPUT:
+        return "{}"
+    for pattern, wording in aliases.CHECK_LISTS.items():
+        if re.fullmatch(pattern, key):
+            if wording == "{}" and aliases.NEGATIVE_CHECK_LIST.fullmatch(key):
+                return "What this negative assertion rules out is absent: {}"
+            words = key.split("_")
+            return wording.replace("{verb}", words[-1]).replace("{noun}", " ".join(words))
+    return ""
+
+
+def _items(value: object) -> list[Any]:
+    """A mapping in place of a list is one assertion, or groups of them by name."""
+    if isinstance(value, bool):
+        return [json.dumps(value)]
+    if not isinstance(value, dict) or {"type", "text", "description", "check"} & value.keys():
+        return as_list(value)
+    items: list[Any] = []
+    for key, inner in value.items():
+        wording = _wording(snake(key)) or f"{snake(key).replace('_', ' ')}: {{}}"
+        for item in as_list(inner):
+            shown = item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)
+            items.append(item if isinstance(item, dict) else wording.replace("{}", shown))
+    return items
+
+
+def _without_git_workflow(
+    checks: list[Check], fields: Fields
+) -> tuple[list[Check], tuple[str, ...]]:
+    """agent-skill-eval reads "creates a commit" in a negative case as what must not happen."""
+    suspects = [
+        check
+        for check in checks
+        if check.kind == "judge"
+        and _GIT_WORKFLOW.search(check.text)
+        and not _NEGATION.search(check.text)
+    ]
+    if _AGENT_SKILL_EVAL & fields.all.keys():
+        return [
+            judged(f"It is not true that: {c.text}") if c in suspects else c for c in checks
+        ], ()
+    advice = "is taken as written; if it must not happen in this negative case, say so"
+    return checks, tuple(f'"{check.text}" {advice}' for check in suspects)

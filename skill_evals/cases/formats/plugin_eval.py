@@ -1,0 +1,164 @@
+"""Reads a case of `claude plugin eval`: a folder with prompt.md and graders/, or case.yaml."""
+
+import os
+import re
+import shlex
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from skill_evals.cases.folders import is_file, is_folder, real
+from skill_evals.cases.formats.graders import grader_check
+from skill_evals.cases.formats.loose_inputs import variables
+from skill_evals.cases.frontmatter import Page, read_page
+from skill_evals.cases.model import Case, Check
+from skill_evals.cases.written import EvalFile, Fixture, WrittenCase, plain, quoted
+from skill_evals.documents import convert, read_text, read_yaml
+from skill_evals.errors import InputError
+from skill_evals.records import Record
+
+_CHANGES_THE_TRIAL = ("model", "append_system_prompt", "disallowed_tools")
+# Where a scaffold script and the files beside it wait in the workspace until it has run.
+_SCAFFOLD = ".scaffold"
+
+
+class _Context(Record, frozen=True):
+    scaffold_script: str = ""
+    history_file: str = ""
+    add_dirs: tuple[str, ...] = ()
+
+
+class _Case(Record, frozen=True):
+    name: str | int = ""
+    prompt: str = ""
+    tags: tuple[str, ...] = ()
+    plugins: tuple[str, ...] = ()
+    max_turns: int | None = None
+    timeout_seconds: float | None = None
+    env: dict[str, Any] = {}
+    context: _Context = _Context()
+    graders: tuple[dict[str, Any], ...] = ()
+
+
+def case_file(folder: Path) -> Path | None:
+    """The file that stands for the case in `folder`, if there is one."""
+    if is_file(folder / "case.yaml"):
+        return folder / "case.yaml"
+    if is_file(folder / "prompt.md") and is_folder(folder / "graders"):
+        return folder / "prompt.md"
+    return None
+
+
+def read(path: Path, root: Path, names: Collection[str]) -> EvalFile:
+    """`names` are the skills that the case may be about."""
+    folder = path.parent
+    pages = sorted(folder.glob("graders/*.md"))
+    parts = [path, folder / "prompt.md", *pages]
+    if outside := [part.name for part in parts if not real(part).is_relative_to(root)]:
+        raise InputError(f"{quoted(outside)} is a link that leads outside the repository")
+    fields = _fields(path)
+    written = convert(fields, _Case, str(path))
+    graders = [*written.graders, *filter(None, map(_grader, pages))]
+    checks: list[Check] = []
+    errors = []
+    for grader in graders:
+        try:
+            checks.append(grader_check(grader, names))
+        except InputError as error:
+            errors.append(InputError(f'grader "{grader.get("name")}": {error.message}', error.hint))
+    if written.context.history_file:
+        errors.append(InputError("it has a history_file, and a conversation cannot be replayed"))
+    fixtures, setup = _inputs(written.context, folder, root)
+    case = Case(
+        id=str(written.name or folder.name),
+        kind="task",
+        prompt=written.prompt.strip(),
+        source=path,
+        checks=tuple(checks),
+        setup=setup,
+        env=variables(written.env),
+        timeout=written.timeout_seconds,
+        max_turns=written.max_turns,
+        tags=written.tags,
+    )
+    unread = [key for key in _CHANGES_THE_TRIAL if fields.get(key)]
+    if len({str(grader.get("weight", 1)) for grader in graders}) > 1:
+        unread.append("weight")
+    warnings = (f"these keys are not read, and change nothing: {quoted(unread)}",) if unread else ()
+    about = _about(case, written, folder, names)
+    if not errors and _asks_only_for_a_load(checks, about):
+        case = replace(case, checks=(), should_trigger=checks[0].kind == "skill_used")
+    entry = WrittenCase(case.id, case, fixtures, about, errors=tuple(errors))
+    return EvalFile(path, (entry,), parts=(folder / "graders", *parts), warnings=warnings)
+
+
+def _asks_only_for_a_load(checks: list[Check], about: tuple[str, ...]) -> bool:
+    if {check.kind for check in checks} not in ({"skill_used"}, {"skill_not_used"}):
+        return False
+    return {check.params.get("skill") for check in checks} - {None} in (set(), set(about))
+
+
+def _fields(path: Path) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    if path.name == "case.yaml":
+        fields = convert(read_yaml(path), dict[str, Any], str(path))
+        fields |= convert(fields.get("execution") or {}, dict[str, Any], "execution")
+    if (prompt := path.with_name("prompt.md")).is_file():
+        page = _page(prompt)
+        fields |= page.fields | ({"prompt": page.body} if page.body.strip() else {})
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _page(path: Path) -> Page:
+    page = read_page(path)
+    if page.fault:
+        raise InputError(f"{path.name}: {page.fault}")
+    return page
+
+
+def _grader(path: Path) -> dict[str, Any] | None:
+    page = _page(path)
+    return {"name": path.stem, **page.fields, "body": page.body.strip()} if page.fields else None
+
+
+def _inputs(
+    context: _Context, folder: Path, root: Path
+) -> tuple[tuple[Fixture, ...], tuple[str, ...]]:
+    fixtures = [Fixture(name) for name in context.add_dirs]
+    if not context.scaffold_script:
+        return tuple(fixtures), ()
+    script = real(folder / context.scaffold_script)
+    if not (script.is_relative_to(root) and script.is_file()):
+        raise InputError(f'no scaffold script "{context.scaffold_script}" in the repository')
+    inside = f"{_SCAFFOLD}/{script.name}"
+    text = read_text(script)
+    fixtures.append(Fixture(target=inside, content=text))
+    for beside in sorted(script.parent.iterdir()):
+        if beside != script and f"/{beside.name}" in text:
+            source = os.path.relpath(beside, folder)
+            fixtures.append(Fixture(source, target=f"{_SCAFFOLD}/{beside.name}"))
+    # The script expects an empty workspace, and the agent must not find it there.
+    move = f'held=$(mktemp -d) && mv {_SCAFFOLD} "$held"'
+    run = f'bash "$held"/{shlex.quote(inside)} && rm -rf "$held"'
+    return tuple(fixtures), (f"{move} && {run}",)
+
+
+def _about(case: Case, written: _Case, folder: Path, names: Collection[str]) -> tuple[str, ...]:
+    """The skills that its graders name, else its prompt, tags, plugins or folder."""
+
+    def graded(kind: str) -> list[str]:
+        return [check.params.get("skill", "") for check in case.checks if check.kind == kind]
+
+    by_folder = [name for name in names if plain(folder.name).startswith(f"{plain(name)}-")]
+    for hints in (
+        graded("skill_used"),
+        re.findall(r"(?:^|\s)[/$]([\w:-]+)", case.prompt),
+        [*written.tags, *(real(folder / plugin).name for plugin in written.plugins)],
+        sorted(by_folder, key=len)[-1:],
+        graded("skill_not_used"),
+    ):
+        if found := tuple(name for name in names if plain(name) in map(plain, hints)):
+            return found
+    return ()

@@ -1,0 +1,107 @@
+"""Where eval files are kept: in a skill, and around it."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from skill_evals.cases.folders import children, is_folder, is_litter
+from skill_evals.cases.formats.detection import DATA_SUFFIXES, OTHER_FORMATS
+from skill_evals.cases.formats.plugin_eval import case_file
+from skill_evals.cases.skills import is_results_folder, skill_file
+from skill_evals.cases.written import plain
+
+EVAL_FOLDER = re.compile(r"\.?(skill[_-])?(evals?|evaluations?)", re.IGNORECASE)
+TEST_FOLDER = re.compile(r"tests?|testing", re.IGNORECASE)
+MAX_DEPTH = 6
+
+_NOT_CASES = re.compile(
+    r"(.*[_-])?(fixtures?|files|inputs?|outputs?|results?|runs|reports?|snapshots?|baselines?)_*"
+    r"|assets|expected|golden|mocks|schemas?|artifacts|transcripts|logs|workspaces?|iteration-\d+"
+    r"|with(out)?_skill|test[_-]?data|projects?|repos?",
+    re.IGNORECASE,
+)
+_NOT_A_CASE_FILE = re.compile(
+    r"(.*[_.-])?(results?|benchmark|grading|timing|feedback|metadata|report|history|schema|lock)"
+    r"([_.-]v?\d.*)?|package|tsconfig|readme|skill-evals.*",
+    re.IGNORECASE,
+)
+_EVAL_NAME = re.compile(
+    r"(^|[_.-])(evals?|evaluations?|triggers?|test[_-]?(cases|prompts))($|[_.-])|(^|\.)prompts$",
+    re.IGNORECASE,
+)
+_AFFIX = re.compile(
+    r"^(evals?|tests?)-|[.-](evals?|evaluations?|prompts|triggers?|tests?|cases|queries|workspace)$"
+)
+
+
+def has_eval_name(path: Path) -> bool:
+    return _EVAL_NAME.search(path.stem) is not None
+
+
+def files_under(folder: Path, in_evals: bool, depth: int = 0) -> Iterator[Path]:
+    """The files that may hold cases. Outside an evals or tests folder the name must say so."""
+    if in_evals and (case := case_file(folder)):
+        yield case
+        return
+    for entry in children(folder):
+        path = folder / entry.name
+        if is_litter(entry.name):
+            continue
+        if not is_folder(entry):
+            if may_hold_cases(path, in_evals):
+                yield path
+        elif depth < MAX_DEPTH and _may_enter(path, entry.is_symlink()):
+            opens = EVAL_FOLDER.fullmatch(entry.name) or TEST_FOLDER.fullmatch(entry.name)
+            yield from files_under(path, in_evals or bool(opens), depth + 1)
+
+
+def _may_enter(folder: Path, is_link: bool) -> bool:
+    if is_link:
+        return bool(EVAL_FOLDER.fullmatch(folder.name))
+    if case_file(folder) or folder.parent.name == "suites" or (folder / "evals.json").exists():
+        return not (skill_file(folder) or folder.name in ("fixtures", "files"))
+    hidden = folder.name.startswith(".") and not EVAL_FOLDER.fullmatch(folder.name)
+    return not (hidden or _NOT_CASES.fullmatch(folder.name) or skill_file(folder))
+
+
+def may_hold_cases(path: Path, in_evals: bool) -> bool:
+    suffix = path.suffix.lower()
+    if path.name.startswith("."):
+        return False
+    if _NOT_A_CASE_FILE.fullmatch(path.stem):
+        # "weekly-report.json" may be a case; results show themselves by their content.
+        named_for_a_case = suffix in DATA_SUFFIXES and path.parent.name in ("tasks", "cases")
+        return in_evals and named_for_a_case
+    if suffix in DATA_SUFFIXES:
+        return in_evals or has_eval_name(path)
+    if suffix in OTHER_FORMATS:
+        listed = bool(re.search("cases|scenarios|queries", path.stem)) or has_eval_name(path)
+        return (in_evals and listed) or path.stem.lower() in ("eval", "evals")
+    return False
+
+
+def places_beside(folder: Path) -> list[Path]:
+    """The folders and files directly in `folder` that may hold the evals of skills below it."""
+    found = []
+    for entry in children(folder):
+        path = folder / entry.name
+        if not is_folder(entry):
+            if may_hold_cases(path, in_evals=False):
+                found.append(path)
+        elif (
+            EVAL_FOLDER.fullmatch(entry.name)
+            or TEST_FOLDER.fullmatch(entry.name)
+            or entry.name.endswith(("-evals", "-tests"))
+            or is_results_folder(path)
+        ) and not (skill_file(path) or entry.is_symlink()):
+            found.append(path)
+    return found
+
+
+def names_in(relative: Path) -> Iterator[str]:
+    """The names of skills that a path could stand for, the most particular first."""
+    for part in reversed((*relative.parts[:-1], relative.stem)):
+        name = plain(part)
+        yield name
+        while (shorter := _AFFIX.sub("", name, count=1)) != name:
+            yield (name := shorter)

@@ -1,0 +1,201 @@
+"""Decides which eval files, and which of their cases, belong to which skill."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from skill_evals.cases import locations
+from skill_evals.cases.discovery import find_skills
+from skill_evals.cases.folders import is_folder, matching, real
+from skill_evals.cases.formats import agent_exam
+from skill_evals.cases.formats.detection import UNKNOWN, read_eval_file
+from skill_evals.cases.frontmatter import read_page
+from skill_evals.cases.skills import RESOURCE_FOLDERS, is_results_folder, skill_file, skill_name
+from skill_evals.cases.written import EvalFile, WrittenCase, plain
+from skill_evals.errors import InputError
+from skill_evals.records import Record
+from skill_evals.settings import CONFIG_NAME, Project
+
+
+class Evals(Record, frozen=True):
+    """A skill's `files`; `unclaimed` ones that name no skill; every `places` that holds evals."""
+
+    names: set[str]
+    files: tuple[EvalFile, ...]
+    unclaimed: tuple[Path, ...]
+    places: tuple[Path, ...]
+
+
+class Repository:
+    """Remembers what it has read, so make a new one to see a change."""
+
+    def __init__(self, root: Path, project: Project) -> None:
+        self.root = root
+        self.project = project
+        self.name = cache(_name)
+        self.skills_under = cache(find_skills)
+        self._places_beside = cache(locations.places_beside)
+        self._files_in = cache(_files_in)
+        self._by_name = cache(self._index)
+        self._read = cache(self._read_file)
+
+    def names(self, folder: Path) -> set[str]:
+        return {plain(self.name(folder)), plain(folder.name)}
+
+    def evals_of(self, skill: Path) -> Evals:
+        configured = self._configured(skill)
+        files = {real(path): self._read(path, skill) for path in configured}
+        places, unclaimed = [*configured], []
+        for path, scope, place in self._around(skill):
+            if real(path) not in files:
+                file, is_unclaimed = self._claim(path, scope, skill)
+                if file:
+                    files[real(path)] = file
+                if is_unclaimed:
+                    unclaimed.append(path)
+                if scope != skill and (file or is_unclaimed or locations.has_eval_name(path)):
+                    places.append(place if _holds_only_evals(place) else path)
+        return Evals(self.names(skill), tuple(files.values()), tuple(unclaimed), tuple(places))
+
+    def _configured(self, skill: Path) -> list[Path]:
+        found: list[Path] = []
+        for key, patterns in self.project.settings.evals.items():
+            is_path = "/" in key and real(self.project.root / key) == skill
+            if not (is_path or key == "*" or ("/" not in key and plain(key) in self.names(skill))):
+                continue
+            for pattern in (patterns,) if isinstance(patterns, str) else patterns:
+                filled = pattern.replace("{skill}", self.name(skill))
+                matches = matching(filled, self.project.root)
+                if not matches and key != "*":
+                    raise InputError(f'{CONFIG_NAME}: evals: no file matches "{filled}"')
+                for match in matches:
+                    found += _files_in(real(self.project.root / match))
+        return found
+
+    def _around(self, skill: Path) -> Iterator[tuple[Path, Path, Path]]:
+        """Each file that may be the skill's, the folder whose skills it serves, and its place."""
+        for path in locations.files_under(skill, in_evals=False):
+            yield path, skill, path
+        for above in skill.parents:
+            if above.is_relative_to(self.root):
+                for place in self._places_beside(above):
+                    if not skill.is_relative_to(place):
+                        yield from ((path, above, place) for path in self._files_in(place))
+
+    def _claim(self, path: Path, scope: Path, skill: Path) -> tuple[EvalFile | None, bool]:
+        """The file with only this skill's cases, and whether it has cases that nobody claims."""
+        relative = path.relative_to(scope)
+        known = self._by_name(scope)
+        named = next((name for name in locations.names_in(relative) if name in known), None)
+        if named and not self._is(named, skill, scope, path) and not agent_exam.is_task(path):
+            return None, False
+        file = self._read(path, scope)
+        in_tests = locations.TEST_FOLDER.fullmatch(relative.parts[0])
+        is_marked = named or file.skills or locations.has_eval_name(path)
+        if in_tests and not (is_marked or (scope == skill and has_whole_cases(file))):
+            return None, False
+        by_place = self._is(named, skill, scope, path) if named else self._owns(file, scope, skill)
+
+        def is_ours(said: tuple[str, ...]) -> bool | None:
+            """None where nothing says whose it is."""
+            if recognised := [name for name in map(plain, said) if name in known]:
+                return any(self._is(name, skill, scope, path) for name in recognised)
+            if by_place and (named or scope == skill or _alike(said, self.names(skill))):
+                return True
+            return False if named else None
+
+        def about(case: WrittenCase) -> tuple[str, ...]:
+            expected = (case.expected_skill,) if case.expected_skill and not by_place else ()
+            return case.skills or file.skills or expected
+
+        if not file.cases:
+            verdict = is_ours(file.skills)
+            is_broken = file.error and locations.has_eval_name(path)
+            return file if verdict else None, verdict is None and bool(is_broken) and scope != skill
+        verdicts = [is_ours(about(case)) for case in file.cases]
+        ours = tuple(case for case, verdict in zip(file.cases, verdicts, strict=True) if verdict)
+        is_unclaimed = None in verdicts and not self._is_configured(path)
+        return replace(file, cases=ours) if ours else None, is_unclaimed
+
+    def _owns(self, file: EvalFile, scope: Path, skill: Path) -> bool:
+        """Whether a file that no path assigns is this skill's because of where it lies."""
+        relative = file.path.relative_to(scope)
+        if scope == skill:
+            return relative.parts[0] not in RESOURCE_FOLDERS
+        if scope in self.skills_under(scope) or relative.parts[0].endswith(
+            ("-workspace", "-evals")
+        ):
+            return False
+        if {self.name(one) for one in self.skills_under(scope)} != {self.name(skill)}:
+            return False
+        # An application's own evals are not those of a skill that it keeps in .claude/skills.
+        is_installed = any(part.startswith(".") for part in skill.relative_to(scope).parts)
+        about_skills = any(one.case and one.case.should_trigger is not None for one in file.cases)
+        if is_installed:
+            return about_skills
+        is_known_format = file.parts or file.skills or file.unread not in ("", UNKNOWN)
+        return about_skills or locations.has_eval_name(file.path) or bool(is_known_format)
+
+    def _is(self, name: str, skill: Path, scope: Path, path: Path) -> bool:
+        """Whether `name`, in the file at `path`, means `skill` rather than a namesake."""
+        namesakes = self._by_name(scope)[name]
+        if skill not in namesakes:
+            return False
+        parts = set(path.relative_to(scope).parts)
+        shared = {one: len(parts & set(one.relative_to(scope).parts)) for one in namesakes}
+        return shared[skill] == max(shared.values())
+
+    def _index(self, scope: Path) -> dict[str, list[Path]]:
+        index: dict[str, list[Path]] = {}
+        for folder in self.skills_under(scope):
+            for name in self.names(folder) if folder.is_relative_to(scope) else ():
+                index.setdefault(name, []).append(folder)
+        return index
+
+    def _read_file(self, path: Path, scope: Path) -> EvalFile:
+        return read_eval_file(path, self.root, partial(self._skill_names, scope))
+
+    def _skill_names(self, scope: Path) -> list[str]:
+        return sorted({self.name(folder) for folder in self.skills_under(scope)})
+
+    def _is_configured(self, path: Path) -> bool:
+        if not self.project.settings.evals:
+            return False
+        try:
+            return any(path in self._configured(one) for one in self.skills_under(self.root))
+        except InputError:
+            return False
+
+
+def _name(folder: Path) -> str:
+    try:
+        return skill_name(folder, read_page(skill_file(folder) or folder).fields.get("name"))
+    except InputError:
+        return skill_name(folder, None)
+
+
+def _files_in(place: Path) -> list[Path]:
+    if not is_folder(place):
+        return [place]
+    if is_results_folder(place):
+        beside = locations.places_beside(place)
+        return [path for one in beside if one.name != "tests" for path in _files_in(one)]
+    return list(locations.files_under(place, in_evals=True))
+
+
+def _holds_only_evals(place: Path) -> bool:
+    return not locations.TEST_FOLDER.fullmatch(place.name)
+
+
+def has_whole_cases(file: EvalFile) -> bool:
+    cases = [written.case for written in file.cases if written.case]
+    return any(case.checks or case.should_trigger is not None for case in cases)
+
+
+def _alike(said: tuple[str, ...], names: set[str]) -> bool:
+    """Whether the file names nobody, or what may be an earlier name of the skill."""
+    return not said or any(
+        plain(one) in name or name in plain(one) for one in said for name in names
+    )

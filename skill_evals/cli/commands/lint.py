@@ -1,0 +1,30 @@
+"""`skill-evals lint`"""
+
+import json
+from pathlib import Path
+
+import click
+
+
+@click.command("lint")
+@click.argument("paths", nargs=-1, type=click.Path(path_type=Path), metavar="[PATH]...")
+@click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(paths: tuple[Path, ...], strict: bool, as_json: bool) -> None:
+    """Find faults in skills and their evals. Spends nothing; exits 1 on an error.
+
+    \b
+    Example:
+      skill-evals lint skills/ --strict
+    """
+    from skill_evals.pipeline.lint import lint
+    from skill_evals.reports.suites import count, lint_json, lint_lines
+    from skill_evals.settings import open_project
+
+    suites = lint(paths, open_project(paths[0] if paths else Path()))
+    if as_json:
+        click.echo(json.dumps(lint_json(suites), indent=2))
+    else:
+        click.echo("\n".join(lint_lines(suites)))
+    if count(suites, "error") or (strict and count(suites, "warning")):
+        click.get_current_context().exit(1)

@@ -1,0 +1,111 @@
+"""What `list` and `lint` print."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+
+from skill_evals.cases.model import Case, Problem, Suite
+from skill_evals.reports.terminal_text import columns, one_line
+
+
+def listing_json(suites: Sequence[Suite]) -> dict[str, Any]:
+    return {
+        "skills": [
+            {
+                **_skill_json(suite),
+                "files": [file.path for file in suite.skill.files],
+                "left_out": suite.skill.left_out,
+                "plugin": suite.skill.plugin.name if suite.skill.plugin else None,
+                "cases": [_case_json(case, suite) for case in suite.cases],
+            }
+            for suite in suites
+        ]
+    }
+
+
+def lint_json(suites: Sequence[Suite]) -> dict[str, Any]:
+    counts = {"errors": count(suites, "error"), "warnings": count(suites, "warning")}
+    return {"skills": list(map(_skill_json, suites)), **counts}
+
+
+def count(suites: Sequence[Suite], severity: str) -> int:
+    return sum(found.severity == severity for suite in suites for found in suite.problems)
+
+
+def _skill_json(suite: Suite) -> dict[str, Any]:
+    problems = [{key: getattr(one, key) for key in one.__struct_fields__} for one in suite.problems]
+    path = os.path.relpath(suite.skill.folder)
+    return {"name": suite.skill.name, "path": path, "problems": problems}
+
+
+def _case_json(case: Case, suite: Suite) -> dict[str, Any]:
+    return {
+        "id": case.id,
+        "kind": case.kind,
+        "prompt": case.prompt,
+        "should_trigger": case.should_trigger,
+        "checks": [
+            {key: getattr(one, key) for key in one.__struct_fields__} for one in case.checks
+        ],
+        "source": os.path.relpath(case.source, suite.skill.folder),
+        "files": [file.path for file in case.files],
+        "follow_ups": case.follow_ups,
+        "tags": case.tags,
+        "known_issue": case.known_issue,
+        "draft": case.draft,
+    }
+
+
+def listing_lines(suites: Sequence[Suite], with_checks: bool) -> Iterator[str]:
+    for number, suite in enumerate(suites):
+        skill = suite.skill
+        tasks = sum(case.kind == "task" for case in suite.cases)
+        totals = f"{_some(tasks, 'task')}, {_some(len(suite.cases) - tasks, 'trigger')}"
+        name = click.style(one_line(skill.name), bold=True)
+        yield "\n" * bool(number) + f"{name}   {one_line(os.path.relpath(skill.folder))}   {totals}"
+        rows = [(one_line(c.id, 60), _kind(c), one_line(c.prompt, 70)) for c in suite.cases]
+        for case, line in zip(suite.cases, columns(rows), strict=True):
+            yield f"  {line}"
+            if with_checks:
+                yield from (f"      {one.kind}: {one_line(one.text)}" for one in case.checks)
+                yield from (f"      file: {one_line(file.path)}" for file in case.files)
+        if not suite.cases and not suite.problems:
+            yield "  no evals: `skill-evals init` writes a first set"
+        plugin = f", with the plugin {one_line(skill.plugin.name)}" if skill.plugin else ""
+        yield f"  installs {_some(len(skill.files), 'file')}{plugin}"
+        if skill.left_out:
+            yield f"  left out: {one_line(', '.join(skill.left_out), 2000)}"
+        for found in suite.problems:
+            yield from (f"  {line}" for line in problem_lines(suite, found))
+
+
+def lint_lines(suites: Sequence[Suite]) -> Iterator[str]:
+    for suite in suites:
+        for found in suite.problems:
+            yield from problem_lines(suite, found)
+    errors, warnings = count(suites, "error"), count(suites, "warning")
+    found_any = f"{_some(errors, 'error')}, {_some(warnings, 'warning')}"
+    yield f"{_some(len(suites), 'skill')}: {found_any if errors or warnings else 'no problems'}"
+
+
+def problem_lines(suite: Suite, found: Problem) -> Iterator[str]:
+    """Where and what, and then what to do."""
+    place = os.path.relpath(suite.skill.folder / found.file)
+    if found.case is not None:
+        place += f", case {found.case}"
+    severity = click.style(found.severity, fg="red" if found.severity == "error" else "yellow")
+    yield f"{severity}: {one_line(f'{place}: {found.message}', 600)}"
+    if found.hint:
+        yield f"  {one_line(found.hint, 600)}"
+
+
+def _kind(case: Case) -> str:
+    trigger = "should trigger" if case.should_trigger else "should not trigger"
+    kind = _some(len(case.checks), "check") if case.kind == "task" else trigger
+    return kind + ", draft" * case.draft + ", known issue" * bool(case.known_issue)
+
+
+def _some(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
