@@ -93,7 +93,7 @@ def open_project(start: Path) -> Project:
 
 
 def _find_root(start: Path) -> Path:
-    for folder in (start, *start.parents):
+    for folder in (start, *start.parents, Path.cwd(), *Path.cwd().parents):
         if (folder / CONFIG_NAME).is_file() or (folder / ".git").exists():
             return folder
     return Path.cwd()

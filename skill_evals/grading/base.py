@@ -58,6 +58,8 @@ class CheckType(Record, frozen=True, forbid_unknown_fields=True):
     short_form: ClassVar[str | None] = None
     # Whether `grade` calls `Evidence.restore`, and so needs a sandbox.
     runs_commands: ClassVar[bool] = False
+    # Whether that box has a loopback interface of its own, and no other network.
+    private_network: ClassVar[bool] = False
 
     def describe(self) -> str:
         """What must hold, in a few words."""
@@ -71,6 +73,10 @@ class CheckType(Record, frozen=True, forbid_unknown_fields=True):
     def depends_on_arm(self, skill: str) -> bool:
         """Whether having the skill decides it by construction, which keeps it out of the lift."""
         return False
+
+    def mentions(self) -> str:
+        """The command or pattern that it looks for in the trace, which may name a skill's file."""
+        return ""
 
     def grade(self, evidence: Evidence) -> Finding:
         raise NotImplementedError

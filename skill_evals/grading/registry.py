@@ -1,13 +1,18 @@
 """Turns a written check into its check type."""
 
+import json
 from difflib import get_close_matches
 from functools import cache
+
+import msgspec
 
 from skill_evals.cases.model import Check
 from skill_evals.documents import convert
 from skill_evals.errors import InputError
 from skill_evals.grading.base import CheckType
 from skill_evals.plugins import plugin_classes
+
+_fields = cache(msgspec.structs.fields)
 
 
 @cache
@@ -24,7 +29,20 @@ def build_check(check: Check) -> CheckType:
             f'no check is called "{check.kind}"',
             f'did you mean "{near[0]}"?' if near else f"use {', '.join(sorted(check_types()))}",
         )
-    params = {} if check.params is None else check.params
+    # `no_leaks: true` asks for the check as it is; `verify: true` names a command.
+    bare = check.params is None or (
+        check.params is True
+        and kind.short_form != "command"
+        and not any(field.required for field in _fields(kind))
+    )
+    params = {} if bare else check.params
     if kind.short_form and not isinstance(params, dict):
         params = {kind.short_form: params}
+    if isinstance(params, dict) and any(isinstance(v, int | float) for v in params.values()):
+        # YAML makes a number of text such as 42.
+        texts = {field.encode_name for field in _fields(kind) if field.type is str}
+        params = {
+            key: json.dumps(value) if key in texts and isinstance(value, int | float) else value
+            for key, value in params.items()
+        }
     return convert(params, kind, f'check "{check.kind}"')

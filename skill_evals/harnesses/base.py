@@ -62,6 +62,8 @@ class Confinement(Record, frozen=True):
 
     denied: tuple[Path, ...]
     network: bool
+    # Readable although inside `denied`: mounts, and programs installed under the home folder.
+    shown: tuple[Path, ...] = ()
 
 
 class Box(Protocol):
@@ -100,6 +102,8 @@ class Job(Record, frozen=True):
     mcp_servers: dict[str, McpServer] = {}
     # Under `Box.home`; only for a harness that `takes_plugins`.
     plugin: Path | None = None
+    # The case's variables. The box has them already; a harness's own may share a name with one.
+    env: dict[str, str] = {}
 
 
 class Image(Record, frozen=True):

@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeVar
@@ -67,7 +68,7 @@ class Store:
             with suppress(Timeout):
                 lock.acquire(timeout=0.2)
             if give_up and give_up.is_set() and not lock.is_locked:
-                raise InterruptedError
+                raise CancelledError
         try:
             yield
         finally:

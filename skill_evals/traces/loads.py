@@ -42,9 +42,9 @@ def loads_by_reading(
             rf"""(?m)^[\s\d→]*name:\s*["']?{re.escape(name)}["']?\s*$""", result.output
         )
         asked = name in named and reads and "skill.md" in text.lower()
-        if shown and (named or "skill.md" in text.lower()):
-            yield SkillLoad(name, loaded=True, call=call.id)
-        elif asked and _succeeded(result, "SKILL.md") and not result.failed and result.output:
+        proven = shown and (named or "skill.md" in text.lower())
+        clean = not result.failed and result.output and _succeeded(result, "SKILL.md")
+        if proven or (asked and clean):
             yield SkillLoad(name, loaded=True, call=call.id)
         elif asked:
             why = result.output.strip()[:200] or "no output"
@@ -55,7 +55,7 @@ def references_read(call: ToolCall, result: ToolResult, installed: Installed) ->
     text = _subject(call)
     lists_only = call.kind == "shell" and only_looks(call) and not re.search(r"grep|rg\b", text)
     if call.kind == "shell":
-        used = not lists_only or _READS.search(text)
+        used = not lists_only or bool(_READS.search(text))
     else:
         used = call.kind == "read" and not result.failed
     for name in skills_named(call, installed) if used else ():

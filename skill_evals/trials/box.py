@@ -34,7 +34,11 @@ class LocalBox:
         for made in (self.workspace, self.home, folder / "tmp"):
             made.mkdir()
         (self.home / ".gitconfig").write_text(GIT_CONFIG)
-        path = view.path if kind == "bubblewrap" else (*os.get_exec_path(), *view.path)
+        path = view.path
+        if kind != "bubblewrap":
+            denied = view.hidden if self.confined else ()
+            own = [p for p in os.get_exec_path() if not any(map(Path(p).is_relative_to, denied))]
+            path = (*own, *path)
         self._env = base_environment() | dict(env)
         self._env |= {
             "HOME": self.inside(self.home),
@@ -50,7 +54,7 @@ class LocalBox:
     @property
     def own_sandbox(self) -> Confinement | None:
         if self._kind == "native":
-            return Confinement((*self._view.hidden, self._boxes), self._network)
+            return Confinement((*self._view.hidden, self._boxes), self._network, self._view.shown)
         # The harness must reach its model, so only it can take the network from its commands.
         return Confinement((), network=False) if self.confined and not self._network else None
 

@@ -52,6 +52,7 @@ def run_trial(
         spec.stage.network,
         revealed.stage.mcp_servers,
         box.home / spec.plugin if spec.plugin else None,
+        revealed.stage.env | secrets.given,
     )
     stream = EventStream(harness.reader().read, spec.prompts, installed_skills(installed))
     watch, summary = Watch(spec, box.stop, private), Summary()
@@ -83,6 +84,8 @@ def run_trial(
     after = workspace.capture(store, box.workspace, secrets, skip)
     usage, model = summary.usage, summary.model
     trial = Trial(
+        skill=spec.skill,
+        has_skill=spec.has_skill,
         target=str(harness.target),
         started=started,
         prompts=spec.prompts,

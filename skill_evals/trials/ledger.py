@@ -36,7 +36,7 @@ class Ledger:
         self, store: Store, max_cost: float | None, max_trials: int | None, name: str | None = None
     ) -> None:
         self._store, self._name = store, name
-        self._max_cost, self._max_trials = max_cost, max_trials
+        self._max_cost, self.max_trials = max_cost, max_trials
         self._own = Spent()
         self._in_flight = 0
         self._changed = threading.Condition()
@@ -69,8 +69,8 @@ class Ledger:
         with self._store.lock(digest("ledger", self._name)) if self._name else nullcontext():
             spent = self.spent
             if within_caps:
-                if trials and self._max_trials is not None and spent.trials >= self._max_trials:
-                    raise CapReachedError(f"the cap of {self._max_trials} trials is reached")
+                if trials and self.max_trials is not None and spent.trials >= self.max_trials:
+                    raise CapReachedError(f"the cap of {self.max_trials} trials is reached")
                 if dollars and self._max_cost is not None and spent.dollars >= self._max_cost:
                     return False
             self._own = Spent(spent.trials + trials, round(spent.dollars + dollars, 9))

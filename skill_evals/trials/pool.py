@@ -5,7 +5,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from typing import TypeVar
 
@@ -75,7 +75,7 @@ class Pool:
 
     def check(self) -> None:
         if self.stopped.is_set():
-            raise InterruptedError
+            raise CancelledError
 
     def close(self) -> None:
         """End whatever is running, and wait until what had finished is stored."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from skill_evals.harnesses.base import Target
 from skill_evals.settings import Price
 from skill_evals.traces.events import Tokens
 
@@ -25,12 +26,14 @@ def known_cost(model: str | None, tokens: Tokens | None, reported: float | None)
 
 def with_own_prices(
     prices: Mapping[str, Price],
-    models: tuple[str | None, ...],
+    target: Target,
+    model: str | None,
     tokens: Tokens | None,
     cost: float | None,
 ) -> float | None:
     """Applied whenever a result is read, so that correcting a price reruns nothing."""
-    price = next((prices[model] for model in models if model and model in prices), None)
+    names = (model, str(target), target.model)
+    price = next((prices[name] for name in names if name and name in prices), None)
     if price is None or tokens is None:
         return cost
     read, write = (price.input if p is None else p for p in (price.cache_read, price.cache_write))

@@ -7,6 +7,7 @@ import msgspec
 
 from skill_evals.records import Record, digest
 from skill_evals.store.store import Store, sharded
+from skill_evals.store.trees import get_tree
 from skill_evals.traces.events import Failed, Tokens
 from skill_evals.trials.spec import Limits, TrialSpec
 
@@ -16,6 +17,8 @@ Limit = Literal["time", "turns", "output"]
 class Trial(Record, frozen=True):
     """`raw` is the harness's output; `before`, `after` and `installed` are trees."""
 
+    skill: str
+    has_skill: bool
     target: str
     started: str
     prompts: tuple[str, ...]
@@ -45,6 +48,12 @@ class Lookup(Record, frozen=True):
     passed_over: str = ""
 
 
+class LastError(Record, frozen=True):
+    message: str
+    # None where the agent was never started.
+    trial: str | None = None
+
+
 def look_up(store: Store, key: str, spec: TrialSpec) -> Lookup:
     """Limits are not in the key, so it may hold several trials. The first that fits is used."""
     passed_over = ""
@@ -67,20 +76,28 @@ def load_trial(store: Store, trial_id: str) -> Trial | None:
 
 
 def save_trial(store: Store, key: str, spec: TrialSpec, trial: Trial) -> Trial:
-    """An error is kept for `show`, where `look_up` never finds it."""
-    trial_id = digest(key, trial.started) if trial.error else look_up(store, key, spec).id
-    if not trial.error and load_trial(store, trial_id):
-        trial_id = digest(key, trial.started)
+    """An error, or a spare, is kept under an id that `look_up` never finds."""
+    place = look_up(store, key, spec)
+    trial_id = digest(key, trial.started) if trial.error or place.trial else place.id
     trial = msgspec.structs.replace(trial, id=trial_id)
     store.put(sharded("trials", trial_id), trial)
-    if trial.error:
-        store.put(sharded("errors", key), trial_id)
     return trial
 
 
-def last_error(store: Store, key: str) -> Trial | None:
-    trial_id = store.get(sharded("errors", key), str)
-    return load_trial(store, trial_id) if trial_id else None
+def note_error(store: Store, key: str, error: LastError) -> None:
+    store.put(sharded("errors", key), error)
+
+
+def last_error(store: Store, key: str) -> LastError | None:
+    return store.get(sharded("errors", key), LastError)
+
+
+def is_whole(store: Store, trial: Trial) -> bool:
+    """Whether all that a new grade might need is still in the store."""
+    if not all(map(store.has_blob, (trial.raw, trial.before, trial.after, trial.installed))):
+        return False
+    trees = (get_tree(store, name) for name in (trial.before, trial.after, trial.installed))
+    return all(map(store.has_blob, {e.blob for tree in trees for e in tree.values() if e.blob}))
 
 
 def give_up(store: Store, trial: Trial, reason: str) -> None:

@@ -26,23 +26,22 @@ class Sandbox(Record, frozen=True):
 
 
 def choose_sandbox(asked: SandboxKind | None, harness: Harness) -> str:
-    if asked == "none":
-        return asked
-    kind = asked or ("native" if sys.platform == "darwin" else "bubblewrap")
     try:
-        require_sandbox(kind)
+        return required_sandbox(asked)
     except SetupError:
         if asked or harness.needs_sandbox:
             raise
         return "file_tools"
-    return kind
 
 
-def require_sandbox(kind: str) -> None:
+def required_sandbox(asked: SandboxKind | None) -> SandboxKind:
+    """The kind asked for, else this platform's. Raises SetupError if it does not work here."""
+    if asked == "none":
+        return asked
     if sys.platform == "darwin":
-        if kind == "bubblewrap":
+        if asked == "bubblewrap":
             raise SetupError("bubblewrap runs on Linux only", "use `--sandbox native`")
-        return
+        return "native"
     program = shutil.which("bwrap")
     if program is None:
         raise SetupError(
@@ -54,6 +53,7 @@ def require_sandbox(kind: str) -> None:
             f"no sandbox to confine the agent: {complaint}",
             "bubblewrap needs unprivileged user namespaces; see docs/sandboxes.md",
         )
+    return asked or "bubblewrap"
 
 
 @cache

@@ -13,6 +13,7 @@ class Tally:
         self._began = time.monotonic()
         self._outcomes: dict[str, Outcome] = {}
         self._planned: set[str] = set()
+        self._refiled: dict[str, str] = {}
         self.judge_calls = 0
         self.cost = 0.0
         # The part of `cost` that is an estimate.
@@ -20,16 +21,25 @@ class Tally:
         self.saved = 0.0
         self.notes: dict[str, None] = {}
 
+    def start_clock(self) -> None:
+        """Loading a model says nothing about how long the trials will take."""
+        self._began = time.monotonic()
+
     def plan(self, key: str) -> None:
         self._planned.add(key)
 
     def settle(self, key: str, outcome: Outcome, cost: float | None = None) -> None:
         """A trial that this command ran does not turn into a reused one when it is met again."""
+        key = self._refiled.get(key, key)
         with self._lock:
             self._planned.add(key)
             if self._outcomes.get(key) not in ("ran", "reused"):
                 self._outcomes[key] = outcome
                 self.saved += (cost or 0) if outcome == "reused" else 0
+
+    def refile(self, planned: str, key: str) -> None:
+        """Count the trial that is running as `planned` under another sample's key."""
+        self._refiled[planned] = key
 
     def forget(self, key: str) -> None:
         """Drop a trial that a new sample has replaced, unless it was paid for here."""

@@ -1,0 +1,99 @@
+"""Evaluates skills from Python. `skill-evals run` goes through here too."""
+
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+from skill_evals.benchmark import evaluation, history, tables
+from skill_evals.defs import home
+from skill_evals.pipeline.bench import Bench
+from skill_evals.pipeline.measuring import measure
+from skill_evals.pipeline.outcome import Run, run_of
+from skill_evals.pipeline.selection import Selection, select
+from skill_evals.pipeline.stages import Stages
+from skill_evals.planning.plan import Plan
+from skill_evals.records import encode
+from skill_evals.settings import open_project
+from skill_evals.trials.ledger import DEFAULT_MAX_TRIALS
+
+# How long an interrupted Dagster run gets to record that it has ended.
+WIND_DOWN_SECONDS = 3
+
+
+def evaluate(
+    path: str | os.PathLike[str] = ".",
+    *,
+    target: str | Sequence[str] = (),
+    case: str | Sequence[str] = (),
+    fresh: bool = False,
+    **settings: Any,
+) -> Run:
+    """Evaluate the skills under `path`, running only what the store lacks.
+
+    `settings` are keys of skill-evals.yaml, such as `runs`, `judge` and `max_cost`.
+    """
+    project = open_project(Path(path)).overridden(targets=_several(target), **settings)
+    with Bench(project) as bench:
+        selection = select(bench, [Path(path)], _several(case), fresh=fresh)
+        return carry_out(bench, selection, attended=False)
+
+
+def carry_out(bench: Bench, selection: Selection, *, attended: bool) -> Run:
+    """Where nobody has seen the plan and no cap is set, a default cap applies."""
+    if not attended and bench.ledger.max_trials is None:
+        bench.ledger.max_trials = DEFAULT_MAX_TRIALS
+    plans = [draft.adopt(bench.store) for draft in selection.drafts]
+    stages = Stages(bench)
+    stages.start(plans)
+    _materialise(stages, [plan for plan in plans if not _is_recorded(stages, plan)])
+    renewed = {plan.id: new for plan in plans if (new := stages.successor(plan))}
+    stages.start(list(renewed.values()))
+    _materialise(stages, list(renewed.values()))
+    results = [stages.reach_verdict(renewed.get(plan.id, plan)) for plan in plans]
+    if results:
+        tables.update(bench.store)
+    for recorded in results:
+        home.mark_shown(bench.store, recorded)
+    return run_of(bench.tally, [recorded.evaluation for recorded in results], selection.broken)
+
+
+def _is_recorded(stages: Stages, plan: Plan) -> bool:
+    """Whether the answer can be given without Dagster, which takes seconds."""
+    bench = stages.bench
+    last = history.latest(bench.store, plan.skill, plan.target)
+    if stages.has_started(plan) or last is None or not home.is_shown(bench.store, last):
+        return False
+    now = evaluation.decide(measure(bench, plan), bench.project.settings.gate)
+    return encode(now) == encode(last.evaluation)
+
+
+def _materialise(stages: Stages, plans: Sequence[Plan]) -> None:
+    """On a thread of its own, where Dagster leaves the signal handlers alone."""
+    if not plans:
+        return
+    done: Future[None] = Future()
+
+    def work() -> None:
+        try:
+            from skill_evals.defs.in_process import materialise
+
+            materialise(stages, plans)
+            done.set_result(None)
+        except BaseException as error:
+            done.set_exception(error)
+
+    thread = threading.Thread(target=work, name="dagster", daemon=True)
+    thread.start()
+    try:
+        done.result()
+    except KeyboardInterrupt:
+        stages.bench.pool.close()
+        thread.join(WIND_DOWN_SECONDS)
+        raise
+
+
+def _several(given: str | Sequence[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)

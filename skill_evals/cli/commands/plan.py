@@ -1,0 +1,41 @@
+"""`skill-evals plan`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from skill_evals.cli import options
+
+
+@click.command()
+@options.paths
+@options.settings
+@options.cases
+@options.fresh
+@options.as_json
+def command(
+    paths: tuple[Path, ...], globs: tuple[str, ...], fresh: bool, as_json: bool, **flags: Any
+) -> None:
+    """Show what `run` would start, why, and its likely cost. Spends nothing.
+
+    \b
+    Example:
+      skill-evals plan skills/triage --runs 5
+    """
+    from skill_evals.cli import consent
+    from skill_evals.pipeline.bench import Bench
+    from skill_evals.pipeline.selection import select
+    from skill_evals.reports import plans
+
+    with Bench(options.project(paths, **flags)) as bench:
+        selection = select(bench, paths, globs, fresh=fresh)
+        consent.show_problems(selection)
+        outlooks = [bench.outlook(draft.plan) for draft in selection.drafts]
+        payers = bench.payers(outlooks, strict=False)
+    if as_json:
+        click.echo(json.dumps(plans.plan_json(outlooks, payers), indent=2))
+    elif outlooks:
+        click.echo("\n".join(plans.plan_lines(outlooks, payers)))
+    raise click.exceptions.Exit(2 if selection.broken else 0)

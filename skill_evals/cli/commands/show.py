@@ -1,0 +1,39 @@
+"""`skill-evals show`."""
+
+import click
+
+from skill_evals.cli import options
+
+
+@click.command()
+@click.argument("trial")
+@click.option("--full", is_flag=True, help="Do not shorten long messages and output.")
+@click.option("--file", "path", metavar="PATH", help="Print a file of the finished workspace.")
+@click.option("--raw", is_flag=True, help="Print the harness's own output.")
+@options.as_json
+def command(trial: str, full: bool, path: str | None, raw: bool, as_json: bool) -> None:
+    """Show one trial with its grades. TRIAL is the start of its id.
+
+    \b
+    Examples:
+      skill-evals show 7f3a
+      skill-evals show 7f3a --file report.md
+    """
+    import sys
+
+    from skill_evals.pipeline.inspection import inspect_trial
+    from skill_evals.reports import trials
+    from skill_evals.reports.text import printable
+    from skill_evals.store.store import Store
+
+    found = inspect_trial(Store(options.project().state), trial)
+    if raw or path:
+        with found.store.open_blob(found.blob_of(path) if path else found.trial.raw) as content:
+            for line in content:
+                shown = printable(line.decode(errors="replace")) if sys.stdout.isatty() else line
+                click.echo(shown, nl=False)
+    elif as_json:
+        click.echo(trials.trial_json(found))
+    else:
+        for text in trials.trial_lines(found, full=full):
+            click.echo(text)

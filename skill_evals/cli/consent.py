@@ -1,0 +1,36 @@
+"""Shows what is about to be spent, and asks first where that is a lot."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+
+from skill_evals.pipeline.bench import Bench
+from skill_evals.pipeline.selection import Selection
+from skill_evals.planning.outlook import Outlook
+from skill_evals.reports import plans
+
+LARGE_TRIALS = 100
+LARGE_COST = 10.0
+
+
+def show_problems(selection: Selection) -> None:
+    for line in plans.problem_lines(selection.suites):
+        click.echo(line, err=True)
+
+
+def agree(bench: Bench, outlooks: Sequence[Outlook], *, yes: bool) -> bool:
+    """Whether a person has accepted the plan. Exits if they turn it down."""
+    waiting = [outlook for outlook in outlooks if not outlook.settled]
+    if waiting:
+        click.echo("\n".join(plans.plan_lines(waiting, bench.payers(waiting))) + "\n", err=True)
+    if yes:
+        return True
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    trials = sum(outlook.count("run") for outlook in waiting)
+    if trials > LARGE_TRIALS or sum(outlook.cost for outlook in waiting) > LARGE_COST:
+        if not click.confirm("Go ahead?", err=True):
+            raise click.exceptions.Exit(130)
+        return True
+    return False

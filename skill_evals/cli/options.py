@@ -1,0 +1,58 @@
+"""The flags that commands share, so that each means the same everywhere."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from skill_evals.settings import Project
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+paths = click.argument("paths", nargs=-1, type=click.Path(path_type=Path), metavar="[PATH]...")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+yes = click.option("--yes", "-y", is_flag=True, help="Do not ask before a large plan.")
+cases = click.option(
+    "--case",
+    "globs",
+    multiple=True,
+    metavar="GLOB",
+    help="Only the cases whose id matches, or those tagged tag:NAME. Repeatable.",
+)
+fresh = click.option("--fresh", is_flag=True, help="Draw a new sample; reuse no trial.")
+targets = click.option(
+    "--target",
+    "targets",
+    multiple=True,
+    metavar="T[,T...]",
+    help="harness[:model], such as claude:sonnet, codex or local. [default: one that is logged in]",
+)
+judge = click.option(
+    "--judge", metavar="T", help="The judge's target. [default: a small model on the first target]"
+)
+sandbox = click.option("--sandbox", metavar="KIND", help="bubblewrap, native or none.")
+_SETTINGS = (
+    targets,
+    judge,
+    click.option("--runs", metavar="N", help="Repeats of each case in each arm. [default: 3]"),
+    click.option("--jobs", type=int, metavar="N", help="Trials at once. [default: 4]"),
+    click.option("--max-cost", type=float, metavar="USD", help="Launch nothing past this cost."),
+    click.option("--max-trials", type=int, metavar="N", help="Launch at most this many trials."),
+    click.option("--timeout", type=float, metavar="S", help="Seconds for a trial. [default: 300]"),
+    sandbox,
+)
+
+
+def settings(command: F) -> F:
+    """Flags named after keys of skill-evals.yaml. Pass them on to `project`."""
+    for option in reversed(_SETTINGS):
+        command = option(command)
+    return command
+
+
+def project(given: Sequence[Path] = (), **flags: Any) -> "Project":
+    from skill_evals.settings import open_project
+
+    return open_project(given[0] if given else Path()).overridden(**flags)

@@ -1,0 +1,133 @@
+"""Checks that are put to the judge: a sentence that must hold, and a scored rubric."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import msgspec
+from msgspec import Meta
+
+from skill_evals.errors import InputError
+from skill_evals.grading.base import Finding, JudgedCheck
+from skill_evals.grading.schemas import read_schema
+
+_BOOLEAN = {"type": "boolean"}
+_NAME = r"""[`'"]?[$/]?[\w:-]+[`'"]?"""
+_FILE = r"(?:skill's )?\S*(?:SKILL\.md|references/\S+?)[`'\"]?(?: file| reference| doc)?"
+_VERB = r"(?:load|use|invoke|trigger|activate|read|consult|open|call|fire)(?:s|d|ed)?"
+_HOW = r"(?:(?:is|was|gets|should|must|does|did|be|not|never|\w+ly) )*"
+_WHEN = r"(?: (?:first|\w+ly|(?:before|for|when|on|during) [^,;]*))?\.?"
+
+
+def _asks_only_for_a_load(sentence: str, skill: str) -> bool:
+    own = rf"""[`'"]?[$/]?{re.escape(skill)}[`'"]?"""
+    thing = rf"(?:the |this |its )?(?:(?:{own} )?skill(?: {own})?|{own}|(?:{_NAME} )?{_FILE})"
+    agent = r"(?:(?:the )?(?:agent|assistant|model|claude|codex|skill|it) )?"
+    pattern = rf"(?:{agent}{_HOW}{_VERB} {thing}|{thing} {_HOW}{_VERB}){_WHEN}"
+    return bool(re.fullmatch(pattern, sentence.strip(), re.IGNORECASE)) and " and " not in sentence
+
+
+def _object(**properties: dict[str, Any]) -> dict[str, Any]:
+    """Closed, with every key required, as strict structured output wants."""
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+
+
+class Judge(JudgedCheck, frozen=True):
+    kind = "judge"
+    short_form = "text"
+
+    text: Annotated[str, Meta(min_length=1)]
+
+    def describe(self) -> str:
+        return self.text
+
+    def depends_on_arm(self, skill: str) -> bool:
+        words = self.text.lower()
+        likely = "skill" in words or "references/" in words or skill.lower() in words
+        return likely and _asks_only_for_a_load(self.text, skill)
+
+    def question(self) -> str:
+        return (
+            f"Check: {self.text}\n"
+            'Give as "evidence" one short sentence on what the record shows, then "passed": '
+            "true only if the check holds."
+        )
+
+    def schema(self) -> dict[str, Any]:
+        # Evidence comes first, so that the answer follows from it.
+        return _object(evidence={"type": "string"}, passed=_BOOLEAN)
+
+    def finding(self, answer: dict[str, Any]) -> Finding:
+        return Finding(answer["passed"], answer["evidence"])
+
+
+class Rubric(JudgedCheck, frozen=True):
+    kind = "rubric"
+    short_form = "text"
+
+    text: str = ""
+    items: tuple[str, ...] = ()
+    # Without one, the judge's `overall_pass` decides.
+    threshold: Annotated[float, Meta(ge=0, le=100)] | None = None
+    output: dict[str, Any] | str | None = msgspec.field(default=None, name="schema")
+
+    def __post_init__(self) -> None:
+        if not self.text and not self.items:
+            raise ValueError("give `text` or `items`")
+        deciding = "overall_pass" if self.threshold is None else "score"
+        if isinstance(self.output, dict) and deciding not in self.output.get("required", ()):
+            raise ValueError(f'the schema must require "{deciding}", which decides the check')
+
+    def describe(self) -> str:
+        bar = "" if self.threshold is None else f" (at least {self.threshold:g} of 100)"
+        return f"{self.text or '; '.join(self.items)}{bar}"
+
+    def with_files(self, folder: Path, root: Path) -> Self:
+        if self.output is None:
+            return self
+        schema = read_schema(self.output, folder, root)
+        try:
+            return type(self)(self.text, self.items, self.threshold, schema)
+        except ValueError as error:
+            raise InputError(f"{self.output}: {error}") from error
+
+    def question(self) -> str:
+        items = "".join(f"\n{number}. {item}" for number, item in enumerate(self.items, 1))
+        return (
+            f"Rubric: {self.text}{items}\n"
+            "Judge each item with a short note on what the record shows, "
+            "then score the work as a whole from 0 to 100."
+        )
+
+    def schema(self) -> dict[str, Any]:
+        if isinstance(self.output, dict):
+            return self.output
+        item = _object(id={"type": "string"}, notes={"type": "string"}, **{"pass": _BOOLEAN})
+        return _object(
+            checks={"type": "array", "items": item},
+            score={"type": "integer"},
+            overall_pass=_BOOLEAN,
+        )
+
+    def finding(self, answer: dict[str, Any]) -> Finding:
+        score, overall = answer.get("score"), answer.get("overall_pass")
+        scored = isinstance(score, int | float) and 0 <= score <= 100
+        if self.threshold is None:
+            passed = overall if isinstance(overall, bool) else None
+        else:
+            passed = answer["score"] >= self.threshold if scored else None
+        if passed is None:
+            return Finding(None, "the judge gave no score from 0 to 100 or no overall_pass", answer)
+        items = answer.get("checks")
+        missed = [
+            f"{item.get('id')}: {item.get('notes')}"
+            for item in (items if isinstance(items, list) else ())
+            if isinstance(item, dict) and item.get("pass") is False
+        ]
+        summary = f"scored {score:g} of 100" if scored else f"overall_pass is {overall}"
+        return Finding(passed, "; ".join([summary, *missed]), answer)

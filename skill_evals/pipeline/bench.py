@@ -1,0 +1,127 @@
+"""All that the stages of one command share."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from statistics import fmean
+from types import TracebackType
+from typing import Self
+
+from skill_evals.benchmark import history
+from skill_evals.errors import SetupError
+from skill_evals.grading.judge import Judge, judge_identity
+from skill_evals.harnesses.base import Box
+from skill_evals.pipeline.targets import Targets
+from skill_evals.planning.outlook import Outlook, foresee
+from skill_evals.planning.plan import Plan, PlannedTrial, load_plan
+from skill_evals.planning.stored import Stored
+from skill_evals.records import Arm
+from skill_evals.settings import Project
+from skill_evals.store.store import Store
+from skill_evals.trials.ledger import Ledger
+from skill_evals.trials.pool import Pool
+from skill_evals.trials.sandbox import Sandbox
+from skill_evals.trials.secrets import Secrets, declared_values, decoy_values, proxy_passwords
+from skill_evals.trials.spec import Stage
+from skill_evals.trials.spending import Spending
+from skill_evals.trials.tally import Tally
+
+
+class Bench:
+    """Leaving its `with` block ends every agent that is still running."""
+
+    def __init__(self, project: Project, ledger_name: str | None = None) -> None:
+        settings = project.settings
+        self.project = project
+        self.store = Store(project.state)
+        self.targets = Targets(settings)
+        self.tally = Tally()
+        self.pool = Pool(settings.jobs)
+        self.ledger = Ledger(self.store, settings.max_cost, settings.max_trials, ledger_name)
+        self.spending = Spending(self.pool, self.ledger, self.tally, settings.retries)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        at: TracebackType | None,
+    ) -> None:
+        self.pool.close()
+
+    def stored(self, planned: PlannedTrial) -> Stored:
+        harness = self.targets.harness(planned.plan.target)
+        return Stored(self.store, planned, harness, self.project.settings.prices)
+
+    def all_stored(self, plan: Plan, arm: Arm | None = None) -> Iterator[Stored]:
+        return map(self.stored, plan.trials(arm))
+
+    def outlook(self, plan: Plan) -> Outlook:
+        last = history.latest(self.store, plan.skill, plan.target)
+        seen: defaultdict[str, list[float]] = defaultdict(list)
+        for case in last.evaluation.measurement.cases if last else ():
+            seen[str(case.kind)] += [t.cost for t in case.trials if t.cost is not None]
+        costs = {kind: fmean(known) for kind, known in seen.items() if known}
+        self.spending.expect(self.targets.harness(plan.target), costs)
+        if self.targets.harness(plan.target).free:
+            costs |= {"task": 0.0, "trigger": 0.0}
+        if plan.judge and self.targets.harness(plan.judge).free:
+            costs["judge"] = 0.0
+        previous = load_plan(self.store, last.evaluation.measurement.plan) if last else None
+        return foresee(plan, self.all_stored(plan), previous, costs)
+
+    def payers(self, outlooks: Iterable[Outlook], *, strict: bool = True) -> dict[str, str]:
+        """The login that pays for each target with work to do. If `strict`, each must have one."""
+        payers: dict[str, str] = {}
+        for outlook in outlooks:
+            working = [outlook.target] if outlook.count("run") else []
+            working += [outlook.judge] if outlook.judge and outlook.judge_calls else []
+            for target in working:
+                try:
+                    if target not in payers:
+                        payers[target] = self.targets.harness(target).login().description
+                except SetupError as error:
+                    if strict:
+                        raise
+                    payers[target] = f"nobody yet: {error.message}"
+        return payers
+
+    def judge(self, target: str | None = None) -> Judge:
+        """Also the way to ask a model anything else: under the caps, and once for each question."""
+        target = target or str(self.targets.judge.target)
+        self.targets.prepare(target)
+        harness = self.targets.harness(target)
+        identity = judge_identity(harness, self.targets.identity(target))
+        sandbox = Sandbox(self.targets.sandbox(target), self._hidden(), self._mounts())
+        return Judge(
+            harness, identity, self.store, self.spending, sandbox, self.project.settings.prices
+        )
+
+    def secrets(self, stage: Stage, kept: dict[str, str] | None = None) -> Secrets:
+        given = decoy_values(stage.decoys) | declared_values(stage.secrets)
+        return Secrets(given, proxy_passwords() | (kept or {}))
+
+    def box(
+        self, plan: Plan, stage: Stage, secrets: Secrets, *, network: bool
+    ) -> AbstractContextManager[Box]:
+        sandbox = Sandbox(plan.sandbox, self._hidden(*self.private(plan)), self._mounts())
+        env = secrets.reveal_record(stage).env | secrets.given
+        return self.pool.box(sandbox, env, network=network)
+
+    def private(self, plan: Plan) -> list[Path]:
+        """The skill's source, its answer key and our state."""
+        return [self.project.state, *((self.project.root / p).resolve() for p in plan.private)]
+
+    def _hidden(self, *private: Path) -> tuple[Path, ...]:
+        places = (self.project.root, self.project.state, *private)
+        above = {folder for place in places for folder in place.parents}
+        repositories = sorted(folder for folder in above if os.path.lexists(folder / ".git"))
+        return tuple(dict.fromkeys((*places, *repositories)))
+
+    def _mounts(self) -> tuple[Path, ...]:
+        written = (Path(mount).expanduser() for mount in self.project.settings.mounts)
+        return tuple((self.project.root / mount).resolve() for mount in written)

@@ -1,0 +1,76 @@
+"""Finds out what this machine can measure, without asking any model."""
+
+import shlex
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from skill_evals.errors import SetupError
+from skill_evals.harnesses.base import Harness
+from skill_evals.harnesses.registry import harness_types, open_harness
+from skill_evals.pipeline.targets import Targets
+from skill_evals.records import Record
+from skill_evals.settings import Project
+from skill_evals.trials.sandbox import Sandbox, open_box, required_sandbox
+
+
+class Diagnostic(Record, frozen=True):
+    subject: str
+    ok: bool
+    detail: str
+
+
+class Health(Record, frozen=True):
+    """`ready`: the sandbox holds, and every target asked for works (else any one)."""
+
+    ready: bool
+    checks: tuple[Diagnostic, ...]
+
+
+def examine(project: Project) -> Health:
+    asked = Targets(project.settings).names if project.settings.targets else []
+    harnesses = [_harness(open_harness(name)) for name in asked or sorted(harness_types())]
+    sandbox = _sandbox(project)
+    working = (all if asked else any)(harness.ok for harness in harnesses)
+    return Health(sandbox.ok and working, (sandbox, *harnesses))
+
+
+def _harness(harness: Harness) -> Diagnostic:
+    found: list[str] = []
+    try:
+        found.append(harness.identity().version)
+        found.append(f"paid by {harness.login().description}")
+    except SetupError as error:
+        found += filter(None, (error.message, error.hint))
+        return Diagnostic(harness.name, False, "; ".join(found))
+    return Diagnostic(harness.name, True, "; ".join(found))
+
+
+def _sandbox(project: Project) -> Diagnostic:
+    try:
+        kind = required_sandbox(project.settings.sandbox)
+        escapes = list(_escapes(kind, project))
+    except SetupError as error:
+        return Diagnostic("sandbox", False, f"{error.message}; {error.hint}")
+    proof = "a command could neither read nor change a file planted in the project or at home"
+    return Diagnostic("sandbox", not escapes, f"{kind}: {'; '.join(escapes) or proof}")
+
+
+def _escapes(kind: str, project: Project) -> Iterator[str]:
+    with open_box(Sandbox(kind, (project.root, project.state))) as box:
+        inside = box.run_command("echo works > proof && cat proof", 30)
+        if inside.output.strip() != "works":
+            yield f"a command failed in its own workspace: {inside.output.strip()}"
+        for folder in dict.fromkeys((project.root, Path.home())):
+            try:
+                with tempfile.NamedTemporaryFile(dir=folder, prefix=".skill-evals-") as planted:
+                    planted.write(b"planted")
+                    planted.flush()
+                    path = shlex.quote(planted.name)
+                    if box.run_command(f"cat {path}", 30).output == "planted":
+                        yield f"a command read a file in {folder}"
+                    box.run_command(f"echo changed >> {path}", 30)
+                    if Path(planted.name).read_bytes() != b"planted":
+                        yield f"a command changed a file in {folder}"
+            except OSError as error:
+                yield f"no file could be planted in {folder}: {error.strerror}"

@@ -1,0 +1,110 @@
+"""Checks a suite against this machine and the target, and drafts its plan."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from skill_evals.benchmark import history
+from skill_evals.cases.model import Case, Suite
+from skill_evals.errors import InputError
+from skill_evals.grading.judge import judge_identity
+from skill_evals.grading.registry import check_types
+from skill_evals.harnesses.base import Harness
+from skill_evals.pipeline.suites import siblings_of
+from skill_evals.pipeline.targets import Targets
+from skill_evals.planning import samples
+from skill_evals.planning.plan import Plan, Sample, save_plan
+from skill_evals.planning.planner import Planner
+from skill_evals.planning.snapshot import Snapshot
+from skill_evals.settings import Project
+from skill_evals.store.store import Store
+from skill_evals.trials.sandbox import required_sandbox
+from skill_evals.trials.secrets import Secrets, declared_values
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A plan whose inputs are still only in memory."""
+
+    plan: Plan
+    snapshot: Snapshot
+
+    def save(self, store: Store) -> Plan:
+        store.create()
+        self.snapshot.save(store)
+        save_plan(store, self.plan)
+        return self.plan
+
+    def adopt(self, store: Store) -> Plan:
+        """Save it, and make its sample the one that later runs carry on with."""
+        plan = self.save(store)
+        samples.open_sample(store, plan.skill, plan.target, plan.sample)
+        return plan
+
+
+def is_wanted(case_id: str, tags: Sequence[str], globs: Sequence[str]) -> bool:
+    """A glob matches a case's id, or one of its tags as `tag:NAME`."""
+    names = (case_id, *(f"tag:{tag}" for tag in tags))
+    return not globs or any(n == glob or fnmatchcase(n, glob) for n in names for glob in globs)
+
+
+def draft_plan(
+    project: Project,
+    store: Store,
+    targets: Targets,
+    suite: Suite,
+    target: str,
+    globs: Sequence[str] = (),
+    sample: Sample | None = None,
+) -> Draft:
+    """In the evaluation's current sample, unless another is given."""
+    harness, sandbox = targets.harness(target), targets.sandbox(target)
+    cases = [case for case in suite.cases if is_wanted(case.id, case.tags, globs)]
+    _require_support(cases, harness, sandbox)
+    declared_values({*project.settings.secrets, *(n for case in cases for n in case.secrets)})
+    names = {*project.settings.secrets, *(name for case in suite.cases for name in case.secrets)}
+    snapshot = Snapshot(Secrets({name: os.environ.get(name, "") for name in names}))
+    siblings = siblings_of(suite, project)
+    planner = Planner(
+        project, suite, siblings, harness, targets.identity(target), sandbox, snapshot
+    )
+    sample = sample or samples.current_sample(store, suite.skill.name, str(harness.target))
+    plan = planner.plan(sample, [case.id for case in cases])
+    if any(check.judged for case in plan.cases for check in case.checks):
+        judge = str(targets.judge.target)
+        identity = judge_identity(targets.judge, targets.identity(judge))
+        plan = replace(plan, judge=judge, judge_identity=identity)
+    return Draft(replace(plan, commit=_commit(store, plan, suite.skill.folder)), snapshot)
+
+
+def _require_support(cases: Sequence[Case], harness: Harness, sandbox: str) -> None:
+    for case in cases:
+        if case.mcp_servers and not harness.takes_mcp_servers:
+            raise InputError(
+                f"{case.source}, case {case.id}: {harness.name} cannot start MCP servers",
+                "choose another target, or leave the case out with --case",
+            )
+        verifies = any(check_types()[check.kind].runs_commands for check in case.checks)
+        if sandbox == "file_tools" and (case.setup or verifies):
+            required_sandbox(None)  # raises, and says what to install
+
+
+def _commit(store: Store, plan: Plan, folder: Path) -> str | None:
+    """The first commit that this version was seen in; None while it has uncommitted edits."""
+    last = history.latest(store, plan.skill, plan.target)
+    seen = last.evaluation.measurement if last else None
+    if seen and seen.version == plan.version and seen.commit:
+        return seen.commit
+    argv = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--ignored=no"]
+    try:
+        status = subprocess.run([*argv, "--", "."], cwd=folder, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    lines = status.stdout.decode(errors="replace").splitlines()
+    head = lines[0].removeprefix("# branch.oid ")
+    return head if head.isalnum() and all(line.startswith("#") for line in lines) else None

@@ -1,0 +1,74 @@
+"""Reads a stored trial's trace, and gives it the grades that it lacks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from skill_evals.grading.base import CheckType, Evidence, Finding, JudgedCheck
+from skill_evals.grading.registry import build_check
+from skill_evals.harnesses.base import Box
+from skill_evals.pipeline.bench import Bench
+from skill_evals.planning.plan import PlannedCheck, PlannedTrial
+from skill_evals.planning.stored import Stored
+from skill_evals.store.trees import get_tree
+from skill_evals.trials import workspace
+from skill_evals.trials.spending import HaltedError
+from skill_evals.trials.tracing import read_trace
+
+
+def trace_trial(bench: Bench, planned: PlannedTrial) -> None:
+    stored = bench.stored(planned)
+    if stored.trial and not stored.finished and not stored.lost:
+        read_trace(bench.store, stored.trial, stored.harness)
+
+
+def grade_trial(bench: Bench, planned: PlannedTrial, *, judged: bool) -> None:
+    stored = bench.stored(planned)
+    for check in stored.ungraded if stored.trace else ():
+        if check.judged == judged:
+            with suppress(HaltedError):
+                finding = _grade(bench, stored, check)
+                if not judged:
+                    bench.pool.check()  # a command that we cut short has not failed
+                bench.store.put(stored.grade_name(check), finding)
+
+
+def evidence_of(bench: Bench, stored: Stored, *, network: bool = False) -> Evidence:
+    trial, trace, planned = stored.trial, stored.trace, stored.planned
+    assert trial and trace
+    stage = planned.spec.stage
+
+    @contextmanager
+    def restore() -> Iterator[Box]:
+        secrets = bench.secrets(stage)
+        with bench.box(planned.plan, stage, secrets, network=network) as box:
+            workspace.unpack(
+                bench.store, get_tree(bench.store, trial.after), box.workspace, secrets
+            )
+            workspace.add_stand_ins(box, secrets.reveal_record(stage))
+            yield box
+
+    skill = planned.plan.skill
+    return Evidence(bench.store, skill, trace, stored.cost, trial.before, trial.after, restore)
+
+
+def _grade(bench: Bench, stored: Stored, check: PlannedCheck) -> Finding:
+    planned, built = stored.planned, build_check(check.check)
+    network = planned.spec.stage.network and not built.private_network
+    evidence = evidence_of(bench, stored, network=network)
+    if isinstance(built, JudgedCheck):
+        return bench.judge(planned.plan.judge).grade(
+            built,
+            evidence,
+            planned.case.plain_prompts,
+            planned.spec.installed,
+            blind=not check.depends_on_arm,
+        )
+    return bench.secrets(planned.spec.stage).redact_record(_examine(bench, built, evidence))
+
+
+def _examine(bench: Bench, check: CheckType, evidence: Evidence) -> Finding:
+    try:
+        return check.grade(evidence)
+    except Exception as error:  # one broken plug-in check must not lose the other grades
+        bench.pool.check()
+        return Finding(None, f"the check itself failed: {type(error).__name__}: {error}")

@@ -1,0 +1,60 @@
+"""Finds one trial by its id, with its trace and its latest grades."""
+
+import re
+from dataclasses import dataclass
+
+from skill_evals.benchmark import history
+from skill_evals.benchmark.history import Recorded
+from skill_evals.benchmark.measurement import CaseResult, TrialResult
+from skill_evals.errors import InputError
+from skill_evals.harnesses.registry import open_harness
+from skill_evals.store.store import Store
+from skill_evals.store.trees import get_tree
+from skill_evals.traces.trace import Trace
+from skill_evals.trials.record import Trial, load_trial
+from skill_evals.trials.tracing import read_trace
+
+
+@dataclass(frozen=True)
+class Inspected:
+    """`case` and `result` are None for a trial that no result holds yet."""
+
+    store: Store
+    trial: Trial
+    trace: Trace
+    case: CaseResult | None = None
+    result: TrialResult | None = None
+
+    def blob_of(self, path: str) -> str:
+        entry = get_tree(self.store, self.trial.after).get(path.removeprefix("./"))
+        if entry is None or not entry.blob:
+            changed = ", ".join(change.path for change in self.trace.files_changed[:10])
+            raise InputError(f'the trial left no file "{path}"', f"it changed: {changed or 'none'}")
+        return entry.blob
+
+
+def inspect_trial(store: Store, start: str) -> Inspected:
+    trial = find_trial(store, start)
+    trace = read_trace(store, trial, open_harness(trial.target))
+    for name in reversed(history.names(store, trial.skill, trial.target)):
+        recorded = store.get(name, Recorded)
+        for case in recorded.evaluation.measurement.cases if recorded else ():
+            for result in case.trials:
+                if result.id == trial.id:
+                    return Inspected(store, trial, trace, case, result)
+    return Inspected(store, trial, trace)
+
+
+def find_trial(store: Store, start: str) -> Trial:
+    start = start.strip().lower()
+    hint = 'ids are in the output of `run`, and in: skill-evals sql "select * from trials"'
+    if not re.fullmatch("[0-9a-f]{3,64}", start):
+        raise InputError(f'"{start}" is not three or more characters of a trial\'s id', hint)
+    ids = [name.rpartition("/")[2] for name in store.names(f"trials/{start[:2]}")]
+    matching = [trial_id for trial_id in ids if trial_id.startswith(start)]
+    if len(matching) > 1:
+        raise InputError(f'"{start}" starts several ids', ", ".join(i[:12] for i in matching[:8]))
+    trial = load_trial(store, matching[0]) if matching else None
+    if trial is None:
+        raise InputError(f'no trial "{start}" in {store.root}', hint)
+    return trial

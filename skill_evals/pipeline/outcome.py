@@ -1,0 +1,46 @@
+"""What a command that evaluates hands back."""
+
+from collections.abc import Sequence
+
+from skill_evals.benchmark import evaluation
+from skill_evals.benchmark.evaluation import Evaluation
+from skill_evals.cases.model import Suite
+from skill_evals.errors import InputError
+from skill_evals.records import Record
+from skill_evals.trials.tally import Tally
+
+
+class Run(Record, frozen=True):
+    """`cost` includes `estimated_cost`, the stand-in for work whose cost is unknown."""
+
+    evaluations: tuple[Evaluation, ...]
+    broken: tuple[Suite, ...]
+    ran: int
+    reused: int
+    errors: int
+    skipped: int
+    judge_calls: int
+    cost: float
+    estimated_cost: float
+    saved: float
+    notes: tuple[str, ...]
+
+    @property
+    def exit_status(self) -> int:
+        return InputError.exit_status if self.broken else evaluation.exit_status(self.evaluations)
+
+
+def run_of(tally: Tally, evaluations: Sequence[Evaluation], broken: Sequence[Suite] = ()) -> Run:
+    return Run(
+        evaluations=tuple(evaluations),
+        broken=tuple(broken),
+        ran=tally.count("ran"),
+        reused=tally.count("reused"),
+        errors=tally.count("error"),
+        skipped=tally.count("skipped"),
+        judge_calls=tally.judge_calls,
+        cost=tally.cost,
+        estimated_cost=tally.estimated,
+        saved=tally.saved,
+        notes=tuple(tally.notes),
+    )

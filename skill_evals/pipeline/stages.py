@@ -1,0 +1,107 @@
+"""The stages of the pipeline. Each does only what the store lacks."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
+
+from msgspec.structs import replace
+
+from skill_evals.benchmark import history
+from skill_evals.benchmark.evaluation import decide
+from skill_evals.benchmark.history import Recorded
+from skill_evals.benchmark.measurement import Measurement
+from skill_evals.pipeline.bench import Bench
+from skill_evals.pipeline.grading import grade_trial, trace_trial
+from skill_evals.pipeline.launching import Launcher, scope
+from skill_evals.pipeline.measuring import measure
+from skill_evals.planning.plan import Plan, PlannedTrial, save_plan
+from skill_evals.records import Arm
+
+
+class Stages:
+    def __init__(self, bench: Bench) -> None:
+        self.bench = bench
+        self._launcher = Launcher(bench)
+        self._started: dict[tuple[str, str], Future[None]] = {}
+
+    def start(self, plans: Sequence[Plan]) -> None:
+        """Send every unfinished trial through all four stages, ahead of being asked. Arms then
+        alternate, and a cap leaves graded trials behind rather than ungraded ones."""
+        bench = self.bench
+        waiting: list[tuple[str, PlannedTrial]] = []
+        for plan in plans:
+            outlook, plan_id = bench.outlook(plan), plan.id
+            for stored, step in zip(bench.all_stored(plan), outlook.steps, strict=True):
+                if step.action == "reuse":
+                    bench.tally.settle(stored.planned.key, "reused", stored.cost)
+                else:
+                    bench.tally.plan(stored.planned.key)
+                    waiting.append((plan_id, stored.planned))
+            if outlook.count("run"):
+                bench.targets.prepare(plan.target)
+            if plan.judge and outlook.judge_calls:
+                bench.targets.prepare(plan.judge)
+            self._launcher.expect_model(plan)
+        bench.tally.start_clock()
+        for plan_id, planned in waiting:
+            self._started[plan_id, planned.key] = bench.pool.submit(partial(self._all, planned))
+
+    def has_started(self, plan: Plan) -> bool:
+        plan_id = plan.id
+        return any((plan_id, planned.key) in self._started for planned in plan.trials())
+
+    def run_agents(self, plan: Plan, arm: Arm | None = None) -> None:
+        self._launcher.expect_model(plan)
+        self._each(plan, arm, self._launcher.obtain)
+
+    def read_traces(self, plan: Plan, arm: Arm | None = None) -> None:
+        self._each(plan, arm, partial(trace_trial, self.bench))
+
+    def grade_checks(self, plan: Plan, arm: Arm | None = None) -> None:
+        self._each(plan, arm, partial(grade_trial, self.bench, judged=False))
+
+    def grade_judged(self, plan: Plan, arm: Arm | None = None) -> None:
+        self._each(plan, arm, partial(grade_trial, self.bench, judged=True))
+
+    def reach_verdict(self, plan: Plan, baseline: Measurement | None = None) -> Recorded:
+        bench = self.bench
+        evaluation = decide(measure(bench, plan), bench.project.settings.gate, baseline)
+        return history.record(bench.store, evaluation)
+
+    def complete(self, plans: Sequence[Plan]) -> list[Measurement]:
+        """Measure saved plans, and record no result: for experiments and baselines."""
+        self.start(plans)
+        for plan in plans:
+            self.run_agents(plan)
+        return [measure(self.bench, plan) for plan in plans]
+
+    def successor(self, plan: Plan) -> Plan | None:
+        """The same plan in a new sample, if another model began to answer while it ran."""
+        sample = self._launcher.replaced.get(scope(plan))
+        if sample is None:
+            return None
+        for planned in plan.trials():
+            self.bench.tally.forget(planned.key)
+        renewed = replace(plan, sample=sample)
+        save_plan(self.bench.store, renewed)
+        return renewed
+
+    def _all(self, planned: PlannedTrial) -> None:
+        self._launcher.obtain(planned)
+        trace_trial(self.bench, planned)
+        grade_trial(self.bench, planned, judged=False)
+        grade_trial(self.bench, planned, judged=True)
+
+    def _each(self, plan: Plan, arm: Arm | None, stage: Callable[[PlannedTrial], None]) -> None:
+        bench, plan_id = self.bench, plan.id
+        futures = []
+        for stored in bench.all_stored(plan, arm):
+            key = stored.planned.key
+            if started := self._started.get((plan_id, key)):
+                futures.append(started)
+            elif stored.finished:
+                bench.tally.settle(key, "reused", stored.cost)
+            else:
+                futures.append(bench.pool.submit(partial(stage, stored.planned)))
+        for future in futures:
+            future.result()

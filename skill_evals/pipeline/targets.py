@@ -1,0 +1,49 @@
+"""The harnesses of one command, each opened, identified and prepared once."""
+
+import threading
+from functools import cache, cached_property
+
+from skill_evals.harnesses.base import Harness, Identity, Target
+from skill_evals.harnesses.registry import default_harness, open_harness
+from skill_evals.settings import Settings
+from skill_evals.trials.sandbox import choose_sandbox
+
+
+class Targets:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        if settings.judge:
+            open_harness(settings.judge)  # a misspelt judge is reported whether or not it is needed
+        self._prepared: set[str] = set()
+        self._preparing = threading.Lock()
+        self.harness = cache(open_harness)
+        self.identity = cache(self._identity)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The targets asked for, spelled in full; else the first harness that is logged in."""
+        asked = [name for names in self._settings.targets for name in names.split(",") if name]
+        harnesses = [self.harness(name) for name in asked] or [default_harness()]
+        return list(dict.fromkeys(str(harness.target) for harness in harnesses))
+
+    @cached_property
+    def judge(self) -> Harness:
+        """By default on the first target's login, so that no transcript goes anywhere else."""
+        if self._settings.judge:
+            return self.harness(str(self.harness(self._settings.judge).target))
+        first = self.harness(self.names[0])
+        model = first.judge_model or first.target.model
+        return self.harness(str(Target(first.name, model, first.target.version)))
+
+    def sandbox(self, target: str) -> str:
+        return choose_sandbox(self._settings.sandbox, self.harness(target))
+
+    def prepare(self, target: str) -> None:
+        with self._preparing:
+            if target not in self._prepared:
+                self.harness(target).login()
+                self.harness(target).prepare()
+                self._prepared.add(target)
+
+    def _identity(self, target: str) -> Identity:
+        return self.harness(target).identity()

@@ -1,0 +1,99 @@
+"""What a plan would run, why, and at about what cost."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from skill_evals.cases.model import CaseKind
+from skill_evals.planning.plan import Plan, PlannedTrial
+from skill_evals.planning.stored import LOST, Stored
+from skill_evals.records import Arm, Record
+from skill_evals.trials.ledger import ESTIMATES
+from skill_evals.trials.record import last_error
+
+
+class Step(Record, frozen=True):
+    case: str
+    kind: CaseKind
+    arm: Arm
+    repeat: int
+    action: Literal["run", "grade", "reuse"]
+    reason: str = ""
+    judge_calls: int = 0
+
+
+class Outlook(Record, frozen=True):
+    skill: str
+    target: str
+    steps: tuple[Step, ...]
+    cost: float
+    judge: str | None = None
+    # The kinds of work in `cost` that have no earlier figures to go by.
+    guessed: tuple[str, ...] = ()
+
+    def count(self, action: str) -> int:
+        return sum(step.action == action for step in self.steps)
+
+    @property
+    def judge_calls(self) -> int:
+        """At most: two trials that put the same question share one answer."""
+        return sum(step.judge_calls for step in self.steps)
+
+    @property
+    def settled(self) -> bool:
+        return all(step.action == "reuse" for step in self.steps)
+
+
+def foresee(
+    plan: Plan, found: Iterable[Stored], previous: Plan | None, costs: Mapping[str, float]
+) -> Outlook:
+    """`costs` is what a task, a trigger and a judge call have cost before, where known."""
+    steps = tuple(_step(stored, previous) for stored in found)
+    work = [step.kind for step in steps if step.action == "run"]
+    kinds = [*work, *["judge"] * sum(step.judge_calls for step in steps)]
+    cost = sum(costs.get(kind, ESTIMATES[kind]) for kind in kinds)
+    return Outlook(
+        plan.skill, plan.target, steps, cost, plan.judge, tuple(sorted(set(kinds) - set(costs)))
+    )
+
+
+def _step(stored: Stored, previous: Plan | None) -> Step:
+    planned = stored.planned
+    place = (planned.case.id, planned.case.kind, planned.arm, planned.repeat)
+    if stored.finished:
+        return Step(*place, "reuse")
+    if stored.trial and not stored.lost:
+        why = "a check or the judge changed" if stored.trace else "its trace is to be read again"
+        return Step(*place, "grade", why, sum(check.judged for check in stored.ungraded))
+    if stored.trial:
+        why = LOST
+    elif last_error(stored.store, planned.key) and not stored.lookup.passed_over:
+        why = "the last attempt ended in an error"
+    else:
+        why = stored.lookup.passed_over or _what_changed(planned, previous)
+    return Step(*place, "run", why, sum(check.judged for check in planned.checks))
+
+
+def _what_changed(planned: PlannedTrial, previous: Plan | None) -> str:
+    plan = planned.plan
+    if previous is None:
+        return "never run"
+    if previous.sample.id != plan.sample.id:
+        return f"a new sample: {plan.sample.reason}"
+    same = [case for case in previous.cases if case.key == planned.case.key]
+    same = same or [case for case in previous.cases if case.id == planned.case.id]
+    if not same or planned.arm not in same[0].arms:
+        return "a new case"
+    before, now = same[0].arms[planned.arm].parts, planned.case.arms[planned.arm].parts
+    part = next((part for part in sorted(now, key=_rank) if now[part] != before.get(part)), None)
+    if part == "harness version":
+        return f"the harness went from {previous.harness_version} to {plan.harness_version}"
+    if part == "skill" and previous.version == plan.version:
+        return "its plugin or a sibling changed"
+    if part:
+        return f"the {part} changed"
+    return "more repeats" if planned.repeat > previous.runs else "not run yet"
+
+
+def _rank(part: str) -> tuple[bool, bool]:
+    """The environment's hash covers the fixtures too, so it is blamed last."""
+    return part != "harness version", part == "environment"

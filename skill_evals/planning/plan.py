@@ -1,0 +1,107 @@
+"""A snapshot of one evaluation: all that its trials and grades are made from."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from skill_evals.cases.model import CaseKind, Check
+from skill_evals.records import ARMS, Arm, Record, digest
+from skill_evals.store.store import Store, sharded
+from skill_evals.trials.spec import TrialSpec
+
+
+class PlannedCheck(Record, frozen=True):
+    check: Check
+    judged: bool
+    depends_on_arm: bool
+
+    @property
+    def key(self) -> str:
+        return digest(self.check.kind, self.check.params)
+
+
+class PlannedArm(Record, frozen=True):
+    spec: TrialSpec
+    # The hashes that make up `spec.identity`, by name, so that `plan` can say what changed.
+    parts: dict[str, str]
+
+
+class PlannedCase(Record, frozen=True):
+    id: str
+    kind: CaseKind
+    key: str
+    prompt: str
+    # With any invocation of the skill in plain words. The judge sees these in both arms.
+    plain_prompts: tuple[str, ...]
+    arms: dict[Arm, PlannedArm]
+    checks: tuple[PlannedCheck, ...] = ()
+    should_trigger: bool | None = None
+    explicit: bool = False
+    tags: tuple[str, ...] = ()
+    known_issue: str = ""
+    draft: bool = False
+
+
+class Sample(Record, frozen=True):
+    id: str = "first"
+    reason: str = ""
+
+
+class Plan(Record, frozen=True):
+    skill: str
+    # These paths lead from the project's root, so a moved project has the same plan.
+    path: str
+    private: tuple[str, ...]
+    version: str
+    skill_bytes: int
+    target: str
+    harness_version: str
+    sandbox: str
+    sample: Sample
+    runs: int
+    cases: tuple[PlannedCase, ...]
+    judge: str | None = None
+    judge_identity: str = ""
+    commit: str | None = None
+    siblings: tuple[str, ...] = ()
+    partial: bool = False
+    notes: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return digest(self)
+
+    def trials(self, arm: Arm | None = None) -> Iterator["PlannedTrial"]:
+        """In launch order: arms side by side, and each case once before any is repeated."""
+        for repeat in range(1, self.runs + 1):
+            for case in self.cases:
+                for one in ARMS if repeat % 2 else reversed(ARMS):
+                    if one in case.arms and arm in (None, one):
+                        key = case.arms[one].spec.key(self.sample.id, repeat)
+                        yield PlannedTrial(self, case, one, repeat, key)
+
+
+class PlannedTrial(NamedTuple):
+    plan: Plan
+    case: PlannedCase
+    arm: Arm
+    repeat: int
+    key: str
+
+    @property
+    def spec(self) -> TrialSpec:
+        return self.case.arms[self.arm].spec
+
+    @property
+    def checks(self) -> list[PlannedCheck]:
+        """A check that the arm decides says nothing about the baseline."""
+        return [c for c in self.case.checks if self.arm == "with_skill" or not c.depends_on_arm]
+
+
+def save_plan(store: Store, plan: Plan) -> None:
+    name = sharded("plans", plan.id)
+    if store.get(name, Plan) is None:
+        store.put(name, plan)
+
+
+def load_plan(store: Store, plan_id: str) -> Plan | None:
+    return store.get(sharded("plans", plan_id), Plan)

@@ -1,0 +1,179 @@
+"""From a suite and a target to a plan, with a key for every trial."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from skill_evals.cases.model import Case, Check, Skill, Suite
+from skill_evals.grading.base import JudgedCheck
+from skill_evals.grading.calls import only_with_skill
+from skill_evals.grading.registry import build_check
+from skill_evals.harnesses.base import Harness, Identity
+from skill_evals.planning.invocation import read_invocation
+from skill_evals.planning.plan import Plan, PlannedArm, PlannedCase, PlannedCheck, Sample
+from skill_evals.planning.snapshot import Snapshot, installation
+from skill_evals.records import Arm, digest
+from skill_evals.settings import Project
+from skill_evals.trials.spec import Limits, Stage, TrialSpec
+
+
+class Planner:
+    """Plans one evaluation. Nothing is written, started or paid for."""
+
+    def __init__(
+        self,
+        project: Project,
+        suite: Suite,
+        siblings: Sequence[Skill],
+        harness: Harness,
+        identity: Identity,
+        sandbox: str,
+        snapshot: Snapshot,
+    ) -> None:
+        self._project, self._settings, self._suite = project, project.settings, suite
+        self._skill, self._siblings, self._snapshot = suite.skill, siblings, snapshot
+        self._harness, self._identity, self._sandbox = harness, identity, sandbox
+        *trees, self._plugin = installation(snapshot, harness, suite.skill, siblings)
+        self._installed = {"with_skill": trees[0], "without_skill": trees[1]}
+        self._installed_names = {arm: snapshot.name(tree) for arm, tree in self._installed.items()}
+        self._twins: Counter[str] = Counter()
+
+    def plan(self, sample: Sample, only: Sequence[str]) -> Plan:
+        """`only` holds the ids of the cases wanted."""
+        # Twins are numbered by id and before any is left out, so that each keeps its own trials.
+        cases = {case.id: self._case(case) for case in sorted(self._suite.cases, key=_by_id)}
+        skill, own = self._skill, self._snapshot.tree(self._skill.files)
+        private = (skill.folder, *self._suite.eval_paths, *(s.folder for s in self._siblings))
+        return Plan(
+            skill=skill.name,
+            path=self._relative(skill.folder),
+            private=tuple(sorted(set(map(self._relative, private)))),
+            version=self._snapshot.name(own),
+            skill_bytes=sum(entry.size for entry in own.values()),
+            target=str(self._harness.target),
+            harness_version=self._identity.version,
+            sandbox=self._sandbox,
+            sample=sample,
+            runs=self._settings.runs,
+            cases=tuple(cases[case_id] for case_id in only),
+            siblings=tuple(sibling.name for sibling in self._siblings),
+            partial=len(only) < len(cases),
+            notes=tuple(self._notes()),
+        )
+
+    def _case(self, case: Case) -> PlannedCase:
+        redact = self._snapshot.secrets.redact_record
+        stage = redact(self._stage(case))
+        written = [redact(prompt) for prompt in (case.prompt, *case.follow_ups)]
+        plain, prompts, explicit = self._prompts(case, written)
+        checks = tuple(self._check(redact(check), case) for check in case.checks)
+        arms: dict[Arm, PlannedArm] = {"with_skill": self._arm(case, "with_skill", prompts, stage)}
+        if case.kind == "task" and not all(check.depends_on_arm for check in checks):
+            arms["without_skill"] = self._arm(case, "without_skill", plain, stage)
+        content = digest(case.kind, written, case.invoke_skill, stage.fixtures, stage.setup)
+        return PlannedCase(
+            id=case.id,
+            kind=case.kind,
+            key=self._numbered(content),
+            prompt=written[0],
+            plain_prompts=plain,
+            arms=arms,
+            checks=checks,
+            should_trigger=case.should_trigger,
+            explicit=explicit,
+            tags=case.tags,
+            known_issue=case.known_issue,
+            draft=case.draft,
+        )
+
+    def _prompts(
+        self, case: Case, written: list[str]
+    ) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
+        """The prompts without the skill, those with it, and whether they invoke it."""
+        if case.should_trigger is False:  # "don't use $name" is sent as the user would send it
+            return tuple(written), tuple(written), False
+        wordings = [read_invocation(prompt, self._skill) for prompt in written]
+        arguments = [wording.arguments for wording in wordings]
+        needs_telling = case.kind == "task" and not self._harness.loads_by_itself(self._skill)
+        if (case.invoke_skill or needs_telling) and all(given is None for given in arguments):
+            arguments[0] = written[0]
+        plugin = self._skill.plugin.name if self._plugin and self._skill.plugin else None
+        prompts = tuple(
+            prompt if given is None else self._harness.invoke(self._skill.name, given, plugin)
+            for prompt, given in zip(written, arguments, strict=True)
+        )
+        explicit = any(given is not None for given in arguments)
+        return tuple(wording.plain for wording in wordings), prompts, explicit
+
+    def _stage(self, case: Case) -> Stage:
+        settings = self._settings
+        secrets = {*settings.secrets, *case.secrets}
+        return Stage(
+            fixtures=self._snapshot.name(self._snapshot.tree(case.files)),
+            setup=case.setup,
+            env=settings.env | case.env,
+            secrets=tuple(sorted(secrets)),
+            decoys=tuple(sorted({*settings.decoys, *case.decoys} - secrets)),
+            stand_ins=case.stand_ins,
+            mcp_servers=case.mcp_servers,
+            network=settings.network if case.network is None else case.network,
+        )
+
+    def _arm(self, case: Case, arm: Arm, prompts: tuple[str, ...], stage: Stage) -> PlannedArm:
+        if case.announced_files:
+            where = f"Files for this task: {', '.join(case.announced_files)}"
+            prompts = (f"{prompts[0]}\n\n{where}", *prompts[1:])
+        identity, trigger = self._identity, case.kind == "trigger"
+        installed = self._installed_names[arm]
+        parts = {
+            "model": digest(self._harness.name, self._harness.target.model),
+            "harness version": identity.version,
+            "endpoint": digest(identity.endpoint),
+            "harness settings": digest(identity.settings),
+            "sandbox": digest(self._sandbox, stage.network),
+            "prompt": digest(case.kind, prompts),
+            "fixtures": digest(stage.fixtures, stage.setup),
+            "environment": digest(stage),
+            "skill": self._snapshot.as_listed(self._installed[arm]) if trigger else installed,
+        }
+        turns = self._settings.trigger_budget if trigger else case.max_turns
+        spec = TrialSpec(
+            # A trigger ends on this skill's load, which a sibling's evaluation would not wait for.
+            identity=self._numbered(digest(parts, self._skill.name if trigger else None)),
+            kind=case.kind,
+            prompts=prompts,
+            stage=stage,
+            limits=Limits(
+                case.timeout or self._settings.timeout, turns or self._settings.max_turns
+            ),
+            skill=self._skill.name,
+            has_skill=arm == "with_skill",
+            installed=installed,
+            plugin=self._plugin,
+            listed=self._harness.lists(self._skill),
+            sets_model=arm == "with_skill" and "model" in self._skill.frontmatter,
+        )
+        return PlannedArm(spec, {name: part[:16] for name, part in parts.items()})
+
+    def _check(self, check: Check, case: Case) -> PlannedCheck:
+        built = build_check(check)
+        by_arm = only_with_skill(built, self._skill, case)
+        return PlannedCheck(check, isinstance(built, JudgedCheck), by_arm)
+
+    def _numbered(self, content: str) -> str:
+        self._twins[content] += 1
+        return digest(content, self._twins[content])
+
+    def _notes(self) -> Iterator[str]:
+        if not self._harness.loads_by_itself(self._skill):
+            yield "this skill cannot load by itself here: tasks invoke it, and no trigger can"
+        if "model" in self._skill.frontmatter:
+            yield "the skill's frontmatter sets a model, so the arms may differ in that too"
+
+    def _relative(self, path: Path) -> str:
+        return os.path.relpath(path, self._project.root)
+
+
+def _by_id(case: Case) -> str:
+    return case.id

@@ -1,0 +1,29 @@
+"""Which sample an evaluation is drawing from. Earlier samples stay in the store."""
+
+import os
+
+from skill_evals.planning.plan import Plan, Sample
+from skill_evals.records import digest
+from skill_evals.store.store import Store
+
+
+def current_sample(store: Store, skill: str, target: str) -> Sample:
+    return store.get(_name(skill, target), Sample) or Sample()
+
+
+def fresh_sample(reason: str) -> Sample:
+    return Sample(os.urandom(6).hex(), reason)
+
+
+def sample_after_model_change(plan: Plan, old: str, new: str) -> Sample:
+    """The same for everyone who notices the same change, so that they share its trials."""
+    return Sample(digest(plan.sample.id, new)[:12], f"{new} now answers in place of {old}")
+
+
+def open_sample(store: Store, skill: str, target: str, sample: Sample) -> None:
+    if current_sample(store, skill, target) != sample:
+        store.put(_name(skill, target), sample)
+
+
+def _name(skill: str, target: str) -> str:
+    return f"samples/{digest(skill, target)}"

@@ -1,0 +1,99 @@
+"""Reads a plan's input files once, so that a later edit cannot be filed under its keys."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from skill_evals.cases.model import InputFile, Skill
+from skill_evals.documents import parse_yaml
+from skill_evals.errors import InputError
+from skill_evals.harnesses.base import Harness
+from skill_evals.records import digest, encode
+from skill_evals.store.store import Store
+from skill_evals.store.trees import Entry, Tree
+from skill_evals.trials.secrets import Secrets
+
+_FRONTMATTER = re.compile(rb"(?s)\A---[ \t]*\r?\n(.*?)\r?\n---[ \t]*(?:\r?\n|\Z)")
+
+
+class Snapshot:
+    """Held in memory until `save`, since planning alone writes nothing."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self.secrets = secrets
+        self._blobs: dict[str, bytes] = {}
+        self._entries: dict[Path | bytes, Entry] = {}
+
+    def tree(self, files: Iterable[InputFile], under: str = "") -> Tree:
+        return {str(PurePosixPath(under, file.path)): self._entry(file) for file in files}
+
+    def name(self, tree: Tree) -> str:
+        return self._add(encode(tree))
+
+    def save(self, store: Store) -> None:
+        for content in self._blobs.values():
+            store.put_blob(content)
+
+    def as_listed(self, installed: Tree) -> str:
+        """A hash of only what a harness lists skills by, which is all that a trigger sees."""
+        pages = [path for path in installed if path.endswith("/SKILL.md")]
+        folders = tuple(path.removesuffix("SKILL.md") for path in pages)
+        outside = {
+            path: entry
+            for path, entry in installed.items()
+            if not path.startswith(folders) or path.endswith("/agents/openai.yaml")
+        }
+        heads = {path: _listed_part(self._blobs[installed[path].blob]) for path in pages}
+        return digest(outside, heads)
+
+    def _entry(self, file: InputFile) -> Entry:
+        if file.source not in self._entries:
+            try:
+                content = self.secrets.redact(file.read())
+            except OSError as error:
+                raise InputError(f"{error.filename}: {error.strerror}") from error
+            self._entries[file.source] = Entry(self._add(content), len(content))
+        read = self._entries[file.source]
+        return Entry(read.blob, read.size, executable=file.executable)
+
+    def _add(self, content: bytes) -> str:
+        name = hashlib.sha256(content).hexdigest()
+        self._blobs[name] = content
+        return name
+
+
+def installation(
+    snapshot: Snapshot, harness: Harness, skill: Skill, siblings: Iterable[Skill]
+) -> tuple[Tree, Tree, str | None]:
+    """What is installed with the skill and without it, and where under HOME its plugin is."""
+    skills = f"workspace/{harness.skills_folder}"
+    own, plugin_folder = f"{skills}/{skill.name}", None
+    without: Tree = {}
+    in_plugin: set[str] = set()
+    if plugin := skill.plugin:
+        beside = [file for file in plugin.files if file.path.startswith("skills/")]
+        in_plugin = {file.path.split("/")[1] for file in beside}
+        if harness.takes_plugins:
+            plugin_folder = f"plugins/{plugin.name}"
+            without = snapshot.tree(plugin.files, f"home/{plugin_folder}")
+            own = f"home/{plugin_folder}/{plugin.skill_path}"
+        else:
+            found = snapshot.tree(beside)
+            without = {skills + path.removeprefix("skills"): kept for path, kept in found.items()}
+    for sibling in siblings:
+        if sibling.name != skill.name and sibling.folder.name not in in_plugin:
+            without |= snapshot.tree(sibling.files, f"{skills}/{sibling.name}")
+    return without | snapshot.tree(skill.files, own), without, plugin_folder
+
+
+def _listed_part(page: bytes) -> bytes:
+    """The frontmatter, or all of it where a harness might fall back on the body."""
+    if found := _FRONTMATTER.match(page):
+        try:
+            fields = parse_yaml(found[1].decode(errors="replace"), "SKILL.md")
+        except InputError:
+            return page
+        if isinstance(fields, dict) and fields.get("description"):
+            return found[0]
+    return page

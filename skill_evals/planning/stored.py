@@ -1,0 +1,84 @@
+"""What the store already holds for a planned trial."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from skill_evals.grading.base import CheckType, Finding
+from skill_evals.grading.registry import check_types
+from skill_evals.harnesses.base import Harness
+from skill_evals.planning.plan import PlannedCheck, PlannedTrial
+from skill_evals.plugins import source_digest
+from skill_evals.records import digest
+from skill_evals.settings import Price
+from skill_evals.store.store import Store, sharded
+from skill_evals.traces.trace import Trace
+from skill_evals.trials.prices import with_own_prices
+from skill_evals.trials.record import Lookup, Trial, is_whole, look_up
+from skill_evals.trials.tracing import stored_trace
+
+LOST = "its output was pruned or damaged, and a grade needs it"
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Each part is read once, when first asked for."""
+
+    store: Store
+    planned: PlannedTrial
+    harness: Harness
+    prices: Mapping[str, Price]
+
+    @cached_property
+    def lookup(self) -> Lookup:
+        return look_up(self.store, self.planned.key, self.planned.spec)
+
+    @property
+    def trial(self) -> Trial | None:
+        return self.lookup.trial
+
+    @cached_property
+    def trace(self) -> Trace | None:
+        return stored_trace(self.store, self.trial, self.harness) if self.trial else None
+
+    @property
+    def cost(self) -> float | None:
+        if self.trial is None:
+            return None
+        tokens = self.trace.tokens if self.trace else self.trial.tokens
+        target, model = self.harness.target, self.trial.model
+        return with_own_prices(self.prices, target, model, tokens, self.trial.cost)
+
+    @property
+    def checks(self) -> list[PlannedCheck]:
+        """A trial that used up a limit has failed already, so nobody is paid to grade it."""
+        return [] if self.trial and self.trial.limit else self.planned.checks
+
+    def finding(self, check: PlannedCheck) -> Finding | None:
+        return self.store.get(self.grade_name(check), Finding) if self.trace else None
+
+    @cached_property
+    def ungraded(self) -> list[PlannedCheck]:
+        """Those with no grade, and those that could not be decided last time."""
+        findings = ((check, self.finding(check)) for check in self.checks)
+        return [check for check, finding in findings if finding is None or finding.passed is None]
+
+    @property
+    def finished(self) -> bool:
+        return self.trace is not None and not self.ungraded
+
+    @property
+    def lost(self) -> bool:
+        return bool(self.trial and not self.finished and not is_whole(self.store, self.trial))
+
+    def grade_name(self, check: PlannedCheck) -> str:
+        """Changing our code changes this name. It never changes the key of a judge's answer,
+        unless the question changes too."""
+        code = source_digest(CheckType.__module__, check_types()[check.check.kind].__module__)
+        plan, case = self.planned.plan, self.planned.case
+        judged = (plan.judge_identity, case.plain_prompts) if check.judged else None
+        return sharded("grades", digest(code, check.key, plan.skill, self._graded, judged))
+
+    @cached_property
+    def _graded(self) -> str:
+        return digest(self.lookup.id, self.trial and self.trial.after, self.trace, self.cost)

@@ -1,0 +1,71 @@
+"""A plan, before anything is spent."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from skill_evals.benchmark.gate import counted
+from skill_evals.cases.model import Suite
+from skill_evals.planning.outlook import Outlook
+from skill_evals.reports.terminal_text import dollars, one_line
+from skill_evals.trials.ledger import ESTIMATES
+
+
+def plan_lines(outlooks: Sequence[Outlook], payers: Mapping[str, str]) -> Iterator[str]:
+    for outlook in outlooks:
+        yield f"{one_line(f'{outlook.skill} on {outlook.target}')}: {_summary([outlook])}"
+        reasons = Counter((s.action, s.reason) for s in outlook.steps if s.action != "reuse")
+        for (action, reason), count in reasons.items():
+            steps = [s for s in outlook.steps if (s.action, s.reason) == (action, reason)]
+            arms = {step.arm for step in steps}
+            cases = list(dict.fromkeys(step.case for step in steps))
+            which = ", ".join(cases) if len(cases) <= 3 else counted(len(cases), "case")
+            where = "both arms" if len(arms) > 1 else arms.pop()
+            yield f"  {action} {count}: {one_line(f'{reason} ({which}; {where})')}"
+    if len(outlooks) > 1:
+        yield f"in all: {_summary(outlooks)}"
+    if guessed := sorted({kind for outlook in outlooks for kind in outlook.guessed}):
+        each = [f"${ESTIMATES[k]:.2f} a {k.replace('judge', 'judge call')}" for k in guessed]
+        yield f"with no figures yet, the cost assumes {', '.join(each)}"
+    yield from (one_line(f"{target} is paid by {payer}", 400) for target, payer in payers.items())
+
+
+def plan_json(outlooks: Sequence[Outlook], payers: Mapping[str, str]) -> dict[str, Any]:
+    def totals(some: Sequence[Outlook]) -> dict[str, Any]:
+        return {
+            "trials": {a: sum(o.count(a) for o in some) for a in ("run", "grade", "reuse")},
+            "judge_calls": sum(outlook.judge_calls for outlook in some),
+            "cost": round(sum(outlook.cost for outlook in some), 4),
+        }
+
+    evaluations = [
+        {"skill": outlook.skill, "target": outlook.target}
+        | totals([outlook])
+        | {"steps": [msgspec.structs.asdict(step) for step in outlook.steps]}
+        for outlook in outlooks
+    ]
+    return {"evaluations": evaluations, **totals(outlooks), "paid_by": dict(payers)}
+
+
+def problem_lines(suites: Sequence[Suite]) -> Iterator[str]:
+    for suite in suites:
+        for problem in suite.problems:
+            place = os.path.relpath(suite.skill.folder / problem.file)
+            place += f", case {problem.case}" if problem.case else ""
+            yield f"{problem.severity}: {one_line(f'{place}: {problem.message}', 1000)}"
+            if problem.hint:
+                yield f"  {one_line(problem.hint, 1000)}"
+
+
+def _summary(outlooks: Sequence[Outlook]) -> str:
+    run, grade, reuse = (sum(o.count(a) for o in outlooks) for a in ("run", "grade", "reuse"))
+    if not run and not grade:
+        return f"nothing to run; {counted(reuse, 'trial')} stored"
+    parts = [f"{counted(run, 'trial')} to run", f"{reuse + grade} reused"]
+    if calls := sum(outlook.judge_calls for outlook in outlooks):
+        parts.append(f"up to {counted(calls, 'judge call')}")
+    cost = sum(outlook.cost for outlook in outlooks)
+    return ", ".join([*parts, f"about {dollars(cost)}" if cost else "no cost"])

@@ -1,0 +1,61 @@
+"""A whole command: its progress, its results and what it spent."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from skill_evals.benchmark.gate import counted
+from skill_evals.pipeline.outcome import Run
+from skill_evals.reports.as_json import evaluation_json
+from skill_evals.reports.terminal import render
+from skill_evals.reports.terminal_text import dollars, one_line
+from skill_evals.trials.tally import Tally
+
+
+def progress_line(tally: Tally) -> str:
+    parts = [
+        f"{tally.done}/{tally.total} trials done",
+        f"{tally.count('reused')} reused",
+        counted(tally.count("error"), "error"),
+        f"{dollars(tally.cost)} so far",
+    ]
+    if tally.done == tally.total:
+        parts.append("grading and recording")
+    elif (left := tally.seconds_left) is not None:
+        parts.append(f"about {left / 60:.0f} min left" if left > 90 else f"about {left:.0f} s left")
+    return ", ".join(parts)
+
+
+def run_text(run: Run, root: Path) -> str:
+    results = [render(run.evaluations, root), ""] if run.evaluations else []
+    broken = ", ".join(suite.skill.name for suite in run.broken)
+    left_out = [f"not run, because of the errors above: {one_line(broken, 400)}"] if broken else []
+    return "\n".join([*results, closing_line(run), *left_out])
+
+
+def closing_line(run: Run) -> str:
+    estimated = f", {dollars(run.estimated_cost)} of it estimated" if run.estimated_cost else ""
+    parts = [
+        f"{counted(run.ran, 'trial')} ran ({dollars(run.cost)}{estimated})",
+        f"{run.reused} reused" + (f" ({dollars(run.saved)} saved)" if run.saved else ""),
+    ]
+    parts += [counted(run.errors, "error")] if run.errors else []
+    parts += [f"{run.skipped} not started"] if run.skipped else []
+    parts += [counted(run.judge_calls, "judge call")] if run.judge_calls else []
+    return ", ".join(parts)
+
+
+def note_lines(run: Run) -> Iterator[str]:
+    return (f"stopped: {one_line(note, 1000)}" for note in run.notes)
+
+
+def run_json(run: Run) -> dict[str, Any]:
+    return {
+        "evaluations": [evaluation_json(evaluation) for evaluation in run.evaluations],
+        "trials": {"ran": run.ran, "reused": run.reused, "errors": run.errors},
+        "not_started": run.skipped,
+        "judge_calls": run.judge_calls,
+        "cost": {"spent": run.cost, "of_it_estimated": run.estimated_cost, "saved": run.saved},
+        "broken": [suite.skill.name for suite in run.broken],
+        "notes": list(run.notes),
+    }
