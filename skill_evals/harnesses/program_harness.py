@@ -1,5 +1,6 @@
 """What the harnesses that are someone else's program have in common."""
 
+import re
 import time
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
@@ -18,11 +19,21 @@ from skill_evals.harnesses.base import (
 )
 from skill_evals.harnesses.programs import Maker, Program
 from skill_evals.records import Record
-from skill_evals.traces.events import Cause, Damage, Event, Failed, Finished, Model, Usage
+from skill_evals.traces.events import (
+    Cause,
+    Damage,
+    Event,
+    Failed,
+    Finished,
+    Model,
+    ToolResult,
+    Usage,
+)
 
 EXIT = "skill_evals.exit"
 # Time for a program to save its conversation after answering, before the next prompt resumes it.
 SECONDS_TO_EXIT = 5.0
+SANDBOX_BROKEN = re.compile(r"(bwrap|sandbox-exec): .*")
 
 
 class ProgramHarness(Harness):
@@ -67,9 +78,15 @@ class ProgramReader(Reader):
         try:
             if record.get("type") == EXIT:
                 return [_crash(msgspec.convert(record, Exit))]
-            return list(self.events(record))
+            events = list(self.events(record))
         except msgspec.ValidationError as error:
             return [Damage(f"a record of type {record.get('type')} was not understood: {error}")]
+        # A harness whose own sandbox cannot start lets the agent go on with no working command.
+        outputs = [event.output for event in events if isinstance(event, ToolResult)]
+        return events + [
+            Failed("setup", f"the harness's own sandbox does not start: {broken[0]}")
+            for broken in filter(None, map(SANDBOX_BROKEN.match, outputs))
+        ]
 
     @abstractmethod
     def events(self, record: dict[str, Any]) -> Iterator[Event]:
@@ -92,6 +109,14 @@ def let_exit(process: Process, box: Box) -> None:
     while process.exit_code is None and time.monotonic() < deadline:
         if box.stopped.wait(0.02):
             return
+
+
+def write_at_home(box: Box, name: str, content: str | bytes) -> str:
+    """Returns the file's path as a process in the box sees it."""
+    path = box.home / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return box.inside(path)
 
 
 def own_line(kind: str, **fields: object) -> bytes:

@@ -122,5 +122,7 @@ def _installation(path: Path) -> list[Path]:
     """The program with its packages, or with the helpers that are named after it."""
     if packages := [folder for folder in path.parents if folder.name == "node_modules"]:
         return packages[-1:]
-    beside = (folder.glob(f"{path.name}-*") for folder in path.parents[:2])
-    return [path, *(helper for helpers in beside for helper in helpers if helper.exists())]
+    if (path.parent.parent / f"{path.name}-package.json").is_file():
+        return [path.parent.parent]
+    beside = path.parent.glob(f"{path.name}-*")
+    return [path, *(file for file in beside if file.is_file() and os.access(file, os.X_OK))]

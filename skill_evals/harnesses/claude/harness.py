@@ -19,6 +19,7 @@ from skill_evals.harnesses.program_harness import (
     own_line,
     parse,
     without_credentials,
+    write_at_home,
 )
 from skill_evals.harnesses.programs import Maker
 
@@ -81,12 +82,12 @@ class ClaudeCode(ProgramHarness):
     def run(self, job: Job, box: Box) -> Iterator[bytes]:
         servers = {name: _mcp_server(server) for name, server in job.mcp_servers.items()}
         flags = [*TRIAL_FLAGS, *permissions.permission_flags(job, box, self.program)]
-        flags += ["--mcp-config", _write(box, "mcp.json", json.dumps({"mcpServers": servers}))]
+        listed = write_at_home(box, ".claude/mcp.json", json.dumps({"mcpServers": servers}))
+        flags += ["--mcp-config", listed]
         flags += ["--plugin-dir", box.inside(job.plugin)] if job.plugin else []
         access = login.find_access().env
-        env = access | {"CLAUDE_ENV_FILE": _write(box, "env.sh", _hiding(access, job))}
-        if permissions.has_free_hand(box):
-            env["IS_SANDBOX"] = "1"  # without it, root may not bypass permissions
+        env = access | permissions.permission_env(box)
+        env["CLAUDE_ENV_FILE"] = write_at_home(box, ".claude/env.sh", _hiding(access, job))
         session = str(uuid.uuid4())
         for number, prompt in enumerate(job.prompts, 1):
             which = ["--session-id" if number == 1 else "--resume", session]
@@ -141,13 +142,6 @@ def _worth_keeping(line: bytes, record: dict[str, Any]) -> Iterator[bytes]:
 def _hiding(access: dict[str, str], job: Job) -> str:
     """Shell lines that take the provider's variables from commands, but not the case's own."""
     return "".join(f"unset {name}\n" for name in access)
-
-
-def _write(box: Box, name: str, text: str) -> str:
-    path = box.home / ".claude" / name
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(text, encoding="utf-8")
-    return box.inside(path)
 
 
 def _mcp_server(server: McpServer) -> dict[str, Any]:

@@ -18,7 +18,7 @@ def permission_flags(job: Job, box: Box, program: Program) -> list[str]:
     flags = ["--settings", json.dumps(settings)]
     if not job.network or (own and not own.network):
         flags += ["--disallowedTools", ",".join(WEB_TOOLS)]
-    if has_free_hand(box):
+    if _has_free_hand(box):
         return [*flags, "--permission-mode", "bypassPermissions"]
     # A rule that denies the boxes' folder would deny this box too, so file tools are held by
     # what they are not allowed: anything outside the working folders needs an approval.
@@ -29,7 +29,16 @@ def permission_flags(job: Job, box: Box, program: Program) -> list[str]:
     return [*flags, "--permission-mode", "acceptEdits"]
 
 
-def has_free_hand(box: Box) -> bool:
+def permission_env(box: Box) -> dict[str, str]:
+    if box.own_sandbox and box.own_sandbox.denied:
+        # Its sandbox reaches the network by a socket in TMPDIR, which must not be denied.
+        (temporary := box.home / "tmp").mkdir(exist_ok=True)
+        return {"TMPDIR": box.inside(temporary)}
+    # Without this, root may not bypass permissions.
+    return {"IS_SANDBOX": "1"} if _has_free_hand(box) else {}
+
+
+def _has_free_hand(box: Box) -> bool:
     """Nobody is there to approve anything, and our sandbox makes approval needless."""
     return box.confined and box.own_sandbox is None
 

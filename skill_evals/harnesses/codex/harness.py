@@ -1,0 +1,150 @@
+"""Starts Codex: one process for each prompt, each resuming the one before."""
+
+import json
+import mimetypes
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import yaml
+
+from skill_evals.cases.model import Skill
+from skill_evals.harnesses.base import (
+    Answer,
+    Box,
+    Identity,
+    Job,
+    Login,
+    Process,
+    Question,
+    Reader,
+)
+from skill_evals.harnesses.codex import config, login
+from skill_evals.harnesses.codex.reader import COMPLAINT, CodexReader, refuses_login
+from skill_evals.harnesses.codex.rollout import Rollouts
+from skill_evals.harnesses.program_harness import (
+    SECONDS_TO_EXIT,
+    ProgramHarness,
+    early_exit,
+    let_exit,
+    own_line,
+    parse,
+    without_credentials,
+    write_at_home,
+)
+from skill_evals.harnesses.programs import Maker
+
+REJECTED_SKILL = re.compile(r"failed to load skill .*")
+
+
+class Codex(ProgramHarness):
+    name = "codex"
+    maker = Maker("codex", "@openai/codex", "codex_cli_bin/bin/codex")
+    skills_folder = ".agents/skills"
+    takes_mcp_servers = True
+    preference = 2
+
+    def identity(self) -> Identity:
+        operator = login.operator_config()
+        url = (login.provider_table(operator) or {}).get("base_url", "")
+        settings = {}
+        if operator.model and not self.target.model:
+            settings["model"] = operator.model
+        if operator.model_provider != "openai":
+            settings["model_provider"] = operator.model_provider
+        return Identity(self.maker.version(self.target.version), without_credentials(url), settings)
+
+    def login(self) -> Login:
+        return login.find_access(login.operator_config()).login
+
+    def loads_by_itself(self, skill: Skill) -> bool:
+        for file in skill.files:
+            if file.path == "agents/openai.yaml":
+                with suppress(yaml.YAMLError):
+                    match yaml.safe_load(file.read()):
+                        case {"policy": {"allow_implicit_invocation": False}}:
+                            return False
+        return True
+
+    def lists(self, skill: Skill) -> bool:
+        return self.loads_by_itself(skill)
+
+    def invoke(self, skill: str, prompt: str, plugin: str | None) -> str:
+        return f"${skill} {prompt}"
+
+    def reader(self) -> Reader:
+        return CodexReader()
+
+    def run(self, job: Job, box: Box) -> Iterator[bytes]:
+        return self._converse(job.prompts, config.trial_settings(job, box, self.program), [], box)
+
+    def ask(self, question: Question, box: Box) -> Answer:
+        schema = write_at_home(box, ".codex/schema.json", json.dumps(question.schema))
+        flags = ["--output-schema", schema]
+        for number, image in enumerate(question.images):
+            name = f".codex/image-{number}{mimetypes.guess_extension(image.media_type) or ''}"
+            flags.append(f"--image={write_at_home(box, name, image.content)}")
+        system = write_at_home(box, ".codex/instructions.md", question.system or "Answer.")
+        settings = config.NO_TOOLS | {"model_instructions_file": system}
+        return self.answer_in(self._converse([question.text], settings, flags, box))
+
+    def _converse(
+        self, prompts: Sequence[str], settings: dict[str, Any], flags: list[str], box: Box
+    ) -> Iterator[bytes]:
+        program, env = self.program, self._configure(settings, box)
+        rollouts = Rollouts(box.home / ".codex")
+        for number, prompt in enumerate(prompts, 1):
+            resume = ["resume", rollouts.main_thread] if number > 1 else []
+            argv = [*program.argv, "exec", *flags, "--json", "--skip-git-repo-check", *resume, "-"]
+            with box.start_agent(argv, env, prompt.encode(), program.needs) as process:
+                ending = None
+                for line in _with_rollouts(process, rollouts, box):
+                    yield line
+                    ending = parse(line).get("type")
+                if ending != "turn.completed" or box.stopped.is_set():
+                    return
+                if number < len(prompts):
+                    let_exit(process, box)
+
+    def _configure(self, settings: dict[str, Any], box: Box) -> dict[str, str]:
+        """Fills the box's ~/.codex, and returns the variables that go with it."""
+        operator = login.operator_config()
+        access = login.find_access(operator)
+        settings = config.ALWAYS | config.provider_settings(access, operator) | settings
+        if model := self.target.model or operator.model:
+            settings["model"] = model
+        write_at_home(box, ".codex/config.toml", config.as_toml(settings))
+        if access.auth_file:
+            write_at_home(box, ".codex/auth.json", json.dumps(access.auth_file))
+        return access.env | {"CODEX_HOME": box.inside(box.home / ".codex")}
+
+
+def _with_rollouts(process: Process, rollouts: Rollouts, box: Box) -> Iterator[bytes]:
+    """One prompt's output, with each line after what Codex had saved by then."""
+    ended_before, complaints = rollouts.prompts_ended, set[str]()
+
+    def saved() -> Iterator[bytes]:
+        for count, line in enumerate(rollouts.new_lines()):
+            rejected = REJECTED_SKILL.findall(process.stderr) if count == 0 else []
+            yield from (own_line(COMPLAINT, text=t) for t in rejected if t not in complaints)
+            complaints.update(rejected)
+            yield line
+
+    for line in process.lines():
+        record = parse(line)
+        if record.get("type") == "thread.started":
+            rollouts.main_thread = rollouts.main_thread or str(record.get("thread_id"))
+        yield from saved()
+        is_last = record.get("type") in ("turn.completed", "turn.failed")
+        deadline = time.monotonic() + SECONDS_TO_EXIT
+        while is_last and rollouts.prompts_ended == ended_before and time.monotonic() < deadline:
+            if process.exit_code is not None or box.stopped.wait(0.01):
+                deadline = 0
+            yield from saved()
+        yield line
+        if is_last or refuses_login(record):
+            return
+    yield from saved()
+    yield from early_exit(process, box)
