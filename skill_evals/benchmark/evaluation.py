@@ -62,8 +62,8 @@ class Evaluation(Record, frozen=True):
 def decide(
     measurement: Measurement, rules: GateRules, baseline: Measurement | None = None
 ) -> Evaluation:
-    gaps = [Reason("unmeasured", text) for text in _gaps(measurement)]
-    paired = [] if gaps else scores.paired_tasks(measurement)
+    unknown = [Reason("unmeasured", text) for text in gaps(measurement)]
+    paired = [] if unknown else scores.paired_tasks(measurement)
     lift = None
     if paired:
         lift = difference(
@@ -74,7 +74,7 @@ def decide(
     found = Evaluation(
         measurement=measurement,
         rules=rules,
-        verdict="incomplete" if gaps else verdict_of(lift) if lift else None,
+        verdict="incomplete" if unknown else verdict_of(lift) if lift else None,
         with_skill=arms.summarise(measurement, "with_skill"),
         without_skill=arms.summarise(measurement, "without_skill"),
         counts=Counts(statuses["done"], statuses["error"], statuses["missing"]),
@@ -84,10 +84,12 @@ def decide(
         time_change=arms.change(paired, "time"),
         savings=arms.savings(paired),
         triggers=count_triggers(measurement),
-        comparison=compare_with_baseline(measurement, baseline) if baseline and not gaps else None,
+        comparison=compare_with_baseline(measurement, baseline)
+        if baseline and not unknown
+        else None,
     )
     # A leak is a fact however much else is unknown; every other rule waits for the whole sample.
-    reasons = (*gate.leak_reasons(found.with_skill, rules), *(gaps or _objections(found)))
+    reasons = (*gate.leak_reasons(found.with_skill, rules), *(unknown or _objections(found)))
     return replace(found, gate=Gate(reasons))
 
 
@@ -106,7 +108,7 @@ def models(measurement: Measurement) -> list[str]:
     return sorted({trial.model for trial in trials if trial.model and trial.status == "done"})
 
 
-def _gaps(measurement: Measurement) -> Iterator[str]:
+def gaps(measurement: Measurement) -> Iterator[str]:
     """Why the measurement is incomplete. Nothing rests on a case with a known issue."""
     cases = [case for case in measurement.cases if not case.known_issue]
     statuses = Counter(trial.status for case in cases for trial in case.trials)
@@ -151,4 +153,5 @@ def _objections(found: Evaluation) -> Iterator[Reason]:
         comparison.unknown or any(case.kind == "task" for case in comparison.cases)
     )
     if rules.earns_place and score is not None and not compared:
-        yield from gate.place_reasons(score, found.lift, found.savings, rules)
+        lower = any(map(scores.is_lower_with_skill, scores.paired_tasks(found.measurement)))
+        yield from gate.place_reasons(score, found.lift, found.savings, lower, rules)

@@ -59,20 +59,24 @@ def score_reasons(score: float | None, lift: Interval | None, rules: GateRules) 
 
 
 def place_reasons(
-    score: float, lift: Interval | None, savings: Sequence[Quantity], rules: GateRules
+    score: float,
+    lift: Interval | None,
+    savings: Sequence[Quantity],
+    any_task_lower: bool,
+    rules: GateRules,
 ) -> Iterator[Reason]:
     """Why a skill with tasks has not earned its place."""
     if lift is None:
         yield Reason("unproven", "no task has trials without the skill to compare with")
         return
     verdict = verdict_of(lift)
-    no_lower = verdict == "no_effect" or lift.estimate >= 0
-    # Failing every task sooner is no saving.
-    if verdict == "helps" or (savings and no_lower and score > 0):
-        return
+    no_lower = lift.low >= -NEGLIGIBLE or not any_task_lower
     if verdict == "hurts":
         if not rules.not_hurts:
             yield Reason("failed", "the skill does not earn its place: it lowers the score")
+    # Failing every task sooner is no saving.
+    elif verdict == "helps" or (savings and no_lower and score > 0):
+        return
     elif verdict == "no_effect":
         why = "no task passes" if savings else "cost, time and leak rate are not clearly lower"
         yield Reason(

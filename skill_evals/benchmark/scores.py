@@ -1,10 +1,11 @@
 """From grades to scores: which checks, trials and cases count, and for how much."""
 
 from collections.abc import Collection, Iterable
+from statistics import fmean
 from typing import Literal
 
 from skill_evals.benchmark.measurement import CaseResult, Grade, Measurement, TrialResult
-from skill_evals.records import Arm
+from skill_evals.records import ARMS, Arm
 
 Outcome = Literal["pass", "fail", "error", "missing"]
 
@@ -61,6 +62,11 @@ def paired_tasks(measurement: Measurement) -> list[CaseResult]:
         for case in scored_tasks(measurement)
         if case_scores(case, "with_skill") and case_scores(case, "without_skill")
     ]
+
+
+def is_lower_with_skill(case: CaseResult) -> bool:
+    ours, theirs = (fmean(case_scores(case, arm)) for arm in ARMS)
+    return round(ours - theirs, 9) < 0
 
 
 def outcome(case: CaseResult, trial: TrialResult) -> Outcome:

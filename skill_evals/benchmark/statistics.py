@@ -14,6 +14,9 @@ ByCase = Sequence[Sequence[float]]
 
 CONFIDENCE = 0.95
 NEGLIGIBLE = 0.10
+# The scores of one or two cases are too lumpy for the normal curve: without this widening, the
+# interval holds some true lifts only 92% of the time.
+_FEW_CASES = 0.07
 
 
 class Interval(Record, frozen=True):
@@ -69,7 +72,8 @@ def difference(
     their_mean, their_variance = _padded(theirs, repeats)
     centre = our_mean - their_mean
     margin = NormalDist().inv_cdf((1 + confidence) / 2) * math.sqrt(our_variance + their_variance)
-    low, high = min(centre - margin, estimate), max(centre + margin, estimate)
+    margin *= 1 + _FEW_CASES / len(ours)
+    low, high = min(centre, estimate) - margin, max(centre, estimate) + margin
     return Interval(estimate, max(low, -1.0), min(high, 1.0))
 
 
