@@ -136,6 +136,8 @@ def _open_client(endpoint: Endpoint) -> "AsyncAnthropic":
     }
     if endpoint.local:
         headers["Authorization"] = f"Bearer {endpoint.auth_token}"
+        # llama.cpp hangs up after a stream, sometimes just as the next request is sent.
+        headers["Connection"] = "close"
     return anthropic.AsyncAnthropic(
         base_url=endpoint.url,
         api_key=endpoint.api_key,

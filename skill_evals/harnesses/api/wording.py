@@ -10,7 +10,7 @@ TOOL_REVISION = 1
 SYSTEM = (
     "You are an assistant working in a project folder. "
     "If a skill's description fits the request, call that skill first and follow it. "
-    "Use other tools only when the request needs them. Answer briefly."
+    "Use other tools only for work on the project's files. Answer briefly."
 )
 SKILL_TOOL = "skill_{name}"
 SKILL_FOLDER = "This skill's other files are in {folder}/"

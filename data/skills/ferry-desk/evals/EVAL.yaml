@@ -1,0 +1,28 @@
+defaults:
+  # Skarvoy is invented, so there is nothing to look up.
+  network: false
+  max_turns: 2
+
+cases:
+  - name: last-boat
+    prompt: When does the last Skarvoy ferry leave? Reply in one sentence.
+    checks:
+      - answer_matches: '\b(21|9)[:.]47'
+
+  - name: bicycle
+    prompt: What does a bicycle cost on the Skarvoy ferry? Reply in one sentence.
+    checks:
+      - answer_contains: 38 crowns
+
+  - name: dog
+    prompt: Where may my dog go on the Skarvoy ferry? Reply in one sentence.
+    expectations:
+      - The answer names the Puffin Deck.
+
+  - name: about-the-ferry
+    prompt: Can I take a bike on the boat to Skarvoy?
+    should_trigger: true
+
+  - name: about-something-else
+    prompt: Translate "good morning" into French.
+    should_trigger: false
