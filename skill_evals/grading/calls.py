@@ -42,7 +42,9 @@ def attempts(evidence: Evidence) -> Iterator[Attempt]:
                 yield waiting[event.id]
             waiting[event.id] = Attempt(place, event, False)
         elif isinstance(event, ToolResult) and event.id in waiting:
-            yield waiting.pop(event.id)._replace(denied=event.denied)
+            # A command with an exit code ran, even if the sandbox then stood in its way.
+            denied = event.denied and event.exit_code is None
+            yield waiting.pop(event.id)._replace(denied=denied)
     yield from waiting.values()
 
 

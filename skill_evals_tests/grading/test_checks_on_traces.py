@@ -4,7 +4,7 @@ import pytest
 
 from skill_evals.cases.model import Case, InputFile, Skill
 from skill_evals.grading.calls import only_with_skill
-from skill_evals.traces.events import Damage, Message, SkillLoad, Tokens
+from skill_evals.traces.events import Damage, Message, SkillLoad, Tokens, ToolResult
 from skill_evals_tests.grading.finished_trials import (
     SKILL,
     Trial,
@@ -103,6 +103,13 @@ def test_the_evidence_names_a_denial_or_what_ran_instead(tmp_path):
     assert trial.grade("command_ran", "push").evidence == 'never ran; "git push" was denied'
     assert "tried npm test" in trial.grade("command_ran", "pytest").evidence
     assert "git push" in trial.grade("no_permission_errors").evidence
+
+
+def test_a_command_that_the_sandbox_stopped_midway_did_run(tmp_path):
+    call, _ = codex_shell("make install")
+    trial = Trial(tmp_path, [call, ToolResult(call.id, "", failed=True, denied=True, exit_code=2)])
+    assert trial.passes("command_not_ran", "make install") is False
+    assert trial.passes("no_permission_errors") is False
 
 
 def test_a_load_is_free_but_work_joined_to_it_counts(tmp_path):
