@@ -18,11 +18,9 @@ def record(store: Store, evaluation: Evaluation) -> Recorded:
     """Append `evaluation`, unless it is the latest result already."""
     if same := _same_as_latest(store, evaluation):
         return same
-    from filelock import FileLock
-
     store.create()
     skill, target = evaluation.skill, evaluation.target
-    with FileLock(store.state / "results.lock"):
+    with store.lock(digest("results", skill, target)):
         if same := _same_as_latest(store, evaluation):
             return same
         # Numbered, since a clock can be set back.

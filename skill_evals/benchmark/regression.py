@@ -15,7 +15,7 @@ from skill_evals.benchmark.comparison import CaseChange, Change, Match, match_ca
 from skill_evals.benchmark.evaluation import decide, gaps, models
 from skill_evals.benchmark.measurement import Measurement
 from skill_evals.benchmark.permutation import Pair, chance_of_fall, chance_of_overall_fall
-from skill_evals.benchmark.statistics import mean_of_cases
+from skill_evals.benchmark.statistics import NEGLIGIBLE, mean_of_cases
 from skill_evals.cases.model import CaseKind
 from skill_evals.records import ARMS, Arm, Record
 from skill_evals.settings import GateRules
@@ -146,10 +146,10 @@ def _moved_suites(
 ) -> Iterator[tuple[CaseKind, list[Match]]]:
     for kind in get_args(CaseKind):
         suite = [match for match in matches if match.case.kind == kind]
-        if (
-            len(suite) > 1
-            and chance_of_overall_fall([_falling(m, direction) for m in suite]) <= limit
-        ):
+        pairs = [_falling(match, direction) for match in suite]
+        # One case that moved is looked at alone, which costs far less.
+        several = sum(fmean(before) > fmean(after) for before, after in pairs) > 1
+        if several and chance_of_overall_fall(pairs) <= limit:
             yield kind, suite
 
 
@@ -166,8 +166,8 @@ def _confirmed(
     cases = []
     for match in fresh:
         pair = _falling(match, direction)
-        limit = _WORTH_A_LOOK if match.case.kind in suites else _CASES_CHANCE / shares / len(first)
-        if chance_of_fall(pair, [pair]) <= limit:
+        with_suite = match.case.kind in suites and fmean(pair[0]) - fmean(pair[1]) > NEGLIGIBLE
+        if with_suite or chance_of_fall(pair, [pair]) <= _CASES_CHANCE / shares / len(first):
             before, after = fmean(match.before), fmean(match.after)
             cases.append(CaseChange(match.case.id, match.case.kind, before, after, direction))
     return tuple(cases), suites

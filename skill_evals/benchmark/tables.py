@@ -41,11 +41,9 @@ def update(store: Store, rebuild: bool = False) -> Path:
     path = store.state / FILE_NAME
     if not rebuild and _is_current(store, path):
         return path
-    from filelock import FileLock
-
     store.create()
     try:
-        with FileLock(store.state / "benchmark.lock"):
+        with store.lock(digest(FILE_NAME)):
             if rebuild or not _is_current(store, path):
                 _replace(store, path, rebuild)
     except OSError as error:
