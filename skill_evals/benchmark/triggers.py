@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from skill_evals.benchmark.measurement import CaseResult, Measurement
+from skill_evals.benchmark.measurement import CaseResult, Measurement, TrialResult
 from skill_evals.records import Record
 
 
@@ -53,6 +53,12 @@ def count_triggers(measurement: Measurement) -> Triggers | None:
     )
 
 
+def taker(trial: TrialResult, skill: str) -> str | None:
+    """The first skill to load. A load of `skill` past the trigger's budget does not count."""
+    names = (load.name for load in trial.skill_loads if load.loaded)
+    return next((name for name in names if name != skill or trial.loaded), None)
+
+
 def confusion(measurement: Measurement) -> dict[str, Counter[str | None]]:
     """For each trigger, how many repeats each skill took by loading first; None is no skill.
     Empty unless siblings were installed."""
@@ -60,7 +66,7 @@ def confusion(measurement: Measurement) -> dict[str, Counter[str | None]]:
         return {}
     return {
         case.id: Counter(
-            next((load.name for load in trial.skill_loads if load.loaded), None)
+            taker(trial, measurement.skill)
             for trial in case.arm("with_skill")
             if trial.status == "done"
         )

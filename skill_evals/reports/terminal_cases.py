@@ -10,7 +10,7 @@ from skill_evals.benchmark import scores
 from skill_evals.benchmark.arms import count_outcomes
 from skill_evals.benchmark.gate import counted
 from skill_evals.benchmark.measurement import CaseResult, Measurement, TrialResult
-from skill_evals.benchmark.triggers import is_right
+from skill_evals.benchmark.triggers import is_right, taker
 from skill_evals.reports.terminal_text import columns, one_line
 
 MOST_CASES = 8
@@ -123,7 +123,7 @@ def _why_not_loaded(case: CaseResult, trial: TrialResult, measurement: Measureme
         return f"tried to load the skill and could not: {reason}"
     if case.explicit:
         return "did not load the skill, though asked by name"
-    other = next((load.name for load in trial.skill_loads if load.loaded), None)
+    other = taker(trial, measurement.skill)
     what = f"loaded {one_line(other, 40)} instead" if other else "did not load the skill"
     return what + _blame(case, measurement)
 

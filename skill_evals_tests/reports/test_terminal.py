@@ -90,6 +90,13 @@ def test_siblings_get_a_confusion_table():
     assert "loaded paging instead" in text
 
 
+def test_a_load_past_the_budget_is_a_miss_everywhere():
+    late = having(trigger("t", True, "y"), loaded=[False], limit=["turns"])
+    text = shown(evaluate(late, siblings=("paging",)))
+    assert "t 0/1 did not load the skill" in text
+    assert "triage no skill t yes · 1" in text
+
+
 def test_several_targets_end_with_a_matrix():
     less = evaluate(*tasks(5, "p p p", "f f p"), target="codex")
     assert shown(less, evaluate(*HELPS)).endswith(
