@@ -41,3 +41,18 @@ def pytest_runtest_setup(item):
         for program in marker.args:
             if shutil.which(program) is None:
                 pytest.skip(f"{program} is not installed")
+
+
+@pytest.fixture
+def author(isolated, tmp_path, monkeypatch):
+    """A project as the current folder, set to one repeat on `api` against a scripted model."""
+    from skill_evals_tests.author import Author, greeter
+    from skill_evals_tests.scripted import ScriptedModel
+
+    with ScriptedModel(greeter) as model:
+        for name, value in model.env().items():
+            monkeypatch.setenv(name, value)
+        author = Author(tmp_path / "project", model)
+        author.configure(targets=["api"], runs=1)
+        monkeypatch.chdir(author.root)
+        yield author
