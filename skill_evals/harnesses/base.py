@@ -31,6 +31,10 @@ class Identity(Record, frozen=True):
     endpoint: str = ""
     settings: dict[str, str] = {}
 
+    def model(self, target: Target) -> str | None:
+        """A `weights` setting stands in for a model's name, which may be a path."""
+        return self.settings.get("weights", target.model)
+
 
 class Login(Record, frozen=True):
     """Who pays, in words, and the values to keep out of everything stored."""

@@ -8,7 +8,6 @@ from skill_evals.harnesses.base import ProviderError
 from skill_evals.pipeline.bench import Bench
 from skill_evals.planning import samples
 from skill_evals.planning.plan import Plan, PlannedTrial, Sample
-from skill_evals.planning.stored import LOST
 from skill_evals.records import digest
 from skill_evals.trials.driver import run_trial
 from skill_evals.trials.prices import with_own_prices
@@ -39,7 +38,7 @@ class Launcher:
                 bench.tally.settle(key, "reused", stored.cost)
                 return
             if stored.trial:
-                give_up(bench.store, stored.trial, LOST)
+                give_up(bench.store, stored.trial, stored.lost)
             bench.tally.settle(key, self._run(planned))
 
     def _run(self, planned: PlannedTrial) -> Outcome:

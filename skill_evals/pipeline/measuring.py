@@ -74,7 +74,7 @@ def trial_result(stored: Stored) -> TrialResult:
         tokens=trace.tokens,
         cost=stored.cost,
         seconds=trace.seconds,
-        damage=trace.damage,
+        damage=(*trace.damage, *trial.left_out),
         events=trace.events,
     )
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from skill_evals.cases.model import CaseKind
 from skill_evals.planning.plan import Plan, PlannedTrial
-from skill_evals.planning.stored import LOST, Stored
+from skill_evals.planning.stored import Stored
 from skill_evals.records import Arm, Record
 from skill_evals.trials.ledger import ESTIMATES
 from skill_evals.trials.record import last_error
@@ -65,7 +65,7 @@ def _step(stored: Stored, previous: Plan | None) -> Step:
         why = "a check or the judge changed" if stored.trace else "its trace is to be read again"
         return Step(*place, "grade", why, sum(check.judged for check in stored.ungraded))
     if stored.trial:
-        why = LOST
+        why = stored.lost
     elif last_error(stored.store, planned.key) and not stored.lookup.passed_over:
         why = "the last attempt ended in an error"
     else:

@@ -127,7 +127,7 @@ class Planner:
         identity, trigger = self._identity, case.kind == "trigger"
         installed = self._installed_names[arm]
         parts = {
-            "model": digest(self._harness.name, self._harness.target.model),
+            "model": digest(self._harness.name, identity.model(self._harness.target)),
             "harness version": identity.version,
             "endpoint": digest(identity.endpoint),
             "harness settings": digest(identity.settings),

@@ -17,8 +17,6 @@ from skill_evals.trials.prices import with_own_prices
 from skill_evals.trials.record import Lookup, Trial, is_whole, look_up
 from skill_evals.trials.tracing import stored_trace
 
-LOST = "its output was pruned or damaged, and a grade needs it"
-
 
 @dataclass(frozen=True)
 class Stored:
@@ -68,8 +66,16 @@ class Stored:
         return self.trace is not None and not self.ungraded
 
     @property
-    def lost(self) -> bool:
-        return bool(self.trial and not self.finished and not is_whole(self.store, self.trial))
+    def lost(self) -> str:
+        """Why the stored trial cannot give the grades that it lacks, if it cannot."""
+        if self.trial is None or self.finished:
+            return ""
+        if not is_whole(self.store, self.trial):
+            return "its output was pruned or damaged, and a grade needs it"
+        undecided = (self.finding(check) for check in self.ungraded if not check.judged)
+        if self.trace and self.trace.damage and any(undecided):
+            return "a check could not be decided on its damaged trace"
+        return ""
 
     def grade_name(self, check: PlannedCheck) -> str:
         """Changing our code changes this name. It never changes the key of a judge's answer,

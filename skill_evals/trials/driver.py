@@ -102,7 +102,7 @@ def run_trial(
         tokens=usage.tokens,
         cost=0.0 if harness.free else known_cost(model, usage.tokens, usage.cost),
         leaked_to_files=tuple(sorted({name for _, name in after.marks - before.marks})),
-        damage=after.left_out,
+        left_out=after.left_out,
     )
     return trial, watch.replied
 

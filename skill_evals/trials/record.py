@@ -37,7 +37,8 @@ class Trial(Record, frozen=True):
     tokens: Tokens | None = None
     cost: float | None = None
     leaked_to_files: tuple[str, ...] = ()
-    damage: tuple[str, ...] = ()
+    # What of the workspace could not be kept.
+    left_out: tuple[str, ...] = ()
 
 
 class Lookup(Record, frozen=True):

@@ -64,7 +64,7 @@ def _parse(store: Store, trial: Trial, harness: Harness) -> Trace:
         references=tuple(stream.references),
         files_changed=_changes(get_tree(store, trial.before), get_tree(store, trial.after)),
         leaks=tuple(sorted({*summary.marks, *trial.leaked_to_files})),
-        damage=(*summary.damage, *trial.damage),
+        damage=tuple(summary.damage),
         descriptions_hidden=summary.descriptions_hidden,
     )
 
