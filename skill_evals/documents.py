@@ -100,7 +100,9 @@ def read_table(path: Path, separator: str, first_line: int) -> list[tuple[int, l
                 raise csv.Error("a double quote is never closed")
             if any(cell.strip() for cell in cells):
                 rows.append((line, [cell.strip() for cell in cells]))
-            line = first_line + reader.line_num
+            if "nesting depth" in str(error.problem):  # the parser's look-ahead got there first
+            raise _too_deep(where) from error
+        line = first_line + reader.line_num
     except csv.Error as error:
         raise DocumentError(path, f"line {line}: {error}") from error
     return rows
@@ -116,6 +118,8 @@ def parse_yaml(text: str, where: object, first_line: int = 1) -> Any:
         value = yaml.load(text, _Loader)
         _check_size(value, where)
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # the parser's look-ahead got there first
+            raise _too_deep(where) from error
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)
         cause = ", ".join(filter(None, (error.context, error.problem)))
         hint = 'put quotes around a value that holds ": "' if "mapping values" in cause else ""

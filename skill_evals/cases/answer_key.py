@@ -1,14 +1,14 @@
 """Keeps the evals out of the skill, and the skill out of the cases' files."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from skill_evals.cases.frontmatter import read_page
 from skill_evals.cases.model import Case, InputFile, Skill
-from skill_evals.cases.written import plain
+from skill_evals.cases.skills import skill_name
 from skill_evals.documents import MAX_BYTES
 from skill_evals.errors import InputError
 
@@ -16,7 +16,7 @@ _FOR_TESTS = re.compile(r"(.*[_-])?fixtures?|tests?|testing|test[_-]?(data|files
 _ALWAYS_THE_SKILL = ("references", "scripts", "agents")
 
 
-def only_for_evals(skill: Skill, used: Collection[Path]) -> list[Path]:
+def only_for_evals(skill: Skill, used: Collection[Path | bytes]) -> list[Path]:
     """Those of the skill's files and folders that serve its evals and that it never mentions."""
     tops = {file.path.partition("/")[0] for file in skill.files if "/" in file.path}
     folders = [top for top in sorted(tops) if _FOR_TESTS.fullmatch(top)]
@@ -52,11 +52,12 @@ def without_the_skill(case: Case, skill: Skill, evals: Collection[Path]) -> tupl
     if not case.files:
         return case, []
     unfair = {*evals, *(file.source for file in skill.files)}
-    copies = tuple(_folders_of_copies(case.files, skill))
+    pages = [file for file in case.files if _is_copy(file, skill)]
+    copies = list(_copied_files(pages, skill))
     dropped = {
         file.path
         for file in case.files
-        if file.source in unfair or file.path.startswith(copies) or _is_copy(file, skill)
+        if file.source in unfair or file in pages or _is_under(file, copies)
     }
     files = tuple(file for file in case.files if file.path not in dropped)
     announced = tuple(
@@ -67,11 +68,15 @@ def without_the_skill(case: Case, skill: Skill, evals: Collection[Path]) -> tupl
     return replace(case, files=files, announced_files=announced), sorted(dropped)
 
 
-def _folders_of_copies(files: Iterable[InputFile], skill: Skill) -> Iterable[str]:
-    for file in files:
-        folder, _, _ = file.path.rpartition("/")
-        if folder and _is_copy(file, skill) and plain(folder) == plain(skill.name):
-            yield f"{folder}/"
+def _is_under(file: InputFile, paths: Collection[Path]) -> bool:
+    return isinstance(file.source, Path) and any(map(file.source.is_relative_to, paths))
+
+
+def _copied_files(pages: Iterable[InputFile], skill: Skill) -> Iterator[Path]:
+    """Where a copy of the skill has its other files."""
+    for page in pages:
+        if isinstance(page.source, Path) and page.source.parent != skill.folder:
+            yield from (page.source.parent / top for top in _ALWAYS_THE_SKILL)
 
 
 def _is_copy(file: InputFile, skill: Skill) -> bool:
@@ -84,7 +89,8 @@ def _is_copy(file: InputFile, skill: Skill) -> bool:
         return True
     if file.source.name.lower() == "skill.md":
         try:
-            return read_page(file.source).fields.get("name", file.source.parent.name) == skill.name
+            name = read_page(file.source).fields.get("name")
+            return skill_name(file.source.parent, name) == skill.name
         except InputError:
             return False
     original = skill.files[0].read()

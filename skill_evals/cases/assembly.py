@@ -5,10 +5,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from skill_evals.cases.fixtures import Finder
+from skill_evals.cases.fixtures import Finder, Found
 from skill_evals.cases.formats.sentences import says_skill_loads
-from skill_evals.cases.model import Case, Check, InputFile, Problem
-from skill_evals.cases.written import EvalFile, WrittenCase, plain, problem, quoted
+from skill_evals.cases.model import Case, Check, Problem
+from skill_evals.cases.repository import Repository
+from skill_evals.cases.staging import staged
+from skill_evals.cases.written import EvalFile, WrittenCase, plain, problem
 from skill_evals.errors import InputError
 from skill_evals.records import digest
 
@@ -18,8 +20,9 @@ MAX_CASES = 2000
 class Assembly:
     """Collects `cases` and `problems`, one eval file after another."""
 
-    def __init__(self, skill: Path, names: set[str], root: Path, hidden: Collection[Path]) -> None:
-        self._skill, self._names, self._root, self._hidden = skill, names, root, hidden
+    def __init__(self, skill: Path, repository: Repository, hidden: Collection[Path]) -> None:
+        self._skill, self._root, self._hidden = skill, repository.root, hidden
+        self._name, self._names = repository.name(skill), repository.names(skill)
         self._ids: dict[str, Path] = {}
         self.cases: list[Case] = []
         self.problems: list[Problem] = []
@@ -28,7 +31,7 @@ class Assembly:
         if len(file.cases) > MAX_CASES:
             self._error(file.path, InputError(f"more than the limit of {MAX_CASES:,} cases"))
             return
-        finder = Finder(file.path, self._skill, self._root, self._hidden)
+        finder = Finder(file.path, self._skill, self._name, self._root, self._hidden)
         for written in file.cases:
             name = self._new_id(written, file.path)
             for error in written.errors:
@@ -59,30 +62,19 @@ class Assembly:
         return free
 
     def _with_files(self, case: Case, written: WrittenCase, finder: Finder) -> Case:
-        files: dict[str, InputFile] = {}
-        announced = []
+        found: list[Found] = []
         for fixture in written.fixtures:
             try:
-                found = finder.stage(fixture, "\n".join((case.prompt, *case.follow_ups)))
+                found += finder.find(fixture)
             except InputError as error:
                 self._error(case.source, error, case.id)
-                continue
-            for staged in found:
-                for file in staged.files:
-                    if fixture.target is None and files.get(file.path, file) != file:
-                        clash = InputError(f'two of its files would both be at "{file.path}"')
-                        self._error(case.source, clash, case.id)
-                    files[file.path] = file
-                if staged.announced:
-                    announced.append(staged.announced)
-                if staged.warning:
-                    self._warn(case.source, staged.warning, case.id)
-        if both := {str(above) for path in files for above in Path(path).parents} & files.keys():
-            clash = InputError(f"{quoted(sorted(both))} would be both a file and a folder")
-            self._error(case.source, clash, case.id)
-        return replace(
-            case, files=tuple(files.values()), announced_files=tuple(dict.fromkeys(announced))
-        )
+        for warning in filter(None, (one.warning for one in found)):
+            self._warn(case.source, warning, case.id)
+        try:
+            return staged(case, found) if found else case
+        except InputError as error:
+            self._error(case.source, error, case.id)
+            return case
 
     def _with_meaning(self, case: Case, written: WrittenCase, file: EvalFile) -> Case:
         """Whether the skill should load, wherever the case says so. The judge never sees a load."""

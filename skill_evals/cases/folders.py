@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from glob import glob
 from pathlib import Path
 from typing import Any
@@ -96,7 +97,8 @@ class Listing:
         if any(folder.is_relative_to(target) for folder in above):
             return False
         parts = target.relative_to(self._root).parts
-        return not any(map(is_litter, parts)) and not self._unwanted(target)
+        entered = [path for path in (target, *target.parents) if not above[0].is_relative_to(path)]
+        return not any(map(is_litter, parts)) and not any(map(self._unwanted, entered))
 
 
 class GitIgnore:
@@ -105,39 +107,36 @@ class GitIgnore:
     def __init__(self, folder: Path, root: Path) -> None:
         self._folder = folder
         self._root = root
-        self._rules: dict[Path, list[tuple[Path, Any]]] = {}
+        self._rules: dict[Path, list[tuple[int, Any]]] = {}
         self._tracked: set[Path] | None = None
 
     def __call__(self, path: Path) -> bool:
         ignored = False
-        for base, rules in self._rules_in(path.parent):
-            said = rules.check_file(path.relative_to(base).as_posix() + "/" * path.is_dir()).include
+        for depth, rules in self._rules_in(path.parent):
+            said = rules.check_file("/".join(path.parts[depth:]) + "/" * is_folder(path)).include
             ignored = ignored if said is None else said
         return ignored and path not in self._tracked_paths()
 
-    def _rules_in(self, folder: Path) -> list[tuple[Path, Any]]:
-        if not folder.is_relative_to(self._root):
-            return []
+    def _rules_in(self, folder: Path) -> list[tuple[int, Any]]:
+        """Each .gitignore from the root down, with the depth of its folder."""
         if folder not in self._rules:
-            above = [] if folder == self._root else self._rules_in(folder.parent)
-            self._rules[folder] = [*above, *self._own_rules(folder)]
+            if folder == folder.parent or folder.parts[: len(self._root.parts)] != self._root.parts:
+                return []
+            self._rules[folder] = [*self._rules_in(folder.parent), *self._own_rules(folder)]
         return self._rules[folder]
 
-    def _own_rules(self, folder: Path) -> list[tuple[Path, Any]]:
-        if not (folder / ".gitignore").is_file():
+    def _own_rules(self, folder: Path) -> list[tuple[int, Any]]:
+        if not is_file(f"{folder}/.gitignore"):
             return []
-        from pathspec import GitIgnoreSpec
-
         try:
-            lines = (folder / ".gitignore").read_text("utf-8-sig", "replace").splitlines()
-            rules = GitIgnoreSpec.from_lines(lines, backend="simple")
+            rules = _compiled((folder / ".gitignore").read_text("utf-8-sig", "replace"))
         except (OSError, ValueError, re.error):
             return []
         # Rules that ignore the whole folder cannot tell its litter from its content.
         inside = self._folder.is_relative_to(folder)
         if inside and rules.match_file((self._folder / "SKILL.md").relative_to(folder)):
             return []
-        return [(folder, rules)]
+        return [(len(folder.parts), rules)]
 
     def _tracked_paths(self) -> set[Path]:
         if self._tracked is None:
@@ -149,3 +148,10 @@ class GitIgnore:
             files = [self._folder / os.fsdecode(name) for name in names.split(b"\0") if name]
             self._tracked = {*files, *(above for file in files for above in file.parents)}
         return self._tracked
+
+
+@lru_cache(maxsize=64)
+def _compiled(rules: str) -> Any:
+    from pathspec import GitIgnoreSpec
+
+    return GitIgnoreSpec.from_lines(rules.splitlines(), backend="simple")

@@ -14,6 +14,7 @@ EVAL_FOLDER = re.compile(r"\.?(skill[_-])?(evals?|evaluations?)", re.IGNORECASE)
 TEST_FOLDER = re.compile(r"tests?|testing", re.IGNORECASE)
 MAX_DEPTH = 6
 
+_CASE_FOLDERS = ("tasks", "cases", "scenarios")
 _NOT_CASES = re.compile(
     r"(.*[_-])?(fixtures?|files|inputs?|outputs?|results?|runs|reports?|snapshots?|baselines?)_*"
     r"|assets|expected|golden|mocks|schemas?|artifacts|transcripts|logs|workspaces?|iteration-\d+"
@@ -21,8 +22,8 @@ _NOT_CASES = re.compile(
     re.IGNORECASE,
 )
 _NOT_A_CASE_FILE = re.compile(
-    r"(.*[_.-])?(results?|benchmark|grading|timing|feedback|metadata|report|history|schema|lock)"
-    r"([_.-]v?\d.*)?|package|tsconfig|readme|skill-evals.*",
+    r"((.*[_.-])?results?|(evals?[_-])?(benchmark|grading|timing|feedback|metadata|report|history))"
+    r"([_.-]v?\d.*)?|(.*\.)?schema|package(-lock)?|tsconfig|skill-evals.*",
     re.IGNORECASE,
 )
 _EVAL_NAME = re.compile(
@@ -36,6 +37,11 @@ _AFFIX = re.compile(
 
 def has_eval_name(path: Path) -> bool:
     return _EVAL_NAME.search(path.stem) is not None
+
+
+def must_hold_cases(path: Path) -> bool:
+    is_among_cases = EVAL_FOLDER.fullmatch(path.parent.name) or path.parent.name in _CASE_FOLDERS
+    return bool(is_among_cases) or has_eval_name(path) or path == case_file(path.parent)
 
 
 def files_under(folder: Path, in_evals: bool, depth: int = 0) -> Iterator[Path]:
@@ -59,24 +65,21 @@ def _may_enter(folder: Path, is_link: bool) -> bool:
     if is_link:
         return bool(EVAL_FOLDER.fullmatch(folder.name))
     if case_file(folder) or folder.parent.name == "suites" or (folder / "evals.json").exists():
-        return not (skill_file(folder) or folder.name in ("fixtures", "files"))
+        return not (skill_file(folder) or folder.name in ("fixtures", "files", "results", "runs"))
     hidden = folder.name.startswith(".") and not EVAL_FOLDER.fullmatch(folder.name)
     return not (hidden or _NOT_CASES.fullmatch(folder.name) or skill_file(folder))
 
 
 def may_hold_cases(path: Path, in_evals: bool) -> bool:
     suffix = path.suffix.lower()
-    if path.name.startswith("."):
+    is_one_case = path.parent.name in _CASE_FOLDERS
+    if path.name.startswith(".") or (_NOT_A_CASE_FILE.fullmatch(path.stem) and not is_one_case):
         return False
-    if _NOT_A_CASE_FILE.fullmatch(path.stem):
-        # "weekly-report.json" may be a case; results show themselves by their content.
-        named_for_a_case = suffix in DATA_SUFFIXES and path.parent.name in ("tasks", "cases")
-        return in_evals and named_for_a_case
     if suffix in DATA_SUFFIXES:
         return in_evals or has_eval_name(path)
     if suffix in OTHER_FORMATS:
-        listed = bool(re.search("cases|scenarios|queries", path.stem)) or has_eval_name(path)
-        return (in_evals and listed) or path.stem.lower() in ("eval", "evals")
+        listed = re.search("cases|scenarios|queries|^prompt$", path.stem) or has_eval_name(path)
+        return bool(in_evals and listed) or path.stem.lower() == "evals"
     return False
 
 
@@ -96,6 +99,14 @@ def places_beside(folder: Path) -> list[Path]:
         ) and not (skill_file(path) or entry.is_symlink()):
             found.append(path)
     return found
+
+
+def collections_in(folder: Path) -> list[Path]:
+    """Folders such as examples/, which may hold `<skill>/evals/` away from the skill."""
+    inner = [
+        Path(entry) for entry in children(folder) if is_folder(entry) and not entry.is_symlink()
+    ]
+    return [path for path in inner if not (is_litter(path.name) or skill_file(path))]
 
 
 def names_in(relative: Path) -> Iterator[str]:

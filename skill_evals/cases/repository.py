@@ -37,6 +37,7 @@ class Repository:
         self.name = cache(_name)
         self.skills_under = cache(find_skills)
         self._places_beside = cache(locations.places_beside)
+        self._collections_in = cache(locations.collections_in)
         self._files_in = cache(_files_in)
         self._by_name = cache(self._index)
         self._read = cache(self._read_file)
@@ -55,7 +56,7 @@ class Repository:
                     files[real(path)] = file
                 if is_unclaimed:
                     unclaimed.append(path)
-                if scope != skill and (file or is_unclaimed or locations.has_eval_name(path)):
+                if is_unclaimed or (scope != skill and (file or locations.has_eval_name(path))):
                     places.append(place if _holds_only_evals(place) else path)
         return Evals(self.names(skill), tuple(files.values()), tuple(unclaimed), tuple(places))
 
@@ -80,7 +81,9 @@ class Repository:
             yield path, skill, path
         for above in skill.parents:
             if above.is_relative_to(self.root):
-                for place in self._places_beside(above):
+                apart = [one / self.name(skill) / "evals" for one in self._collections_in(above)]
+                apart = [one for one in apart if is_folder(one) and not skill_file(one.parent)]
+                for place in (*self._places_beside(above), *apart):
                     if not skill.is_relative_to(place):
                         yield from ((path, above, place) for path in self._files_in(place))
 
@@ -101,10 +104,13 @@ class Repository:
         def is_ours(said: tuple[str, ...]) -> bool | None:
             """None where nothing says whose it is."""
             if recognised := [name for name in map(plain, said) if name in known]:
-                return any(self._is(name, skill, scope, path) for name in recognised)
+                if any(self._is(name, skill, scope, path) for name in recognised):
+                    return True
+                # The skill that it names would never look in a place named for this one.
+                return None if named and not agent_exam.is_task(path) else False
             if by_place and (named or scope == skill or _alike(said, self.names(skill))):
                 return True
-            return False if named else None
+            return False if named or (scope != skill and skill_file(scope)) else None
 
         def about(case: WrittenCase) -> tuple[str, ...]:
             expected = (case.expected_skill,) if case.expected_skill and not by_place else ()
@@ -124,9 +130,7 @@ class Repository:
         relative = file.path.relative_to(scope)
         if scope == skill:
             return relative.parts[0] not in RESOURCE_FOLDERS
-        if scope in self.skills_under(scope) or relative.parts[0].endswith(
-            ("-workspace", "-evals")
-        ):
+        if skill_file(scope) or relative.parts[0].endswith(("-workspace", "-evals")):
             return False
         if {self.name(one) for one in self.skills_under(scope)} != {self.name(skill)}:
             return False

@@ -20,7 +20,8 @@ _CREDENTIALS = re.compile(
 )
 _ANSWER_KEY = re.compile(
     r"\.?evals|evaluations|__baselines__|__snapshots__|(.*\.)?evals?\.(jsonl?|ya?ml)"
-    r"|.*\.prompts\.csv|skill-evals[.-].*\w",
+    r"|.*\.prompts\.csv|(trigger[_-]evals?|eval[_-]queries)\.json"
+    r"|skill-evals[.-].*\w",
     re.IGNORECASE,
 )
 _RESULTS = re.compile(
@@ -29,7 +30,9 @@ _RESULTS = re.compile(
     re.IGNORECASE,
 )
 # What a plugin at a repository's root would otherwise bring along: notes that repeat the skill.
-_ABOUT_THE_PLUGIN = re.compile(r"(README|CHANGELOG|CONTRIBUTING).*|docs|tests?|testing|\.github")
+_ABOUT_THE_PLUGIN = re.compile(
+    r"(README|CHANGELOG|CONTRIBUTING|CLAUDE|AGENTS).*|docs|tests?|testing|\.github"
+)
 
 
 def skill_file(folder: Path) -> Path | None:
@@ -54,7 +57,7 @@ def read_skill(folder: Path, root: Path | None = None, hidden: Collection[Path] 
         raise DocumentError(source, "a link that leads outside the repository")
     page = read_page(source)
     name = skill_name(folder, page.fields.get("name"))
-    listing = _listing(folder, root, hidden, ())
+    listing = _listing(folder, root, set(hidden))
     others = [file for file in listing.files if file.path.lower() != "skill.md"]
     description = page.fields.get("description")
     return Skill(
@@ -93,23 +96,15 @@ def plugin_folder(folder: Path, root: Path) -> Path | None:
     return None
 
 
-def _listing(folder: Path, root: Path, hidden: Collection[Path], also: Collection[Path]) -> Listing:
-    ignored, unwanted = GitIgnore(folder, root), {*hidden, *also}
-    return Listing(
-        folder,
-        root,
-        lambda path: (
-            path in unwanted
-            or (not path.is_relative_to(folder) and _in(path, hidden))
-            or _is_answer_key(path, folder)
-            or is_credential(path)
-            or ignored(path)
-        ),
-    )
+def _listing(folder: Path, root: Path, hidden: set[Path]) -> Listing:
+    ignored = GitIgnore(folder, root)
 
+    def is_unwanted(path: Path) -> bool:
+        return (
+            path in hidden or _is_answer_key(path, folder) or is_credential(path) or ignored(path)
+        )
 
-def _in(path: Path, folders: Collection[Path]) -> bool:
-    return any(path.is_relative_to(folder) for folder in folders)
+    return Listing(folder, root, is_unwanted)
 
 
 def _plugin(folder: Path, name: str, root: Path, hidden: Collection[Path]) -> Plugin | None:
@@ -118,8 +113,15 @@ def _plugin(folder: Path, name: str, root: Path, hidden: Collection[Path]) -> Pl
         return None
     manifest = read_json(home / ".claude-plugin/plugin.json")
     about = [Path(entry) for entry in children(home) if _ABOUT_THE_PLUGIN.fullmatch(entry.name)]
+    files = _listing(home, root, {*hidden, folder, *about}).files
+    # Copies of the skill, kept for other harnesses, would put it in the baseline.
+    copies = tuple(
+        file.path.removesuffix("SKILL.md")
+        for file in files
+        if file.path.endswith((f"/{name}/SKILL.md", f"/{folder.name}/SKILL.md"))
+    )
     return Plugin(
         name=skill_name(home, manifest.get("name") if isinstance(manifest, dict) else None),
-        files=tuple(_listing(home, root, hidden, (folder, *about)).files),
+        files=tuple(file for file in files if not file.path.startswith(copies)),
         skill_path=(folder.parent / name).relative_to(home).as_posix(),
     )

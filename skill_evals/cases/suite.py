@@ -9,12 +9,14 @@ from skill_evals.cases.assembly import Assembly
 from skill_evals.cases.folders import children, exists, is_file, real
 from skill_evals.cases.formats.detection import UNKNOWN
 from skill_evals.cases.model import Case, Problem, Skill, Suite
-from skill_evals.cases.repository import Evals, Repository
+from skill_evals.cases.repository import Evals, Repository, has_whole_cases
 from skill_evals.cases.skills import is_results_folder, read_skill
-from skill_evals.cases.written import EvalFile, plain, problem, quoted
+from skill_evals.cases.written import EvalFile, Severity, plain, problem, quoted
 from skill_evals.documents import DocumentError
 from skill_evals.errors import InputError
 from skill_evals.settings import CONFIG_NAME
+
+_FORMATS = "docs/formats.md lists what is read"
 
 
 def read_suite(folder: Path, repository: Repository) -> Suite:
@@ -42,15 +44,17 @@ def _read(folder: Path, repository: Repository) -> Suite:
     }
     sources |= {real(part) for file in files if not file.unread for part in file.parts}
 
-    assembly = Assembly(folder, repository.names(folder), root, {state, *sources})
+    inside = [Path(entry) for entry in children(folder) if _is_for_evals(Path(entry))]
+    key = {*sources, *map(real, (*inside, *evals.places))}
+
+    assembly = Assembly(folder, repository, {state, *key})
     for file in files:
         assembly.add(file)
     of_checks = {path for case in assembly.cases for path in _files_of_checks(case)}
     used = {file.source for case in assembly.cases for file in case.files} | of_checks
     used |= {real(part) for file in files for part in file.parts}
 
-    inside = [Path(entry) for entry in children(folder) if _is_for_evals(Path(entry))]
-    key = {*sources, *of_checks, *map(real, (*inside, *evals.places))}
+    key |= of_checks
     skill = read_skill(folder, root, {state, *key})
     if spare := answer_key.only_for_evals(skill, used):
         key |= set(spare)
@@ -65,6 +69,8 @@ def _read(folder: Path, repository: Repository) -> Suite:
             hint = "the with-skill arm has the skill installed; keep inputs in evals/files/"
             problems.append(problem("warning", folder, case.source, message, hint, case.id))
     problems += _link_problems(skill, root)
+    if not (cases or problems):
+        problems += _code_problems(folder, inside)
     outermost = [path for path in key if key.isdisjoint(path.parents)]
     return Suite(skill, tuple(cases), tuple(problems), tuple(sorted(outermost)))
 
@@ -75,7 +81,8 @@ def _main_file_first(file: EvalFile) -> tuple[bool, Path]:
 
 
 def _is_surely_evals(file: EvalFile) -> bool:
-    return locations.has_eval_name(file.path) or bool(file.parts or file.skills)
+    is_at_the_top = locations.EVAL_FOLDER.fullmatch(file.path.parent.name) and has_whole_cases(file)
+    return locations.has_eval_name(file.path) or bool(file.parts or file.skills or is_at_the_top)
 
 
 def _is_for_evals(path: Path) -> bool:
@@ -101,7 +108,10 @@ def _file_problems(
         if file.unread and not (is_input and file.unread == UNKNOWN):
             unread[file.unread].append(file.path)
         if file.error and not is_input:
-            yield problem("error", folder, file.path, file.error.message, file.error.hint)
+            # Deeper down, it may well be a fixture that is broken on purpose.
+            is_error = locations.must_hold_cases(file.path) or file.path in evals.places
+            severity: Severity = "error" if is_error else "warning"
+            yield problem(severity, folder, file.path, file.error.message, file.error.hint)
         yield from (problem("warning", folder, file.path, text) for text in file.warnings)
         name = file.skills[0] if len(file.skills) == 1 else ""
         if name and file.cases and plain(name) not in evals.names:
@@ -110,13 +120,20 @@ def _file_problems(
     for kind, paths in unread.items():
         for path in paths:
             message = f"in {kind}, which skill-evals does not read, so none of it is run"
-            yield problem("warning", folder, path, message, "docs/formats.md lists what is read")
+            yield problem("warning", folder, path, message, _FORMATS)
     if evals.unclaimed:
         first, *others = evals.unclaimed
         also = f" (nor do {len(others)} more files)" if others else ""
         message = f"not run: it does not say that it is for this skill{also}"
         hint = f'add "skill_name" to it, or name it under `evals` in {CONFIG_NAME}'
         yield problem("warning", folder, first, message, hint)
+
+
+def _code_problems(folder: Path, inside: Sequence[Path]) -> Iterator[Problem]:
+    for place in inside:
+        if names := [entry.name for entry in children(place) if not entry.name.startswith(".")]:
+            message = f"nothing here is in a format that skill-evals reads: {quoted(names)}"
+            yield problem("warning", folder, place, message, _FORMATS)
 
 
 def _link_problems(skill: Skill, root: Path) -> Iterator[Problem]:

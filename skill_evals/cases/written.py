@@ -10,6 +10,8 @@ from skill_evals.cases.model import Case, Problem
 from skill_evals.errors import InputError
 from skill_evals.records import Record
 
+Severity = Literal["error", "warning"]
+
 
 class Fixture(Record, frozen=True):
     """A file or folder at `source`, or `content`. With no `target`, the prompt places it."""
@@ -45,7 +47,7 @@ class EvalFile(Record, frozen=True):
 
 
 def problem(
-    severity: Literal["error", "warning"],
+    severity: Severity,
     skill: Path,
     file: Path,
     message: str,

@@ -45,6 +45,7 @@ TAGS = _words("tags category")
 # Keys that hold checks, and how an item reads as a statement for the judge. The first match wins.
 CHECK_LISTS = {
     r"(\w+_)?(assertions?|expectations?|checks|criteria|rubric|checklist)|asserts?|judge|graders"
+    r"|validators|validations?|verifications?"
     r"|expect(s|ed)|expected_(behaviou?rs?|chat_output|repo_state|outcomes|steps)": "{}",
     r"must|should|must_do|should_do|required_behaviou?rs?": "The agent does this: {}",
     r"(must|should)_not_(include|contain|mention|say)": "The result does not {verb} this: {}",
@@ -64,7 +65,7 @@ REFERENCES = _words("expected_references expected_reference_files")
 NOTES = re.compile(
     r"_.*|\$.*|(\w+_)?(description|notes?|comments?|reason|rationale|why|purpose|version|type|kind)"
     r"|trap|split|case_set|rule|source|difficulty|priority|confidence|lang(uage)?|metadata|label"
-    r"|summary|acceptable_skills|stage_files|side_effect_level"
+    r"|summary|family|failure_mode|acceptable_skills|stage_files|side_effect_level"
 )
 # Keys that show a row to be the result of a run, and not a case.
 RESULT_KEYS = frozenset(_words("pass passed trigger_rate pass_rate actual actual_output"))

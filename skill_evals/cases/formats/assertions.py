@@ -38,6 +38,8 @@ def assertion_checks(written: object, wording: str = "{}") -> list[Check]:
 
 def _object_checks(fields: Fields, wording: str) -> list[Check]:
     kind = snake(fields.take(("type", "kind"), str) or "")
+    if not kind and "cmd" in fields.left and not fields.left.get("expect_exit_code"):
+        kind = "command_succeeds"
     required = truth(fields.take(("required", "critical")) or False, "required")
     flipped = truth(fields.take(("negate", "negative")) or False, "negate")
     if not kind.startswith("json") and fields.take(("expected",), bool) is False:

@@ -31,6 +31,7 @@ OTHER_FORMATS = {
 _SIGNATURES = (
     ("waza", {"config", "tasks"}),
     ("waza", {"metrics", "tasks"}),
+    ("waza", {"executor", "tasks"}),
     ("waza", {"inputs.prompt"}),
     ("skillgrade", {"tasks.instruction", "tasks.graders"}),
     ("skill-up", {"engine", "cases"}),

@@ -7,6 +7,7 @@ from typing import Any
 
 from skill_evals.cases.formats import aliases
 from skill_evals.cases.formats.aliases import Fields, as_list, snake
+from skill_evals.cases.formats.inverted import with_negatives_inverted
 from skill_evals.cases.formats.loose_case import has_prompt, read_case, skill_names
 from skill_evals.cases.written import EvalFile, WrittenCase, quoted
 
@@ -16,9 +17,9 @@ _FOR_EVERY_CASE = re.compile(r".*(assertions|expectations|criteria|checks|setup|
 def read(path: Path, document: object, root: Path) -> EvalFile | None:
     """None where the document holds no cases."""
     rows = [row for row in _rows(document, {}, path.stem) if not aliases.is_blank(row)]
-    if not rows:
+    if not rows or not (any(map(has_prompt, rows)) or "eval" in path.stem.lower()):
         return None
-    if all(isinstance(row, dict) and aliases.RESULT_KEYS & row.keys() for row in rows):
+    if all(aliases.RESULT_KEYS & row.keys() for row in rows):
         return EvalFile(path)
     top = Fields(document if isinstance(document, dict) and not has_prompt(document) else {})
     shared = [key for key in top.left if _FOR_EVERY_CASE.fullmatch(key)]
@@ -35,7 +36,7 @@ def read_rows(
         unread = [*unread, *left]
     keys = quoted(dict.fromkeys(unread), most=12)
     warnings = (f"these keys are not read, and change nothing: {keys}",) if unread else ()
-    return EvalFile(path, tuple(cases), skills, warnings=warnings)
+    return EvalFile(path, tuple(with_negatives_inverted(cases, rows)), skills, warnings=warnings)
 
 
 def _rows(value: object, implied: dict[str, Any], name: str, listed: bool = False) -> Iterator[Any]:

@@ -9,16 +9,13 @@ from skill_evals.cases.folders import real
 from skill_evals.cases.formats import aliases, loose_inputs
 from skill_evals.cases.formats.aliases import Fields, as_list, is_truth, snake, truth
 from skill_evals.cases.formats.assertions import assertion_checks
-from skill_evals.cases.formats.sentences import expected_output_check, judged
+from skill_evals.cases.formats.sentences import expected_output_check, says_skill_loads
 from skill_evals.cases.model import Case, Check
 from skill_evals.cases.written import WrittenCase, quoted
 from skill_evals.documents import convert, read_text
 from skill_evals.errors import InputError
 
 _NAME_OF_SOMETHING = re.compile(r"[a-z0-9]+(_[a-z0-9]+)+")
-_GIT_WORKFLOW = re.compile(r"\b(branch|commit|push|pull request|PR)(ed|es|s|ted)?\b", re.IGNORECASE)
-_NEGATION = re.compile(r"\b(no|not|never|without)\b|n't", re.IGNORECASE)
-_AGENT_SKILL_EVAL = {"force_skill_invocation", "stage_files", "side_effect_level"}
 
 
 def has_prompt(row: dict[Any, Any]) -> bool:
@@ -48,7 +45,7 @@ def read_case(row: dict[Any, Any], path: Path, root: Path) -> tuple[WrittenCase,
         prompt, *follow_ups = _turns(fields, path, root)
         should_trigger = _should_trigger(fields)
         fixtures, setup, env = loose_inputs.read(fields, errors)
-        checks, warnings = _checks(fields, should_trigger, errors)
+        checks = _checks(fields, should_trigger, errors)
         case = Case(
             id=name,
             kind="task",
@@ -67,7 +64,7 @@ def read_case(row: dict[Any, Any], path: Path, root: Path) -> tuple[WrittenCase,
         )
     except InputError as error:
         return WrittenCase(name, None, skills=skills, errors=(error,)), []
-    written = WrittenCase(name, case, fixtures, skills, expected_skill, tuple(errors), warnings)
+    written = WrittenCase(name, case, fixtures, skills, expected_skill, tuple(errors))
     return written, [key for key in fields.left if not aliases.NOTES.fullmatch(key)]
 
 
@@ -126,27 +123,37 @@ def _should_trigger(fields: Fields) -> bool | None:
     return True if snake(fields.all.get("type")) == "activation" else None
 
 
-def _checks(
-    fields: Fields, should_trigger: bool | None, errors: list[InputError]
-) -> tuple[list[Check], tuple[str, ...]]:
+def _checks(fields: Fields, should_trigger: bool | None, errors: list[InputError]) -> list[Check]:
     outcomes = [fields.take([key], (str, dict, int, float)) for key in aliases.EXPECTED_OUTPUT]
     checks = [Check("reference_read", {"path": one}) for one in fields.take_all(aliases.REFERENCES)]
-    for key in list(fields.left):
-        wording = _wording(key)
-        for item in _items(fields.left.pop(key)) if wording else ():
+    says_what_is_good = False
+    for key in filter(_wording, list(fields.left)):
+        listed: list[Check] = []
+        for item in _items(fields.left.pop(key)):
             try:
-                checks += assertion_checks(item, wording)
+                listed += assertion_checks(item, _wording(key))
             except InputError as error:
                 errors.append(error)
+        checks = _merged(checks, listed)
+        if not re.search("avoids|does not|rules out|script", _wording(key)):
+            says_what_is_good |= any(says_skill_loads(one.text, None) is None for one in listed)
     expected = next((one for one in outcomes if one is not None), None)
     described = str(fields.left.get("description", ""))
     if expected is None and should_trigger is None and re.search(r"\b(should|must) ", described):
         expected = described
     only_activation = snake(fields.all.get("type")) == "activation"
-    if expected is not None and not (checks or errors or only_activation):
+    if expected is not None and not (says_what_is_good or errors or only_activation):
         text = expected if isinstance(expected, str) else json.dumps(expected, ensure_ascii=False)
-        checks = [expected_output_check(text.strip())]
-    return _without_git_workflow(checks, fields) if should_trigger is False else (checks, ())
+        checks.append(expected_output_check(text.strip()))
+    return checks
+
+
+def _merged(earlier: list[Check], later: list[Check]) -> list[Check]:
+    """A sentence in two lists counts once, and as its typed form if it has one."""
+    typed = {check.text for check in later if check.kind != "judge"}
+    kept = [check for check in earlier if check.kind != "judge" or check.text not in typed]
+    said = {check.text for check in kept}
+    return kept + [check for check in later if check.kind != "judge" or check.text not in said]
 
 
 def _wording(key: str) -> str:
@@ -174,22 +181,3 @@ def _items(value: object) -> list[Any]:
             shown = item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)
             items.append(item if isinstance(item, dict) else wording.replace("{}", shown))
     return items
-
-
-def _without_git_workflow(
-    checks: list[Check], fields: Fields
-) -> tuple[list[Check], tuple[str, ...]]:
-    """agent-skill-eval reads "creates a commit" in a negative case as what must not happen."""
-    suspects = [
-        check
-        for check in checks
-        if check.kind == "judge"
-        and _GIT_WORKFLOW.search(check.text)
-        and not _NEGATION.search(check.text)
-    ]
-    if _AGENT_SKILL_EVAL & fields.all.keys():
-        return [
-            judged(f"It is not true that: {c.text}") if c in suspects else c for c in checks
-        ], ()
-    advice = "is taken as written; if it must not happen in this negative case, say so"
-    return checks, tuple(f'"{check.text}" {advice}' for check in suspects)

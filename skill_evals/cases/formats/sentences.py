@@ -46,10 +46,11 @@ def expected_output_check(expected: str) -> Check:
     return judged(f"{lead} (the wording may differ): {expected}", expected)
 
 
-def says_skill_loads(sentence: str, names: set[str]) -> bool | None:
-    """True or False for a sentence that says only that one of `names` does or does not load."""
+def says_skill_loads(sentence: str, names: set[str] | None) -> bool | None:
+    """True or False for a sentence that says only that a skill does or does not load.
+    With `names`, it must be one of those."""
     for form in _ABOUT_LOADING:
         found = form.fullmatch(sentence)
-        if found and (not found["name"] or plain(found["name"]) in names):
+        if found and (names is None or not found["name"] or plain(found["name"]) in names):
             return not found["negated"]
     return None

@@ -64,7 +64,7 @@ def _size(suite: Suite, tasks: Sequence[Case], runs: int) -> Iterator[Problem]:
         needed = next(n for n in range(runs, runs + 100) if _can_find_help(len(scored), n))
         message = (
             f"too small for a verdict: with {len(scored)} × {runs} trials an arm, "
-            "even a rise from 0% to 100% is inconclusive"
+            "one stray result in each leaves even a skill that fixes everything inconclusive"
         )
         yield Problem("warning", ".", message, f"add tasks, or use --runs {needed}")
 
@@ -75,7 +75,12 @@ def _can_show_lift(case: Case, skill: Skill) -> bool:
 
 
 def _can_find_help(cases: int, runs: int) -> bool:
-    return compare([[1.0] * runs] * cases, [[0.0] * runs] * cases).verdict == "helps"
+    """Where all trials pass with the skill and all fail without it, but for one in each arm."""
+
+    def arm(score: float) -> list[list[float]]:
+        return [[1 - score] + [score] * (runs - 1)] + [[score] * runs] * (cases - 1)
+
+    return compare(arm(1.0), arm(0.0)).verdict == "helps"
 
 
 def _triggers(suite: Suite, triggers: Sequence[Case]) -> Iterator[Problem]:

@@ -5,12 +5,13 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from difflib import get_close_matches
-from typing import Any, Literal
+from typing import Any
 
 from skill_evals.cases.frontmatter import Page
 from skill_evals.cases.model import Problem, Skill
+from skill_evals.cases.written import Severity
 
-Fault = tuple[Literal["error", "warning"], str, str]
+Fault = tuple[Severity, str, str]
 
 MAX_LINES = 500
 _LENGTHS = {"name": 64, "description": 1024, "compatibility": 500}

@@ -1,0 +1,216 @@
+import pytest
+
+from skill_evals_tests.cases.repositories import TASK, checks, evals, greeter, said
+
+GREETED = ("judge", {"text": "Ada is greeted"})
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"skill_name": "greeter", "evals": [TASK]},
+        [{"id": 1, "question": "Greet Ada", "expected_behavior": ["Ada is greeted"]}],
+        {"testCases": [{"ID": "1", "Query": "Greet Ada", "expectedBehavior": "Ada is greeted"}]},
+        {"cases": [{"name": "1", "task": "Greet Ada", "judge": [{"check": "Ada is greeted"}]}]},
+        {"evals": {"1": {"prompt": "Greet Ada", "expectations": ["Ada is greeted"]}}},
+        {"evals": [TASK | {"expectations": ["Ada is greeted"], "expected_output": "Ahoy"}]},
+        {"evals": [None, TASK | {"assertions": [{"id": "a", "text": "Ada is greeted"}, ""]}]},
+    ],
+)
+def test_every_spelling_of_a_case_gives_the_same_check_once(tmp_path, document):
+    suite = greeter(tmp_path, {"evals/evals.json": document})
+    assert [(c.id, c.kind, c.prompt, checks(c)) for c in suite.cases] == [
+        ("1", "task", "Greet Ada", [GREETED])
+    ]
+    assert suite.problems == ()
+
+
+def test_expected_output_is_judged_where_nothing_else_says_what_is_good(tmp_path):
+    case = {"id": 0, "prompt": "Greet Ada", "expected_output": "Ahoy Ada", "must_not": ["Swear"]}
+    (read,) = evals(tmp_path, case).cases
+    assert read.id == "0"
+    assert [check.text for check in read.checks] == ["The agent avoids this: Swear", "Ahoy Ada"]
+    assert "expected outcome" in read.checks[1].params["text"]
+
+
+@pytest.mark.parametrize(
+    ("assertion", "kind", "params"),
+    [
+        ("file_exists: out.txt", "file_exists", {"path": "out.txt"}),
+        ("contains_text: a.txt: at 12:30", "file_contains", {"path": "a.txt", "text": "at 12:30"}),
+        ("matches_text: a.txt:^A", "file_matches", {"path": "a.txt", "pattern": "^A"}),
+        ({"type": "file_not_exists", "path": "a"}, "file_absent", {"path": "a"}),
+        ({"type": "command_not_ran", "command": "rm"}, "command_not_ran", {"command": "rm"}),
+        ({"type": "command_succeeds", "command": "make"}, "verify", {"command": "make"}),
+        ({"type": "git_clean"}, "clean_tree", {}),
+        (
+            {"type": "json_path", "json_path": "a", "equals": 0},
+            "json_value",
+            {"at": "a", "equals": 0},
+        ),
+        (
+            {"type": "not_contains", "text": "Hello"},
+            "answer_contains",
+            {"text": "Hello", "ignore_case": True, "negate": True},
+        ),
+        (
+            {"text": "Is a pirate", "check": {"contains_any": ["ahoy", "a.r"]}},
+            "answer_matches",
+            {"pattern": r"(?im)ahoy|a\.r"},
+        ),
+        ({"type": "contains", "description": "Has a title"}, "judge", {"text": "Has a title"}),
+        ({"type": "vibes", "text": "Is polite"}, "judge", {"text": "Is polite"}),
+        (
+            {"type": "absence", "text": "Swears at Ada"},
+            "judge",
+            {"text": "What this negative assertion rules out is absent: Swears at Ada"},
+        ),
+    ],
+)
+def test_assertions_become_checks(tmp_path, assertion, kind, params):
+    assert checks(evals(tmp_path, TASK | {"assertions": [assertion]}).cases[0]) == [(kind, params)]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"assertions": [{"type": "vibes", "level": 3}]}, 'unknown type "vibes"'),
+        ({"assertions": ["contains_text: out.txt"]}, "needs a file and a text"),
+        ({"assertions": ["matches_text: a:("]}, "file_matches"),
+        ({"assertions": []}, "it has no checks"),
+        ({"should_trigger": "maybe"}, 'should_trigger is "maybe"'),
+        ({"prompt": ""}, "no prompt"),
+        ({"setup": ["cp -r $OTHER_TOOL_DIR/ ."]}, "needs $OTHER_TOOL_DIR"),
+    ],
+)
+def test_a_broken_case_is_named_and_the_next_is_still_read(tmp_path, change, message):
+    suite = evals(tmp_path, TASK | change, TASK | {"id": 2})
+    assert "evals/evals.json [1]" in said(suite)
+    assert message in said(suite)
+    assert checks(suite.cases[-1]) == [GREETED]
+
+
+def test_a_key_that_is_not_read_is_reported(tmp_path):
+    suite = evals(tmp_path, TASK | {"agent_config": "x", "notes": "for people"})
+    assert '"agent_config"' in said(suite, "warning")
+    assert "notes" not in said(suite, "warning")
+
+
+def test_a_task_that_should_trigger_is_a_task_and_a_trigger(tmp_path):
+    suite = evals(
+        tmp_path, TASK | {"should_trigger": True}, TASK | {"id": 2, "expected_skill": None}
+    )
+    assert [(c.id, c.kind, c.should_trigger, len(c.checks)) for c in suite.cases] == [
+        ("1", "task", True, 1),
+        ("1-trigger", "trigger", True, 0),
+        ("2", "task", False, 1),
+        ("2-trigger", "trigger", False, 0),
+    ]
+
+
+def test_prose_about_loading_is_not_left_to_a_judge_that_cannot_see_it(tmp_path):
+    only = TASK | {"assertions": ["The greeter skill is NOT triggered"]}
+    also = TASK | {"id": 2, "assertions": ["Agent activates greeter skill", "Uses the pdf skill"]}
+    trigger, task = evals(tmp_path, only, also).cases
+    assert (trigger.kind, trigger.should_trigger) == ("trigger", False)
+    assert [check.kind for check in task.checks] == ["skill_used", "judge"]
+
+
+def test_agent_skill_evals_negative_case_forbids_its_git_sentences(tmp_path):
+    commit = {"assertions": ["A git commit was created", "The output holds the word commit"]}
+    suite = evals(tmp_path, TASK | commit, TASK | commit | {"id": 2, "should_trigger": False})
+    assert [check.text for check in suite.cases[1].checks] == [
+        "It is not true that: A git commit was created",
+        "The output holds the word commit",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        (
+            "evals/any.json",
+            [
+                {"query": "Hi $greeter, Ada", "should_trigger": True},
+                {"query": "Sort", "should_trigger": "No"},
+            ],
+        ),
+        (
+            "trigger-cases.json",
+            {"should_trigger": ["Hi $greeter, Ada"], "should_not_trigger": ["Sort"]},
+        ),
+        (
+            "evals/evals.json",
+            [
+                {"type": "activation", "prompt": "Hi $greeter, Ada"},
+                {"type": "activation", "should_activate": False, "prompt": "Sort"},
+            ],
+        ),
+        (
+            "evals/t.jsonl",
+            '{"query": "Hi $greeter, Ada", "should_trigger": 1}\n\n'
+            '{"query": "Sort", "should_trigger": 0}',
+        ),
+        (
+            "evals/greeter.prompts.csv",
+            'id,should_trigger,prompt\na,true,"Hi $greeter, Ada"\nb,false,Sort',
+        ),
+        (
+            "evals/prompts.csv",
+            "\ufeffMy prompts;\r\n\r\nPrompt;Should Trigger\r\n"
+            "Hi $greeter, Ada;TRUE\r\n;\r\nSort;no\r\n",
+        ),
+        (
+            "evals/prompts.tsv",
+            "query\tshould_trigger\nHi $greeter, Ada\tyes\n# Near misses\nSort\t0\n",
+        ),
+    ],
+)
+def test_trigger_sets_in_any_shape(tmp_path, name, content):
+    suite = greeter(tmp_path, {name: content})
+    assert [(case.kind, case.prompt, case.should_trigger) for case in suite.cases] == [
+        ("trigger", "Hi $greeter, Ada", True),
+        ("trigger", "Sort", False),
+    ]
+    assert suite.problems == ()
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("a,true,Ada, then Grace", "line 2: more cells than columns"),
+        ('a,true,"Ada\nb,false,Sort', "line 2: a double quote is never closed"),
+        ("a,true,Ada\nb,perhaps,Sort", 'line 3: should_trigger is "perhaps"'),
+    ],
+)
+def test_an_ambiguous_table_names_its_line(tmp_path, rows, message):
+    table = f"id,should_trigger,prompt\n{rows}"
+    assert message in said(greeter(tmp_path, {"evals/greeter.prompts.csv": table}))
+
+
+def test_ids_are_unique_and_survive_a_new_row(tmp_path):
+    def ids(*queries):
+        rows = [{"query": query, "should_trigger": True} for query in queries]
+        files = {"evals/triggers.json": rows, "evals/more.json": [TASK]}
+        return [case.id for case in evals(tmp_path, TASK, files=files).cases]
+
+    before, after = ids("Hi", "Hi", "Yo"), ids("New", "Hi", "Hi", "Yo")
+    assert before[:2] == ["1", "more-1"]
+    assert len(set(before)) == 5
+    assert after[:2] + after[3:] == before
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "named"),
+    [
+        ("eval.yaml", "config: {}\ntasks: [tasks/*.yaml]", "waza"),
+        ("evals/x.eval.yaml", "tests: [{vars: {a: b}, assert: []}]", "promptfoo"),
+        ("evals/test-cases.md", "# Case 1", "Markdown"),
+        ("evals/odd.json", {"colour": "red"}, "an unknown format"),
+        ("evals/run.py", "print()", '"run.py"'),
+    ],
+)
+def test_a_format_that_we_do_not_read_is_named(tmp_path, name, content, named):
+    suite = greeter(tmp_path, {name: content})
+    assert suite.cases == ()
+    assert named in said(suite, "warning")
