@@ -100,9 +100,7 @@ def read_table(path: Path, separator: str, first_line: int) -> list[tuple[int, l
                 raise csv.Error("a double quote is never closed")
             if any(cell.strip() for cell in cells):
                 rows.append((line, [cell.strip() for cell in cells]))
-            if "nesting depth" in str(error.problem):  # the parser's look-ahead got there first
-            raise _too_deep(where) from error
-        line = first_line + reader.line_num
+            line = first_line + reader.line_num
     except csv.Error as error:
         raise DocumentError(path, f"line {line}: {error}") from error
     return rows
