@@ -1,0 +1,34 @@
+"""A trial's story in a few sentences, written by a model on demand and kept."""
+
+from skill_evals.pipeline.asking import ask_about, judge_for
+from skill_evals.pipeline.bench import Bench
+from skill_evals.pipeline.inspection import find_trial
+from skill_evals.records import Record
+from skill_evals.store.store import Store, sharded
+
+QUESTION = (
+    'Give as "summary" two to four short sentences on what the agent did, in order: any skill '
+    "that it loaded, its main steps, anything that went wrong, and how it ended. Do not grade it."
+)
+
+
+class Narrative(Record, frozen=True):
+    text: str
+    model: str
+
+
+def stored_narrative(store: Store, trial_id: str) -> Narrative | None:
+    """Spends nothing."""
+    return store.get(sharded("narratives", trial_id), Narrative)
+
+
+def narrate(bench: Bench, trial_id: str) -> str:
+    """Asked for once a trial, under the caps. Raises SetupError where no model answers."""
+    trial = find_trial(bench.store, trial_id)
+    found = stored_narrative(bench.store, trial.id)
+    if found is None:
+        judge = judge_for(bench, trial.target)
+        answer = ask_about(bench, judge, trial, lambda _: QUESTION, {"summary": {"type": "string"}})
+        found = Narrative(answer["summary"].strip(), judge)
+        bench.store.put(sharded("narratives", trial.id), found)
+    return found.text

@@ -1,0 +1,63 @@
+"""A model's view of a failed trial: was the agent wrong, or the check?"""
+
+from skill_evals.benchmark import scores
+from skill_evals.benchmark.measurement import Grade, TrialResult
+from skill_evals.grading.exhibit import excerpt
+from skill_evals.pipeline.asking import ask_about
+from skill_evals.pipeline.bench import Bench
+from skill_evals.pipeline.inspection import find_trial
+from skill_evals.records import Record, digest
+from skill_evals.store.store import Store, sharded
+
+QUESTION = (
+    "Who is at fault? Compare the work in the record with what the task and the skill ask for. "
+    'Give as "evidence" one short sentence on that. Then give as "fault" "agent" if the work is '
+    'wrong or missing, or "check" if the work is right and every failed check above is mistaken '
+    "or demands what neither the task nor the skill asks for."
+)
+_ANSWER = {"evidence": {"type": "string"}, "fault": {"type": "string", "enum": ["agent", "check"]}}
+
+
+class Opinion(Record, frozen=True):
+    check_at_fault: bool
+    evidence: str
+    model: str
+
+
+def failed_grades(trial: TrialResult) -> list[Grade]:
+    """The grades that made the trial fail."""
+    failed = [grade for grade in trial.grades if grade.passed is False]
+    return [grade for grade in failed if scores.is_scored(grade)] or failed
+
+
+def stored_opinion(store: Store, trial: TrialResult) -> Opinion | None:
+    return store.get(_name(trial), Opinion)
+
+
+def ask_opinion(bench: Bench, judge: str, trial: TrialResult, instructions: str) -> Opinion:
+    """`instructions` is the body of the skill, if the agent loaded it."""
+    found = stored_opinion(bench.store, trial)
+    if found and found.model == judge:
+        return found
+    failed = "\n".join(
+        f"- {grade.text}\n  why it failed: {excerpt(grade.evidence, 600)}"
+        for grade in failed_grades(trial)
+    )
+
+    def question(size: int) -> str:
+        # A grade's evidence quotes the agent, so it is data too.
+        skill, checks = (excerpt(t.replace("<", "&lt;"), size // 2) for t in (instructions, failed))
+        return (
+            f"<record>\n<skill>\n{skill.strip() or '(not loaded)'}\n</skill>\n"
+            f"<failed_checks>\n{checks}\n</failed_checks>\n</record>\n\n{QUESTION}"
+        )
+
+    answer = ask_about(bench, judge, find_trial(bench.store, trial.id or ""), question, _ANSWER)
+    found = Opinion(answer["fault"] == "check", answer["evidence"].strip(), judge)
+    bench.store.put(_name(trial), found)
+    return found
+
+
+def _name(trial: TrialResult) -> str:
+    """An opinion is about these failures, so it goes when a check is edited."""
+    return sharded("opinions", digest(trial.id, sorted(g.check for g in failed_grades(trial))))
