@@ -52,6 +52,7 @@ class Bench:
         at: TracebackType | None,
     ) -> None:
         self.pool.close()
+        self.store.leave()
 
     def stored(self, planned: PlannedTrial) -> Stored:
         harness = self.targets.harness(planned.plan.target)

@@ -27,7 +27,7 @@ class Launcher:
         """New trials must come from the model that answered the stored ones."""
         for stored in self._bench.all_stored(plan):
             if stored.trial and stored.trial.model and not stored.planned.spec.sets_model:
-                self._models.setdefault(scope(plan), stored.trial.model)
+                self._models.setdefault(_sample_of(plan), stored.trial.model)
                 return
 
     def obtain(self, planned: PlannedTrial) -> None:
@@ -102,7 +102,7 @@ class Launcher:
         plan = planned.plan
         if trial.error or trial.model is None or planned.spec.sets_model:
             return planned.key
-        expected = self._models.setdefault(scope(plan), trial.model)
+        expected = self._models.setdefault(_sample_of(plan), trial.model)
         if trial.model == expected:
             return planned.key
         sample = samples.sample_after_model_change(plan, expected, trial.model)
@@ -124,6 +124,10 @@ class Launcher:
             str(path / "SKILL.md" if any(p.is_relative_to(path) for p in programs) else path)
             for path in self._bench.private(plan)
         ]
+
+
+def _sample_of(plan: Plan) -> str:
+    return digest(plan.skill, plan.target, plan.sample.id)
 
 
 def scope(plan: Plan) -> str:

@@ -6,7 +6,8 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -30,6 +31,8 @@ class Store:
     def __init__(self, state: Path) -> None:
         self.state = state
         self.root = state / "store"
+        self._joining = threading.Lock()
+        self._leave: Callable[[], object] | None = None
         found = self.get("format", int)
         if found not in (None, FORMAT):
             raise SetupError(
@@ -75,6 +78,7 @@ class Store:
             lock.release()
 
     def put_blob(self, content: bytes | IO[bytes]) -> str:
+        self._join(alone=False)
         source = io.BytesIO(content) if isinstance(content, bytes) else content
         source.seek(0)
         name = _hash(source)
@@ -87,7 +91,7 @@ class Store:
     def open_blob(self, name: str) -> Iterator[IO[bytes]]:
         if not self.has_blob(name):
             raise LostBlobError(
-                f"{self.blob_path(name)} is missing or damaged",
+                f"{self.blob_path(name)} was pruned, or is damaged",
                 "the next `skill-evals run` makes again what a verdict needs",
             )
         with self.blob_path(name).open("rb") as content:
@@ -105,8 +109,47 @@ class Store:
         except FileNotFoundError:
             return False
 
+    def blob_size(self, name: str) -> int | None:
+        try:
+            return self.blob_path(name).stat().st_size
+        except FileNotFoundError:
+            return None
+
+    def drop_blob(self, name: str) -> None:
+        self.blob_path(name).unlink(missing_ok=True)
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Waits for every command that has put a blob to end, and keeps new ones waiting."""
+        self.leave()
+        self._join(alone=True)
+        try:
+            yield
+        finally:
+            self.leave()
+
+    def leave(self) -> None:
+        """This command needs no blob that the store's records do not name."""
+        with self._joining:
+            if self._leave:
+                self._leave()
+                self._leave = None
+
     def blob_path(self, name: str) -> Path:
         return self.root / sharded("blobs", name)
+
+    def _join(self, *, alone: bool) -> None:
+        import fcntl  # late, so that Windows gets as far as its own error message
+
+        with self._joining:
+            if self._leave is None:
+                try:
+                    (self.root / "locks").mkdir(parents=True, exist_ok=True)
+                    descriptor = os.open(self.root / "locks" / "users", os.O_RDWR | os.O_CREAT)
+                except OSError as error:
+                    raise self._cannot_write(error) from error
+                self._leave = weakref.finalize(self, os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
 
     def _write(self, path: Path, source: IO[bytes]) -> None:
         partial = path.with_name(f".{os.urandom(8).hex()}.part")
@@ -118,10 +161,13 @@ class Store:
         except OSError as error:
             if partial.exists():
                 partial.unlink()
-            raise SetupError(
-                f"cannot write to {self.root}: {error.strerror}",
-                "make room or allow writing there, or move it with SKILL_EVALS_HOME",
-            ) from error
+            raise self._cannot_write(error) from error
+
+    def _cannot_write(self, error: OSError) -> SetupError:
+        return SetupError(
+            f"cannot write to {self.root}: {error.strerror}",
+            "make room or allow writing there, or move it with SKILL_EVALS_HOME",
+        )
 
 
 def sharded(folder: str, key: str) -> str:

@@ -25,7 +25,12 @@ def installed_skills(installed: Tree) -> dict[str, list[str]]:
 
 
 def stored_trace(store: Store, trial: Trial, harness: Harness) -> Trace | None:
-    return store.get(_name(trial, harness), Trace)
+    return store.get(_name(trial, harness), Trace) or pruned_trace(store, trial)
+
+
+def pruned_trace(store: Store, trial: Trial) -> Trace | None:
+    """The last trace of a trial whose raw output `prune` has dropped."""
+    return store.get(sharded("pruned", trial.id), Trace)
 
 
 def read_trace(store: Store, trial: Trial, harness: Harness) -> Trace:

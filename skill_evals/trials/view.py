@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import sysconfig
 from pathlib import Path
 
 from skill_evals.records import Record
@@ -14,6 +15,7 @@ SYSTEM = tuple(
 ALWAYS_HIDDEN = (
     *map(Path, ("/etc/claude-code", "/etc/codex", "/etc/shadow", "/etc/ssh", "/etc/ssl/private")),
     Path(__file__).resolve().parents[1],
+    Path(sysconfig.get_path("purelib"), "skill_evals"),
 )
 CERTIFICATES = (
     "SSL_CERT_FILE",
