@@ -66,7 +66,7 @@ class Tools:
 
 
 def _checked(given: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
-    arguments = {}
+    arguments: dict[str, Any] = {}
     for name, parameter in schema["properties"].items():
         if given.get(name) is not None or name in schema.get("required", ()):
             kind = parameter["type"]

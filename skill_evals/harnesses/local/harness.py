@@ -2,6 +2,7 @@
 
 import os
 from importlib import metadata, util
+from typing import Any
 
 import msgspec
 
@@ -26,6 +27,7 @@ from skill_evals.traces.events import Tokens
 
 EXTRA = ("xllamacpp", "gguf", "huggingface_hub")
 KEY_VARIABLE = "LLAMA_API_KEY"
+LONGEST_STRING = 400
 
 
 class Content(Record, frozen=True):
@@ -75,7 +77,7 @@ class LocalHarness(LoopHarness):
 
     def login(self) -> Login:
         if not isinstance(self._model, RunningServer):
-            return Login("nobody: the model runs on this computer")
+            return Login("nobody, since the model runs on this computer")
         key = os.getenv(KEY_VARIABLE, "").strip()
         return Login(f"your server at {self._model.url}", {KEY_VARIABLE: key} if key else {})
 
@@ -93,7 +95,7 @@ class LocalHarness(LoopHarness):
 
     def ask(self, question: Question, box: Box) -> Answer:
         """By chat completions, where llama.cpp and Ollama turn a schema into a grammar."""
-        shape = {"name": "answer", "schema": question.schema}
+        shape = {"name": "answer", "schema": _with_short_strings(question.schema)}
         with connect(self.endpoint(), box.stopped) as connection:
             reply = connection.post(
                 "/v1/chat/completions",
@@ -113,6 +115,15 @@ class LocalHarness(LoopHarness):
         tokens = Tokens(usage.prompt_tokens, usage.completion_tokens) if usage else None
         value = json_object(completion.choices[0].message.content or "")
         return Answer(value, completion.model, tokens, cost=0.0)
+
+
+def _with_short_strings(schema: Any) -> Any:
+    """A small model may ramble in a string until its tokens run out, and never close the object."""
+    if schema == {"type": "string"}:
+        return schema | {"maxLength": LONGEST_STRING}
+    if isinstance(schema, dict):
+        return {key: _with_short_strings(value) for key, value in schema.items()}
+    return schema
 
 
 def _require_extra() -> None:

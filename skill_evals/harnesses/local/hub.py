@@ -63,10 +63,11 @@ def _reaching(repository: str) -> Iterator[None]:
 def _progress(name: str) -> Any:
     from tqdm import tqdm
 
-    class Progress(tqdm):  # type: ignore[misc]
+    class Progress(tqdm):  # type: ignore[type-arg]
         def __init__(self, *given: Any, **options: Any) -> None:
-            paced = {"mininterval": PROGRESS_SECONDS, "delay": PROGRESS_SECONDS, "miniters": 1}
-            super().__init__(*given, **options | paced | {"disable": False, "file": StringIO()})
+            options.update(mininterval=PROGRESS_SECONDS, delay=PROGRESS_SECONDS, miniters=1)
+            options.update(disable=False, file=StringIO())
+            super().__init__(*given, **options)
 
         def display(self, *_: Any, **__: Any) -> None:
             if self.total:

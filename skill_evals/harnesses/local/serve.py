@@ -8,13 +8,16 @@ from typing import Any
 
 
 def main() -> None:
-    settings = json.loads(sys.stdin.readline())
-    # The pipe closes when the run ends, however it ends.
-    watcher = threading.Thread(target=_exit_at_end_of_input, daemon=True)
-    watcher.start()
     with os.fdopen(os.dup(1), "w") as reply:
         os.dup2(2, 1)
-        server = _start(**settings)
+        import xllamacpp
+
+        print("imported", file=reply, flush=True)
+        settings = json.loads(sys.stdin.readline())
+        # The pipe closes when the run ends, however it ends.
+        watcher = threading.Thread(target=_exit_at_end_of_input, daemon=True)
+        watcher.start()
+        server = xllamacpp.Server(_configured(xllamacpp.CommonParams(), **settings))
         print(server.listening_address, file=reply)
     watcher.join()
 
@@ -24,13 +27,10 @@ def _exit_at_end_of_input() -> None:
     os._exit(0)
 
 
-def _start(path: str, name: str, key: str, context: int, chat_template: str) -> Any:
-    import xllamacpp
-
-    params = xllamacpp.CommonParams()
+def _configured(params: Any, path: str, name: str, key: str, context: int, template: str) -> Any:
     params.model.path = path
     params.model_alias = {name}
-    params.chat_template = chat_template
+    params.chat_template = template
     params.n_ctx = context
     params.hostnames = ["127.0.0.1"]
     params.api_keys = [key]
@@ -40,7 +40,7 @@ def _start(path: str, name: str, key: str, context: int, chat_template: str) -> 
     params.slot_prompt_similarity = 0
     params.cache_ram_mib = 1024
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = _threads()
-    return xllamacpp.Server(params)
+    return params
 
 
 def _threads() -> int:

@@ -5,17 +5,17 @@ defaults:
 
 cases:
   - name: last-boat
-    prompt: When does the last Skarvoy ferry leave? Reply in one sentence.
+    prompt: When does the last Skarvoy ferry leave?
     checks:
       - answer_matches: '\b(21|9)[:.]47'
 
   - name: bicycle
-    prompt: What does a bicycle cost on the Skarvoy ferry? Reply in one sentence.
+    prompt: What does a bicycle cost on the Skarvoy ferry?
     checks:
       - answer_contains: 38 crowns
 
   - name: dog
-    prompt: Where may my dog go on the Skarvoy ferry? Reply in one sentence.
+    prompt: Where may my dog go on the Skarvoy ferry?
     expectations:
       - The answer names the Puffin Deck.
 
@@ -24,5 +24,5 @@ cases:
     should_trigger: true
 
   - name: about-something-else
-    prompt: Translate "good morning" into French.
+    prompt: Which files are in this project?
     should_trigger: false
