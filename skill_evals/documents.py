@@ -21,6 +21,10 @@ MAX_BYTES = 5_000_000
 MAX_DEPTH = 50
 MAX_VALUES = 200_000
 
+_YAML_HINTS = {
+    "mapping values": 'quote a value that holds ": ", and put a plain space after each key',
+    "cannot start any token": "indent with spaces, not tabs; quote a value that starts with ` or @",
+}
 _SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -120,7 +124,7 @@ def parse_yaml(text: str, where: object, first_line: int = 1) -> Any:
             raise _too_deep(where) from error
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)
         cause = ", ".join(filter(None, (error.context, error.problem)))
-        hint = 'put quotes around a value that holds ": "' if "mapping values" in cause else ""
+        hint = next((hint for sign, hint in _YAML_HINTS.items() if sign in cause), "")
         raise DocumentError(where, f"line {line}: not valid YAML: {cause}", hint) from error
     except (yaml.YAMLError, ValueError, KeyError, IndexError, AttributeError) as error:
         raise DocumentError(where, f"not valid YAML: {error}") from error

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
+from functools import cache
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
@@ -44,6 +45,7 @@ class Finder:
         bases = dict.fromkeys((*near, here / "files", here / "fixtures", root))
         self._bases = [base for base in bases if base.is_relative_to(root)]
         self._name = name
+        self._files = cache(self._list)
         self._here, self._skill, self._root, self._hidden = here, skill, root, hidden
 
     def find(self, fixture: Fixture) -> list[Found]:
@@ -109,7 +111,7 @@ class Finder:
             raise InputError(f'"{written}" is not a file that can be read')
         return source
 
-    def _files(self, source: Path) -> tuple[tuple[InputFile, ...], str]:
+    def _list(self, source: Path) -> tuple[tuple[InputFile, ...], str]:
         if not source.is_dir():
             return (input_file("", source),), ""
         ignored = GitIgnore(source, self._root)

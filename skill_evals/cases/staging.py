@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 
 from msgspec.structs import replace
@@ -25,7 +25,8 @@ def staged(case: Case, found: Sequence[Found]) -> Case:
     paths = [_tidy(one.written) for one in found if one.target is None]
     named = {path: _named_place(path, prompt) for path in paths}
     placed = {path: place or _named_place(path, checked) for path, place in named.items()}
-    places = {path: place or _beside(path, placed) for path, place in placed.items()}
+    moves = dict.fromkeys(_move(path, place) for path, place in placed.items() if place)
+    places = {path: place or _beside(path, moves) for path, place in placed.items()}
     if len(set(places.values())) < len(places):
         places = {path: path for path in places}
         named = dict.fromkeys(places, "")
@@ -69,19 +70,18 @@ def _mentions(name: str, text: str, is_folder: bool) -> list[str]:
     return sorted((one for one in said if ".." not in one.split("/")), key=len, reverse=True)
 
 
-def _beside(path: str, placed: dict[str, str]) -> str:
+def _move(path: str, place: str) -> tuple[str, str]:
+    """The start of `path` that was taken off, and what was put there, to get `place`."""
+    old, new = path.split("/"), place.split("/")
+    while old and new and old[-1] == new[-1] and len(old) > 1:
+        old, new = old[:-1], new[:-1]
+    return "".join(f"{part}/" for part in old), "".join(f"{part}/" for part in new)
+
+
+def _beside(path: str, moves: Iterable[tuple[str, str]]) -> str:
     """Files from one folder keep their places relative to each other."""
-    for other, place in placed.items():
-        old, new = other.split("/"), place.split("/")
-        while place and old and new and old[-1] == new[-1]:
-            old, new = old[:-1], new[:-1]
-        parts = path.split("/")
-        if (
-            place
-            and parts[: len(old)] == old
-            and parts != old
-            and (old or parts[0] == other.split("/")[0])
-        ):
-            return "/".join((*new, *parts[len(old) :]))
+    for old, new in moves:
+        if path.startswith(old):
+            return new + path.removeprefix(old)
     holder = _HOLDER.match(path)
     return path[holder.end() :] if holder else path

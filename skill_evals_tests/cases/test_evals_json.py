@@ -79,7 +79,9 @@ def test_assertions_become_checks(tmp_path, assertion, kind, params):
         ({"assertions": ["matches_text: a:("]}, "file_matches"),
         ({"assertions": []}, "it has no checks"),
         ({"should_trigger": "maybe"}, 'should_trigger is "maybe"'),
-        ({"prompt": ""}, "no prompt"),
+        ({"prompt": ""}, "the prompt is empty"),
+        ({"timeout": -1}, "above 0"),
+        ({"env": {"A=B": 1}}, "not the name of a variable"),
         ({"setup": ["cp -r $OTHER_TOOL_DIR/ ."]}, "needs $OTHER_TOOL_DIR"),
     ],
 )
@@ -186,6 +188,17 @@ def test_trigger_sets_in_any_shape(tmp_path, name, content):
 def test_an_ambiguous_table_names_its_line(tmp_path, rows, message):
     table = f"id,should_trigger,prompt\n{rows}"
     assert message in said(greeter(tmp_path, {"evals/greeter.prompts.csv": table}))
+
+
+def test_a_table_with_no_prompt_column_is_an_error(tmp_path):
+    assert "no prompt column" in said(greeter(tmp_path, {"evals/prompts.csv": "id,text2\n1,Hi"}))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("EVAL.yaml", ""), ("evals/prompts.csv", "id,prompt"), ("evals.json", [])]
+)
+def test_a_file_with_no_cases_says_so(tmp_path, name, content):
+    assert "it holds no cases" in said(greeter(tmp_path, {name: content}), "warning")
 
 
 def test_ids_are_unique_and_survive_a_new_row(tmp_path):

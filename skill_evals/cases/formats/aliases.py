@@ -63,7 +63,7 @@ REFERENCES = _words("expected_references expected_reference_files")
 
 # Notes for people, which change nothing about a trial.
 NOTES = re.compile(
-    r"_.*|\$.*|(\w+_)?(description|notes?|comments?|reason|rationale|why|purpose|version|type|kind)"
+    r"_.*|\$.*|(\w+_)?(description|notes?|comments?|remarks?|reason|rationale|why|purpose|version|type|kind)"
     r"|trap|split|case_set|rule|source|difficulty|priority|confidence|lang(uage)?|metadata|label"
     r"|summary|family|failure_mode|acceptable_skills|stage_files|side_effect_level"
 )

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from skill_evals.cases.folders import real
 from skill_evals.cases.formats import agent_exam, eval_yaml, evals_json, plugin_eval, prompts_csv
 from skill_evals.cases.formats.aliases import Fields, as_list
@@ -48,7 +50,7 @@ def read_eval_file(path: Path, root: Path, names: Callable[[], Collection[str]])
     """Never raises. `names` gives the skills that the file may be about."""
     try:
         if not real(path).is_relative_to(root):
-            raise InputError("a link that leads outside the repository")
+            raise InputError("it lies outside the repository, or is a link that leads there")
         return _read(path, root, names) or EvalFile(path, unread=UNKNOWN)
     except DocumentError as error:
         cause = error.cause if str(error.where) == str(path) else error.message
@@ -64,7 +66,7 @@ def _read(path: Path, root: Path, names: Callable[[], Collection[str]]) -> EvalF
     if agent_exam.is_settings(path):
         return EvalFile(path)
     if suffix in _TABLES:
-        return prompts_csv.read(path, root)
+        return _noting_none(prompts_csv.read(path, root))
     if suffix not in _PARSERS:
         return EvalFile(path, unread=OTHER_FORMATS.get(suffix, UNKNOWN))
     document = _PARSERS[suffix](path)
@@ -77,7 +79,7 @@ def _read(path: Path, root: Path, names: Callable[[], Collection[str]]) -> EvalF
             parts = tuple(_named_files(document, path.parent))
             return EvalFile(path, skills=skills, parts=parts, unread=f"the format of {tool}")
     if suffix.startswith(".y") and _is_ours(path, document):
-        return eval_yaml.read(path, document)
+        return _noting_none(eval_yaml.read(path, document))
     return evals_json.read(path, document, root) or _if_empty(path, document)
 
 
@@ -102,7 +104,11 @@ def _is_ours(path: Path, document: object) -> bool:
 
 def _if_empty(path: Path, document: object) -> EvalFile | None:
     listed = document.get("evals") if isinstance(document, dict) else document
-    return EvalFile(path, warnings=("it holds no cases",)) if listed == [] else None
+    return _noting_none(EvalFile(path)) if listed == [] else None
+
+
+def _noting_none(file: EvalFile | None) -> EvalFile | None:
+    return replace(file, warnings=("it holds no cases",)) if file and not file.cases else file
 
 
 def _named_files(value: object, folder: Path) -> Iterator[Path]:

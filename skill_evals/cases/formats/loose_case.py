@@ -1,6 +1,7 @@
 """Reads one case of the evals.json family, in any of its spellings."""
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -57,8 +58,8 @@ def read_case(row: dict[Any, Any], path: Path, root: Path) -> tuple[WrittenCase,
             setup=setup,
             env=env,
             invoke_skill=truth(fields.take(aliases.INVOKE) or False, "force_skill_invocation"),
-            timeout=convert(fields.take(aliases.TIMEOUT) or 0, float, "timeout") or None,
-            max_turns=convert(fields.take(("max_turns",)) or 0, int, "max_turns") or None,
+            timeout=_limit(fields.take(aliases.TIMEOUT), "timeout"),
+            max_turns=int(_limit(fields.take(("max_turns",)), "max_turns") or 0) or None,
             tags=tuple(map(str, fields.take_all(aliases.TAGS))),
             known_issue=fields.take(("known_issue",), str) or "",
         )
@@ -66,6 +67,13 @@ def read_case(row: dict[Any, Any], path: Path, root: Path) -> tuple[WrittenCase,
         return WrittenCase(name, None, skills=skills, errors=(error,)), []
     written = WrittenCase(name, case, fixtures, skills, expected_skill, tuple(errors))
     return written, [key for key in fields.left if not aliases.NOTES.fullmatch(key)]
+
+
+def _limit(written: object, key: str) -> float | None:
+    limit = convert(written or 0, float, key)
+    if not 0 <= limit < math.inf:
+        raise InputError(f"{key} is {written}", "give a number above 0")
+    return limit or None
 
 
 def _turns(fields: Fields, path: Path, root: Path) -> list[str]:
@@ -78,6 +86,8 @@ def _turns(fields: Fields, path: Path, root: Path) -> list[str]:
         prompt = _prompt_file(named or prompt, path, root)
     turns = [prompt] if prompt else []
     turns += map(_user_turn, fields.take_all((*aliases.TURNS, *aliases.FOLLOW_UPS)))
+    if not turns and any(aliases.is_blank(fields.all.get(key, key)) for key in aliases.PROMPT):
+        raise InputError("the prompt is empty")
     if not turns:
         keys = quoted(fields.all, most=12)
         raise InputError(f"no prompt: it has only {keys}", 'put what the user says under "prompt"')

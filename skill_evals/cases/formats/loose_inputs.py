@@ -36,6 +36,9 @@ def read(
 
 
 def variables(written: dict[str, object]) -> dict[str, str]:
+    for name in written:
+        if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", str(name)):
+            raise InputError(f'env: "{name}" is not the name of a variable')
     return {
         str(name): value if isinstance(value, str) else json.dumps(value)
         for name, value in written.items()

@@ -18,6 +18,8 @@ _LIST_COLUMN = re.compile(r".*(assertions|expectations|checks|files|tags)")
 def read(path: Path, root: Path) -> EvalFile | None:
     """None where no row is a header with a prompt."""
     found = _header(path)
+    if found is None and "prompts" in path.stem.lower():
+        raise DocumentError(path, "no prompt column", "start with id,should_trigger,prompt")
     if found is None:
         return None
     header_line, separator = found
