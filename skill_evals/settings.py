@@ -42,6 +42,16 @@ class GateRules(Section, frozen=True):
     min_score: Share | None = None
 
 
+class WatchRules(Section, frozen=True):
+    """For the sensor and the nightly watch, which share one ledger a day."""
+
+    max_daily_cost: Dollars = 20.0
+    max_daily_trials: Annotated[int, Meta(ge=0)] = 500
+    max_age_days: Annotated[float, Meta(gt=0, le=36_500)] = 30.0
+    cron: str = "0 3 * * *"
+    timezone: str = "UTC"
+
+
 class Settings(Section, frozen=True):
     """Described in docs/configuration.md."""
 
@@ -65,6 +75,7 @@ class Settings(Section, frozen=True):
     evals: dict[str, str | tuple[str, ...]] = {}
     siblings: bool | tuple[str, ...] = False
     gate: GateRules = GateRules()
+    watch: WatchRules = WatchRules()
 
 
 class Project(Record, frozen=True):
