@@ -10,7 +10,7 @@ from skill_evals.cases.formats.plugin_eval import case_file
 from skill_evals.cases.skills import is_results_folder, skill_file
 from skill_evals.cases.written import plain
 
-EVAL_FOLDER = re.compile(r"\.?(skill[_-])?(evals?|evaluations?)", re.IGNORECASE)
+EVAL_FOLDER = re.compile(r"(\.|skill[_-])?(evals?|evaluations?)", re.IGNORECASE)
 TEST_FOLDER = re.compile(r"tests?|testing", re.IGNORECASE)
 MAX_DEPTH = 6
 
@@ -37,6 +37,12 @@ _AFFIX = re.compile(
 
 def has_eval_name(path: Path) -> bool:
     return _EVAL_NAME.search(path.stem) is not None
+
+
+def is_meant_as_evals(relative: Path) -> bool:
+    """By its folder or name. Any other file has to show it by its content."""
+    by_name = re.search(r"(^|[_.-])evals?$|\.prompts$", relative.stem, re.IGNORECASE)
+    return bool(by_name) or any(map(EVAL_FOLDER.fullmatch, relative.parts[:-1]))
 
 
 def must_hold_cases(path: Path) -> bool:
@@ -88,6 +94,10 @@ def places_beside(folder: Path) -> list[Path]:
     found = []
     for entry in children(folder):
         path = folder / entry.name
+        if is_litter(entry.name) or (
+            entry.name[0] == "." and not EVAL_FOLDER.fullmatch(entry.name)
+        ):
+            continue
         if not is_folder(entry):
             if may_hold_cases(path, in_evals=False):
                 found.append(path)
@@ -106,7 +116,8 @@ def collections_in(folder: Path) -> list[Path]:
     inner = [
         Path(entry) for entry in children(folder) if is_folder(entry) and not entry.is_symlink()
     ]
-    return [path for path in inner if not (is_litter(path.name) or skill_file(path))]
+    shown = [path for path in inner if not (path.name.startswith(".") or is_litter(path.name))]
+    return [path for path in shown if not skill_file(path)]
 
 
 def names_in(relative: Path) -> Iterator[str]:

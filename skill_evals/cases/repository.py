@@ -1,5 +1,6 @@
 """Decides which eval files, and which of their cases, belong to which skill."""
 
+import re
 from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
@@ -50,13 +51,16 @@ class Repository:
         files = {real(path): self._read(path, skill) for path in configured}
         places, unclaimed = [*configured], []
         for path, scope, place in self._around(skill):
-            if real(path) not in files:
+            if real(path) not in files and not path.is_relative_to(self.project.state):
                 file, is_unclaimed = self._claim(path, scope, skill)
                 if file:
                     files[real(path)] = file
                 if is_unclaimed:
                     unclaimed.append(path)
-                if is_unclaimed or (scope != skill and (file or locations.has_eval_name(path))):
+                is_outside = scope != skill
+                if is_unclaimed or (
+                    is_outside and (file or locations.is_meant_as_evals(path.relative_to(scope)))
+                ):
                     places.append(place if _holds_only_evals(place) else path)
         return Evals(self.names(skill), tuple(files.values()), tuple(unclaimed), tuple(places))
 
@@ -95,9 +99,8 @@ class Repository:
         if named and not self._is(named, skill, scope, path) and not agent_exam.is_task(path):
             return None, False
         file = self._read(path, scope)
-        in_tests = locations.TEST_FOLDER.fullmatch(relative.parts[0])
-        is_marked = named or file.skills or locations.has_eval_name(path)
-        if in_tests and not (is_marked or (scope == skill and has_whole_cases(file))):
+        is_marked = named or scope == skill or file.skills or locations.has_eval_name(path)
+        if not (locations.is_meant_as_evals(relative) or (is_marked and _shows_itself(file))):
             return None, False
         by_place = self._is(named, skill, scope, path) if named else self._owns(file, scope, skill)
 
@@ -196,6 +199,13 @@ def _holds_only_evals(place: Path) -> bool:
 def has_whole_cases(file: EvalFile) -> bool:
     cases = [written.case for written in file.cases if written.case]
     return any(case.checks or case.should_trigger is not None for case in cases)
+
+
+def _shows_itself(file: EvalFile) -> bool:
+    """Whether a file is plainly evals, wherever it lies. One that is broken goes by its name."""
+    if file.error:
+        return bool(re.search("eval|test[_-]?cases|^prompts.csv", file.path.name, re.IGNORECASE))
+    return has_whole_cases(file) or file.unread not in ("", UNKNOWN)
 
 
 def _alike(said: tuple[str, ...], names: set[str]) -> bool:

@@ -77,20 +77,21 @@ def listing_lines(suites: Sequence[Suite], with_checks: bool) -> Iterator[str]:
         yield f"  installs {_some(len(skill.files), 'file')}{plugin}"
         if skill.left_out:
             yield f"  left out: {one_line(', '.join(skill.left_out), 2000)}"
-        for found in suite.problems:
-            yield from (f"  {line}" for line in problem_lines(suite, found))
+        yield from (f"  {line}" for line in problem_lines([suite]))
 
 
 def lint_lines(suites: Sequence[Suite]) -> Iterator[str]:
-    for suite in suites:
-        for found in suite.problems:
-            yield from problem_lines(suite, found)
+    yield from problem_lines(suites)
     errors, warnings = count(suites, "error"), count(suites, "warning")
     found_any = f"{_some(errors, 'error')}, {_some(warnings, 'warning')}"
     yield f"{_some(len(suites), 'skill')}: {found_any if errors or warnings else 'no problems'}"
 
 
-def problem_lines(suite: Suite, found: Problem) -> Iterator[str]:
+def problem_lines(suites: Sequence[Suite]) -> Iterator[str]:
+    return (line for one in suites for found in one.problems for line in _problem(one, found))
+
+
+def _problem(suite: Suite, found: Problem) -> Iterator[str]:
     """Where and what, and then what to do."""
     place = os.path.relpath(suite.skill.folder / found.file)
     if found.case is not None:

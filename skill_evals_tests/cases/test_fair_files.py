@@ -50,6 +50,19 @@ def test_a_skill_is_the_same_after_a_run_and_in_a_clone_of_another_name(tmp_path
     assert {"EVAL.yaml", "checks.py", "greeter-workspace"} <= {p.name for p in used.eval_paths}
 
 
+def test_the_files_that_checks_are_graded_by_are_answer_key(tmp_path):
+    written = """
+- prompt: Hi
+  checks:
+    - python: {function: "scripts/grade.py:polite"}
+    - json_schema: shape.json
+"""
+    files = {"scripts/grade.py": ROOT_SKILL["checks.py"], "shape.json": {"type": "object"}}
+    suite = greeter(tmp_path, files | {"EVAL.yaml": written})
+    assert (paths(suite.skill), suite.problems) == (["SKILL.md"], ())
+    assert {suite.skill.folder / name for name in files} <= set(suite.eval_paths)
+
+
 @pytest.mark.needs("git")
 def test_a_tracked_file_is_installed_although_a_pattern_ignores_it(tmp_path):
     write(tmp_path, {"SKILL.md": skill_page(), ".gitignore": "*.csv", "a.csv": "", "b.csv": ""})

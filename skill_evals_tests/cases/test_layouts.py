@@ -81,6 +81,17 @@ def test_results_are_not_taken_for_cases(tmp_path):
     assert counts(suites(tmp_path, TWO_SKILLS | files)) == {"greeter": 0, "greeter-pro": 0}
 
 
+@pytest.mark.parametrize("state", [".skill-evals", "evals/state"])
+def test_our_state_and_stray_prompts_are_not_evals(tmp_path, monkeypatch, state):
+    monkeypatch.setenv("SKILL_EVALS_HOME", str(tmp_path / state))
+    stray = ("prompts.json", "tests/greeter/request.json", "skills/greeter/prompts.json")
+    files = {name: [{"prompt": "Hi"}] for name in stray}
+    files |= {f"{state}/store/greeter/evals.json": [TASK], "app/tests/data.json": [TASK]}
+    suite = suites(tmp_path, files | {"skills/greeter/SKILL.md": skill_page()})["greeter"]
+    assert (suite.cases, suite.problems) == ((), ())
+    assert paths(suite.skill) == ["SKILL.md", "prompts.json"]
+
+
 def test_fixtures_dependencies_and_copies_are_not_skills(tmp_path):
     others = ("node_modules/a", "tests/fixtures/b", "skills/greeter/evals/files/c", ".venv/d")
     files = {f"{folder}/SKILL.md": skill_page(folder[-1]) for folder in others}

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import click
 
+from skill_evals.cli import options
+
 
 @click.command("lint")
-@click.argument("paths", nargs=-1, type=click.Path(path_type=Path), metavar="[PATH]...")
+@options.paths
 @click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@options.as_json
 def command(paths: tuple[Path, ...], strict: bool, as_json: bool) -> None:
     """Find faults in skills and their evals. Spends nothing; exits 1 on an error.
 
@@ -19,9 +21,8 @@ def command(paths: tuple[Path, ...], strict: bool, as_json: bool) -> None:
     """
     from skill_evals.pipeline.lint import lint
     from skill_evals.reports.suites import count, lint_json, lint_lines
-    from skill_evals.settings import open_project
 
-    suites = lint(paths, open_project(paths[0] if paths else Path()))
+    suites = lint(paths, options.project(paths))
     if as_json:
         click.echo(json.dumps(lint_json(suites), indent=2))
     else:
