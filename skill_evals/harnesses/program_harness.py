@@ -31,7 +31,7 @@ from skill_evals.traces.events import (
 )
 
 EXIT = "skill_evals.exit"
-# Time for a program to save its conversation after answering, before the next prompt resumes it.
+# Time after an answer to save the conversation, and to clear its sandbox out of the workspace.
 SECONDS_TO_EXIT = 5.0
 SANDBOX_BROKEN = re.compile(r"(bwrap|sandbox-exec): .*")
 

@@ -1,5 +1,6 @@
 """Finds a harness's program, or installs the version that a target pins."""
 
+import json
 import os
 import re
 import shutil
@@ -40,14 +41,18 @@ class Maker(Record, frozen=True):
 
     def program(self, pinned: str | None) -> Program:
         found = self._on_machine()
-        if pinned and not (found and _inspect(found).version == pinned):
+        if pinned and not (found and self._inspect(found).version == pinned):
             found = self._install(self.version(pinned))
         if found is None:
             raise SetupError(
                 f"`{self.command}` is not on PATH",
                 f"install it, for example with `npm install --global {self.npm_package}`",
             )
-        return _inspect(found)
+        return self._inspect(found)
+
+    def _inspect(self, found: Path) -> Program:
+        path = found.resolve()
+        return _inspect_once(path, self.npm_package, path.stat().st_mtime_ns)
 
     def _on_machine(self) -> Path | None:
         if on_path := shutil.which(self.command):
@@ -81,13 +86,8 @@ def _npm_install(package: str, prefix: Path) -> None:
         raise SetupError(f"npm could not install {package}", done.stderr.strip()[:500])
 
 
-def _inspect(found: Path) -> Program:
-    path = found.resolve()
-    return _inspect_once(path, path.stat().st_mtime_ns)
-
-
 @cache
-def _inspect_once(path: Path, _modified: int) -> Program:
+def _inspect_once(path: Path, npm_package: str, _modified: int) -> Program:
     argv, needs = [str(path)], _installation(path)
     try:
         with path.open("rb") as file:
@@ -95,27 +95,40 @@ def _inspect_once(path: Path, _modified: int) -> Program:
         if is_node_script and (node := shutil.which("node")):
             argv.insert(0, str(Path(node).resolve()))
             needs.append(Path(argv[0]))
-        # Even --version writes to the home folder.
-        with tempfile.TemporaryDirectory() as home:
-            done = subprocess.run(
-                [*argv, "--version"],
-                env={"HOME": home, "PATH": os.pathsep.join(os.get_exec_path())},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=60,
-                check=False,
-            )
-    except (OSError, subprocess.TimeoutExpired) as error:
+        version = _packaged_version(path, npm_package) or _printed_version(argv)
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
         raise SetupError(f"{path} does not start: {error}", "install it again") from error
+    return Program(tuple(argv), tuple(needs), version)
+
+
+def _packaged_version(path: Path, npm_package: str) -> str | None:
+    """Quicker than starting Node."""
+    for folder in path.parents:
+        if folder.match(f"node_modules/{npm_package}"):
+            return str(json.loads((folder / "package.json").read_bytes())["version"])
+    return None
+
+
+def _printed_version(argv: list[str]) -> str:
+    # Even --version writes to the home folder.
+    with tempfile.TemporaryDirectory() as home:
+        done = subprocess.run(
+            [*argv, "--version"],
+            env={"HOME": home, "PATH": os.pathsep.join(os.get_exec_path())},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=60,
+            check=False,
+        )
     version = VERSION.search(done.stdout)
     if version is None:
         raise SetupError(
-            f"`{path} --version` gave no version: {done.stderr.strip()[:300]}",
+            f"`{argv[-1]} --version` gave no version: {done.stderr.strip()[:300]}",
             "put the program itself first on PATH, not a version manager's shim",
         )
-    return Program(tuple(argv), tuple(needs), version[0])
+    return version[0]
 
 
 def _installation(path: Path) -> list[Path]:

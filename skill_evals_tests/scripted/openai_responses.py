@@ -40,7 +40,12 @@ class ResponsesRequest(Request):
         given = [
             tool for part in (self.body, *self.body["input"]) for tool in part.get("tools", ())
         ]
-        flat = [inner for tool in given for inner in tool.get("tools", [tool])]
+        flat = [tool for tool in given if "tools" not in tool]
+        flat += [
+            tool | {"namespace": group["name"]}
+            for group in given
+            for tool in group.get("tools", ())
+        ]
         return {tool.get("name", tool["type"]): tool for tool in flat}
 
     @property
@@ -104,6 +109,8 @@ class ResponsesRequest(Request):
         if name not in self.tools and "exec" in self.tools:
             return self._call("exec", f"text(await tools.{name}({json.dumps(arguments)}))")
         call = {"call_id": new_id("call"), "name": name}
+        if namespace := self.tools.get(name, {}).get("namespace"):
+            call["namespace"] = namespace
         if isinstance(arguments, str):
             return call | {"type": "custom_tool_call", "input": arguments}
         return call | {"type": "function_call", "arguments": json.dumps(arguments)}

@@ -85,7 +85,9 @@ class ClaudeCode(ProgramHarness):
         listed = write_at_home(box, ".claude/mcp.json", json.dumps({"mcpServers": servers}))
         flags += ["--mcp-config", listed]
         flags += ["--plugin-dir", box.inside(job.plugin)] if job.plugin else []
-        access = login.find_access().env
+        # A case's own key or URL is for its commands, and must not change who is asked or pays.
+        access = {name: "" for name in job.env if name.startswith("ANTHROPIC_")}
+        access |= login.find_access().env
         env = access | permissions.permission_env(box)
         env["CLAUDE_ENV_FILE"] = write_at_home(box, ".claude/env.sh", _hiding(access, job))
         session = str(uuid.uuid4())
@@ -118,7 +120,7 @@ class ClaudeCode(ProgramHarness):
                 record = parse(line)
                 yield from _worth_keeping(line, record)
                 if record.get("type") == "result":
-                    if more:
+                    if more or box.own_sandbox:
                         let_exit(process, box)
                     return not record.get("is_error") and not box.stopped.is_set()
                 if record.get("subtype") == "api_retry" and record.get("error_status") == 401:
@@ -141,7 +143,9 @@ def _worth_keeping(line: bytes, record: dict[str, Any]) -> Iterator[bytes]:
 
 def _hiding(access: dict[str, str], job: Job) -> str:
     """Shell lines that take the provider's variables from commands, but not the case's own."""
-    return "".join(f"unset {name}\n" for name in access)
+    kept = {name: shlex.quote(job.env[name]) for name in access if name in job.env}
+    lines = [f"export {name}={kept[name]}" if name in kept else f"unset {name}" for name in access]
+    return "\n".join(lines)
 
 
 def _mcp_server(server: McpServer) -> dict[str, Any]:

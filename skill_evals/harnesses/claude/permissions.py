@@ -47,7 +47,7 @@ def _sandbox(own: Confinement, box: Box, program: Program) -> dict[str, Any]:
     ours = [box.inside(box.workspace), box.inside(box.home)]
     files = {
         "denyRead": _paths(own.denied),
-        "allowRead": [*ours, *_paths(program.needs)],
+        "allowRead": [*ours, *_paths((*own.shown, *program.needs))],
         "allowWrite": ours,
     }
     return {

@@ -1,6 +1,7 @@
 """The config.toml of a trial's or a question's Codex."""
 
 import json
+import sys
 from typing import Any
 
 from skill_evals.cases.model import McpServer
@@ -16,6 +17,7 @@ ALWAYS: dict[str, Any] = {
     "check_for_update_on_startup": False,
     "cli_auth_credentials_store": "file",
     "features.unbounded_connection_retries": False,
+    "features.enable_request_compression": False,
     # The account's connectors and plugins are the operator's own.
     "features.apps": False,
     "features.plugins": False,
@@ -61,7 +63,7 @@ def provider_settings(access: Access, config: Config) -> dict[str, Any]:
 def trial_settings(job: Job, box: Box, program: Program) -> dict[str, Any]:
     own = box.own_sandbox
     settings: dict[str, Any] = {
-        "mcp_servers": {name: _mcp_server(server) for name, server in job.mcp_servers.items()}
+        "mcp_servers": {name: _mcp_server(server, job) for name, server in job.mcp_servers.items()}
     }
     if not job.network or (own and not own.network):
         settings["web_search"] = "disabled"
@@ -77,19 +79,28 @@ def as_toml(settings: dict[str, Any]) -> str:
 
 def _files(own: Confinement, box: Box, program: Program) -> dict[str, str]:
     """The deeper of two paths decides."""
+    # On Linux, Codex can neither open nor deny a path inside a denied one. So there it starts
+    # from nothing, and no rule is given that only repeats the one above it.
+    from_nothing = bool(own.denied) and sys.platform == "linux"
+    rules = {path.resolve(): "read" for path in (*own.shown, *program.needs) if own.denied}
+    rules |= {path.resolve(): "deny" for path in own.denied}
+    files = {":minimal" if from_nothing else ":root": "read", ":tmpdir": "write"}
+    for path, rule in rules.items():
+        above = (rules[parent] for parent in path.parents if parent in rules)
+        if rule != next(above, "deny" if from_nothing else "read"):
+            files[str(path)] = rule
     writable = (box.workspace, box.workspace / ".git", box.home)
-    return {
-        ":root": "read",
-        ":tmpdir": "write",
-        **{str(path.resolve()): "deny" for path in own.denied},
-        **{str(path.resolve()): "read" for path in program.needs if own.denied},
-        **{box.inside(path): "write" for path in writable if path.exists()},
-        box.inside(box.home / ".codex"): "read",
+    files |= {box.inside(path): "write" for path in writable if path.exists()}
+    return files | {box.inside(box.home / ".codex"): "read"}
+
+
+def _mcp_server(server: McpServer, job: Job) -> dict[str, Any]:
+    local = {
+        "command": server.command,
+        "args": server.args,
+        "env": server.env,
+        "env_vars": [*job.env],
     }
-
-
-def _mcp_server(server: McpServer) -> dict[str, Any]:
-    local = {"command": server.command, "args": server.args, "env": server.env}
     reach = {"url": server.url} if server.url else local
     return {**reach, "required": True, "default_tools_approval_mode": "approve"}
 

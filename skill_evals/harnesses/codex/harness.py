@@ -105,7 +105,7 @@ class Codex(ProgramHarness):
                     ending = parse(line).get("type")
                 if ending != "turn.completed" or box.stopped.is_set():
                     return
-                if number < len(prompts):
+                if number < len(prompts) or box.own_sandbox:
                     let_exit(process, box)
 
     def _configure(self, settings: dict[str, Any], box: Box) -> dict[str, str]:
