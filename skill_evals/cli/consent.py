@@ -9,13 +9,14 @@ from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.selection import Selection
 from skill_evals.planning.outlook import Outlook
 from skill_evals.reports import plans
+from skill_evals.reports.suites import problem_lines
 
 LARGE_TRIALS = 100
 LARGE_COST = 10.0
 
 
 def show_problems(selection: Selection) -> None:
-    for line in plans.problem_lines(selection.suites):
+    for line in problem_lines(selection.suites):
         click.echo(line, err=True)
 
 

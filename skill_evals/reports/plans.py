@@ -1,6 +1,5 @@
 """A plan, before anything is spent."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import msgspec
 
 from skill_evals.benchmark.gate import counted
-from skill_evals.cases.model import Suite
 from skill_evals.planning.outlook import Outlook
 from skill_evals.reports.terminal_text import dollars, one_line
 from skill_evals.trials.ledger import ESTIMATES
@@ -48,16 +46,6 @@ def plan_json(outlooks: Sequence[Outlook], payers: Mapping[str, str]) -> dict[st
         for outlook in outlooks
     ]
     return {"evaluations": evaluations, **totals(outlooks), "paid_by": dict(payers)}
-
-
-def problem_lines(suites: Sequence[Suite]) -> Iterator[str]:
-    for suite in suites:
-        for problem in suite.problems:
-            place = os.path.relpath(suite.skill.folder / problem.file)
-            place += f", case {problem.case}" if problem.case else ""
-            yield f"{problem.severity}: {one_line(f'{place}: {problem.message}', 1000)}"
-            if problem.hint:
-                yield f"  {one_line(problem.hint, 1000)}"
 
 
 def _summary(outlooks: Sequence[Outlook]) -> str:
