@@ -106,8 +106,8 @@ def _fact(measurement: Measurement, case: CaseResult, trial: TrialResult) -> tup
                 f"{start}, and the agent used up its {trial.limit}."
             )
         first, *more = failed_grades(trial)
-        rest = f" and {len(more)} more" if more else ""
-        return "undecided", f'{start}, and the work failed "{first.text}"{rest}: {first.evidence}'
+        failed = f"{len(more) + 1} checks failed, among them" if more else "a check failed"
+        return "undecided", f"{start}, and {failed}: {first.text} ({first.evidence})"
     own = [load for load in trial.skill_loads if load.name == measurement.skill]
     if not wanted:
         what = "The skill loaded on a prompt that is not for it"

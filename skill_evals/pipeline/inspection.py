@@ -1,13 +1,17 @@
-"""Finds one trial by its id, with its trace and its latest grades."""
+"""Finds what is stored: the latest results, and one trial with its trace and grades."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby, islice
+from pathlib import Path
 
 from skill_evals.benchmark import history
 from skill_evals.benchmark.history import Recorded
 from skill_evals.benchmark.measurement import CaseResult, TrialResult
 from skill_evals.errors import InputError
 from skill_evals.harnesses.registry import open_harness
+from skill_evals.settings import Project
 from skill_evals.store.store import Store
 from skill_evals.store.trees import get_tree
 from skill_evals.traces.trace import Trace
@@ -31,6 +35,40 @@ class Inspected:
             changed = ", ".join(change.path for change in self.trace.files_changed[:10])
             raise InputError(f'the trial left no file "{path}"', f"it changed: {changed or 'none'}")
         return entry.blob
+
+
+def latest_results(
+    project: Project, paths: Sequence[Path] = (), targets: Sequence[str] = ()
+) -> list[Recorded]:
+    """One for each skill and target; never none. A harness's name stands for all its targets."""
+    store = Store(project.state)
+    found: list[Recorded] = []
+    for _, names in groupby(history.names(store), key=lambda name: name.rpartition("/")[0]):
+        readable = filter(None, (store.get(name, Recorded) for name in reversed(list(names))))
+        found += islice(readable, 1)
+    if not found:
+        raise InputError(f"no results in {project.state}", "run `skill-evals run` first")
+    folders = {r.id: (project.root / r.evaluation.measurement.path).resolve() for r in found}
+    # A skill that was removed or renamed keeps its history, and is shown when asked for.
+    chosen = [] if paths else [r for r in found if folders[r.id].is_dir()] or found
+    for path in paths:
+        place = (path.parent if path.is_file() else path).resolve()
+        under = [r for r in found if folders[r.id].is_relative_to(place)]
+        if not under:
+            known = ", ".join(dict.fromkeys(r.evaluation.measurement.path for r in found))
+            raise InputError(f"no results for {path}", f"there are results for {known}")
+        chosen += under
+    asked = [name.strip() for names in targets for name in names.split(",") if name.strip()]
+    for target in asked:
+        if not any(_is_on(result, target) for result in chosen):
+            known = ", ".join(dict.fromkeys(result.evaluation.target for result in chosen))
+            raise InputError(f"no results on {target}", f"there are results on {known}")
+    return list({r.id: r for r in chosen if not asked or any(_is_on(r, t) for t in asked)}.values())
+
+
+def _is_on(result: Recorded, target: str) -> bool:
+    own = result.evaluation.target
+    return target in (own, re.split("[@:]", own)[0])
 
 
 def inspect_trial(store: Store, start: str) -> Inspected:

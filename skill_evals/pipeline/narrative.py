@@ -1,5 +1,9 @@
 """A trial's story in a few sentences, written by a model on demand and kept."""
 
+from collections.abc import Iterable
+from functools import partial
+
+from skill_evals.errors import SetupError
 from skill_evals.pipeline.asking import ask_about, judge_for
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.inspection import find_trial
@@ -32,3 +36,12 @@ def narrate(bench: Bench, trial_id: str) -> str:
         found = Narrative(answer["summary"].strip(), judge)
         bench.store.put(sharded("narratives", trial.id), found)
     return found.text
+
+
+def narrate_all(bench: Bench, trial_ids: Iterable[str]) -> None:
+    """Where no model answers, `bench.tally.notes` says why."""
+    for asked in [bench.pool.submit(partial(narrate, bench, trial)) for trial in trial_ids]:
+        try:
+            asked.result()
+        except SetupError as error:
+            bench.tally.note(error.message)

@@ -9,10 +9,12 @@ import msgspec
 from skill_evals.benchmark.measurement import Grade
 from skill_evals.grading.exhibit import excerpt
 from skill_evals.pipeline.inspection import Inspected
+from skill_evals.pipeline.narrative import stored_narrative
 from skill_evals.records import encode
 from skill_evals.reports.terminal_text import dollars, one_line, seconds
 from skill_evals.reports.text import printable
 from skill_evals.traces import events as ev
+from skill_evals.trials.tracing import pruned_trace
 
 SHOWN = 1200
 _MARKS = {True: ("✓", "green"), False: ("✗", "red"), None: ("?", "yellow")}
@@ -34,6 +36,10 @@ def trial_lines(found: Inspected, *, full: bool) -> Iterator[str]:
     yield f"{status}; {model}; {seconds(trial.seconds)}; {used}; cost {cost}"
     if trial.error:
         yield f"{trial.error.cause}: {one_line(trial.error.message, 2000)}"
+    if pruned_trace(found.store, trial):
+        yield "its raw output and workspace were pruned"
+    if story := stored_narrative(found.store, trial.id):
+        yield f"\nsummary, written by {one_line(story.model)}\n  {one_line(story.text, 2000)}"
     yield ""
     for event in trace.read_events(found.store):
         if described := _describe(event):
@@ -61,6 +67,7 @@ def trial_json(found: Inspected) -> str:
         "trial": found.trial,
         "trace": found.trace,
         "case": found.case and found.case.id,
+        "summary": stored_narrative(found.store, found.trial.id),
         "grades": found.result.grades if found.result else (),
         "events": list(found.trace.read_events(found.store)),
     }
@@ -87,8 +94,8 @@ def _describe(event: ev.Event) -> tuple[str, str] | None:
     return None
 
 
-def _grade(grade: Grade) -> str:
-    remarks = [
+def grade_remarks(grade: Grade) -> list[str]:
+    return [
         remark
         for remark, applies in (
             ("required", grade.required),
@@ -98,6 +105,10 @@ def _grade(grade: Grade) -> str:
         )
         if applies
     ]
+
+
+def _grade(grade: Grade) -> str:
+    remarks = grade_remarks(grade)
     text = f"{grade.text} ({', '.join(remarks)})" if remarks else grade.text
     return f"  {_mark(grade.passed)} {one_line(text, 600)}\n    {one_line(grade.evidence, 1200)}"
 

@@ -1,8 +1,10 @@
 """`skill-evals show`."""
 
+from typing import Any
+
 import click
 
-from skill_evals.cli import options
+from skill_evals.cli import options, reviewing
 
 
 @click.command()
@@ -10,23 +12,33 @@ from skill_evals.cli import options
 @click.option("--full", is_flag=True, help="Do not shorten long messages and output.")
 @click.option("--file", "path", metavar="PATH", help="Print a file of the finished workspace.")
 @click.option("--raw", is_flag=True, help="Print the harness's own output.")
+@click.option("--summary", is_flag=True, help="Have a model summarise it, once, and keep that.")
+@reviewing.model_flags
 @options.as_json
-def command(trial: str, full: bool, path: str | None, raw: bool, as_json: bool) -> None:
+def command(
+    trial: str, full: bool, path: str | None, raw: bool, summary: bool, as_json: bool, **flags: Any
+) -> None:
     """Show one trial with its grades. TRIAL is the start of its id.
 
     \b
     Examples:
       skill-evals show 7f3a
+      skill-evals show 7f3a --summary
       skill-evals show 7f3a --file report.md
     """
     import sys
 
     from skill_evals.pipeline.inspection import inspect_trial
+    from skill_evals.pipeline.narrative import narrate
     from skill_evals.reports import trials
     from skill_evals.reports.text import printable
     from skill_evals.store.store import Store
 
-    found = inspect_trial(Store(options.project().state), trial)
+    project = options.project(**flags)
+    found = inspect_trial(Store(project.state), trial)
+    if summary:
+        with reviewing.asking(project) as bench:
+            narrate(bench, found.trial.id)
     if raw or path:
         with found.store.open_blob(found.blob_of(path) if path else found.trial.raw) as content:
             for line in content:

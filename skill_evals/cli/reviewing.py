@@ -1,0 +1,42 @@
+"""What the commands that look at stored results share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from skill_evals.cli import options
+
+if TYPE_CHECKING:
+    from skill_evals.pipeline.bench import Bench
+    from skill_evals.settings import Project
+
+targets = click.option(
+    "--target", "only", multiple=True, metavar="T[,T...]", help="Only the results on these targets."
+)
+
+
+def model_flags(command: options.F) -> options.F:
+    """Pass them on to `options.project`."""
+    judge = click.option(
+        "--judge", metavar="T", help="The model to ask. [default: the trial's own provider's]"
+    )
+    cap = click.option("--max-cost", type=float, metavar="USD", help="Ask nothing past this cost.")
+    return judge(cap(options.sandbox(command)))
+
+
+@contextmanager
+def asking(project: "Project") -> Iterator["Bench"]:
+    """Afterwards, says what the questions cost and why any went unanswered."""
+    from skill_evals.benchmark.gate import counted
+    from skill_evals.cli import progress
+    from skill_evals.pipeline.bench import Bench
+    from skill_evals.reports.terminal_text import dollars, one_line
+
+    with Bench(project) as bench, progress.showing(bench.tally):
+        yield bench
+    for note in bench.tally.notes:
+        click.echo(f"note: {one_line(note, 1000)}", err=True)
+    if calls := bench.tally.judge_calls:
+        click.echo(f"{counted(calls, 'question')} asked ({dollars(bench.tally.cost)})", err=True)

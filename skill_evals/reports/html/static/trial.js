@@ -1,0 +1,78 @@
+// One trial, as a column of the viewer.
+
+const ARMS = { with_skill: "With the skill", without_skill: "Without the skill" };
+const OUTCOMES = { pass: "passed", fail: "failed", error: "no result", missing: "not run" };
+
+function trialColumn(skill, trial, chosenCheck) {
+  const grades = trial.grades.map((grade) => gradeRow(skill, trial, grade, chosenCheck));
+  const files = (trial.files ?? []).map(fileView);
+  const more = trial.more_files && element("p.muted", `${counted(trial.more_files, "more file")} left out.`);
+  return element(
+    "article.card.trial",
+    trialHeader(trial),
+    part("Grades", grades.length && element("ul.grades", grades)),
+    part("Answer", trial.answer && element("p.words", trial.answer)),
+    part("Files", files.length && [...files, more]),
+    part("Timeline", trial.steps?.length && element("ol.timeline", trial.steps.map(stepRow))),
+    part("Your note", trial.id && noteBox(skill, trial)),
+  );
+}
+
+function part(title, content) {
+  return content ? element("section", element("h4", title), content) : element("div");
+}
+
+function trialHeader(trial) {
+  const { outcome, summary } = trial;
+  return element(
+    "header",
+    element("h3", ARMS[trial.arm], element(`span.badge.${outcome}`, `${SIGNS[outcome]} ${OUTCOMES[outcome]}`)),
+    element("p.muted", trial.facts.join(" · ")),
+    trial.id && element("p.muted", element("code", `skill-evals show ${trial.id.slice(0, 8)}`)),
+    trial.warnings.map((warning) => element("p.warning", warning)),
+    trial.gone && element("p.warning", `Some of this trial's output is gone. ${trial.gone}`),
+    summary && element("p.opinion", element("span.tag", `summary by ${summary[1]}`), " ", summary[0]),
+  );
+}
+
+function gradeRow(skill, trial, grade, chosenCheck) {
+  const decided = grade.passed !== null;
+  const remarks = grade.remarks.flatMap((remark) => [" ", element("span.tag", remark)]);
+  return element(
+    chosenCheck && grade.check.startsWith(chosenCheck) ? "li.grade.chosen" : "li.grade",
+    sign(decided ? (grade.passed ? "pass" : "fail") : "error"),
+    element("div", element("p", grade.text, remarks), element("p.words.muted", grade.evidence)),
+    decided && markButtons(skill, trial, grade),
+  );
+}
+
+function stepRow(step) {
+  const lines = counted(step.output.trimEnd().split("\n").length, "line");
+  const output = element("details", element("summary", `Output, ${lines}`), element("pre", step.output));
+  return element(
+    `li.step.${step.kind}`,
+    element("b", step.label),
+    step.failure && [" ", element("span.tag.fail", step.failure)],
+    step.text && element(step.kind === "tool" ? "pre" : "p.words", step.text),
+    step.output && having({ open: step.output.length < 240 }, output),
+  );
+}
+
+function fileView(file, index) {
+  const size = file.bytes === undefined ? "" : `, ${counted(file.bytes, "byte")}`;
+  const view = element(
+    "details.file",
+    element("summary", element("code", file.path), ` ${file.change}${size}`),
+    file.image && picture(file),
+    file.text && element("pre", file.text),
+    file.remark && element("p.muted", file.remark),
+  );
+  return having({ open: index < 2 || Boolean(file.image) }, view);
+}
+
+function picture({ path, image: [mediaType, blob] }) {
+  const src = `data:${mediaType};base64,${byId(`data-image-${blob}`).textContent}`;
+  const image = having({ src, alt: path }, element("img"));
+  image.addEventListener("error", () => image.replaceWith(element("p.muted", "Not a readable image.")));
+  return image;
+}
