@@ -10,6 +10,7 @@ from typing import Any
 from skill_evals.benchmark import evaluation, history, tables
 from skill_evals.defs import home
 from skill_evals.pipeline.bench import Bench
+from skill_evals.pipeline.comparing import ComparingStages
 from skill_evals.pipeline.measuring import measure
 from skill_evals.pipeline.outcome import Run, run_of
 from skill_evals.pipeline.selection import Selection, select
@@ -29,15 +30,17 @@ def evaluate(
     target: str | Sequence[str] = (),
     case: str | Sequence[str] = (),
     fresh: bool = False,
+    baseline: str | None = None,
     **settings: Any,
 ) -> Run:
     """Evaluate the skills under `path`, running only what the store lacks.
 
+    `baseline` is `previous` or a git ref: the gate then asks that nothing got worse.
     `settings` are keys of skill-evals.yaml, such as `runs`, `judge` and `max_cost`.
     """
     project = open_project(Path(path)).overridden(targets=_several(target), **settings)
     with Bench(project) as bench:
-        selection = select(bench, [Path(path)], _several(case), fresh=fresh)
+        selection = select(bench, [Path(path)], _several(case), fresh=fresh, baseline=baseline)
         return carry_out(bench, selection, attended=False)
 
 
@@ -46,7 +49,8 @@ def carry_out(bench: Bench, selection: Selection, *, attended: bool) -> Run:
     if not attended and bench.ledger.max_trials is None:
         bench.ledger.max_trials = DEFAULT_MAX_TRIALS
     plans = [draft.adopt(bench.store) for draft in selection.drafts]
-    stages = Stages(bench)
+    baselines = {of: draft.save(bench.store) for of, draft in selection.baselines.items()}
+    stages = ComparingStages(bench, baselines)
     stages.start(plans)
     _materialise(stages, [plan for plan in plans if not _is_recorded(stages, plan)])
     renewed = {plan.id: new for plan in plans if (new := stages.successor(plan))}
@@ -60,13 +64,14 @@ def carry_out(bench: Bench, selection: Selection, *, attended: bool) -> Run:
     return run_of(bench.tally, [recorded.evaluation for recorded in results], selection.broken)
 
 
-def _is_recorded(stages: Stages, plan: Plan) -> bool:
+def _is_recorded(stages: ComparingStages, plan: Plan) -> bool:
     """Whether the answer can be given without Dagster, which takes seconds."""
     bench = stages.bench
     last = history.latest(bench.store, plan.skill, plan.target)
     if stages.has_started(plan) or last is None or not home.is_shown(bench.store, last):
         return False
-    now = evaluation.decide(measure(bench, plan), bench.project.settings.gate)
+    rules = bench.project.settings.gate
+    now = evaluation.decide(measure(bench, plan), rules, stages.measure_baseline(plan))
     return encode(now) == encode(last.evaluation)
 
 

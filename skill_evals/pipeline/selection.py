@@ -1,5 +1,6 @@
 """From the paths and flags of a command to the drafts that it asks for."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,9 +9,12 @@ from msgspec.structs import replace
 
 from skill_evals.cases.model import Problem, Suite
 from skill_evals.errors import InputError
+from skill_evals.pipeline.baselines import Baselines, baseline_outlook
 from skill_evals.pipeline.bench import Bench
+from skill_evals.pipeline.dependencies import missing_dependencies
 from skill_evals.pipeline.drafting import Draft, draft_plan, is_wanted
 from skill_evals.pipeline.suites import load_suites
+from skill_evals.planning.outlook import Outlook
 from skill_evals.planning.samples import fresh_sample
 
 
@@ -19,32 +23,51 @@ class Selection:
     drafts: list[Draft] = field(default_factory=list)
     # Each with only the problems that bear on the cases asked for.
     suites: list[Suite] = field(default_factory=list)
+    # By the skill and target that each is the baseline of.
+    baselines: dict[tuple[str, str], Draft] = field(default_factory=dict)
 
     @property
     def broken(self) -> list[Suite]:
         return [suite for suite in self.suites if _has_error(suite)]
 
+    def outlooks(self, bench: Bench) -> list[Outlook]:
+        """Each evaluation's, then its baseline's where that has trials of its own."""
+        found = []
+        for plan in (draft.plan for draft in self.drafts):
+            found.append(bench.outlook(plan))
+            if baseline := self.baselines.get((plan.skill, plan.target)):
+                found.append(baseline_outlook(bench, baseline.plan, plan))
+        return [outlook for outlook in found if outlook.steps]
+
 
 def select(
-    bench: Bench, paths: Sequence[Path], globs: Sequence[str] = (), *, fresh: bool = False
+    bench: Bench,
+    paths: Sequence[Path],
+    globs: Sequence[str] = (),
+    *,
+    fresh: bool = False,
+    baseline: str | None = None,
 ) -> Selection:
     """A skill with an error gets no draft, and does not keep the others from theirs."""
     targets = bench.targets
     selection = Selection()
     folders: dict[str, Path] = {}
     for suite in load_suites(paths, bench.project):
-        problems = [p for p in suite.problems if p.case is None or is_wanted(p.case, (), globs)]
+        wanted = {case.id for case in suite.cases if is_wanted(case.id, case.tags, globs)}
+        problems = [problem for problem in suite.problems if _bears_on(problem, wanted, globs)]
         suite = replace(suite, problems=tuple(problems))
-        wanted = any(is_wanted(case.id, case.tags, globs) for case in suite.cases)
         names = targets.names if wanted and not _has_error(suite) else []
         sample = fresh_sample("asked for with --fresh") if fresh else None
         try:
             if names:
                 _require_own_name(suite, folders)
-            selection.drafts += [
+            drafts = [
                 draft_plan(bench.project, bench.store, targets, suite, target, globs, sample)
                 for target in names
             ]
+            lacking = (p for d in drafts for p in missing_dependencies(bench, suite.skill, d.plan))
+            suite = replace(suite, problems=(*problems, *dict.fromkeys(lacking)))
+            selection.drafts += drafts
         except InputError as error:
             suite = replace(
                 suite, problems=(*problems, Problem("error", "", error.message, error.hint))
@@ -58,9 +81,29 @@ def select(
         why = "".join(f"\n  {problem.file}: {problem.message}" for problem in problems[:5])
         raise InputError(
             f"no eval cases for {', '.join(suite.skill.name for suite in selection.suites)}{why}",
-            "add an EVAL.yaml beside the SKILL.md; see docs/writing-evals.md",
+            "`skill-evals init` drafts a first set; see docs/writing-evals.md",
         )
+    if baseline is not None:
+        _add_baselines(bench, selection, baseline)
     return selection
+
+
+def _add_baselines(bench: Bench, selection: Selection, wanted: str) -> None:
+    suites = {os.path.relpath(s.skill.folder, bench.project.root): s for s in selection.suites}
+    with Baselines(bench, wanted) as baselines:
+        for place, draft in enumerate(selection.drafts):
+            plan = draft.plan
+            if earlier := baselines.draft(suites[plan.path], plan):
+                selection.baselines[plan.skill, plan.target] = earlier
+            else:
+                alone = replace(plan, notes=(*plan.notes, baselines.why_none))
+                selection.drafts[place] = Draft(alone, draft.snapshot)
+
+
+def _bears_on(problem: Problem, wanted: set[str], globs: Sequence[str]) -> bool:
+    """A case with a fault may be missing from its suite, or be a task and a trigger there."""
+    case = problem.case
+    return case is None or bool(wanted & {case, f"{case}-trigger"}) or is_wanted(case, (), globs)
 
 
 def _has_error(suite: Suite) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from skill_evals.cli import options
+from skill_evals.cli.commands.run import baseline_option
 
 
 @click.command()
@@ -14,9 +15,15 @@ from skill_evals.cli import options
 @options.settings
 @options.cases
 @options.fresh
+@baseline_option
 @options.as_json
 def command(
-    paths: tuple[Path, ...], globs: tuple[str, ...], fresh: bool, as_json: bool, **flags: Any
+    paths: tuple[Path, ...],
+    globs: tuple[str, ...],
+    fresh: bool,
+    baseline: str | None,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
     """Show what `run` would start, why, and its likely cost. Spends nothing.
 
@@ -30,9 +37,9 @@ def command(
     from skill_evals.reports import plans
 
     with Bench(options.project(paths, **flags)) as bench:
-        selection = select(bench, paths, globs, fresh=fresh)
+        selection = select(bench, paths, globs, fresh=fresh, baseline=baseline)
         consent.show_problems(selection)
-        outlooks = [bench.outlook(draft.plan) for draft in selection.drafts]
+        outlooks = selection.outlooks(bench)
         payers = bench.payers(outlooks, strict=False)
     if as_json:
         click.echo(json.dumps(plans.plan_json(outlooks, payers), indent=2))

@@ -8,18 +8,31 @@ import click
 
 from skill_evals.cli import options
 
+baseline_option = click.option(
+    "--baseline",
+    metavar="previous|GIT_REF",
+    help="Gate on nothing having got worse since that version of the skill.",
+)
+_FILE = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path)
+
 
 @click.command()
 @options.paths
 @options.settings
 @options.cases
 @options.fresh
+@baseline_option
+@click.option("--markdown", type=_FILE, help="Also write the results as Markdown.")
+@click.option("--junit", type=_FILE, help="Also write the results as JUnit XML.")
 @options.yes
 @options.as_json
 def command(
     paths: tuple[Path, ...],
     globs: tuple[str, ...],
     fresh: bool,
+    baseline: str | None,
+    markdown: Path | None,
+    junit: Path | None,
     yes: bool,
     as_json: bool,
     **flags: Any,
@@ -33,19 +46,21 @@ def command(
     Examples:
       skill-evals run
       skill-evals run skills/triage --target claude,codex --max-cost 5
+      skill-evals run --baseline origin/main --junit results.xml
     """
     from skill_evals.api import carry_out
-    from skill_evals.cli import consent, progress
+    from skill_evals.cli import consent, outputs, progress
     from skill_evals.pipeline.bench import Bench
     from skill_evals.pipeline.selection import select
     from skill_evals.reports import runs
 
     project = options.project(paths, **flags)
     with Bench(project) as bench:
-        selection = select(bench, paths, globs, fresh=fresh)
+        selection = select(bench, paths, globs, fresh=fresh, baseline=baseline)
         consent.show_problems(selection)
-        outlooks = [bench.outlook(draft.plan) for draft in selection.drafts]
-        attended = consent.agree(bench, outlooks, yes=yes)
+        for path in filter(None, (markdown, junit)):
+            outputs.prepare(path, project, selection.suites)
+        attended = consent.agree(bench, selection.outlooks(bench), yes=yes)
         with progress.showing(bench.tally):
             run = carry_out(bench, selection, attended=attended)
     for note in runs.note_lines(run):
@@ -54,4 +69,5 @@ def command(
         click.echo(json.dumps(runs.run_json(run), indent=2))
     else:
         click.echo(runs.run_text(run, project.root))
+    outputs.write_reports(run, project, markdown=markdown, junit=junit)
     raise click.exceptions.Exit(run.exit_status)

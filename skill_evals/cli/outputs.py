@@ -1,0 +1,49 @@
+"""The files that `run` writes for CI."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from skill_evals.cases.folders import real
+from skill_evals.cases.model import Suite
+from skill_evals.errors import InputError
+from skill_evals.pipeline.outcome import Run
+from skill_evals.settings import Project
+
+_OURS = re.compile(r"skill-evals[.-].*\w")
+
+
+def prepare(path: Path, project: Project, suites: Sequence[Suite]) -> None:
+    """Before anything is spent. In a skill, results would be installed with it the next time."""
+    place = real(path)
+    for folder in (suite.skill.folder for suite in suites):
+        inside = place.is_relative_to(folder) and not place.is_relative_to(project.state)
+        if inside and not any(map(_OURS.fullmatch, place.relative_to(folder).parts)):
+            raise InputError(
+                f"{path} would become part of the skill in {folder}",
+                f"write it elsewhere, or call it skill-evals-{path.name}",
+            )
+    with _writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def write_reports(run: Run, project: Project, *, markdown: Path | None, junit: Path | None) -> None:
+    if markdown:
+        from skill_evals.reports.markdown import run_markdown
+
+        with _writing(markdown):
+            markdown.write_text(run_markdown(run, project.root), "utf-8", "replace")
+    if junit:
+        from skill_evals.reports.junit import run_junit
+
+        with _writing(junit):
+            junit.write_text(run_junit(run), "utf-8")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,48 @@
+"""The recorded results of the skills and targets that a command names."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from skill_evals.benchmark import history
+from skill_evals.benchmark.history import Recorded
+from skill_evals.cases.folders import exists
+from skill_evals.documents import suggest
+from skill_evals.errors import InputError
+from skill_evals.harnesses.base import Target
+from skill_evals.harnesses.registry import open_harness
+from skill_evals.pipeline.suites import load_suites
+from skill_evals.settings import Project
+from skill_evals.store.store import Store
+
+
+def past_results(project: Project, skills: Sequence[str], targets: Sequence[str]) -> list[Recorded]:
+    """`skills` are names, which need not exist any more, or paths. None means all."""
+    store = Store(project.state)
+    names = dict.fromkeys(name for skill in skills for name in _names(project, store, skill))
+    found = [r for name in names or [None] for r in history.history(store, name)]
+    wanted = [target.strip() for given in targets for target in given.split(",") if target.strip()]
+    asked = [_as_asked(target) for target in wanted]
+    return [r for r in found if not asked or any(_fits(r.evaluation.target, a) for a in asked)]
+
+
+def _names(project: Project, store: Store, given: str) -> list[str]:
+    if history.names(store, given):
+        return [given]
+    if exists(given):
+        return [suite.skill.name for suite in load_suites([Path(given)], project)]
+    known = {recorded.evaluation.skill for recorded in history.history(store)}
+    raise InputError(f'"{given}" is neither a path nor a skill with results', suggest(given, known))
+
+
+def _as_asked(target: str) -> Target:
+    """Without the harness's default model: `claude` stands for all of Claude's here."""
+    found = open_harness(target).target
+    return Target(found.harness, found.model if ":" in target else None, found.version)
+
+
+def _fits(target: str, asked: Target) -> bool:
+    head, _, model = target.partition(":")
+    name, _, version = head.partition("@")
+    return (
+        name == asked.harness and asked.model in (None, model) and asked.version in (None, version)
+    )

@@ -1,0 +1,116 @@
+"""Compares an evaluation with its snapshot, allowing for noise."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from skill_evals.benchmark import gate, scores
+from skill_evals.benchmark.comparison import Comparison, compare_with_baseline
+from skill_evals.benchmark.evaluation import Evaluation, gaps, models
+from skill_evals.benchmark.gate import Gate, Reason
+from skill_evals.benchmark.measurement import CaseResult, Grade, Measurement, TrialResult
+from skill_evals.benchmark.statistics import Interval, relative_change
+from skill_evals.pipeline.snapshots.files import (
+    KEY_LENGTH,
+    CaseSnapshot,
+    SkillSnapshot,
+    read_snapshot,
+)
+from skill_evals.pipeline.snapshots.taking import case_snapshot
+from skill_evals.records import Record
+from skill_evals.settings import Project
+from skill_evals.store.store import Store
+
+# A change in tokens counts once its whole interval lies beyond this share.
+TOKEN_ALLOWANCE = 0.25
+
+Pairs = Sequence[tuple[CaseSnapshot, CaseSnapshot]]
+
+
+class Drift(Record, frozen=True):
+    """`gate` passes when nothing got worse beyond chance. Time and `notes` never fail it."""
+
+    skill: str
+    target: str
+    gate: Gate
+    # None while the evaluation is incomplete.
+    comparison: Comparison | None = None
+    # Relative to the snapshot: 0.25 is a quarter more. None with fewer than two repeats.
+    tokens: Interval | None = None
+    seconds: Interval | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def improved(self) -> bool:
+        """Nothing got worse, and a score rose or tokens fell beyond chance."""
+        if not (self.gate.passed and self.comparison):
+            return False
+        wholes = (self.comparison.tasks, self.comparison.triggers)
+        leaner = self.tokens is not None and self.tokens.high < -TOKEN_ALLOWANCE
+        return bool(self.comparison.named("better")) or "better" in wholes or leaner
+
+
+def check_snapshot(project: Project, evaluation: Evaluation) -> Drift:
+    """Spends nothing. Raises InputError where the snapshot is missing or damaged."""
+    now = evaluation.measurement
+    snapshot = read_snapshot(project.root / now.path, now.target)
+    reasons = list(gate.leak_reasons(evaluation.with_skill, evaluation.rules))
+    if unknown := [Reason("unmeasured", text) for text in gaps(now)]:
+        return Drift(now.skill, now.target, Gate((*reasons, *unknown)))
+
+    comparison = compare_with_baseline(now, _as_baseline(snapshot, now))
+    reasons += gate.regression_reasons(comparison)
+    if comparison.unmatched or not comparison.cases:
+        lacking = ", ".join(comparison.unmatched) or "any case that can be scored"
+        reasons.append(Reason("unproven", f"the snapshot lacks {lacking}: write it again"))
+
+    store = Store(project.state)
+    before = {case.key: case for case in snapshot.cases.values()}
+    pairs = {
+        case.id: (before[case.key[:KEY_LENGTH]], case_snapshot(store, case))
+        for case in now.cases
+        if case.key[:KEY_LENGTH] in before and not case.known_issue
+    }
+    tokens, seconds = (_change(list(pairs.values()), name) for name in ("tokens", "seconds"))
+    if tokens and tokens.low > TOKEN_ALLOWANCE:
+        reasons.append(Reason("failed", f"a task takes {tokens.estimate:.0%} more tokens"))
+    notes = [f"{case} {note}" for case, pair in pairs.items() for note in _habits(*pair)]
+    if snapshot.models and models(now) and list(snapshot.models) != models(now):
+        notes.append(f"{models(now)[0]} now answers in place of {snapshot.models[0]}")
+    found = Gate(tuple(reasons))
+    return Drift(now.skill, now.target, found, comparison, tokens, seconds, tuple(notes))
+
+
+def _as_baseline(snapshot: SkillSnapshot, now: Measurement) -> Measurement:
+    """The file keeps only the start of each key, so the rest is taken from `now`."""
+    checks = (key for case in now.cases for key in scores.scored_checks(case))
+    whole = {key[:KEY_LENGTH]: key for key in (*checks, *(case.key for case in now.cases))}
+    cases = tuple(
+        CaseResult(name, case.kind, "", whole[case.key], tuple(_trials(case, whole)))
+        for name, case in snapshot.cases.items()
+        if case.key in whole and (case.kind == "trigger" or case.checks or case.used_up)
+    )
+    return replace(now, version=snapshot.version, commit=None, cases=cases)
+
+
+def _trials(case: CaseSnapshot, whole: dict[str, str]) -> Iterator[TrialResult]:
+    for index, loaded in enumerate(case.loaded):
+        grades = tuple(
+            Grade(whole.get(c.key, c.key), "", c.text, c.results[index] == "pass", "", c.required)
+            for c in case.checks
+        )
+        trial = TrialResult("with_skill", index + 1, "done", grades=grades, loaded=loaded)
+        yield replace(trial, limit="turns") if case.used_up else trial
+
+
+def _change(pairs: Pairs, quantity: str) -> Interval | None:
+    amounts = [(getattr(old, quantity), getattr(new, quantity)) for old, new in pairs]
+    known = [(old, new) for old, new in amounts if old and new]
+    return relative_change([new for _, new in known], [old for old, _ in known])
+
+
+def _habits(old: CaseSnapshot, new: CaseSnapshot) -> Iterator[str]:
+    for verb, was, now in (("loads", old.skills, new.skills), ("uses", old.tools, new.tools)):
+        for when, names in (("now", {*now} - {*was}), ("no longer", {*was} - {*now})):
+            if names:
+                yield f"{when} {verb} {', '.join(sorted(names))}"

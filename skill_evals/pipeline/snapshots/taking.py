@@ -1,0 +1,108 @@
+"""Makes the snapshot of an evaluation."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+from msgspec.structs import replace
+
+from skill_evals.benchmark import scores
+from skill_evals.benchmark.evaluation import Evaluation, gaps, models
+from skill_evals.benchmark.measurement import CaseResult, TrialResult
+from skill_evals.errors import InputError, SetupError
+from skill_evals.pipeline.bench import Bench
+from skill_evals.pipeline.narrative import narrate
+from skill_evals.pipeline.snapshots.files import (
+    KEY_LENGTH,
+    CaseSnapshot,
+    CheckSnapshot,
+    SkillSnapshot,
+    write_snapshot,
+)
+from skill_evals.records import ARMS
+from skill_evals.store.store import Store
+from skill_evals.traces.events import ToolCall
+from skill_evals.traces.trace import Trace
+
+
+def save_snapshot(bench: Bench, evaluation: Evaluation, *, summaries: bool = True) -> Path:
+    """Write it beside the skill's evals. A summary is one judge call for each task."""
+    measurement, name = evaluation.measurement, f"{evaluation.skill} on {evaluation.target}"
+    if measurement.partial:
+        raise InputError(f"{name}: a snapshot holds every case, and only some were run")
+    if evaluation.verdict == "incomplete":
+        raise SetupError(
+            f"{name}: no snapshot written: {'; '.join(gaps(measurement))}",
+            "`skill-evals run` shows why, and fills in what is missing",
+        )
+    # Nothing rests on a case with a known issue, which may lack trials or grades.
+    cases = sorted((c for c in measurement.cases if not c.known_issue), key=lambda c: c.id)
+    taken = {case.id: case_snapshot(bench.store, case) for case in cases}
+    told = {
+        case.id: bench.pool.submit(partial(narrate, bench, _typical(case).id or ""))
+        for case in cases
+        if summaries and case.kind == "task"
+    }
+    taken |= {case: replace(taken[case], summary=story.result()) for case, story in told.items()}
+    by_arm = {arm: evaluation.arm(arm).score for arm in ARMS}
+    snapshot = SkillSnapshot(
+        skill=measurement.skill,
+        target=measurement.target,
+        version=measurement.version[:KEY_LENGTH],
+        models=tuple(models(measurement)),
+        verdict=evaluation.verdict,
+        score={arm: round(score, 2) for arm, score in by_arm.items() if score is not None},
+        cases=taken,
+    )
+    return write_snapshot(bench.project.root / measurement.path, snapshot)
+
+
+def case_snapshot(store: Store, case: CaseResult) -> CaseSnapshot:
+    trials = case.arm("with_skill")
+    loads = {load.name for trial in trials for load in trial.skill_loads if load.loaded}
+    taken = CaseSnapshot(
+        case.kind, case.key[:KEY_LENGTH], tuple(t.loaded for t in trials), skills=(*sorted(loads),)
+    )
+    if case.kind == "trigger":  # it is stopped early, so what it used says nothing
+        return taken
+    known = scores.case_scores(case, "with_skill")
+    return replace(
+        taken,
+        score=round(fmean(known), 2) if known else None,
+        tools=tuple(sorted({name for trial in trials for name in _tools(store, trial)})),
+        tokens=tuple(map(int, _rounded(t.tokens.total if t.tokens else None for t in trials))),
+        seconds=_rounded(trial.seconds for trial in trials),
+        checks=tuple(_checks(trials)),
+        used_up=all(trial.limit for trial in trials),
+    )
+
+
+def _checks(trials: Sequence[TrialResult]) -> Iterator[CheckSnapshot]:
+    """The scored ones. A trial that used up a limit fails them all."""
+    grades = {g.check: g for trial in trials for g in trial.grades if scores.is_scored(g)}
+    passed = [{grade.check for grade in trial.grades if grade.passed} for trial in trials]
+    for key, grade in grades.items():
+        yield CheckSnapshot(
+            grade.text,
+            key[:KEY_LENGTH],
+            tuple("pass" if key in keys else "fail" for keys in passed),
+            grade.required,
+        )
+
+
+def _tools(store: Store, trial: TrialResult) -> Iterator[str]:
+    events = Trace(trial.events).read_events(store) if trial.events else ()
+    return (event.name for event in events if isinstance(event, ToolCall))
+
+
+def _typical(case: CaseResult) -> TrialResult:
+    """The repeat with the median score."""
+    ranked = sorted(case.arm("with_skill"), key=lambda trial: scores.task_score(trial) or 0)
+    return ranked[(len(ranked) - 1) // 2]
+
+
+def _rounded(amounts: Iterable[float | None]) -> tuple[float, ...]:
+    """To two figures, which keeps a diff quiet."""
+    given = list(amounts)
+    return () if None in given else tuple(float(f"{amount:.2g}") for amount in given)

@@ -1,0 +1,107 @@
+"""A run as JUnit XML: a suite for each evaluation, a test for its gate and one for each case.
+
+It has a failure or an error exactly when the command's exit status is not 0.
+"""
+
+import re
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+import click
+
+from skill_evals.benchmark import scores
+from skill_evals.benchmark.arms import count_outcomes
+from skill_evals.benchmark.evaluation import Evaluation
+from skill_evals.benchmark.measurement import CaseResult
+from skill_evals.cases.model import Suite
+from skill_evals.pipeline.outcome import Run
+from skill_evals.reports.suites import problem_lines
+from skill_evals.reports.terminal import render
+from skill_evals.reports.terminal_text import one_line
+from skill_evals.reports.text import printable
+
+_NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
+# Jenkins and GitLab attach the file that such a line in a test's output names.
+_ATTACHMENT = re.compile(r"\[\[(?=ATTACHMENT|PROPERTY)", re.IGNORECASE)
+_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def run_junit(run: Run) -> str:
+    root = Element("testsuites", name="skill-evals")
+    root.extend([*map(_suite, run.evaluations), *map(_broken, run.broken)])
+    for element in (root, *root):
+        element.attrib |= {name: str(len([*element.iter(tag)])) for name, tag in _COUNTS.items()}
+    indent(root)
+    document = tostring(root, encoding="unicode")
+    inert = _ATTACHMENT.sub("[ [", _NOT_XML.sub("\ufffd", printable(document)))
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{inert}\n'
+
+
+def _suite(evaluation: Evaluation) -> Element:
+    suite = Element("testsuite", name=f"{evaluation.skill} on {evaluation.target}")
+    gate, shown = _test(suite, "gate"), render([evaluation], colour=False)
+    if evaluation.gate.passed:
+        SubElement(gate, "system-out").text = shown
+    else:
+        why = "; ".join(reason.text for reason in evaluation.gate.reasons)
+        _mark(gate, "error" if evaluation.exit_status == 3 else "failure", why, shown)
+    for case in evaluation.measurement.cases:
+        _case(suite, case, evaluation)
+    return suite
+
+
+def _case(suite: Element, case: CaseResult, evaluation: Evaluation) -> None:
+    trials = case.arm("with_skill")
+    test = _test(suite, f"{case.kind} {case.id}")
+    test.set("time", f"{sum(trial.seconds or 0 for trial in trials):.3f}")
+    outcomes = {scores.outcome(case, trial) for trial in case.trials}
+    tally = count_outcomes([case], "with_skill")
+    message, evidence = f"{tally.passed}/{len(trials)} repeats pass", "\n".join(_evidence(case))
+    if case.known_issue:
+        _mark(test, "skipped", f"known issue: {case.known_issue}; {message}", evidence)
+    elif outcomes & {"error", "missing"} and not evaluation.gate.passed:
+        _mark(test, "error", f"could not measure; {message}", evidence)
+    elif tally.passed < len(trials) and _is_blamed(case, evaluation):
+        _mark(test, "failure", message, evidence)
+    elif tally.passed < len(trials):
+        _mark(test, "skipped", f"{message}, which the gate allows", evidence)
+
+
+def _is_blamed(case: CaseResult, evaluation: Evaluation) -> bool:
+    """Against a baseline, a case that failed as often before is not this change's doing."""
+    changes = evaluation.comparison.cases if evaluation.comparison else ()
+    no_lower = any(one.case == case.id and one.after >= one.before for one in changes)
+    return not evaluation.gate.passed and not no_lower
+
+
+def _evidence(case: CaseResult) -> Iterator[str]:
+    for trial in case.trials:
+        outcome = scores.outcome(case, trial)
+        if outcome == "pass" or (outcome == "fail" and trial.arm == "without_skill"):
+            continue
+        show = f"; skill-evals show {trial.id[:8]}" if trial.id else ""
+        yield f"{trial.arm}, repeat {trial.repeat}: {outcome}{show}"
+        if trial.error:
+            yield f"  {one_line(trial.error, 600)}"
+        elif case.kind == "trigger" and outcome == "fail":
+            yield "  loaded when it should not" if trial.loaded else "  did not load the skill"
+        elif trial.limit:
+            yield f"  used up its {trial.limit}"
+        for grade in trial.grades:
+            if not grade.passed:
+                yield f"  {one_line(grade.text, 200)}: {one_line(grade.evidence, 600)}"
+
+
+def _broken(broken: Suite) -> Element:
+    suite = Element("testsuite", name=broken.skill.name)
+    problems = click.unstyle("\n".join(problem_lines([broken])))
+    _mark(_test(suite, "gate"), "error", "not run: the skill or its evals have errors", problems)
+    return suite
+
+
+def _test(suite: Element, name: str) -> Element:
+    return SubElement(suite, "testcase", classname=suite.get("name", ""), name=name)
+
+
+def _mark(test: Element, tag: str, message: str, details: str) -> None:
+    SubElement(test, tag, message=one_line(message, 1000)).text = details

@@ -1,0 +1,103 @@
+"""A run for a pull request or a job summary. Others' text appears only as code, where no
+markup, link or mention acts."""
+
+import html
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from skill_evals.benchmark.evaluation import Evaluation
+from skill_evals.benchmark.gate import counted
+from skill_evals.pipeline.outcome import Run
+from skill_evals.reports import terminal_text as text
+from skill_evals.reports.runs import closing_line, note_lines
+from skill_evals.reports.suites import problem_lines
+from skill_evals.reports.terminal import render
+from skill_evals.reports.terminal_text import one_line
+
+# GitHub takes 65,536 characters in a comment.
+MOST_CHARACTERS = 60_000
+_MOST_ROWS = 200
+_HEADER = (
+    "| Skill | Target | Gate | Verdict | Lift (95%) | With | Without | Triggers | Baseline |",
+    "|---|---|---|---|---|--:|--:|--:|---|",
+)
+_GATES = {0: "✅ passed", 1: "❌ failed", 3: "⚠️ could not measure", 4: "❔ not enough evidence"}
+
+
+def run_markdown(run: Run, root: Path) -> str:
+    """Gates that did not pass come first, and are the last to be cut."""
+    ranked = sorted(run.evaluations, key=lambda e: (e.gate.passed, e.exit_status))
+    passed = sum(evaluation.gate.passed for evaluation in ranked)
+    title = f"## skill-evals: {passed} of {counted(len(ranked), 'gate')} passed"
+    blocks = [title + (f", {counted(len(run.broken), 'skill')} not run" if run.broken else "")]
+    if ranked:
+        blocks.append("\n".join([*_HEADER, *map(_row, ranked[:_MOST_ROWS])]))
+    if faults := [*problem_lines(run.broken), *note_lines(run)]:
+        blocks.append(_fenced(click.unstyle("\n".join(faults))[:10_000]))
+    room = MOST_CHARACTERS - sum(map(len, blocks))
+    for place, evaluation in enumerate(ranked):
+        details = "\n\n".join(_details(evaluation, root))
+        room -= len(details) + 2
+        if room < 0 or place == _MOST_ROWS:
+            blocks.append(
+                f"No room for the details of {len(ranked) - place} more; `--json` has all."
+            )
+            break
+        blocks.append(details)
+    return "\n\n".join([*blocks, closing_line(run).replace("$", "\\$")]) + "\n"
+
+
+def _row(evaluation: Evaluation) -> str:
+    cells = [
+        _code(evaluation.skill),
+        _code(evaluation.target),
+        _GATES[evaluation.exit_status],
+        (evaluation.verdict or "-").replace("_", " "),
+        text.interval(evaluation.lift, "").replace("95%: ", "") if evaluation.lift else "-",
+        _share(evaluation.with_skill.score),
+        _share(evaluation.without_skill.score),
+        _share(evaluation.triggers.accuracy if evaluation.triggers else None),
+        _against_baseline(evaluation),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def _against_baseline(evaluation: Evaluation) -> str:
+    found = evaluation.comparison
+    if found is None:
+        return "-"
+    if found.unknown:
+        return "could not measure"
+    moved = [
+        f"{len(cases)} {change}"
+        for change in ("worse", "unsettled", "better")
+        if (cases := [case for case in found.cases if case.change == change])
+    ]
+    wholes = (("tasks", found.tasks), ("triggers", found.triggers))
+    moved += [f"{kind} {change}" for kind, change in wholes if change != "unchanged"]
+    return ", ".join(moved) or ("no change" if found.cases else "-")
+
+
+def _details(evaluation: Evaluation, root: Path) -> Iterator[str]:
+    name = html.escape(one_line(f"{evaluation.skill} on {evaluation.target}"))
+    opening = "<details>" if evaluation.gate.passed else "<details open>"
+    yield f"{opening}<summary><code>{name}</code></summary>"
+    yield _fenced(render([evaluation], root, colour=False))
+    yield "</details>"
+
+
+def _share(share: float | None) -> str:
+    return "-" if share is None else text.percent(share)
+
+
+def _code(words: str) -> str:
+    """A bar would end a table's cell, and a backtick the code."""
+    return "`" + one_line(words, 64).replace("|", "¦").replace("`", "'") + "`"
+
+
+def _fenced(lines: str) -> str:
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", lines))])
+    return f"{fence}text\n{lines}\n{fence}"
