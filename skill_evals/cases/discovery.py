@@ -1,7 +1,7 @@
 """Finds skills, and the repository around each."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from skill_evals.cases.folders import children, exists, is_folder, is_litter, real
@@ -18,7 +18,13 @@ _BUILD_OUTPUT = ("dist", "build", "target", "out")
 def find_skills(path: Path) -> list[Path]:
     """The folders of the skills at or under `path`, each once however it is linked."""
     start = real(path.parent if path.name.lower() == "skill.md" else path)
-    return list(dict.fromkeys(_walk(start, inside_skill=False)))
+    folders = dict.fromkeys(_walk(start, inside_skill=False))
+    return [folder for folder in folders if not _is_link_to_another(folder, folders)]
+
+
+def _is_link_to_another(folder: Path, found: Collection[Path]) -> bool:
+    page = folder / "SKILL.md"
+    return page.is_symlink() and real(page).parent != folder and real(page).parent in found
 
 
 def _walk(folder: Path, inside_skill: bool) -> Iterator[Path]:

@@ -13,6 +13,7 @@ from skill_evals.cases.folders import is_folder, matching, real
 from skill_evals.cases.formats import agent_exam
 from skill_evals.cases.formats.detection import UNKNOWN, read_eval_file
 from skill_evals.cases.frontmatter import read_page
+from skill_evals.cases.plugins import Plugins
 from skill_evals.cases.skills import RESOURCE_FOLDERS, is_results_folder, skill_file, skill_name
 from skill_evals.cases.written import EvalFile, WrittenCase, plain
 from skill_evals.errors import InputError
@@ -35,6 +36,7 @@ class Repository:
     def __init__(self, root: Path, project: Project) -> None:
         self.root = root
         self.project = project
+        self.plugins = Plugins(root, project.state)
         self.name = cache(_name)
         self.skills_under = cache(find_skills)
         self._places_beside = cache(locations.places_beside)
@@ -63,6 +65,18 @@ class Repository:
                 ):
                     places.append(place if _holds_only_evals(place) else path)
         return Evals(self.names(skill), tuple(files.values()), tuple(unclaimed), tuple(places))
+
+    def unread_beside(self, skill: Path) -> Iterator[Path]:
+        """Evals folders above the skill that name no skill, and hold nothing that we read."""
+        by_place: dict[Path, list[EvalFile]] = {}
+        for path, scope, place in self._around(skill):
+            if scope != skill and locations.EVAL_FOLDER.fullmatch(place.name):
+                is_named = self._by_name(scope).keys() & locations.names_in(path.relative_to(scope))
+                file = EvalFile(path) if is_named else self._read(path, scope)
+                by_place.setdefault(place, []).append(file)
+        for place, files in by_place.items():
+            if all((file.unread and not file.skills) or file.error for file in files):
+                yield place
 
     def _configured(self, skill: Path) -> list[Path]:
         found: list[Path] = []

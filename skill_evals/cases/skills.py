@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from skill_evals.cases.folders import GitIgnore, Listing, children, real
+from skill_evals.cases.folders import GitIgnore, Listing, children, exists, real
 from skill_evals.cases.frontmatter import read_page
-from skill_evals.cases.model import InputFile, Plugin, Skill
-from skill_evals.documents import DocumentError, read_bytes, read_json
+from skill_evals.cases.model import InputFile, Skill
+from skill_evals.documents import DocumentError, read_bytes
 from skill_evals.errors import InputError
 
 # Inside a skill, these hold its own material, whatever the files are called.
@@ -29,10 +29,6 @@ _RESULTS = re.compile(
     r"|evals?[_-](results?|runs|reports?|outputs?)(\..*)?",
     re.IGNORECASE,
 )
-# What a plugin at a repository's root would otherwise bring along: notes that repeat the skill.
-_ABOUT_THE_PLUGIN = re.compile(
-    r"(README|CHANGELOG|CONTRIBUTING|CLAUDE|AGENTS).*|docs|tests?|testing|\.github"
-)
 
 
 def skill_file(folder: Path) -> Path | None:
@@ -53,11 +49,11 @@ def read_skill(folder: Path, root: Path | None = None, hidden: Collection[Path] 
     source = skill_file(folder)
     if source is None:
         raise InputError(f"{folder}: no SKILL.md")
-    if not real(source).is_relative_to(root):
-        raise DocumentError(source, "a link that leads outside the repository")
+    if not (real(source).is_relative_to(root) and exists(source)):
+        raise DocumentError(source, "a link that is broken or leads outside the repository")
     page = read_page(source)
     name = skill_name(folder, page.fields.get("name"))
-    listing = _listing(folder, root, set(hidden))
+    listing = installable(folder, root, set(hidden))
     others = [file for file in listing.files if file.path.lower() != "skill.md"]
     description = page.fields.get("description")
     return Skill(
@@ -68,7 +64,6 @@ def read_skill(folder: Path, root: Path | None = None, hidden: Collection[Path] 
         frontmatter_text=page.frontmatter,
         files=(InputFile("SKILL.md", read_bytes(source)), *others),
         left_out=tuple(listing.left_out),
-        plugin=_plugin(folder, name, root, hidden),
     )
 
 
@@ -88,15 +83,8 @@ def is_credential(path: Path) -> bool:
     return _CREDENTIALS.fullmatch(path.name) is not None
 
 
-def plugin_folder(folder: Path, root: Path) -> Path | None:
-    """The plugin whose `skills/` holds this skill."""
-    for above in folder.parents:
-        if above.is_relative_to(root) and (above / ".claude-plugin/plugin.json").is_file():
-            return above if folder.is_relative_to(above / "skills") else None
-    return None
-
-
-def _listing(folder: Path, root: Path, hidden: set[Path]) -> Listing:
+def installable(folder: Path, root: Path, hidden: set[Path]) -> Listing:
+    """What is in `folder`, less evals, results, credentials and what git ignores."""
     ignored = GitIgnore(folder, root)
 
     def is_unwanted(path: Path) -> bool:
@@ -105,23 +93,3 @@ def _listing(folder: Path, root: Path, hidden: set[Path]) -> Listing:
         )
 
     return Listing(folder, root, is_unwanted)
-
-
-def _plugin(folder: Path, name: str, root: Path, hidden: Collection[Path]) -> Plugin | None:
-    home = plugin_folder(folder, root)
-    if home is None:
-        return None
-    manifest = read_json(home / ".claude-plugin/plugin.json")
-    about = [Path(entry) for entry in children(home) if _ABOUT_THE_PLUGIN.fullmatch(entry.name)]
-    files = _listing(home, root, {*hidden, folder, *about}).files
-    # Copies of the skill, kept for other harnesses, would put it in the baseline.
-    copies = tuple(
-        file.path.removesuffix("SKILL.md")
-        for file in files
-        if file.path.endswith((f"/{name}/SKILL.md", f"/{folder.name}/SKILL.md"))
-    )
-    return Plugin(
-        name=skill_name(home, manifest.get("name") if isinstance(manifest, dict) else None),
-        files=tuple(file for file in files if not file.path.startswith(copies)),
-        skill_path=(folder.parent / name).relative_to(home).as_posix(),
-    )

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from skill_evals.cases import answer_key, locations
 from skill_evals.cases.assembly import Assembly
 from skill_evals.cases.folders import children, exists, is_file, real
@@ -59,6 +61,7 @@ def _read(folder: Path, repository: Repository) -> Suite:
     if spare := answer_key.only_for_evals(skill, used):
         key |= set(spare)
         skill = read_skill(folder, root, {state, *key})
+    skill = replace(skill, plugin=repository.plugins.around(skill, key))
 
     cases, problems = [], [*_file_problems(folder, files, evals, used), *assembly.problems]
     for written in assembly.cases:
@@ -70,7 +73,7 @@ def _read(folder: Path, repository: Repository) -> Suite:
             problems.append(problem("warning", folder, case.source, message, hint, case.id))
     problems += _link_problems(skill, root)
     if not (cases or problems):
-        problems += _code_problems(folder, inside)
+        problems += _folder_problems(folder, [*inside, *repository.unread_beside(folder)])
     outermost = [path for path in key if key.isdisjoint(path.parents)]
     return Suite(skill, tuple(cases), tuple(problems), tuple(sorted(outermost)))
 
@@ -129,8 +132,8 @@ def _file_problems(
         yield problem("warning", folder, first, message, hint)
 
 
-def _code_problems(folder: Path, inside: Sequence[Path]) -> Iterator[Problem]:
-    for place in inside:
+def _folder_problems(folder: Path, places: Sequence[Path]) -> Iterator[Problem]:
+    for place in places:
         if names := [entry.name for entry in children(place) if not entry.name.startswith(".")]:
             message = f"nothing here is in a format that skill-evals reads: {quoted(names)}"
             yield problem("warning", folder, place, message, _FORMATS)

@@ -66,6 +66,11 @@ def test_an_only_skill_gets_the_root_evals_unless_they_may_be_anothers(
     assert bool(found["greeter"].problems) == (count == 0)
 
 
+def test_shared_evals_in_a_format_that_we_do_not_read_are_named(tmp_path):
+    found = suites(tmp_path, TWO_SKILLS | {"evals/scenarios/one/sets.yaml": "sets: []"})
+    assert "../../evals [None] nothing here is in a format" in said(found["greeter"], "warning")
+
+
 def test_namesakes_in_two_plugins_get_their_own_evals(tmp_path):
     files = {f"plugins/{name}/skills/run/SKILL.md": skill_page("run", name) for name in "ab"}
     write(tmp_path, files | {"tests/b/run/evals.json": [TASK]})
@@ -96,7 +101,8 @@ def test_fixtures_dependencies_and_copies_are_not_skills(tmp_path):
     others = ("node_modules/a", "tests/fixtures/b", "skills/greeter/evals/files/c", ".venv/d")
     files = {f"{folder}/SKILL.md": skill_page(folder[-1]) for folder in others}
     files |= {".claude/skills/greeter/SKILL.md": skill_page(), "skills/test/SKILL.md": "Test."}
-    write(tmp_path, TWO_SKILLS | files)
+    (write(tmp_path, TWO_SKILLS | files) / ".gemini/skills/greeter").mkdir(parents=True)
+    (tmp_path / ".gemini/skills/greeter/SKILL.md").symlink_to("../../../skills/greeter/SKILL.md")
     found = load_suites([tmp_path], open_project(tmp_path))
     assert [str(one.skill.folder.relative_to(tmp_path)) for one in found] == [
         "skills/greeter",

@@ -65,7 +65,7 @@ REFERENCES = _words("expected_references expected_reference_files")
 NOTES = re.compile(
     r"_.*|\$.*|(\w+_)?(description|notes?|comments?|remarks?|reason|rationale|why|purpose|version|type|kind)"
     r"|trap|split|case_set|rule|source|difficulty|priority|confidence|lang(uage)?|metadata|label"
-    r"|summary|family|failure_mode|acceptable_skills|stage_files|side_effect_level"
+    r"|summary|family|area|failure_mode|acceptable_skills|stage_files|side_effect_level"
 )
 # Keys that show a row to be the result of a run, and not a case.
 RESULT_KEYS = frozenset(_words("pass passed trigger_rate pass_rate actual actual_output"))

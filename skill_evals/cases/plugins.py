@@ -1,0 +1,50 @@
+"""The Claude Code plugin that a skill ships in."""
+
+import re
+from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+
+from skill_evals.cases.folders import children, is_file
+from skill_evals.cases.model import InputFile, Plugin, Skill
+from skill_evals.cases.skills import installable, skill_name
+from skill_evals.documents import read_json
+
+_MANIFEST = ".claude-plugin/plugin.json"
+# What a plugin at a repository's root would otherwise bring along: notes that repeat the skill.
+_ABOUT_THE_PLUGIN = re.compile(
+    r"(README|CHANGELOG|CONTRIBUTING|CLAUDE|AGENTS).*|docs|tests?|testing|\.github"
+)
+
+
+class Plugins:
+    """Lists each plugin of a repository once, however many skills it has."""
+
+    def __init__(self, root: Path, state: Path) -> None:
+        self._root, self._state = root, state
+        self._files = cache(self._list)
+
+    def around(self, skill: Skill, hidden: Collection[Path]) -> Plugin | None:
+        """The plugin whose `skills/` holds the skill, without it and the paths in `hidden`."""
+        above = (one for one in skill.folder.parents if one.is_relative_to(self._root))
+        home = next((one for one in above if is_file(one / _MANIFEST)), None)
+        if home is None or not skill.folder.is_relative_to(home / "skills"):
+            return None
+        manifest, files = read_json(home / _MANIFEST), self._files(home)
+        # Copies of the skill, kept for other harnesses, would put it in the baseline.
+        pages = (f"/{skill.name}/SKILL.md", f"/{skill.folder.name}/SKILL.md")
+        copies = tuple(f.path.removesuffix("SKILL.md") for f in files if f.path.endswith(pages))
+        unwanted = tuple(f"{path}/" for path in (skill.folder, *hidden))
+        return Plugin(
+            name=skill_name(home, manifest.get("name") if isinstance(manifest, dict) else None),
+            files=tuple(
+                file
+                for file in files
+                if not (file.path.startswith(copies) or f"{file.source!s}/".startswith(unwanted))
+            ),
+            skill_path=(skill.folder.parent / skill.name).relative_to(home).as_posix(),
+        )
+
+    def _list(self, home: Path) -> list[InputFile]:
+        about = [Path(one) for one in children(home) if _ABOUT_THE_PLUGIN.fullmatch(one.name)]
+        return installable(home, self._root, {self._state, *about}).files
