@@ -1,0 +1,1 @@
+"""Writes a first set of evals, and turns transcripts into cases."""

@@ -1,0 +1,83 @@
+"""`skill-evals init`."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from skill_evals.cli import options
+from skill_evals.reports.text import printable
+
+
+@click.command()
+@click.argument("path", type=click.Path(path_type=Path), default=".")
+@click.option(
+    "--model/--no-model",
+    "use_model",
+    default=None,
+    help="Insist on a model's drafts, or ask none. [default: a model if one answers]",
+)
+@click.option("--target", metavar="T", help="Who drafts. [default: the target that `run` uses]")
+@options.sandbox
+@click.option(
+    "--example",
+    is_flag=False,
+    flag_value="",
+    metavar="[NAME]",
+    help="Instead, copy an example skill, or all of them, into PATH.",
+)
+def command(
+    path: Path, use_model: bool | None, target: str | None, example: str | None, **flags: Any
+) -> None:
+    """Draft a first EVAL.yaml for a skill that has no evals. Never overwrites.
+
+    One request to a model drafts tasks, checks and triggers. Without a model, they are made
+    from the skill's own words.
+
+    \b
+    Examples:
+      skill-evals init skills/triage
+      skill-evals init --example feature-flags
+    """
+    if example is not None:
+        _copy(example, path)
+        return
+    from skill_evals.authoring.first_evals import suite_without_evals, write_first_evals
+    from skill_evals.benchmark.gate import counted
+    from skill_evals.cli import progress
+    from skill_evals.pipeline.bench import Bench
+    from skill_evals.reports.terminal_text import dollars
+
+    if target and use_model is None:
+        use_model = True
+    project = options.project([path], targets=(target,) if target else (), **flags)
+    with Bench(project) as bench, progress.showing(bench.tally):
+        skill = suite_without_evals(bench, path).skill
+        first = write_first_evals(bench, skill, use_model=use_model)
+    if first.no_model:
+        click.echo(printable(f"no model drafted these: {first.no_model}"), err=True)
+    tasks = sum(case.is_task for case in first.cases)
+    what = f"{counted(tasks, 'task')} and {counted(len(first.cases) - tasks, 'trigger')}"
+    how = "made from the skill's own words, so they flatter it"
+    if first.drafted_by:
+        how = f"written by {first.drafted_by} ({dollars(bench.tally.cost)})"
+    click.echo(printable(f"wrote {os.path.relpath(first.path)}: {what}"))
+    click.echo(printable(f"They are drafts, {how}. Read them, and remove `draft: true`."))
+    _say_next(skill.folder, target)
+
+
+def _copy(name: str, into: Path) -> None:
+    from skill_evals.authoring.examples import copy_examples
+
+    copies = copy_examples(name or None, into)
+    for copy in copies:
+        click.echo(printable(f"wrote {copy}/"))
+    _say_next(copies[0], None)
+
+
+def _say_next(folder: Path, target: str | None) -> None:
+    place = os.path.relpath(folder)
+    words = [*([] if place == "." else [place]), *(["--target", target] if target else [])]
+    click.echo(printable(f"next: {shlex.join(['skill-evals', 'run', *words])}"))

@@ -1,0 +1,66 @@
+"""One pytest run's settings and spending, across its tests and its worker processes."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pytest
+from msgspec.structs import replace
+
+from skill_evals.errors import UserError
+from skill_evals.pipeline.bench import Bench
+from skill_evals.pipeline.outcome import run_of
+from skill_evals.reports.runs import closing_line
+from skill_evals.reports.text import printable
+from skill_evals.settings import Project, open_project
+from skill_evals.trials.ledger import DEFAULT_MAX_TRIALS
+from skill_evals.trials.tally import Tally
+
+
+class Account:
+    def __init__(self, config: pytest.Config) -> None:
+        self.root = config.rootpath
+        self._flags: dict[str, Any] = {
+            name: config.getoption(f"skill_evals_{name}")
+            for name in ("runs", "max_cost", "max_trials")
+        }
+        self._target: str | None = config.getoption("skill_evals_target")
+        self._ledger = f"pytest-{os.environ.get('PYTEST_XDIST_TESTRUNUID') or uuid.uuid4().hex}"
+        self._tallies: list[Tally] = []
+
+    def project(self, path: Path, target: str | None = None) -> Project:
+        target = target or self._target
+        return open_project(path).overridden(targets=(target,) if target else (), **self._flags)
+
+    @contextmanager
+    def bench(self, path: Path, target: str | None = None) -> Iterator[Bench]:
+        """A new one each time, since a test may have changed the provider's variables."""
+        with Bench(self.project(path, target), self._ledger) as bench:
+            if bench.ledger.max_trials is None:
+                bench.ledger.max_trials = DEFAULT_MAX_TRIALS
+            self._tallies.append(bench.tally)
+            yield bench
+
+    def summary(self) -> str:
+        """Empty where this process measured nothing."""
+        runs = [run_of(tally, ()) for tally in self._tallies if tally.total]
+        if not runs:
+            return ""
+        counts = ("ran", "reused", "errors", "skipped", "judge_calls")
+        totals = {
+            name: sum(getattr(run, name) for run in runs)
+            for name in (*counts, "cost", "estimated_cost")
+        }
+        return closing_line(replace(runs[0], saved=0.0, **totals))
+
+
+@contextmanager
+def failing_plainly() -> Iterator[None]:
+    """A fault that the user can mend fails the test with its message, and no traceback."""
+    try:
+        yield
+    except UserError as error:
+        raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None

@@ -1,0 +1,93 @@
+"""A skill's cases, and its gate, as pytest items."""
+
+from collections.abc import Iterator
+from glob import escape
+from pathlib import Path
+from typing import Any
+
+import click
+import pytest
+from msgspec.structs import replace
+
+from skill_evals.benchmark.arms import count_outcomes
+from skill_evals.benchmark.evaluation import Evaluation
+from skill_evals.cases.model import Case, Suite
+from skill_evals.errors import InputError, SetupError
+from skill_evals.pipeline.outcome import Run
+from skill_evals.pipeline.targets import Targets
+from skill_evals.pytest_plugin.account import Account, failing_plainly
+from skill_evals.pytest_plugin.one_skill import evaluate_one
+from skill_evals.reports.runs import note_lines
+from skill_evals.reports.suites import problem_lines
+from skill_evals.reports.terminal import render
+from skill_evals.reports.terminal_cases import case_lines
+from skill_evals.reports.text import printable
+
+
+class SkillFile(pytest.File):
+    def __init__(self, *, suite: Suite, account: Account, **node: Any) -> None:
+        super().__init__(**node)
+        self._suite, self._account = suite, account
+        self._runs: dict[str, Run] = {}
+
+    def collect(self) -> Iterator["EvalItem"]:
+        suite, whole = self._suite, self.path.name.lower() == "skill.md"
+        cases = [c for c in suite.cases if whole or c.source.resolve() == self.path.resolve()]
+        with failing_plainly():
+            if any(problem.severity == "error" for problem in suite.problems):
+                raise InputError("\n".join(problem_lines([suite])))
+            settings = self._account.project(suite.skill.folder).settings
+            targets = Targets(settings).names if cases else []
+        for target in targets:
+            for case in (*cases, *([None] if len(cases) == len(suite.cases) else [])):
+                name = printable(f"{case.id if case else 'skill-gate'}[{target}]")
+                yield EvalItem.from_parent(self, name=name, file=self, case=case, target=target)
+
+    def run_on(self, target: str) -> Run:
+        """One run for all the items that are selected, so that their trials go side by side."""
+        if target not in self._runs:
+            items = [one for one in self.session.items if isinstance(one, EvalItem)]
+            cases = [one.case for one in items if one.file is self and one.target == target]
+            globs = [] if None in cases else [escape(case.id) for case in cases if case]
+            with self._account.bench(self._suite.skill.folder, target) as bench:
+                self._runs[target] = evaluate_one(bench, self._suite.skill, globs)
+        return self._runs[target]
+
+
+class EvalItem(pytest.Item):
+    """A case, which passes if most of its with-skill repeats do; or, with no case, the gate."""
+
+    def __init__(self, *, file: SkillFile, case: Case | None, target: str, **node: Any) -> None:
+        super().__init__(**node)
+        self.file, self.case, self.target = file, case, target
+        self.extra_keyword_matches.update(case.tags if case else ())
+
+    def runtest(self) -> None:
+        with failing_plainly():
+            run = self.file.run_on(self.target)
+            [evaluation] = run.evaluations
+            if self.case:
+                _require_case(self.case, evaluation, run)
+            elif not evaluation.gate.passed:
+                _fail(render([evaluation], Path.cwd()), *note_lines(run))
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"{self.path.parent.name}: {self.name}"
+
+
+def _require_case(case: Case, evaluation: Evaluation, run: Run) -> None:
+    [result] = [one for one in evaluation.measurement.cases if one.id == case.id]
+    outcomes, repeats = count_outcomes([result], "with_skill"), len(result.arm("with_skill"))
+    remarks = case_lines(replace(evaluation.measurement, cases=(result,)))
+    if outcomes.passed + outcomes.failed < repeats:
+        raise SetupError(
+            click.unstyle("\n".join(["could not measure", *remarks, *note_lines(run)]))
+        )
+    if 2 * outcomes.passed <= repeats:
+        if case.known_issue:
+            pytest.xfail(printable(case.known_issue))
+        _fail(f"{outcomes.passed} of {repeats} repeats passed with the skill", *remarks)
+
+
+def _fail(*lines: str) -> None:
+    pytest.fail(click.unstyle("\n".join(lines)), pytrace=False)
