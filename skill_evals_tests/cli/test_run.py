@@ -150,6 +150,7 @@ def test_state_ignores_itself_and_a_result_names_its_commit(author):
     assert author.run().evaluation["commit"] is None
 
 
+@pytest.mark.dagster
 def test_deleting_dagster_and_the_tables_loses_nothing(author):
     author.skill([TASK, JUDGED])
     first = author.run()

@@ -28,6 +28,7 @@ def first(author):
     return ran
 
 
+@pytest.mark.dagster
 @pytest.mark.needs("bwrap")
 @pytest.mark.parametrize("target", ["claude", "codex"])
 def test_a_real_harness_pays_only_for_what_an_edit_touched(author, target):
@@ -227,6 +228,7 @@ def test_fresh_draws_both_arms_again_and_later_runs_stay_in_that_sample(author):
     assert author.sql("select count(*) as n from trials") == [{"n": 4}]
 
 
+@pytest.mark.dagster
 def test_a_new_model_under_an_alias_opens_a_sample_and_wastes_no_trial(author):
     author.skill([TASK])
     author.model.answers_as = "model-1"

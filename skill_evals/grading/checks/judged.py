@@ -53,9 +53,9 @@ class Judge(JudgedCheck, frozen=True):
 
     def question(self) -> str:
         return (
-            f"Check: {self.text}\n"
-            'Give as "evidence" one short sentence on what the record shows, then "passed": '
-            "true only if the check holds."
+            f'Is this statement true of the record? "{self.text}"\n'
+            'In "evidence", say in one short sentence whether the record shows it. '
+            'Then "passed" is true if it does, false if it does not.'
         )
 
     def schema(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import Any
 from skill_evals.cases.model import McpServer, Skill
 from skill_evals.harnesses.base import Answer, Box, Identity, Job, Login, Question, Reader
 from skill_evals.harnesses.claude import login, permissions
+from skill_evals.harnesses.claude.plugin import plugin_servers
 from skill_evals.harnesses.claude.reader import BUILT_INS, ClaudeReader
 from skill_evals.harnesses.program_harness import (
     ProgramHarness,
@@ -81,7 +82,8 @@ class ClaudeCode(ProgramHarness):
 
     def run(self, job: Job, box: Box) -> Iterator[bytes]:
         servers = {name: _mcp_server(server) for name, server in job.mcp_servers.items()}
-        flags = [*TRIAL_FLAGS, *permissions.permission_flags(job, box, self.program)]
+        servers |= plugin_servers(job.plugin, box)
+        flags = [*TRIAL_FLAGS, *permissions.permission_flags(job, box, self.program, servers)]
         listed = write_at_home(box, ".claude/mcp.json", json.dumps({"mcpServers": servers}))
         flags += ["--mcp-config", listed]
         flags += ["--plugin-dir", box.inside(job.plugin)] if job.plugin else []

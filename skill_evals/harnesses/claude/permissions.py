@@ -1,6 +1,7 @@
 """What the agent may do, and Claude Code's own sandbox where ours cannot do the whole job."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from skill_evals.harnesses.programs import Program
 WEB_TOOLS = ("WebFetch", "WebSearch")
 
 
-def permission_flags(job: Job, box: Box, program: Program) -> list[str]:
+def permission_flags(job: Job, box: Box, program: Program, servers: Iterable[str]) -> list[str]:
     own = box.own_sandbox
     settings: dict[str, Any] = {"sandbox": {"enabled": False}}
     if own:
@@ -22,9 +23,9 @@ def permission_flags(job: Job, box: Box, program: Program) -> list[str]:
         return [*flags, "--permission-mode", "bypassPermissions"]
     # A rule that denies the boxes' folder would deny this box too, so file tools are held by
     # what they are not allowed: anything outside the working folders needs an approval.
-    servers = [f"mcp__{name}" for name in job.mcp_servers]
+    mcp = [f"mcp__{name.replace(':', '_')}" for name in servers]
     anywhere = ("Read", "Edit") if own and not own.denied else ()
-    allowed = ",".join(("Bash", "Skill", "Agent", *WEB_TOOLS, *servers, *anywhere))
+    allowed = ",".join(("Bash", "Skill", "Agent", *WEB_TOOLS, *mcp, *anywhere))
     flags += ["--add-dir", box.inside(box.home), "--allowedTools", allowed]
     return [*flags, "--permission-mode", "acceptEdits"]
 
