@@ -48,9 +48,10 @@ def showing(tally: Tally) -> Iterator[None]:
     logger, handler = logging.getLogger("skill_evals"), _Say(say)
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
-    for ending in (signal.SIGHUP, signal.SIGTERM):
-        if signal.getsignal(ending) == signal.SIG_DFL:  # under nohup, SIGHUP stays ignored
-            signal.signal(ending, signal.default_int_handler)
+    # Under nohup, SIGHUP stays ignored.
+    endings = [s for s in (signal.SIGHUP, signal.SIGTERM) if signal.getsignal(s) == signal.SIG_DFL]
+    for ending in endings:
+        signal.signal(ending, signal.default_int_handler)
     follower = threading.Thread(target=follow, daemon=True)
     follower.start()
     try:
@@ -59,5 +60,7 @@ def showing(tally: Tally) -> Iterator[None]:
         ended.set()
         follower.join()
         logger.removeHandler(handler)
+        for ending in endings:
+            signal.signal(ending, signal.SIG_DFL)
         if live:
             say("", stays=False)

@@ -84,7 +84,7 @@ class ToolResult(Tagged, frozen=True):
 class SkillLoad(Tagged, frozen=True):
     """An attempt to load a skill. Reads of a SKILL.md are found by `traces.loads` instead.
 
-    It comes from the same line of output as its call's result.
+    It comes no later than the line of output that holds its call's result.
     """
 
     name: str
