@@ -21,6 +21,7 @@ from skill_evals.settings import Project
 # Git sets these for its hooks, and they would aim every command here at the user's index.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 _PLAIN = ("-c", "core.fsmonitor=false", "-c", "core.splitIndex=false", "-c", "index.sparse=false")
+_LINK, _SUBMODULE = "120000", "160000"
 _MANIFEST = ".claude-plugin/plugin.json"
 
 
@@ -64,6 +65,9 @@ class Commit:
         around = [above for above in folder.parents if above.is_relative_to(self._copy)]
         plugins = [above for above in around if self._inside(above / _MANIFEST) in self._paths]
         self._write_under([folder, *plugins[:1]])
+        # A submodule's files are not in the commit, and a baseline without them would flatter.
+        if any(self._paths[path] == _SUBMODULE for path in self._under(folder)):
+            return None
         then = read_suite(folder, Repository(self._copy, self._project)).skill
         if not then.files:
             return None
@@ -100,21 +104,20 @@ class Commit:
         return {new: old for new, old in moves if old in self._skills}
 
     @cached_property
-    def _paths(self) -> dict[str, bool]:
-        """Each file of the commit, and whether it is a link."""
+    def _paths(self) -> dict[str, str]:
+        """Each file of the commit, with its mode."""
         _git(self._copy.parent, "init", "--quiet", "--template=", str(self._copy))
         self._git_with_own_index("read-tree", self.id)
         entries = self._git_with_own_index("ls-files", "--stage", "-z").split("\0")[:-1]
-        return {entry.partition("\t")[2]: entry.startswith("120000") for entry in entries}
+        return {entry.partition("\t")[2]: entry[:6] for entry in entries}
 
     def _write_under(self, places: list[Path]) -> None:
         """With whatever their links lead to in the repository."""
         for place in places:
-            name = self._inside(place)
-            under = [p for p in self._paths if name == "." or f"{p}/".startswith(f"{name}/")]
-            above = [p for p in map(str, PurePosixPath(name).parents) if p in self._paths]
-            self._write([*under, *above])
-            links = [self._copy / path for path in (*under, *above) if self._paths[path]]
+            above = map(str, PurePosixPath(self._inside(place)).parents)
+            paths = [*self._under(place), *(path for path in above if path in self._paths)]
+            self._write(paths)
+            links = [self._copy / path for path in paths if self._paths[path] == _LINK]
             for target in (real(path) for path in (place, *links)):
                 if target.is_relative_to(self._copy) and target not in places:
                     places.append(target)
@@ -124,7 +127,12 @@ class Commit:
             self._written |= new
             into = f"--prefix={self._copy}/"
             self._git_with_own_index("checkout-index", into, "-z", "--stdin", text="\0".join(new))
-            self._write_under([self._copy / p for p in new if self._paths[p] and _is_page(p)])
+            linked_pages = (path for path in new if self._paths[path] == _LINK and _is_page(path))
+            self._write_under([self._copy / path for path in linked_pages])
+
+    def _under(self, place: Path) -> list[str]:
+        name = self._inside(place)
+        return [path for path in self._paths if name == "." or f"{path}/".startswith(f"{name}/")]
 
     def _git_with_own_index(self, *arguments: str, text: str = "") -> str:
         index = str(self._copy / ".git" / "index")

@@ -1,8 +1,9 @@
 """Drops the raw output and workspace files of old trials that no current verdict rests on."""
 
+import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from skill_evals.benchmark.evaluation import Evaluation
 from skill_evals.errors import InputError
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.pipeline.baselines import last_baseline
+from skill_evals.pipeline.feedback import load_feedback
 from skill_evals.planning.plan import Plan, load_plan
 from skill_evals.records import Record
 from skill_evals.store.store import LostBlobError, Store, sharded
@@ -19,11 +21,13 @@ from skill_evals.traces.trace import Trace
 from skill_evals.trials.record import Trial, look_up
 from skill_evals.trials.tracing import read_trace
 
+PATIENCE_SECONDS = 0.5
+
 T = TypeVar("T")
 
 
 class Pruned(Record, frozen=True):
-    """`needed` counts the trials that are old enough, and kept for a current verdict."""
+    """`needed` counts the trials that are old enough, and kept for a verdict or a mark."""
 
     trials: int
     files: int
@@ -31,11 +35,14 @@ class Pruned(Record, frozen=True):
     needed: int
 
 
-def prune(store: Store, before: datetime, *, dry_run: bool = False) -> Pruned:
-    """Waits for running commands: one may count on a blob that no record names yet."""
+def prune(
+    store: Store, before: datetime, waiting: Callable[[], None], *, dry_run: bool = False
+) -> Pruned:
+    """Waits for running commands, since one may count on a blob that no record names yet, and
+    calls `waiting` if that takes a while."""
     if not store.names("trials"):
         return Pruned(0, 0, 0, 0)
-    with nullcontext() if dry_run else store.alone():
+    with nullcontext() if dry_run else _alone(store, waiting):
         trials = list(_all(store, "trials", Trial))
         old = {trial.id for trial in trials if datetime.fromisoformat(trial.started) < before}
         needed = old & set(_needed(store))
@@ -53,7 +60,19 @@ def prune(store: Store, before: datetime, *, dry_run: bool = False) -> Pruned:
     return Pruned(len(losing), len(dropped), sum(dropped.values()), len(needed))
 
 
+@contextmanager
+def _alone(store: Store, waiting: Callable[[], None]) -> Iterator[None]:
+    timer = threading.Timer(PATIENCE_SECONDS, waiting)
+    timer.daemon = True
+    timer.start()
+    with store.alone():
+        timer.cancel()
+        yield
+
+
 def _needed(store: Store) -> Iterator[str]:
+    # A judge is measured by grading these again.
+    yield from (mark.trial for mark in load_feedback(store).marks)
     results: defaultdict[tuple[str, str], list[Evaluation]] = defaultdict(list)
     for recorded in history.history(store):
         results[recorded.evaluation.skill, recorded.evaluation.target].append(recorded.evaluation)

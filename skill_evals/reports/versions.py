@@ -11,10 +11,9 @@ from skill_evals.reports.as_json import evaluation_json
 from skill_evals.reports.terminal_text import columns, one_line
 
 _HEADER = ("when (UTC)", "version", "commit", "model", "verdict", "with", "without", "lift")
-_MORE = ("triggers", "cost", "tokens", "size", "gate")
+_MORE = ("triggers", "cost", "tokens", "size")
 _KEYS = ("skill", "target", "version", "commit", "harness_version", "models", "runs", "partial")
 _FIGURES = ("verdict", "score", "lift", "triggers", "cost", "tokens", "seconds", "gate")
-_GATES = {0: "passed", 1: "failed", 3: "not measured", 4: "not proven"}
 
 
 def milestones(results: Sequence[Recorded]) -> list[Recorded]:
@@ -75,4 +74,3 @@ def _cells(recorded: Recorded) -> Iterator[str]:
     yield "-" if ours.score is None else text.dollars(ours.cost)
     yield "-" if ours.score is None else text.whole(ours.tokens)
     yield size(measurement.skill_bytes)
-    yield _GATES[found.exit_status]

@@ -182,6 +182,32 @@ def test_a_moved_folder_is_followed_and_a_new_skill_stands_alone(quick):
 
 
 @needs_git
+def test_a_version_that_cannot_be_read_whole_is_no_baseline(quick):
+    folder = quick.skill([TASK])
+    quick.write(folder / "references/tone.md", "Be warm.")
+    commit(folder / "references")
+    commit(quick.root)
+    found = quick.run("--baseline", "HEAD").evaluation
+    assert found["baseline"] is None
+    assert "no readable version" in found["notes"][0]
+
+
+@needs_git
+def test_a_skill_in_a_plugin_with_a_linked_page_is_the_same_version_at_its_commit(quick):
+    folder = quick.skill([TASK])
+    quick.write(".claude-plugin/plugin.json", '{"name": "crew"}')
+    quick.skill(name="waver")
+    quick.write("pages/greeter.md", (folder / "SKILL.md").read_text())
+    (folder / "SKILL.md").unlink()
+    (folder / "SKILL.md").symlink_to("../../pages/greeter.md")
+    commit(quick.root)
+    first = quick.run()
+    ran = quick.run("--baseline", "HEAD")
+    assert ran.requests == []
+    assert ran.evaluation["baseline"]["version"] == first.evaluation["version"]
+
+
+@needs_git
 def test_a_skill_that_was_moved_and_renamed_is_followed(quick):
     folder = quick.skill([TASK])
     base = commit(quick.root)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from skill_evals.pipeline.feedback import Feedback, Mark, save_feedback
 from skill_evals.pipeline.pruning import prune
 from skill_evals.planning import stored
 from skill_evals.store.store import Store
@@ -124,6 +125,12 @@ def test_a_baseline_and_the_cases_left_out_of_the_last_run_are_still_needed(quic
     assert pruned(quick) == {"trials": 0, "files": 0, "size": 0, "needed": 6, "dry_run": False}
 
 
+def test_a_trial_with_a_marked_grade_is_kept_whole(quick, old):
+    mark = Mark(old.trials("ada")[0]["id"], "check", True, False, datetime.now(UTC))
+    save_feedback(Store(quick.root / ".skill-evals"), Feedback(marks=(mark,)))
+    assert pruned(quick)["files"] == 0
+
+
 def test_an_output_that_is_also_a_file_of_an_old_version_is_kept(quick):
     quick.model.script = writer
     quick.write(quick.skill([TASK]) / "assets/word.txt", "good")
@@ -138,19 +145,18 @@ def test_an_output_that_is_also_a_file_of_an_old_version_is_kept(quick):
 
 def test_prune_waits_for_a_run_that_counts_on_a_blob_of_an_old_trial(quick, old):
     store = Store(quick.root / ".skill-evals")
-    pruning = threading.Thread(target=prune, args=(store, datetime.now(UTC)))
-    waited = []
+    waiting = threading.Event()
+    pruning = threading.Thread(target=prune, args=(store, datetime.now(UTC), waiting.set))
 
     def prune_meanwhile(request):
         if request.step == 4:
             pruning.start()
-            pruning.join(0.5)
-            waited.append(pruning.is_alive())
+            waiting.wait(30)
         return writer(request)
 
     quick.model.script = prune_meanwhile
     quick.skill(body=f"{BODY} Be brief.")
     [trial] = quick.run().trials("ada")
     pruning.join()
-    assert waited == [True]
+    assert waiting.is_set()
     assert quick.cli("show", trial["id"], "--file", "own.txt").stdout == "good"

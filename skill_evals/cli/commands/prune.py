@@ -37,8 +37,11 @@ def command(days: int, dry_run: bool, as_json: bool) -> None:
     from skill_evals.reports.versions import size
     from skill_evals.store.store import Store
 
+    def waiting() -> None:
+        click.echo("waiting for other skill-evals commands on this store to end", err=True)
+
     store = Store(options.project().state)
-    pruned = prune(store, datetime.now(UTC) - timedelta(days=days), dry_run=dry_run)
+    pruned = prune(store, datetime.now(UTC) - timedelta(days=days), waiting, dry_run=dry_run)
     if as_json:
         click.echo(json.dumps({**asdict(pruned), "dry_run": dry_run}, indent=2))
         return
@@ -50,4 +53,6 @@ def command(days: int, dry_run: bool, as_json: bool) -> None:
     else:
         click.echo(f"nothing to prune that is older than {counted(days, 'day')}")
     if pruned.needed:
-        click.echo(f"kept {counted(pruned.needed, 'older trial')} for current verdicts")
+        click.echo(
+            f"kept {counted(pruned.needed, 'older trial')} for current verdicts and marked grades"
+        )

@@ -62,7 +62,9 @@ def snapshot_path(skill_folder: Path, target: str) -> Path:
     harness, colon, model = target.partition(":")
     name = re.sub(r"[^\w.-]+", "-", harness.partition("@")[0] + colon + model)[-100:]
     in_evals, beside = (skill_folder / under / FOLDER / f"{name}.yaml" for under in ("evals", ""))
-    return in_evals if (skill_folder / "evals").is_dir() and not beside.exists() else beside
+    evals = skill_folder / "evals"
+    is_own = evals.is_dir() and not evals.is_symlink()  # a linked one may serve other skills too
+    return in_evals if is_own and not beside.exists() else beside
 
 
 def read_snapshot(skill_folder: Path, target: str) -> SkillSnapshot:

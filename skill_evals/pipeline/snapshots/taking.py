@@ -44,7 +44,11 @@ def save_snapshot(bench: Bench, evaluation: Evaluation, *, summaries: bool = Tru
         for case in cases
         if summaries and case.kind == "task"
     }
-    taken |= {case: replace(taken[case], summary=story.result()) for case, story in told.items()}
+    try:
+        taken |= {case: replace(taken[case], summary=one.result()) for case, one in told.items()}
+    except SetupError as error:
+        message = f"{name}: no snapshot written: {error.message}"
+        raise SetupError(message, "try again, or with --no-summaries") from error
     by_arm = {arm: evaluation.arm(arm).score for arm in ARMS}
     snapshot = SkillSnapshot(
         skill=measurement.skill,
