@@ -1,15 +1,22 @@
 """The pipeline as Dagster assets. Each calls one stage of the core."""
 
+import warnings
 from collections.abc import Iterator
+from pathlib import Path
 
 import dagster as dg
 
 from skill_evals.benchmark import tables
+from skill_evals.defs import home, metadata
 from skill_evals.defs.partitions import arms, evaluations, read_arm_key
 from skill_evals.defs.resources import Pipeline
-from skill_evals.pipeline.measuring import trial_result
+from skill_evals.planning.fingerprints import arm_version
 from skill_evals.planning.plan import Plan
-from skill_evals.records import Arm, digest
+from skill_evals.records import Arm
+
+# Checks by partition are in preview, which our users need not be told.
+warnings.simplefilter("ignore", dg.PreviewWarning)
+warnings.simplefilter("ignore", dg.BetaWarning)
 
 Core = dg.ResourceParam[Pipeline]
 Result = dg.MaterializeResult[None]
@@ -20,30 +27,19 @@ skill_files = dg.AssetSpec(
 )
 
 
-def arm_version(plan: Plan, arm: Arm) -> str:
-    """Changes exactly when this arm has something new to run or grade."""
-    return digest(
-        sorted(
-            digest(t.key, t.spec.limits, sorted((c.key, c.judged and plan.judge) for c in t.checks))
-            for t in plan.trials(arm)
-        )
-    )[:16]
-
-
 @dg.asset(partitions_def=arms, deps=[skill_files])
 def prompt_cases(context: dg.AssetExecutionContext, pipeline: Core) -> Result:
     """The cases, snapshotted with a key for every trial."""
     plan, arm = _partition(context, pipeline)
-    return _result(plan, arm, cases=sum(arm in case.arms for case in plan.cases), plan_id=plan.id)
+    return _result(plan, arm, metadata.of_cases(plan, arm))
 
 
 @dg.asset(partitions_def=arms, deps=[skill_files, prompt_cases])
 def agent_runs(context: dg.AssetExecutionContext, pipeline: Core) -> Result:
     """The trials. Only those that the store lacks are run."""
     plan, arm = _partition(context, pipeline)
-    pipeline.stages.run_agents(plan, arm)
-    outcomes = [pipeline.bench.tally.outcome(planned.key) for planned in plan.trials(arm)]
-    return _result(plan, arm, **{name: outcomes.count(name) for name in ("ran", "reused", "error")})
+    plan = pipeline.run_agents(plan, arm)
+    return _result(plan, arm, metadata.of_trials(pipeline.bench, plan, arm))
 
 
 @dg.asset(partitions_def=arms, deps=[skill_files, agent_runs])
@@ -51,8 +47,7 @@ def traces(context: dg.AssetExecutionContext, pipeline: Core) -> Result:
     """Each trial's events, in one form for all harnesses."""
     plan, arm = _partition(context, pipeline)
     pipeline.stages.read_traces(plan, arm)
-    found = [stored.trace for stored in pipeline.bench.all_stored(plan, arm) if stored.trace]
-    return _result(plan, arm, traces=len(found), tool_calls=sum(t.tool_calls for t in found))
+    return _result(plan, arm, metadata.of_traces(pipeline.bench, plan, arm))
 
 
 @dg.asset(partitions_def=arms, deps=[skill_files, traces])
@@ -60,7 +55,7 @@ def check_grades(context: dg.AssetExecutionContext, pipeline: Core) -> Result:
     """The deterministic checks."""
     plan, arm = _partition(context, pipeline)
     pipeline.stages.grade_checks(plan, arm)
-    return _grades(pipeline, plan, arm, judged=False)
+    return _result(plan, arm, metadata.of_grades(pipeline.bench, plan, arm, judged=False))
 
 
 @dg.asset(partitions_def=arms, deps=[skill_files, traces])
@@ -68,7 +63,7 @@ def judge_grades(context: dg.AssetExecutionContext, pipeline: Core) -> Result:
     """The checks that are put to the judge."""
     plan, arm = _partition(context, pipeline)
     pipeline.stages.grade_judged(plan, arm)
-    return _grades(pipeline, plan, arm, judged=True)
+    return _result(plan, arm, metadata.of_grades(pipeline.bench, plan, arm, judged=True))
 
 
 @dg.asset(
@@ -79,14 +74,17 @@ def judge_grades(context: dg.AssetExecutionContext, pipeline: Core) -> Result:
 )
 def verdicts(context: dg.AssetExecutionContext, pipeline: Core) -> Iterator[Result]:
     """The lift, its interval and the verdict, with the gate as a check."""
+    store = pipeline.bench.store
     recorded = pipeline.stages.reach_verdict(pipeline.plan(context.partition_key))
     found = recorded.evaluation
-    reasons = [reason.text for reason in found.gate.reasons]
+    why = {} if found.gate.passed else {"why": metadata.gate_reasons(found)}
     yield dg.MaterializeResult(
         data_version=dg.DataVersion(recorded.id),
-        metadata={"verdict": found.verdict, "lift": found.lift.estimate if found.lift else None},
-        check_results=[dg.AssetCheckResult(passed=found.gate.passed, metadata={"why": reasons})],
+        metadata=metadata.of_verdict(found),
+        check_results=[dg.AssetCheckResult(passed=found.gate.passed, metadata=why)],
     )
+    if Path(context.instance.root_directory) == home.dagster_home(store):
+        home.mark_shown(store, recorded)
 
 
 @dg.asset(deps=[verdicts], kinds={"duckdb"})
@@ -96,18 +94,26 @@ def benchmark(pipeline: Core) -> Result:
     return dg.MaterializeResult(metadata={"path": dg.MetadataValue.path(path)})
 
 
+STAGES = [prompt_cases, agent_runs, traces, check_grades, judge_grades]
+
+definitions = dg.Definitions(
+    assets=[skill_files, *STAGES, verdicts, benchmark],
+    jobs=[
+        dg.define_asset_job("run_arm", STAGES, description="Run and grade one arm."),
+        dg.define_asset_job(
+            "reach_verdict",
+            [verdicts, benchmark],
+            description="Reach a verdict from what is stored. Spends nothing.",
+        ),
+    ],
+)
+
+
 def _partition(context: dg.AssetExecutionContext, pipeline: Pipeline) -> tuple[Plan, Arm]:
     evaluation, arm = read_arm_key(context.partition_key)
     return pipeline.plan(evaluation), arm
 
 
-def _grades(pipeline: Pipeline, plan: Plan, arm: Arm, *, judged: bool) -> Result:
-    trials = map(trial_result, pipeline.bench.all_stored(plan, arm))
-    passed = [g.passed for trial in trials for g in trial.grades if bool(g.judge) == judged]
-    counts = {"passed": True, "failed": False, "undecided": None}
-    return _result(plan, arm, **{name: passed.count(value) for name, value in counts.items()})
-
-
-def _result(plan: Plan, arm: Arm, /, **metadata: int | str) -> Result:
+def _result(plan: Plan, arm: Arm, said: metadata.Metadata) -> Result:
     version = dg.DataVersion(arm_version(plan, arm))
-    return dg.MaterializeResult(data_version=version, metadata=metadata)
+    return dg.MaterializeResult(data_version=version, metadata={**said, "plan": plan.id})

@@ -1,32 +1,27 @@
 """What Dagster loads."""
 
+import os
+
 import dagster as dg
 
-from skill_evals.defs import assets
-from skill_evals.defs.resources import Pipeline, PipelineResource
-
-STAGES = [
-    assets.prompt_cases,
-    assets.agent_runs,
-    assets.traces,
-    assets.check_grades,
-    assets.judge_grades,
-]
-
-
-def build(pipeline: Pipeline | PipelineResource) -> dg.Definitions:
-    return dg.Definitions(
-        assets=[assets.skill_files, *STAGES, assets.verdicts, assets.benchmark],
-        jobs=[
-            dg.define_asset_job("run_arm", STAGES),
-            dg.define_asset_job("reach_verdict", [assets.verdicts, assets.benchmark]),
-        ],
-        resources={"pipeline": pipeline},
-        # A process for each step costs two seconds, and trials are concurrent within a step.
-        executor=dg.in_process_executor,
-    )
+from skill_evals.defs import assets, edits, evaluating, home, nightly, observing
+from skill_evals.defs.resources import PipelineResource
 
 
 @dg.definitions
 def definitions() -> dg.Definitions:
-    return build(PipelineResource())
+    # Paths in the configuration then mean here what they mean at the terminal.
+    os.chdir(os.environ.get(home.PROJECT_VARIABLE, "."))
+    return dg.Definitions.merge(
+        # A new module of jobs, assets or sensors is registered by adding its definitions here.
+        assets.definitions,
+        evaluating.definitions,
+        observing.definitions,
+        edits.definitions,
+        nightly.definitions(),
+        dg.Definitions(
+            resources={"pipeline": PipelineResource()},
+            # A process for each step costs two seconds, and trials are concurrent within a step.
+            executor=dg.in_process_executor,
+        ),
+    )

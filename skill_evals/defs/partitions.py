@@ -29,3 +29,8 @@ def arm_key(evaluation: str, arm: Arm) -> dg.MultiPartitionKey:
 def read_arm_key(key: str) -> tuple[str, Arm]:
     arm, _, evaluation = key.partition("|")  # dimensions are joined in alphabetical order
     return evaluation, ARMS[ARMS.index(arm)]
+
+
+def evaluation_of(key: str) -> str:
+    """From the key of an arm or of an evaluation."""
+    return key.rpartition("|")[2]

@@ -5,47 +5,123 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
+from pydantic import Field
 
-from skill_evals.defs.partitions import evaluation_key, read_evaluation_key
+from skill_evals.defs import runs
+from skill_evals.defs.partitions import evaluation_key, evaluation_of, read_evaluation_key
+from skill_evals.errors import UserError
 from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.drafting import draft_plan
+from skill_evals.pipeline.flags import remember_runs
+from skill_evals.pipeline.fleet import Fleet
 from skill_evals.pipeline.stages import Stages
-from skill_evals.pipeline.suites import load_suites
-from skill_evals.planning.plan import Plan
+from skill_evals.pipeline.unattended import daily_bench
+from skill_evals.planning.plan import Plan, load_plan
+from skill_evals.records import Arm, digest
 from skill_evals.settings import open_project
 from skill_evals.trials.ledger import DEFAULT_MAX_TRIALS
 
+# On a run, this gives it the day's caps and ledger.
+UNATTENDED = "skill-evals/unattended"
+# "<run id> <plan id>". A re-execution inherits the tag, and the id tells it to look afresh.
+_SNAPSHOT = "skill-evals/snapshot"
+
 
 class Pipeline:
-    """The stages, and one plan for each evaluation: as given, else drafted when first needed."""
+    """The stages, and the plans that the caller has drafted."""
 
     def __init__(self, stages: Stages, plans: Iterable[Plan] = ()) -> None:
         self.stages, self.bench = stages, stages.bench
         self._plans = {evaluation_key(plan.skill, plan.target): plan for plan in plans}
 
     def plan(self, evaluation: str) -> Plan:
-        if evaluation not in self._plans:
-            self._plans[evaluation] = self._draft(*read_evaluation_key(evaluation))
         return self._plans[evaluation]
 
-    def _draft(self, skill: str, target: str) -> Plan:
-        bench, project = self.bench, self.bench.project
-        suites = [s for s in load_suites([project.root], project) if s.skill.name == skill]
-        if not suites:
-            raise dg.Failure(f'no skill called "{skill}" under {project.root}')
-        if errors := [p.message for p in suites[0].problems if p.severity == "error"]:
-            raise dg.Failure("\n".join(errors))
-        return draft_plan(project, bench.store, bench.targets, suites[0], target).adopt(bench.store)
+    def run_agents(self, plan: Plan, arm: Arm) -> Plan:
+        """Returns the plan that the rest of the run is to use."""
+        self.stages.run_agents(plan, arm)
+        return plan
+
+
+class LaunchedPipeline(Pipeline):
+    """For a run that Dagster launched. Its steps may be on several machines, so the plan that
+    they share is named in the run's tags."""
+
+    def __init__(self, stages: Stages, instance: dg.DagsterInstance, run_id: str) -> None:
+        super().__init__(stages)
+        self._instance, self._run_id = instance, run_id
+
+    def take_snapshot(self, globs: list[str], repeats: int | None) -> None:
+        store = self.bench.store
+        with store.lock(digest(_SNAPSHOT, self._run_id)):
+            run = self._instance.get_run_by_id(self._run_id)
+            if run is None or runs.PARTITION not in run.tags:
+                return
+            evaluation = evaluation_of(run.tags[runs.PARTITION])
+            taken_by, _, taken = run.tags.get(_SNAPSHOT, "").partition(" ")
+            if taken_by == self._run_id and (plan := load_plan(store, taken)):
+                self._plans[evaluation] = plan
+                return
+            asked = None if run.parent_run_id else run.tags.get(runs.PLAN)
+            plan = load_plan(store, asked) if asked else None
+            self._pin(plan or self._draft(evaluation, globs, repeats))
+
+    def run_agents(self, plan: Plan, arm: Arm) -> Plan:
+        """If another model begins to answer, both arms are run again, as the verdict needs."""
+        self.stages.run_agents(plan, arm)
+        if renewed := self.stages.successor(plan):
+            self._pin(renewed)
+            self.stages.complete([renewed])
+        return renewed or plan
+
+    def _draft(self, evaluation: str, globs: list[str], repeats: int | None) -> Plan:
+        fleet = Fleet(self.bench)
+        member = fleet.member(*read_evaluation_key(evaluation))
+        plan = fleet.draft(member, globs, repeats).save(self.bench.store)
+        if repeats:
+            remember_runs(self.bench, plan)
+        return plan
+
+    def _pin(self, plan: Plan) -> None:
+        self._plans[evaluation_key(plan.skill, plan.target)] = plan
+        self._instance.add_run_tags(self._run_id, {_SNAPSHOT: f"{self._run_id} {plan.id}"})
+        runs.observe(self._instance, runs.versions_of(plan))
 
 
 class PipelineResource(dg.ConfigurableResource[Pipeline]):
-    """The project around `folder`, with its skill-evals.yaml."""
+    """The project around the current folder. What is left out here is as in skill-evals.yaml."""
 
-    folder: str = "."
+    runs: int | None = Field(default=None, description="Repeats of each case in each arm.")
+    cases: list[str] = Field(default=[], description="Only these cases: globs of ids, or tag:NAME.")
+    max_cost: float | None = Field(default=None, description="US dollars for this run or backfill.")
+    max_trials: int | None = Field(default=None, description="Trials for this run or backfill.")
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Pipeline]:
-        with Bench(open_project(Path(self.folder))) as bench:
-            if bench.ledger.max_trials is None:
-                bench.ledger.max_trials = DEFAULT_MAX_TRIALS
-            yield Pipeline(Stages(bench))
+        run, instance = context.run, context.instance
+        assert run and instance
+        with plainly():
+            bench = self._bench(run)
+        with bench:
+            pipeline = LaunchedPipeline(Stages(bench), instance, run.run_id)
+            with plainly():
+                pipeline.take_snapshot(self.cases, self.runs)
+            yield pipeline
+
+    def _bench(self, run: dg.DagsterRun) -> Bench:
+        project = open_project(Path())
+        if UNATTENDED in run.tags:
+            return daily_bench(project, self.max_cost, self.max_trials)
+        project = project.overridden(max_cost=self.max_cost, max_trials=self.max_trials)
+        bench = Bench(project, ledger_name=run.tags.get(runs.BACKFILL, run.run_id))
+        if bench.ledger.max_trials is None:
+            bench.ledger.max_trials = DEFAULT_MAX_TRIALS
+        return bench
+
+
+@contextmanager
+def plainly() -> Iterator[None]:
+    """Shows a fault of the user's as its message."""
+    try:
+        yield
+    except UserError as error:
+        raise dg.Failure(str(error), allow_retries=False) from None

@@ -1,0 +1,41 @@
+"""`skill-evals accept`."""
+
+import click
+
+from skill_evals.cli import options
+
+
+@click.command()
+@click.argument("skills", nargs=-1, metavar="[SKILL]...")
+@click.option("--target", "targets", multiple=True, metavar="T", help="Only on this target.")
+@click.option("--all", "everything", is_flag=True, help="Every open finding.")
+def command(skills: tuple[str, ...], targets: tuple[str, ...], everything: bool) -> None:
+    """Close what the nightly watch found: the latest result becomes the one to compare with.
+
+    With no SKILL, lists the open findings and changes nothing.
+
+    \b
+    Example:
+      skill-evals accept triage --target claude
+    """
+    from skill_evals.pipeline.bench import Bench
+    from skill_evals.pipeline.nightly.accepting import accept
+    from skill_evals.pipeline.nightly.standing import open_standings
+    from skill_evals.pipeline.stages import Stages
+    from skill_evals.reports.nights import standing_line
+
+    with Bench(options.project(targets=targets)) as bench:
+        if not (skills or everything):
+            lines = map(standing_line, open_standings(bench.store))
+            click.echo("\n".join(lines) or "no open findings")
+            return
+        accepted = accept(bench.store, skills, bench.targets.names if targets else ())
+        click.echo(
+            "\n".join(f"accepted {standing_line(one)}" for one in accepted) or "no open findings"
+        )
+        if accepted:
+            from skill_evals.defs.in_process import open_instance
+            from skill_evals.defs.nightly import show_watch
+
+            with open_instance(bench.store) as instance:
+                show_watch(instance, Stages(bench))

@@ -1,0 +1,56 @@
+"""What the watch holds each evaluation to, and what it last found."""
+
+from datetime import datetime
+
+from skill_evals.benchmark import history
+from skill_evals.benchmark.evaluation import gaps
+from skill_evals.benchmark.history import Recorded
+from skill_evals.benchmark.measurement import Measurement
+from skill_evals.benchmark.regression import Finding
+from skill_evals.records import Record, digest
+from skill_evals.store.store import Store
+
+UNCHANGED = Finding("unchanged")
+# Held by a night from start to end, and by whoever accepts a result.
+LOCK = digest("nightly")
+
+
+class Standing(Record, frozen=True):
+    """`finding` is one that stays until it is mended or accepted, else UNCHANGED."""
+
+    accepted: Measurement
+    finding: Finding = UNCHANGED
+    # The key of each case in `finding`, which survives a renaming.
+    fallen: dict[str, str] = {}
+    # Whether the webhook has been told of this finding.
+    told: bool = False
+    rerun_for_harness: datetime | None = None
+
+
+def load_standing(store: Store, skill: str, target: str) -> Standing | None:
+    return store.get(_name(skill, target), Standing)
+
+
+def save_standing(store: Store, standing: Standing) -> None:
+    store.put(_name(standing.accepted.skill, standing.accepted.target), standing)
+
+
+def open_standings(store: Store) -> list[Standing]:
+    """Those with a regression, or a model that has caught up."""
+    found = filter(None, (store.get(name, Standing) for name in store.names("standings")))
+    waiting = [standing for standing in found if standing.finding != UNCHANGED]
+    return sorted(waiting, key=lambda one: (one.accepted.skill, one.accepted.target))
+
+
+def last_whole(store: Store, skill: str, target: str) -> Measurement | None:
+    """The latest result that has every trial of every case."""
+    for name in reversed(history.names(store, skill, target)):
+        if recorded := store.get(name, Recorded):
+            measured = recorded.evaluation.measurement
+            if not measured.partial and not any(gaps(measured)):
+                return measured
+    return None
+
+
+def _name(skill: str, target: str) -> str:
+    return f"standings/{digest(skill, target)}"
