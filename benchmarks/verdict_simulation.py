@@ -16,7 +16,7 @@ from skill_evals.benchmark.statistics import compare
 from skill_evals.records import Arm
 from skill_evals.settings import GateRules
 
-SIZES = [(1, 5), (1, 10), (2, 3), (3, 3), (3, 5), (5, 3), (5, 10), (10, 1), (10, 3), (30, 3)]
+SIZES = [(1, 5), (1, 10), (2, 3), (3, 3), (5, 3), (10, 1), (10, 3), (30, 3)]
 RATES = [0.0, 0.05, 0.2, 0.4, 0.5, 0.6, 0.775, 0.9, 1.0]
 CHECKS = 4
 
@@ -156,10 +156,12 @@ def main(draws: int) -> None:
     row("gate passes", "useless at 50%", "useless at 100%", "100%, half price", "70% for 90%, half")
     for cases, runs in [(1, 5), (3, 3), (5, 3), (5, 10)]:
         truths = [((0.5, 0.5), 0), ((1, 1), 0), ((1, 1), 0.5), ((0.7, 0.9), 0.5)]
-        row(f"{cases} × {runs}", *(gate_passes(*truth, cases, runs, draws) for truth in truths))
+        row(
+            f"{cases} × {runs}", *(gate_passes(*truth, cases, runs, draws // 5) for truth in truths)
+        )
     row("baseline gate fails", "no change", "4 checks", "all 50%", "100% to 0%", "90% to 50%")
-    for cases, runs in [(3, 3), (5, 3), (10, 3), (30, 3), (5, 5), (5, 10)]:
-        _baseline_row(cases, runs, draws)
+    for cases, runs in [(3, 3), (5, 3), (10, 3), (30, 3)]:
+        _baseline_row(cases, runs, draws // 5)
 
 
 def _baseline_row(cases: int, runs: int, draws: int) -> None:
@@ -176,4 +178,4 @@ def _baseline_row(cases: int, runs: int, draws: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 4000)
+    main(int(sys.argv[1]) if sys.argv[1:] else 2000)
