@@ -9,7 +9,7 @@ from skill_evals.benchmark.measurement import CaseResult, Grade, Measurement, Tr
 from skill_evals.benchmark.observations import Pattern
 from skill_evals.benchmark.scores import Outcome
 from skill_evals.benchmark.triggers import is_right, taker
-from skill_evals.records import ARMS
+from skill_evals.records import ARMS, Arm
 
 State = Literal["pass", "fail", "mixed", "unknown"]
 
@@ -19,6 +19,7 @@ class Cell(NamedTuple):
 
     outcomes: list[Outcome]
     repeat: int
+    arm: Arm
 
     @property
     def state(self) -> State:
@@ -108,4 +109,4 @@ def _cell(trials: Sequence[TrialResult], outcomes: list[Outcome]) -> Cell | None
     if not trials:
         return None
     worst = next((outcomes.index(bad) for bad in ("fail", "error") if bad in outcomes), 0)
-    return Cell(outcomes, trials[worst].repeat)
+    return Cell(outcomes, trials[worst].repeat, trials[worst].arm)

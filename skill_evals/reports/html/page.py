@@ -21,6 +21,7 @@ from skill_evals.reports.html import charts, grid
 from skill_evals.reports.html.sections import Section
 from skill_evals.reports.html.timeline import shortened
 from skill_evals.reports.html.trial_data import TrialData
+from skill_evals.reports.text import printable
 from skill_evals.reports.trials import grade_remarks
 from skill_evals.store.store import Store
 
@@ -32,7 +33,6 @@ _SCRIPTS = ("dom.js", "feedback.js", "trial.js", "viewer.js")
 def write_report(store: Store, results: Sequence[Recorded], path: Path) -> None:
     page = render(store, results)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(page, encoding="utf-8")
     except OSError as error:
         hint = "give a file that can be written with --output"
@@ -103,7 +103,7 @@ def _harmless(value: object) -> object:
 def _feedback_on(store: Store, trials: set[str | None]) -> object:
     """Marks that were taken back go too, so that they outdate a browser's older ones."""
     kept = load_feedback(store, withdrawn=True)
-    notes = {trial: note for trial, note in kept.notes.items() if trial in trials}
+    notes = {trial: printable(note) for trial, note in kept.notes.items() if trial in trials}
     return msgspec.to_builtins(Feedback(notes, tuple(m for m in kept.marks if m.trial in trials)))
 
 

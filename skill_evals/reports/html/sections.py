@@ -10,7 +10,7 @@ from skill_evals.benchmark.history import Recorded
 from skill_evals.benchmark.measurement import Measurement
 from skill_evals.pipeline.diagnosis import Diagnosis, stored_diagnosis
 from skill_evals.pipeline.skill_text import ContextCost, context_cost, skill_text
-from skill_evals.records import digest
+from skill_evals.records import Arm, digest
 from skill_evals.store.store import Store
 
 MOST_VERSIONS = 12
@@ -35,8 +35,8 @@ class Section:
         """The same in every report, so that a link outlives the next run."""
         return f"at{digest(self.evaluation.skill, self.evaluation.target, case)[:12]}"
 
-    def link(self, case: str, repeat: int, check: str = "") -> str:
-        return f"#{self.anchor(case)}/{repeat}" + (f"/{check[:12]}" if check else "")
+    def link(self, case: str, repeat: int, arm: Arm, check: str = "") -> str:
+        return f"#{self.anchor(case)}/{repeat}/{arm}" + (f"/{check[:12]}" if check else "")
 
     def link_to_trial(self, trial: str | None) -> str:
         return self._links.get(trial, "")
@@ -69,4 +69,6 @@ class Section:
     @cached_property
     def _links(self) -> dict[str | None, str]:
         cases = self.measurement.cases
-        return {t.id: self.link(case.id, t.repeat) for case in cases for t in case.trials if t.id}
+        return {
+            t.id: self.link(case.id, t.repeat, t.arm) for case in cases for t in case.trials if t.id
+        }

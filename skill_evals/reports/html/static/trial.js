@@ -41,7 +41,8 @@ function gradeRow(skill, trial, grade, chosenCheck) {
   return element(
     chosenCheck && grade.check.startsWith(chosenCheck) ? "li.grade.chosen" : "li.grade",
     sign(decided ? (grade.passed ? "pass" : "fail") : "error"),
-    element("div", element("p", grade.text, remarks), element("p.words.muted", grade.evidence)),
+    element("p", grade.text, remarks),
+    element("p.words.muted", grade.evidence),
     decided && markButtons(skill, trial, grade),
   );
 }

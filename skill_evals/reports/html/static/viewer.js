@@ -1,4 +1,4 @@
-// Opens the trials that the address names: #CASE/REPEAT, or #CASE/REPEAT/CHECK.
+// Opens the trials that the address names: #CASE/REPEAT/ARM, or #CASE/REPEAT/ARM/CHECK.
 
 const viewer = byId("viewer");
 let repeatLinks = [];
@@ -10,7 +10,7 @@ async function unpack(holder) {
 
 async function follow() {
   const address = location.hash;
-  const [anchor, repeat, check] = address.slice(1).split("/");
+  const [anchor, repeat, arm, check] = address.slice(1).split("/");
   const holder = repeat && anchor.startsWith("at") && byId(`data-${anchor}`);
   if (!holder) return viewer.close();
   const found = await unpack(holder);
@@ -20,24 +20,29 @@ async function follow() {
   const trialsOf = (number) => found.trials.filter((trial) => trial.repeat === number);
   repeatLinks = repeats.map((number) => {
     const signs = trialsOf(number).flatMap((trial) => [" ", sign(trial.outcome)]);
-    const href = `#${[anchor, number, ...(check ? [check] : [])].join("/")}`;
+    const href = `#${[anchor, number, arm, ...(check ? [check] : [])].join("/")}`;
     const link = having({ href }, element("a", `Repeat ${number}`, signs));
     link.ariaCurrent = number === shown ? "true" : null;
     return link;
   });
   const wanted = found.trigger === null ? "" : `: the skill should ${found.trigger ? "" : "not "}load`;
+  const columns = trialsOf(shown).map((trial) => trialColumn(found.skill, trial, check));
   byId("viewer-place").textContent = `${found.skill} on ${found.target}`;
   byId("viewer-title").textContent = found.id;
   byId("viewer-repeats").replaceChildren(...repeatLinks);
   byId("viewer-body").replaceChildren(
     element("p.eyebrow", `Prompt${wanted}`),
     element("p.words", found.prompt),
-    element("div.arms", trialsOf(shown).map((trial) => trialColumn(found.skill, trial, check))),
+    element("div.arms", columns),
   );
-  if (viewer.open) repeatLinks.find((link) => link.ariaCurrent).focus();
-  else viewer.showModal();
+  const focused = viewer.open ? repeatLinks.find((link) => link.ariaCurrent) : byId("viewer-body");
+  if (!viewer.open) viewer.showModal();
+  focused.focus();
   byId("viewer-body").scrollTop = 0;
-  viewer.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
+  // On a narrow screen the arms are one above the other.
+  const column = arm === "without_skill" ? columns.at(-1) : columns[0];
+  if (column.offsetTop > columns[0].offsetTop) column.scrollIntoView();
+  column.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
 }
 
 /** Changing the repeat adds nothing to the history, so Back always returns to the overview. */
