@@ -25,6 +25,7 @@ def changes(ran):
     return {case["case"]: case["change"] for case in ran.evaluation["baseline"]["cases"]}
 
 
+@pytest.mark.dagster
 def test_an_edit_that_breaks_a_case_fails_the_gate_in_the_terminal_and_in_dagster(author):
     import dagster as dg
 
@@ -52,128 +53,128 @@ def test_an_edit_that_breaks_a_case_fails_the_gate_in_the_terminal_and_in_dagste
     ]
 
 
-def test_previous_is_never_the_current_version_after_a_rerun_or_a_return(quick):
-    quick.skill([TASK])
-    a = quick.run("--baseline", "previous").evaluation
+def test_previous_is_never_the_current_version_after_a_rerun_or_a_return(author):
+    author.skill([TASK])
+    a = author.run("--baseline", "previous").evaluation
     assert a["baseline"] is None
     assert "stands alone" in a["notes"][0]
-    quick.skill(body=BROKEN)
-    b = quick.run().evaluation
+    author.skill(body=BROKEN)
+    b = author.run().evaluation
     for _ in range(2):
-        again = quick.run("--baseline", "previous")
+        again = author.run("--baseline", "previous")
         assert (again.evaluation["baseline"]["version"], again.requests) == (a["version"], [])
-    quick.skill()
-    back = quick.run("--baseline", "previous")
+    author.skill()
+    back = author.run("--baseline", "previous")
     assert (back.evaluation["baseline"]["version"], back.requests) == (b["version"], [])
 
 
-def test_a_typo_fix_passes_although_the_skill_alone_is_not_proven(quick):
-    quick.skill([TASK])
-    assert quick.run().exit_code == 4
-    quick.skill(body=f"{BODY} Be brief.")
-    assert skill_evals.evaluate(quick.root, baseline="previous").exit_status == 0
+def test_a_typo_fix_passes_although_the_skill_alone_is_not_proven(author):
+    author.skill([TASK])
+    assert author.run().exit_code == 4
+    author.skill(body=f"{BODY} Be brief.")
+    assert skill_evals.evaluate(author.root, baseline="previous").exit_status == 0
 
 
-def test_the_earlier_version_runs_only_what_it_lacks_of_todays_cases(quick):
-    quick.skill([TASK, POSITIVE, NEGATIVE])
-    quick.run()
+def test_the_earlier_version_runs_only_what_it_lacks_of_todays_cases(author):
+    author.skill([TASK, POSITIVE, NEGATIVE])
+    author.run()
     stricter = {**TASK, "checks": [*TASK["checks"], {"answer_contains": "there"}]}
-    quick.skill([stricter, BOB, POSITIVE, NEGATIVE], body=BROKEN)
-    plan = json.loads(quick.cli("plan", "--baseline", "previous", "--json").stdout)
+    author.skill([stricter, BOB, POSITIVE, NEGATIVE], body=BROKEN)
+    plan = json.loads(author.cli("plan", "--baseline", "previous", "--json").stdout)
     steps = {(s["case"], s["arm"], s["action"]) for s in plan["evaluations"][1]["steps"]}
     assert steps == {("ada", "with_skill", "grade"), ("bob", "with_skill", "run")}
-    assert "greeter (baseline " in quick.cli("plan", "--baseline", "previous").stdout
+    assert "greeter (baseline " in author.cli("plan", "--baseline", "previous").stdout
 
-    ran = quick.run("--baseline", "previous")
+    ran = author.run("--baseline", "previous")
     assert len(ran.launches) == plan["trials"]["run"] == 4
     assert bodies(ran) == [False, False, True]
     assert changes(ran) == dict.fromkeys(("ada", "bob"), "unsettled") | dict.fromkeys(
         ("hello", "sort"), "unchanged"
     )
-    assert quick.sql("select version from current_verdicts") == [
+    assert author.sql("select version from current_verdicts") == [
         {"version": ran.evaluation["version"]}
     ]
 
 
-def test_a_baseline_cut_short_by_the_cap_never_passes(quick):
-    quick.skill([TASK])
-    quick.run()
-    quick.skill(body=f"{BODY} Be brief.")
-    capped = quick.run("--baseline", "previous", "--fresh", "--max-trials", 2, "--jobs", 1)
+def test_a_baseline_cut_short_by_the_cap_never_passes(author):
+    author.skill([TASK])
+    author.run()
+    author.skill(body=f"{BODY} Be brief.")
+    capped = author.run("--baseline", "previous", "--fresh", "--max-trials", 2, "--jobs", 1)
     assert (len(capped.launches), capped.exit_code) == (2, 3)
     assert capped.evaluation["gate"]["reasons"] == ["the baseline has 1 trial with no result"]
-    rest = quick.run("--baseline", "previous")
+    rest = author.run("--baseline", "previous")
     assert (len(rest.launches), rest.exit_code) == (1, 0)
 
 
 @pytest.mark.parametrize("noticed_by", ["the baseline", "nobody"])
-def test_two_versions_are_never_compared_across_models(quick, monkeypatch, noticed_by):
-    quick.skill([POSITIVE])
-    quick.run()
+def test_two_versions_are_never_compared_across_models(author, monkeypatch, noticed_by):
+    author.skill([POSITIVE])
+    author.run()
     if noticed_by == "nobody":
-        quick.model.answers_as = "claude-sonnet-9"
+        author.model.answers_as = "claude-sonnet-9"
     more = [POSITIVE] if noticed_by == "nobody" else [POSITIVE, NEGATIVE]
-    quick.skill(more, description="Greets people.")
-    quick.run()
-    quick.model.answers_as = "claude-sonnet-9"
-    ran = quick.run("--baseline", "previous")
+    author.skill(more, description="Greets people.")
+    author.run()
+    author.model.answers_as = "claude-sonnet-9"
+    ran = author.run("--baseline", "previous")
     assert ran.evaluation["models"] == ["claude-sonnet-9"]
     assert len(ran.launches) == 2 * len(more)
     assert ran.exit_code == 0
-    assert quick.run("--baseline", "previous").requests == []
+    assert author.run("--baseline", "previous").requests == []
 
 
 @needs_git
-def test_a_git_ref_reuses_its_trials_and_leaves_the_checkout_alone(quick):
-    folder = quick.skill([TASK])
-    quick.write("shared/tone.md", "Be warm.")
-    quick.write(folder / "scripts/wave.sh", "echo wave")
-    quick.write(folder / "notes.log", "Tracked, though ignored.")
-    quick.write(folder / ".gitignore", "*.log\n")
-    quick.write(".gitattributes", "*.sh export-ignore\n")
+def test_a_git_ref_reuses_its_trials_and_leaves_the_checkout_alone(author):
+    folder = author.skill([TASK])
+    author.write("shared/tone.md", "Be warm.")
+    author.write(folder / "scripts/wave.sh", "echo wave")
+    author.write(folder / "notes.log", "Tracked, though ignored.")
+    author.write(folder / ".gitignore", "*.log\n")
+    author.write(".gitattributes", "*.sh export-ignore\n")
     (folder / "scripts/wave.sh").chmod(0o755)
     (folder / "references").symlink_to("../../shared")
-    git(quick.root, "init")
-    git(quick.root, "add", "--force", folder / "notes.log")
-    base = commit(quick.root)
-    first = quick.run()
+    git(author.root, "init")
+    git(author.root, "add", "--force", folder / "notes.log")
+    base = commit(author.root)
+    first = author.run()
     assert first.evaluation["commit"] == base
 
-    quick.skill(body=BROKEN)
-    quick.write("shared/tone.md", "Be cold.")
-    git(quick.root, "add", "shared")
-    before = git(quick.root, "status", "--porcelain"), (quick.root / ".git/index").read_bytes()
-    ran = quick.run("--baseline", "main")
-    assert (quick.root / ".git/index").read_bytes() == before[1]
-    assert git(quick.root, "status", "--porcelain") == before[0]
+    author.skill(body=BROKEN)
+    author.write("shared/tone.md", "Be cold.")
+    git(author.root, "add", "shared")
+    before = git(author.root, "status", "--porcelain"), (author.root / ".git/index").read_bytes()
+    ran = author.run("--baseline", "main")
+    assert (author.root / ".git/index").read_bytes() == before[1]
+    assert git(author.root, "status", "--porcelain") == before[0]
     assert bodies(ran) == [False]
     found = ran.evaluation["baseline"]
     assert (found["version"], found["commit"]) == (first.evaluation["version"], base)
 
 
 @needs_git
-def test_a_skill_at_the_root_is_read_from_a_git_hook_without_its_old_evals(quick, monkeypatch):
-    shutil.copytree(quick.skill([TASK]), quick.root, dirs_exist_ok=True)
-    shutil.rmtree(quick.root / "skills")
-    commit(quick.root)
-    first = quick.run()
-    index = (quick.root / ".git/index").read_bytes()
-    monkeypatch.setenv("GIT_DIR", str(quick.root / ".git"))
-    monkeypatch.setenv("GIT_INDEX_FILE", str(quick.root / ".git/index"))
-    ran = quick.run("--baseline", "HEAD")
+def test_a_skill_at_the_root_is_read_from_a_git_hook_without_its_old_evals(author, monkeypatch):
+    shutil.copytree(author.skill([TASK]), author.root, dirs_exist_ok=True)
+    shutil.rmtree(author.root / "skills")
+    commit(author.root)
+    first = author.run()
+    index = (author.root / ".git/index").read_bytes()
+    monkeypatch.setenv("GIT_DIR", str(author.root / ".git"))
+    monkeypatch.setenv("GIT_INDEX_FILE", str(author.root / ".git/index"))
+    ran = author.run("--baseline", "HEAD")
     assert (ran.requests, ran.exit_code) == ([], 0)
     assert ran.evaluation["baseline"]["version"] == first.evaluation["version"]
-    assert (quick.root / ".git/index").read_bytes() == index
+    assert (author.root / ".git/index").read_bytes() == index
 
 
 @needs_git
-def test_a_moved_folder_is_followed_and_a_new_skill_stands_alone(quick):
-    folder = quick.skill([TASK])
-    commit(quick.root)
-    quick.skill(body=BROKEN)
-    shutil.move(folder, quick.root / "skills/crew")
-    quick.skill([BOB], name="other")
-    ran = quick.run("--baseline", "HEAD")
+def test_a_moved_folder_is_followed_and_a_new_skill_stands_alone(author):
+    folder = author.skill([TASK])
+    commit(author.root)
+    author.skill(body=BROKEN)
+    shutil.move(folder, author.root / "skills/crew")
+    author.skill([BOB], name="other")
+    ran = author.run("--baseline", "HEAD")
     moved, new = ran.json["evaluations"]
     assert [(c["before"], c["after"]) for c in moved["baseline"]["cases"]] == [(1, 0)]
     assert new["baseline"] is None
@@ -182,55 +183,55 @@ def test_a_moved_folder_is_followed_and_a_new_skill_stands_alone(quick):
 
 
 @needs_git
-def test_a_version_that_cannot_be_read_whole_is_no_baseline(quick):
-    folder = quick.skill([TASK])
-    quick.write(folder / "references/tone.md", "Be warm.")
+def test_a_version_that_cannot_be_read_whole_is_no_baseline(author):
+    folder = author.skill([TASK])
+    author.write(folder / "references/tone.md", "Be warm.")
     commit(folder / "references")
-    commit(quick.root)
-    found = quick.run("--baseline", "HEAD").evaluation
+    commit(author.root)
+    found = author.run("--baseline", "HEAD").evaluation
     assert found["baseline"] is None
     assert "no readable version" in found["notes"][0]
 
 
 @needs_git
-def test_a_skill_in_a_plugin_with_a_linked_page_is_the_same_version_at_its_commit(quick):
-    folder = quick.skill([TASK])
-    quick.write(".claude-plugin/plugin.json", '{"name": "crew"}')
-    quick.skill(name="waver")
-    quick.write("pages/greeter.md", (folder / "SKILL.md").read_text())
+def test_a_skill_in_a_plugin_with_a_linked_page_is_the_same_version_at_its_commit(author):
+    folder = author.skill([TASK])
+    author.write(".claude-plugin/plugin.json", '{"name": "crew"}')
+    author.skill(name="waver")
+    author.write("pages/greeter.md", (folder / "SKILL.md").read_text())
     (folder / "SKILL.md").unlink()
     (folder / "SKILL.md").symlink_to("../../pages/greeter.md")
-    commit(quick.root)
-    first = quick.run()
-    ran = quick.run("--baseline", "HEAD")
+    commit(author.root)
+    first = author.run()
+    ran = author.run("--baseline", "HEAD")
     assert ran.requests == []
     assert ran.evaluation["baseline"]["version"] == first.evaluation["version"]
 
 
 @needs_git
-def test_a_skill_that_was_moved_and_renamed_is_followed(quick):
-    folder = quick.skill([TASK])
-    base = commit(quick.root)
+def test_a_skill_that_was_moved_and_renamed_is_followed(author):
+    folder = author.skill([TASK])
+    base = commit(author.root)
     shutil.rmtree(folder)
-    quick.skill([TASK], name="welcomer")
-    commit(quick.root)
-    [case] = quick.run("--baseline", base).evaluation["baseline"]["cases"]
+    author.skill([TASK], name="welcomer")
+    commit(author.root)
+    [case] = author.run("--baseline", base).evaluation["baseline"]["cases"]
     assert (case["before"], case["after"]) == (1, 0)
 
 
 @needs_git
 @pytest.mark.parametrize("ref", ["nope", "--output=x", "", "HEAD:skills", "HEAD..HEAD"])
-def test_a_ref_that_is_no_commit_is_refused_before_anything_runs(quick, ref):
-    quick.skill([TASK])
-    outside = quick.run(f"--baseline={ref}")
-    commit(quick.root)
-    ran = quick.run(f"--baseline={ref}")
-    assert (outside.exit_code, ran.exit_code, quick.model.requests) == (2, 2, [])
+def test_a_ref_that_is_no_commit_is_refused_before_anything_runs(author, ref):
+    author.skill([TASK])
+    outside = author.run(f"--baseline={ref}")
+    commit(author.root)
+    ran = author.run(f"--baseline={ref}")
+    assert (outside.exit_code, ran.exit_code, author.model.requests) == (2, 2, [])
     assert "not a git repository" in outside.stderr
     assert "has no commit" in ran.stderr
 
 
-def test_a_case_chosen_by_its_tag_keeps_its_errors(quick):
-    quick.skill([{**TASK, "tags": ["smoke"], "checks": [*TASK["checks"], {"no_such_check": 1}]}])
-    ran = quick.run("--case", "tag:smoke")
+def test_a_case_chosen_by_its_tag_keeps_its_errors(author):
+    author.skill([{**TASK, "tags": ["smoke"], "checks": [*TASK["checks"], {"no_such_check": 1}]}])
+    ran = author.run("--case", "tag:smoke")
     assert (ran.exit_code, ran.requests) == (2, [])

@@ -26,29 +26,29 @@ def marks(document):
     return {t.get("name"): [c.tag for c in t if c.tag != "system-out"] for t in tests}
 
 
-def test_run_writes_both_files_when_the_gate_fails_and_a_skill_is_broken(quick):
-    quick.skill([TASK, {**POSITIVE, "prompt": "Wave"}])
-    quick.write(quick.skill(name="other") / "EVAL.yaml", "cases: [")
-    assert quick.run("--markdown", "out/a.md", "--junit", "out/a.xml").exit_code == 2
-    markdown = (quick.root / "out/a.md").read_text()
+def test_run_writes_both_files_when_the_gate_fails_and_a_skill_is_broken(author):
+    author.skill([TASK, {**POSITIVE, "prompt": "Wave"}])
+    author.write(author.skill(name="other") / "EVAL.yaml", "cases: [")
+    assert author.run("--markdown", "out/a.md", "--junit", "out/a.xml").exit_code == 2
+    markdown = (author.root / "out/a.md").read_text()
     assert "0 of 1 gate passed, 1 skill not run" in markdown
     assert "trigger recall is 0%" in markdown and "EVAL.yaml" in markdown
     assert "\x1b" not in markdown
-    root = ElementTree.parse(quick.root / "out/a.xml").getroot()
+    root = ElementTree.parse(author.root / "out/a.xml").getroot()
     assert [root.get(name) for name in ("tests", "failures", "errors")] == ["4", "2", "1"]
 
 
 @pytest.mark.parametrize("path", ["skills/greeter/results.md", "skill-evals.yaml/results.md"])
-def test_a_file_that_would_join_the_skill_or_cannot_be_written_is_refused_first(quick, path):
-    quick.skill([TASK])
-    ran = quick.run("--markdown", path)
+def test_a_file_that_would_join_the_skill_or_cannot_be_written_is_refused_first(author, path):
+    author.skill([TASK])
+    ran = author.run("--markdown", path)
     assert (ran.exit_code, ran.requests) == (2, [])
 
 
-def test_the_name_that_is_offered_instead_does_not_change_the_skill(quick):
-    quick.skill([TASK])
-    quick.run("--junit", "skills/greeter/skill-evals-results.xml")
-    assert quick.run().requests == []
+def test_the_name_that_is_offered_instead_does_not_change_the_skill(author):
+    author.skill([TASK])
+    author.run("--junit", "skills/greeter/skill-evals-results.xml")
+    assert author.run().requests == []
 
 
 def test_others_text_is_only_ever_code_in_markdown_and_text_in_xml():

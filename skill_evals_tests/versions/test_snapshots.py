@@ -22,17 +22,17 @@ def check(author, *arguments):
 
 
 @pytest.fixture
-def saved(quick):
-    quick.configure(targets=["api"], runs=3)
-    quick.model.script = narrator
-    folder = quick.skill([TASK, POSITIVE])
-    assert quick.cli("snapshot").exit_code == 0
+def saved(author):
+    author.configure(targets=["api"], runs=3)
+    author.model.script = narrator
+    folder = author.skill([TASK, POSITIVE])
+    assert author.cli("snapshot").exit_code == 0
     [path] = folder.glob("__snapshots__/*.yaml")
     return path
 
 
-def test_a_snapshot_is_small_stable_and_no_part_of_the_skill(quick, saved):
-    text, seen = saved.read_text(), len(quick.model.requests)
+def test_a_snapshot_is_small_stable_and_no_part_of_the_skill(author, saved):
+    text, seen = saved.read_text(), len(author.model.requests)
     found = yaml.safe_load(text)
     ada = found["cases"]["ada"]
     assert found["score"] == {"with_skill": 1, "without_skill": 0}
@@ -40,79 +40,79 @@ def test_a_snapshot_is_small_stable_and_no_part_of_the_skill(quick, saved):
     assert (len(ada["tokens"]), len(ada["seconds"])) == (3, 3)
     assert len(text) < 1500
 
-    quick.cli("snapshot")
+    author.cli("snapshot")
     assert saved.read_text() == text
-    ran = quick.run()
+    ran = author.run()
     assert ran.evaluation["version"].startswith(found["version"])
-    assert (check(quick)[0], len(quick.model.requests), ran.stderr) == (0, seen, "")
+    assert (check(author)[0], len(author.model.requests), ran.stderr) == (0, seen, "")
 
 
-def test_a_snapshot_in_the_evals_folder_is_not_read_as_cases(quick):
-    folder = quick.skill()
-    quick.write(folder / "evals/EVAL.yaml", yaml.safe_dump({"cases": [TASK]}))
-    before = quick.cli("list", "--json").stdout
-    assert "evals/__snapshots__/api" in quick.cli("snapshot", "--no-summaries").stdout
-    assert quick.cli("list", "--json").stdout == before
-    assert not any(request.schema for request in quick.model.requests)
+def test_a_snapshot_in_the_evals_folder_is_not_read_as_cases(author):
+    folder = author.skill()
+    author.write(folder / "evals/EVAL.yaml", yaml.safe_dump({"cases": [TASK]}))
+    before = author.cli("list", "--json").stdout
+    assert "evals/__snapshots__/api" in author.cli("snapshot", "--no-summaries").stdout
+    assert author.cli("list", "--json").stdout == before
+    assert not any(request.schema for request in author.model.requests)
 
 
-def test_a_broken_case_fails_the_check_even_with_no_store(quick, saved, monkeypatch, tmp_path):
+def test_a_broken_case_fails_the_check_even_with_no_store(author, saved, monkeypatch, tmp_path):
     monkeypatch.setenv("SKILL_EVALS_HOME", str(tmp_path / "elsewhere"))
     saved.write_bytes(b"\xef\xbb\xbf" + saved.read_bytes().replace(b"\n", b"\r\n"))
     text = saved.read_bytes()
-    quick.skill([{**TASK, "name": "renamed"}, POSITIVE], body="Say nothing special.")
-    status, found = check(quick)
+    author.skill([{**TASK, "name": "renamed"}, POSITIVE], body="Say nothing special.")
+    status, found = check(author)
     assert (status, found["reasons"]) == (1, ["task renamed got worse: 100% to 0%"])
-    assert "worse than its snapshot" in quick.cli("snapshot", "--check").stdout
+    assert "worse than its snapshot" in author.cli("snapshot", "--check").stdout
     assert saved.read_bytes() == text
 
 
-def test_one_unlucky_repeat_is_noise(quick, saved):
+def test_one_unlucky_repeat_is_noise(author, saved):
     answers = count()
-    quick.model.script = lambda r: Say("Hi") if r.step and not next(answers) else narrator(r)
-    quick.skill(body=f"{BODY} Be brief.")
-    status, found = check(quick)
+    author.model.script = lambda r: Say("Hi") if r.step and not next(answers) else narrator(r)
+    author.skill(body=f"{BODY} Be brief.")
+    status, found = check(author)
     assert (status, found["improved"]) == (0, False)
     assert found["cases"][0]["after"] == pytest.approx(2 / 3)
 
 
-def test_a_mended_case_is_an_improvement(quick, saved):
-    quick.skill(body="Say nothing special.")
-    quick.cli("snapshot")
-    quick.skill()
-    status, found = check(quick)
+def test_a_mended_case_is_an_improvement(author, saved):
+    author.skill(body="Say nothing special.")
+    author.cli("snapshot")
+    author.skill()
+    status, found = check(author)
     assert (status, found["improved"]) == (0, True)
 
 
-def test_far_more_tokens_fail_the_check_and_a_new_tool_is_named(quick, saved):
-    quick.model.script = lambda r: ReadFile("x.txt") if 0 < r.step < 4 else narrator(r)
-    quick.skill(body=f"{BODY} Look around first.")
-    status, found = check(quick)
+def test_far_more_tokens_fail_the_check_and_a_new_tool_is_named(author, saved):
+    author.model.script = lambda r: ReadFile("x.txt") if 0 < r.step < 4 else narrator(r)
+    author.skill(body=f"{BODY} Look around first.")
+    status, found = check(author)
     assert status == 1
     assert "more tokens" in found["reasons"][0]
     assert found["notes"][0].startswith("ada now uses ")
 
 
-def test_a_case_that_the_snapshot_lacks_does_not_pass_unseen(quick, saved):
-    quick.skill([{**TASK, "prompt": "Greet Bob"}, POSITIVE])
-    status, found = check(quick)
+def test_a_case_that_the_snapshot_lacks_does_not_pass_unseen(author, saved):
+    author.skill([{**TASK, "prompt": "Greet Bob"}, POSITIVE])
+    status, found = check(author)
     assert (status, found["reasons"]) == (4, ["the snapshot lacks ada: write it again"])
 
 
-def test_an_incomplete_result_neither_passes_nor_replaces_the_snapshot(quick, saved):
+def test_an_incomplete_result_neither_passes_nor_replaces_the_snapshot(author, saved):
     text = saved.read_text()
-    quick.skill(body="Say nothing special.")
-    assert check(quick, "--max-trials", 1)[0] == 3
-    quick.model.script = lambda request: Fail(401)
-    assert quick.cli("snapshot").exit_code == 3
+    author.skill(body="Say nothing special.")
+    assert check(author, "--max-trials", 1)[0] == 3
+    author.model.script = lambda request: Fail(401)
+    assert author.cli("snapshot").exit_code == 3
     assert saved.read_text() == text
 
 
-def test_a_missing_or_damaged_snapshot_is_named_before_anything_is_spent(quick, saved):
-    text, seen = saved.read_text(), len(quick.model.requests)
-    quick.skill(body="Say nothing special.")
+def test_a_missing_or_damaged_snapshot_is_named_before_anything_is_spent(author, saved):
+    text, seen = saved.read_text(), len(author.model.requests)
+    author.skill(body="Say nothing special.")
     for damaged in ("", f"<<<<<<< HEAD\n{text}", text.replace("pass, pass, pass", "pass"), None):
         saved.unlink() if damaged is None else saved.write_text(damaged)
-        result = quick.cli("snapshot", "--check")
-        assert (result.exit_code, len(quick.model.requests)) == (2, seen)
+        result = author.cli("snapshot", "--check")
+        assert (result.exit_code, len(author.model.requests)) == (2, seen)
         assert saved.name in result.stderr and "skill-evals snapshot" in result.stderr
