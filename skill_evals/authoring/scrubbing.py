@@ -31,11 +31,12 @@ _BY_CONTEXT = [
         r"(?i)\b(?:bearer|authorization: *(?:basic|token)) +([\w.~+/=-]{16,})",
         r"://[^\s:/@]*:([^\s/]+)@",
         r"\bcurl\b.{0,200}? (?:-u|--user) +[\"']?[^\s:]+:([^\s\"']+)",
-        r"\b((?:sk|rk|hf|xapp|github_pat|npm)[_-](?=[\w-]*[A-Z\d])[\w-]{16,}|AIza[\w-]{30,})",
+        r"\b((?:sk|rk|hf|xapp|github_pat|npm)[_-](?=[\w-]{0,40}[A-Z\d])[\w-]{16,}|AIza[\w-]{30,})",
     )
 ]
 _REST_OF_TOKEN = re.compile(r"[\w.+/=-]*(?<!\.)|")
-_LONG_WORD = re.compile(r"[A-Za-z0-9+_-]{24,}={0,2}")
+# Base64 has slashes, and so has a path, so it takes more of it.
+_LONG_WORDS = [re.compile(r"[A-Za-z0-9+_-]{24,}={0,2}"), re.compile(r"[A-Za-z0-9+/]{40,}={0,2}")]
 _HOME = re.compile(r"(?<![\w/.~-])(?:/home/|/Users/|[A-Z]:\\Users\\)[\w.-]+")
 
 
@@ -83,14 +84,17 @@ def _credential_spans(text: str) -> Iterator[tuple[int, int]]:
                 # A vendor's pattern may match only the start of its token.
                 rest = _REST_OF_TOKEN.match(text, word.start() + found.end())
                 yield word.start() + found.start(), rest.end() if rest else word.end()
-    yield from (word.span() for word in _LONG_WORD.finditer(text) if _looks_random(word[0]))
+    for pattern in _LONG_WORDS:
+        yield from (word.span() for word in pattern.finditer(text) if _looks_random(word[0]))
 
 
 def _looks_random(word: str) -> bool:
     """A name is mostly made of words. Hashes and UUIDs have one letter case."""
     is_mixed = all(re.search(kind, word) for kind in ("[a-z]", "[A-Z]", r"\d"))
-    in_words = sum(map(len, re.findall("[A-Z]?[a-z]{3,}|[_-]", word)))
-    return is_mixed and in_words < 0.65 * len(word)
+    in_words = sum(
+        map(len, re.findall(r"[A-Z]?[a-z]{3,}|[0-9a-f]{7,}|\d+(?![A-Za-z])|[/_-]", word))
+    )
+    return is_mixed and in_words < 0.7 * len(word)
 
 
 @cache
