@@ -1,4 +1,4 @@
-"""Evidence about agent skills: `evaluate` a skill, or `compare` two sets of scores."""
+"""Evidence about agent skills: `evaluate` a skill, `compare` scores, read results as `frames`."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -6,11 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from skill_evals.api import evaluate
     from skill_evals.benchmark.statistics import compare
+    from skill_evals.reports.exports.tables import frames
 
-__all__ = ["compare", "evaluate"]
+__all__ = ["compare", "evaluate", "frames"]
 
 # Imported on first use, so that every command does not pay for them.
-_MODULES = {"evaluate": "skill_evals.api", "compare": "skill_evals.benchmark.statistics"}
+_MODULES = {
+    "compare": "skill_evals.benchmark.statistics",
+    "evaluate": "skill_evals.api",
+    "frames": "skill_evals.reports.exports.tables",
+}
 
 
 def __getattr__(name: str) -> Any:
