@@ -49,13 +49,14 @@ class SkillPage:
     @property
     def requests(self) -> list[str]:
         """Things that a user might say, from the occasions that the description lists."""
-        said = [s for one in self._offers for s in re.findall(r'["“]([^"”]*\s[^"”]*)["”]', one)]
+        said = [s for one in self._offers for s in re.findall('["“]([^"”]*)["”]', one)]
+        phrases = [text.strip(" ,.") for text in said if re.search(r"\w\s+\w", text)]
         occasions = [
             sentence[found.end() :]
             for sentence in self._offers
             if (found := _OCCASION.search(sentence)) and not re.search('["“]', sentence)
         ]
-        return [*(text.strip(" ,.") for text in said), *map(_as_request, occasions)]
+        return [*phrases, *(_as_request(one) for one in occasions if one.strip(" :."))]
 
     @property
     def refused_requests(self) -> list[str]:
