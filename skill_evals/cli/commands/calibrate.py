@@ -1,0 +1,65 @@
+"""`skill-evals calibrate`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from skill_evals.cli import options, reviewing
+
+
+@click.command()
+@options.paths
+@reviewing.targets
+@click.option("--judge", metavar="T", help="Put the marked checks to this judge. Only this spends.")
+@click.option("--max-cost", type=float, metavar="USD", help="Ask nothing past this cost.")
+@options.sandbox
+@options.yes
+@options.as_json
+def command(
+    paths: tuple[Path, ...], only: tuple[str, ...], yes: bool, as_json: bool, **flags: Any
+) -> None:
+    """Measure the judge that graded, or another, against the grades that reviewers have marked.
+
+    Starts no agent and changes no grade. Exits 3 if a question went unanswered, and 4 if no
+    judged grade is marked.
+
+    \b
+    Examples:
+      skill-evals calibrate skills/triage
+      skill-evals calibrate --judge claude:sonnet --max-cost 1
+    """
+    from skill_evals.cli.consent import LARGE_TRIALS
+    from skill_evals.pipeline import calibration
+    from skill_evals.pipeline.past import past_results
+    from skill_evals.reports import calibrations
+    from skill_evals.store.store import Store
+
+    project = options.project(paths, **flags)
+    results = past_results(project, list(map(str, paths)), only)
+    marked = calibration.marked_checks(Store(project.state), results)
+    if not marked:
+        click.echo(
+            "no judged grade has been marked right or wrong\n"
+            "  mark some in `skill-evals report --open`, save its feedback.json, "
+            "and add that with `skill-evals feedback import`",
+            err=True,
+        )
+        raise click.exceptions.Exit(4)
+    if flags["judge"]:
+        with reviewing.asking(project) as bench:
+            click.echo(calibrations.plan_line(bench.targets.judge, len(marked)), err=True)
+            asks = len(marked) > LARGE_TRIALS and sys.stdin.isatty() and sys.stderr.isatty()
+            if asks and not yes and not click.confirm("Go ahead?", err=True):
+                raise click.exceptions.Exit(130)
+            found = [calibration.ask_judge(bench, marked)]
+    else:
+        found = calibration.as_graded(marked)
+    if as_json:
+        click.echo(json.dumps(calibrations.calibration_json(found), indent=2))
+    else:
+        click.echo("\n".join(calibrations.calibration_lines(found)))
+    if any(one.unanswered for one in found):
+        raise click.exceptions.Exit(3)
