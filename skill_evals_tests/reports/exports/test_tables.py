@@ -4,9 +4,10 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from skill_evals import frames
 from skill_evals.benchmark import history
 from skill_evals.errors import InputError
-from skill_evals.reports.exports.tables import NAMES, frames
+from skill_evals.reports.exports.tables import NAMES
 from skill_evals.store.store import Store
 from skill_evals_tests.benchmark.made_up import evaluate, task
 
@@ -50,5 +51,6 @@ def test_frames_from_python(measured):
 
     assert found["current_verdicts"].lift.tolist() == [-1]
     assert found["trials"].tokens.isna().tolist() == [True, True]
+    assert found["current_trials"].groupby(["skill", "arm"]).score.mean().tolist() == [0, 1]
     with pytest.raises(InputError, match="no such"):
         frames("misspelt")
