@@ -54,7 +54,8 @@ def write_first_evals(bench: Bench, skill: Skill, *, use_model: bool | None) -> 
             if use_model:
                 hint = "`skill-evals init --no-model` writes a scaffold instead"
                 raise SetupError(f"no model drafted the evals: {no_model}", hint) from error
-    if not loads_by_itself(skill):
+    # With `paths`, Claude Code offers it only once the agent has touched a matching file.
+    if not loads_by_itself(skill) or skill.frontmatter.get("paths"):
         cases = [case for case in cases if case.is_task]
     eval_file.create(path, comment, cases)
     return FirstEvals(path, tuple(cases), drafted_by, no_model)

@@ -29,7 +29,8 @@ Each task is run with and without the skill. Write:
 - "tasks": 3 different jobs that a real user would ask for and that the skill should improve. \
 Ask for work, never for facts about the skill. A prompt does not name the skill or give away \
 its rules. The agent starts in an empty folder and cannot ask questions, so put every input \
-into "files" (short text files, relative paths) and name them in the prompt. Give each task 2 \
+into "files" (short text files, relative paths) and name them in the prompt; if the \
+frontmatter has `paths`, one must match. Give each task 2 \
 to 4 "expectations": one-sentence facts about the result, which a grader who has not seen the \
 skill can check from the agent's steps, files and answer. Each must be false if the agent does \
 nothing, and none may ask whether the skill was used.

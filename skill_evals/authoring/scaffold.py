@@ -48,7 +48,7 @@ def _task(request: str, example: str) -> str:
 
 def _expectations(page: SkillPage) -> list[str]:
     """Each asks for something shown, so that doing nothing cannot pass."""
-    done = [f"The finished work shows that this holds: {one}" for one in page.definition_of_done]
-    rules = [f"The finished work visibly follows this: {rule}" for rule in page.rules]
+    done = [f"The work shows: {one}" for one in page.definition_of_done]
+    rules = [f"The work visibly follows: {rule}" for rule in page.rules]
     fallback = "The request is carried out on a concrete example, and not only described."
     return list(dict.fromkeys(done or rules))[:MOST_EXPECTATIONS] or [fallback]

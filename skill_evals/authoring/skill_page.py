@@ -9,7 +9,9 @@ from skill_evals.cases.skills import skill_file
 
 _DONE = r"definition of done|done when|(acceptance|success|completion) criteria"
 _NOT_WHEN = r"when not to|do not use|out of scope"
-_NOT_WORK = rf"{_NOT_WHEN}|when to|reference|resource|related|see also|contents|trigger|example"
+# A list of faults would turn into checks that reward them.
+_FAULTS = r"anti-?pattern|mistake|pitfall|avoid|smell|red flag|wrong|\bbad\b|don['’]t|do not|never"
+_NOT_WORK = rf"{_NOT_WHEN}|{_FAULTS}|when to|reference|resource|related|see also|trigger|example"
 _CODE = re.compile(r"(?ms)^[ \t]*(```|~~~).*?(^[ \t]*\1|\Z)")
 _HEADING = re.compile(r"(?m)^(#{1,6} .*|\*\*[^*\n]+\*\*:?[ \t]*|(?i:definition of done):?[ \t]*)$")
 _ITEM = re.compile(r"(?m)^ {0,3}(?:[-*+]|\d+[.)]) +(?:\[[ xX]\] +)?(.+(?:\n[ \t]+\S.*)*)")
@@ -19,7 +21,11 @@ _OCCASION = re.compile(
     r"(?i)\b(?:use[ds]?|apply|triggers?|activate|load)\b(?: \w+){0,2} (when(?:ever)?|for)\b:?"
 )
 _ASKED = re.compile(r"(?i)^(?:(?:the |a )?users? )?(?:is )?(?:ask(?:s|ed)?|wants?|needs?) to ")
-_RULE = re.compile(r"(?i)\b(always|must|every|each|only)\b")
+_ON_ITSELF = re.compile(r"(?i)\.md\b|\bskills?\b")
+_INSTRUCTION = re.compile(
+    r"(?i)(always|use|write|add|keep|make|put|name|start|include|prefer|check|run|create"
+    r"|set|give|show|return|report|state|list|save|define|end|answer|format|sort|ensure|verify) "
+)
 
 
 class SkillPage:
@@ -36,11 +42,13 @@ class SkillPage:
 
     @property
     def rules(self) -> list[str]:
-        """Its instructions, those that sound firmest first."""
+        """Its plain instructions about the work, or if it has none, whatever else it says."""
         texts = [text for above, text in self._parts() if not re.search(_NOT_WORK, above)]
+        # What follows a line such as "Avoid these:" is left out too.
+        texts = [re.split(rf"(?im)^.*(?:{_FAULTS}).*:\W*$", text)[0] for text in texts]
         points = [point for text in texts for point in _points(text) if not point.endswith(":")]
-        whole = [point for point in points if 20 <= len(point) <= 300 and ".md" not in point]
-        return sorted(whole, key=lambda point: not _RULE.search(point))
+        whole = [one for one in points if 20 <= len(one) <= 300 and not _ON_ITSELF.search(one)]
+        return [point for point in whole if _INSTRUCTION.match(point)] or whole
 
     @property
     def purpose(self) -> str:
@@ -50,7 +58,7 @@ class SkillPage:
     def requests(self) -> list[str]:
         """Things that a user might say, from the occasions that the description lists."""
         said = [s for one in self._offers for s in re.findall('["“]([^"”]*)["”]', one)]
-        phrases = [text.strip(" ,.") for text in said if re.search(r"\w\s+\w", text)]
+        phrases = [text.strip(" ,.") for text in said if re.search(r"\w\s+\S+\s+\w", text)]
         occasions = [
             sentence[found.end() :]
             for sentence in self._offers

@@ -184,3 +184,27 @@ def test_examples_are_copied_whole_and_never_over_anything(author):
     assert author.cli("init", "tour", "--example").exit_code == 0
     assert len(list(Path("tour").glob("*/SKILL.md"))) >= 3
     assert author.cli("plan", "tour").exit_code == 0
+
+
+def test_a_list_of_faults_is_not_taken_for_instructions(author):
+    body = """- Ahoy is an old word that sailors say.
+- Use the person's rank in every greeting.
+
+Avoid these:
+- Use a nickname in place of the name.
+
+## Common mistakes
+### Openings
+- Start with a remark on the weather.
+"""
+    folder = author.skill(body=body)
+    author.cli("init", "--no-model")
+    assert written(folder)["small-example"]["expectations"] == [
+        "The work visibly follows: Use the person's rank in every greeting."
+    ]
+
+
+def test_a_skill_that_waits_for_matching_files_gets_no_trigger_that_cannot_pass(author):
+    folder = author.skill(extra="paths: ['**/*.crew']\n")
+    author.cli("init", "--no-model")
+    assert list(written(folder)) == ["small-example", "awkward-example"]
