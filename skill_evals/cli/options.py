@@ -22,6 +22,11 @@ cases = click.option(
     help="Only the cases whose id matches, or those tagged tag:NAME. Repeatable.",
 )
 fresh = click.option("--fresh", is_flag=True, help="Draw a new sample; reuse no trial.")
+baseline = click.option(
+    "--baseline",
+    metavar="previous|GIT_REF",
+    help="Gate on nothing having got worse since that version of the skill.",
+)
 targets = click.option(
     "--target",
     "targets",

@@ -30,10 +30,9 @@ class Child:
         with tempfile.TemporaryFile() as given:
             given.write(stdin)
             given.seek(0)
-            # As UTF-8 whatever our own locale is, since that is the child's.
             self._popen = subprocess.Popen(
-                [_utf8(word) for word in argv],
-                env={_utf8(name): _utf8(value) for name, value in env.items()},
+                argv,
+                env=env,
                 cwd=cwd,
                 stdin=given,
                 stdout=subprocess.PIPE,
@@ -97,7 +96,3 @@ class Child:
         self._errors.close()
         assert self._popen.stdout
         self._popen.stdout.close()
-
-
-def _utf8(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")

@@ -35,7 +35,9 @@ def test_a_result_leads_with_the_answer_and_show_gives_the_evidence(author):
     assert result.exit_code == 0
     assert "helps    +100 points" in result.stdout.splitlines()[0]
     assert "18 trials ran" in result.stdout.splitlines()[-1]
-    [trial] = author.sql("""select id from trials where "case" = 'grace' and loaded limit 1""")
+    [trial] = author.sql(
+        "select trial as id from current_trials where case_id = 'grace' and loaded limit 1"
+    )
     shown = author.cli("show", trial["id"][:8]).stdout
     assert "greeter loaded" in shown and "✓ It sounds like a sailor" in shown
 

@@ -196,7 +196,9 @@ def test_checks_that_only_the_skill_can_pass_stay_out_of_the_lift(author):
         else Say("Ahoy")
     )
     checks = ["skill_used", *TASK["checks"]]
-    author.skill([{**TASK, "checks": checks, "expectations": ["The greeter skill was loaded"]}])
+    author.skill(
+        [{**TASK, "checks": checks, "expectations": ["The agent reads SKILL.md before it answers"]}]
+    )
     ran = author.run()
     assert ran.evaluation["lift"]["estimate"] == 0
     grades = author.show(ran.trials("ada")[0])["grades"]

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from skill_evals.harnesses.api.reader import LoopReader
-from skill_evals.traces.events import Finished
+from skill_evals.traces.events import Message
 from skill_evals.trials import tracing
 from skill_evals_tests.author import BODY, JUDGED, NEGATIVE, POSITIVE, TASK, greeter
 from skill_evals_tests.scripted import Say, Shell, steps
@@ -200,9 +200,8 @@ def test_a_parser_fix_starts_no_agent_and_judges_only_what_it_changed(author, fi
 
     def fixed(self, record):
         for event in read(self, record):
-            yield event
-            if isinstance(event, Finished) and "Ahoy" in str(record):
-                yield Finished("Ahoy, as the fixed parser reads it")
+            misread = event == Message("assistant", "Ahoy there")
+            yield Message("assistant", "Ahoy, as the fixed parser reads it") if misread else event
 
     monkeypatch.setattr(LoopReader, "read", fixed)
     monkeypatch.setattr(tracing, "source_digest", lambda *modules: "fixed")

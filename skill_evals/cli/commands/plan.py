@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from skill_evals.cli import options
-from skill_evals.cli.commands.run import baseline_option
 
 
 @click.command()
@@ -15,7 +14,7 @@ from skill_evals.cli.commands.run import baseline_option
 @options.settings
 @options.cases
 @options.fresh
-@baseline_option
+@options.baseline
 @options.as_json
 def command(
     paths: tuple[Path, ...],

@@ -8,11 +8,6 @@ import click
 
 from skill_evals.cli import options
 
-baseline_option = click.option(
-    "--baseline",
-    metavar="previous|GIT_REF",
-    help="Gate on nothing having got worse since that version of the skill.",
-)
 _FILE = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path)
 
 
@@ -21,7 +16,7 @@ _FILE = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path
 @options.settings
 @options.cases
 @options.fresh
-@baseline_option
+@options.baseline
 @click.option("--markdown", type=_FILE, help="Also write the results as Markdown.")
 @click.option("--junit", type=_FILE, help="Also write the results as JUnit XML.")
 @options.yes
