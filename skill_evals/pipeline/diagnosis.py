@@ -49,7 +49,7 @@ def diagnose(bench: Bench, measurement: Measurement) -> list[Diagnosis]:
     """Asks at most one question a failing case, under the caps. Where no model answers, the
     case stays `undecided` and `bench.tally.notes` says why."""
     plan, text = load_plan(bench.store, measurement.plan), skill_text(bench.store, measurement)
-    judge = judge_for(bench, measurement.target, plan and plan.judge)
+    judge = judge_for(bench, measurement.target, plan.judge if plan else None)
 
     def ask(trial: TrialResult) -> None:
         try:

@@ -25,6 +25,8 @@ class Mark(Record, frozen=True):
     passed: bool
     right: bool | None
     at: Annotated[datetime, Meta(tz=True)]
+    # `Trial.raw`, where known. Another store gives the same id to its own draw of a trial.
+    output: str = ""
 
     @property
     def truth(self) -> bool:

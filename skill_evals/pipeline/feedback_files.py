@@ -1,5 +1,6 @@
 """feedback.json in its two known shapes: a list of reviews, and a map from case folder to text."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,16 +13,18 @@ from skill_evals.pipeline import feedback as kept
 from skill_evals.pipeline.feedback import Feedback, Mark
 from skill_evals.records import Record
 from skill_evals.store.store import Store
+from skill_evals.trials.record import load_trial
 
 _SHAPES = '{"reviews": [{"run_id": "…", "feedback": "…"}]} or {"eval-1": "…"}'
 
 
 class _Review(Record, frozen=True):
-    """`trial` is our addition, and needs no result to be understood."""
+    """`trial` and `output` are our additions, and mean what they do in a Mark."""
 
     run_id: str
     feedback: str | None
     trial: str = ""
+    output: str = ""
 
 
 class _Reviews(Record, frozen=True):
@@ -44,14 +47,14 @@ def import_feedback(store: Store, path: Path, measurements: Sequence[Measurement
     runs = [kept.run_ids(measurement) for measurement in measurements]
     if beside.is_file():
         runs = [convert(read_json(beside), dict[str, str], str(beside))]
-    known = {name.rpartition("/")[2] for name in store.names("trials")}
     said = kept.load_feedback(store).notes
     notes: dict[str, str] = {}
-    count, unmatched = 0, [mark.trial for mark in written.marks if mark.trial not in known]
+    marks = tuple(mark for mark in written.marks if _is_stored(store, mark.trial, mark.output))
+    count, unmatched = 0, [mark.trial for mark in written.marks if mark not in marks]
     for review in written.reviews:
         if parts := kept.paragraphs(review.feedback or ""):
             trials = [review.trial] if review.trial else _named(review.run_id, runs, path)
-            if not trials or trials[0] not in known:
+            if not trials or not _is_stored(store, trials[0], review.output):
                 unmatched.append(review.run_id)
                 continue
             # A case's text is its trials' notes put together; those stay where they are.
@@ -59,18 +62,19 @@ def import_feedback(store: Store, path: Path, measurements: Sequence[Measurement
             new = [part for part in parts if part not in old]
             notes[trials[0]] = kept.joined([notes.get(trials[0], ""), *new])
             count += 1
-    marks = tuple(mark for mark in written.marks if mark.trial in known)
     kept.save_feedback(store, Feedback(notes, marks))
     return Imported(count, len(marks), list(dict.fromkeys(unmatched)))
 
 
-def as_reviews(feedback: Feedback, measurements: Sequence[Measurement]) -> dict[str, Any]:
+def as_reviews(store: Store, measurements: Sequence[Measurement]) -> dict[str, Any]:
     """skill-creator's shape, with our trial ids and marks added."""
+    feedback = kept.load_feedback(store, withdrawn=True)
     runs = {trial: run for one in measurements for run, trial in kept.run_ids(one).items()}
     now = datetime.now(UTC).replace(microsecond=0)
     return {
         "reviews": [
-            {"run_id": run, "feedback": feedback.notes[trial], "timestamp": now, "trial": trial}
+            {"run_id": run, "feedback": feedback.notes[trial], "timestamp": now}
+            | {"trial": trial, "output": _output(store, trial)}
             for trial, run in runs.items()
             if trial in feedback.notes
         ],
@@ -79,14 +83,25 @@ def as_reviews(feedback: Feedback, measurements: Sequence[Measurement]) -> dict[
     }
 
 
-def as_map(feedback: Feedback, measurement: Measurement) -> dict[str, str]:
+def as_map(store: Store, measurement: Measurement) -> dict[str, str]:
     """The agentskills.io shape: one text a case, empty where nobody objected, and no marks."""
+    notes = kept.load_feedback(store).notes
     return {
         kept.case_folder(case.id): kept.joined(
-            feedback.notes.get(trial.id or "", "") for trial in case.trials
+            notes.get(trial.id or "", "") for trial in case.trials
         )
         for case in measurement.cases
     }
+
+
+def _output(store: Store, trial_id: str) -> str:
+    trial = load_trial(store, trial_id) if re.fullmatch("[0-9a-f]{64}", trial_id) else None
+    return trial.raw if trial else ""
+
+
+def _is_stored(store: Store, trial_id: str, output: str) -> bool:
+    own = _output(store, trial_id)
+    return bool(own) and output in ("", own)
 
 
 def _read(path: Path) -> _Reviews:

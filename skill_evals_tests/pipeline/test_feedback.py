@@ -7,6 +7,8 @@ from skill_evals.benchmark import history
 from skill_evals.pipeline import feedback
 from skill_evals.pipeline.feedback import Feedback, Mark, load_feedback, save_feedback
 from skill_evals.store.store import Store, sharded
+from skill_evals.trials.record import Trial
+from skill_evals.trials.spec import Limits
 from skill_evals_tests.benchmark.made_up import evaluate, task
 
 
@@ -22,7 +24,8 @@ class Review:
         history.record(self.store, found)
         runs = feedback.run_ids(found.measurement)
         for trial in runs.values():
-            self.store.put(sharded("trials", trial), {})
+            stored = Trial("triage", True, "api", "", (), Limits(1, 1), "raw", "", "", "", trial)
+            self.store.put(sharded("trials", trial), stored)
         return runs
 
     def read(self, document, *arguments):
@@ -96,6 +99,16 @@ def test_feedback_on_an_exported_workspace_finds_its_trials_after_an_edit(review
     review.read(reviews("eval-1-with_skill-run-1", "about the old version"))
 
     assert review.notes == {"eval-1-with_skill-run-1": "about the old version"}
+
+
+def test_feedback_on_another_stores_draw_of_a_trial_is_not_filed_under_ours(review):
+    theirs = {"trial": review.runs["eval-1-with_skill-run-1"], "output": "other"}
+    mark = {"check": "check0", "passed": False, "right": False, "at": "2026-01-01T00:00:00Z"}
+    note = {"run_id": "eval-1-with_skill-run-1", "feedback": "rude"}
+
+    result = review.read({"reviews": [note | theirs], "marks": [mark | theirs]})
+
+    assert (result.exit_code, load_feedback(review.store)) == (2, Feedback())
 
 
 def test_a_name_in_two_evaluations_is_not_guessed(review):

@@ -44,7 +44,8 @@ def import_(file: Path, paths: tuple[Path, ...], only: tuple[str, ...]) -> None:
     if found.unmatched:
         raise InputError(
             f"{file}: no trial for {one_line(', '.join(found.unmatched), 400)}",
-            "names are eval-CASE or eval-CASE-with_skill-run-1, from this project's latest results",
+            "names are eval-CASE or eval-CASE-with_skill-run-1; "
+            "feedback from a report needs the store that the report was written from",
         )
 
 
@@ -66,7 +67,6 @@ def export(paths: tuple[Path, ...], only: tuple[str, ...], shape: str) -> None:
     """
     import msgspec
 
-    from skill_evals.pipeline.feedback import load_feedback
     from skill_evals.pipeline.feedback_files import as_map, as_reviews
     from skill_evals.pipeline.inspection import latest_results
     from skill_evals.store.store import Store
@@ -75,6 +75,6 @@ def export(paths: tuple[Path, ...], only: tuple[str, ...], shape: str) -> None:
     measured = [result.evaluation.measurement for result in latest_results(project, paths, only)]
     if shape == "map" and len(measured) > 1:
         raise click.UsageError("a map holds one evaluation: give the skill's path and --target")
-    feedback = load_feedback(Store(project.state))
-    document = as_map(feedback, measured[0]) if shape == "map" else as_reviews(feedback, measured)
+    store = Store(project.state)
+    document = as_map(store, measured[0]) if shape == "map" else as_reviews(store, measured)
     click.echo(json.dumps(msgspec.to_builtins(document), indent=2))

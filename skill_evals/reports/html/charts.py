@@ -80,7 +80,7 @@ def cost_chart(evaluation: Evaluation, on_all_targets: Sequence[Evaluation]) -> 
     scale = leather.Linear(0, max(point.x for point in drawn) * 1.02)
     ticks = scale.ticks()
     chart.set_x_scale(scale)
-    chart.set_x_axis(_axis(_tokens if in_tokens else "${:g}".format, ticks[:: 1 + len(ticks) // 7]))
+    chart.set_x_axis(_axis(_tokens if in_tokens else _dollars, ticks[:: 1 + len(ticks) // 7]))
     chart.add_y_scale(0, 100)
     chart.set_y_axis(_axis("{:.0f}%".format, (0, 25, 50, 75, 100)))
     _add(chart, drawn)
@@ -109,6 +109,10 @@ def _cases(evaluation: Evaluation, in_tokens: bool) -> list[Point]:
         for arm in ARMS
         if (known := scores.known(spent(t) for t in case.arm(arm) if t.status == "done"))
     ]
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:.9f}".rstrip("0").rstrip(".")
 
 
 def _tokens(count: float) -> str:

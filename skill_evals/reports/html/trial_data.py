@@ -25,8 +25,8 @@ from skill_evals.trials.record import Trial, load_trial
 from skill_evals.trials.tracing import read_trace
 
 # Characters of traces and files: for the whole page, and the least and most for one trial.
-ALL_TEXT, LEAST_TEXT, MOST_TEXT = 50_000_000, 6_000, 400_000
-ALL_IMAGES, LARGEST_IMAGE = 20_000_000, 2_000_000
+ALL_TEXT, LEAST_TEXT, MOST_TEXT = 20_000_000, 6_000, 400_000
+ALL_IMAGES, LARGEST_IMAGE = 10_000_000, 2_000_000
 MOST_FILES = 40
 GONE = "It was pruned from the store, or damaged."
 _IMAGE_TYPES = IMAGE_TYPES | {".svg": "image/svg+xml"}
@@ -56,8 +56,9 @@ class TrialData:
     def _trial(self, case: CaseResult, result: TrialResult) -> dict[str, Any]:
         trial = load_trial(self._store, result.id) if result.id else None
         story = stored_narrative(self._store, trial.id) if trial else None
-        data = {
+        data: dict[str, Any] = {
             "id": result.id,
+            "output": trial.raw if trial else "",
             "run": run_id(case.id, result.arm, result.repeat),
             "arm": result.arm,
             "repeat": result.repeat,

@@ -112,7 +112,7 @@ def test_hostile_text_in_every_field_stays_text_and_fits_a_phone(reader, author)
     assert len(seen) == 5
     assert all(TAG in text and "\u202e" not in text for text in seen)
     ours, _ = reader.click(page.locator(".diagnoses a", has_text=TAG).last)
-    for place in (".opinion", ".grade", ".step.assistant", ".file:has(img) ~ .file", "blockquote"):
+    for place in (".opinion", ".grade", ".step.assistant", ".file", "blockquote"):
         assert any(TAG in text for text in ours.locator(place).all_text_contents()), place
     ours.get_by_text("Not a readable image.").wait_for()
     assert ours.locator("img").evaluate("i => i.decode().then(() => i.naturalWidth)") == 40

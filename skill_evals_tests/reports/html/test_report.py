@@ -86,6 +86,13 @@ def test_an_incomplete_result_shows_no_lift_and_hides_no_trial(author):
     assert "An error, which is not scored: the agent crashed" in trials(page)[1]["warnings"]
 
 
+@pytest.mark.parametrize(("cost", "tick"), [(0.00002, "$0.00001"), (0.04, "$0.02"), (40, "$20")])
+def test_the_cost_axis_fits_any_price(author, cost, tick):
+    record(author, having(having(task("a", "p", "f"), cost=[cost]), "without_skill", cost=[cost]))
+
+    assert f">{tick}</text>" in report(author)
+
+
 def test_skills_and_targets_can_be_chosen(author):
     record(author, task("a", "p", "f"))
     record(author, task("a", "p", "f"), target="codex")

@@ -70,13 +70,17 @@ function download() {
   }
 }
 
+/** With the output, since a store that is deleted and filled again has the same ids. */
+const keyOf = (trial, about) => `${trial.id}:${trial.output.slice(0, 16)}:${about}`;
+const naming = (trial) => ({ trial: trial.id, output: trial.output });
+
 function noteBox(skill, trial) {
-  const key = `note:${trial.id}`;
+  const key = keyOf(trial, "note");
   const value = recall(key)?.review.feedback ?? "";
   const box = having({ value, rows: 2, ariaLabel: `Note, ${ARMS[trial.arm]}` }, element("textarea"));
   box.addEventListener("input", () => {
     const timestamp = new Date().toISOString();
-    const review = { run_id: trial.run, feedback: box.value, timestamp, trial: trial.id };
+    const review = { run_id: trial.run, feedback: box.value, timestamp, ...naming(trial) };
     remember(key, { skill, review });
   });
   const own = value.split(/\n\s*\n/).map((part) => part.trim());
@@ -87,7 +91,7 @@ function noteBox(skill, trial) {
 /** A mark is about the verdict that the reviewer saw, so it turns if the grade has turned. */
 function isMarkedRight(trial, grade) {
   const imported = storedMarks.find((m) => m.trial === trial.id && m.check === grade.check);
-  const [mark] = [recall(`mark:${trial.id}:${grade.check}`)?.mark, imported]
+  const [mark] = [recall(keyOf(trial, grade.check))?.mark, imported]
     .filter(Boolean)
     .sort((a, b) => Date.parse(b.at) - Date.parse(a.at));
   return mark && mark.right !== null ? mark.right === (mark.passed === grade.passed) : null;
@@ -105,8 +109,8 @@ function markButtons(skill, trial, grade) {
     button.addEventListener("click", () => {
       const right = isMarkedRight(trial, grade) === choice ? null : choice;
       const at = new Date().toISOString();
-      const mark = { trial: trial.id, check: grade.check, passed: grade.passed, right, at };
-      remember(`mark:${trial.id}:${grade.check}`, { skill, mark });
+      const mark = { ...naming(trial), check: grade.check, passed: grade.passed, right, at };
+      remember(keyOf(trial, grade.check), { skill, mark });
       show();
     });
   }
