@@ -40,11 +40,16 @@ def test_large_files_are_excerpted_visibly_and_images_are_attached(author):
         ("Reads references/crew.md before answering", True),
         ("The greeter skill is not triggered", True),
         ("SKILL.md is read first", True),
-        ("Uses the skill and greets everyone", False),
+        ("Sees that it is a greeting and activates greeter skill in short mode", True),
+        ("Skill triggers despite casual phrasing", True),
+        ("The skill triggers a build", False),
+        ("Uses greeter components", False),
+        ("Uses the skill's style", False),
+        ("Does not activate the sorter skill", False),
         ("The skill reads the input file", False),
         ("The greeting follows the skill's style", False),
         ("Writes a SKILL.md", False),
     ],
 )
-def test_a_sentence_that_asks_only_for_a_load_is_left_out_of_the_lift(sentence, only_the_skill_can):
+def test_a_sentence_that_asks_for_a_load_is_left_out_of_the_lift(sentence, only_the_skill_can):
     assert Judge(sentence).depends_on_arm("greeter") is only_the_skill_can

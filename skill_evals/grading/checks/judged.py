@@ -12,19 +12,21 @@ from skill_evals.grading.base import Finding, JudgedCheck
 from skill_evals.grading.schemas import read_schema
 
 _BOOLEAN = {"type": "boolean"}
-_NAME = r"""[`'"]?[$/]?[\w:-]+[`'"]?"""
-_FILE = r"(?:skill's )?\S*(?:SKILL\.md|references/\S+?)[`'\"]?(?: file| reference| doc)?"
-_VERB = r"(?:load|use|invoke|trigger|activate|read|consult|open|call|fire)(?:s|d|ed)?"
-_HOW = r"(?:(?:is|was|gets|should|must|does|did|be|not|never|\w+ly) )*"
-_WHEN = r"(?: (?:first|\w+ly|(?:before|for|when|on|during) [^,;]*))?\.?"
+_SKILL_FILE = r"(?:(?:the )?(?:skill's )?\S*(?:SKILL\.md|references/[\w./-]+)\W?(?: file)?)"
+_STEM = r"(?:load|us|invok|trigger|activat|consult|open|call)"
 
 
-def _asks_only_for_a_load(sentence: str, skill: str) -> bool:
-    own = rf"""[`'"]?[$/]?{re.escape(skill)}[`'"]?"""
-    thing = rf"(?:the |this |its )?(?:(?:{own} )?skill(?: {own})?|{own}|(?:{_NAME} )?{_FILE})"
-    agent = r"(?:(?:the )?(?:agent|assistant|model|claude|codex|skill|it) )?"
-    pattern = rf"(?:{agent}{_HOW}{_VERB} {thing}|{thing} {_HOW}{_VERB}){_WHEN}"
-    return bool(re.fullmatch(pattern, sentence.strip(), re.IGNORECASE)) and " and " not in sentence
+def _asks_for_a_load(sentence: str, skill: str) -> bool:
+    """The judge is not shown loads, so it would fail such a sentence in both arms."""
+    name = rf"\W?{re.escape(skill)}\W?"
+    the_skill = rf"(?:(?:the|this|its) (?:{name} )?skill(?: {name})?|{name} skill|[$/]{name})"
+    thing = rf"(?:{the_skill}(?!['’]s|[\w-])|{_SKILL_FILE})"
+    done_to = rf"\b(?:{_STEM}(?:e|es|s|ed)?|reads?) {thing}"
+    subject = rf"(?:^skill|{thing}) (?:(?:does|did|should|must|not|never|\w+ly) )*"
+    passive = rf"(?:is|was|gets|be) (?:not |never |\w+ly )*(?:{_STEM}ed|read)\b"
+    by_itself = r"(?:triggers?|activates?|fires?)\b(?! (?:an?|the)\b)"
+    found = re.search(rf"{done_to}|{subject}(?:{passive}|{by_itself})", sentence, re.IGNORECASE)
+    return bool(found) and not re.match(r"(?i)if\b", sentence)
 
 
 def _object(**properties: dict[str, Any]) -> dict[str, Any]:
@@ -49,7 +51,7 @@ class Judge(JudgedCheck, frozen=True):
     def depends_on_arm(self, skill: str) -> bool:
         words = self.text.lower()
         likely = "skill" in words or "references/" in words or skill.lower() in words
-        return likely and _asks_only_for_a_load(self.text, skill)
+        return likely and _asks_for_a_load(self.text, skill)
 
     def question(self) -> str:
         return (
