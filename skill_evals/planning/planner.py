@@ -68,7 +68,8 @@ class Planner:
         written = [redact(prompt) for prompt in (case.prompt, *case.follow_ups)]
         plain, prompts, explicit = self._prompts(case, written)
         checks = tuple(self._check(redact(check), case) for check in case.checks)
-        arms: dict[Arm, PlannedArm] = {"with_skill": self._arm(case, "with_skill", prompts, stage)}
+        ours = self._arm(case, "with_skill", prompts, stage, invoked=explicit)
+        arms: dict[Arm, PlannedArm] = {"with_skill": ours}
         if case.kind == "task" and not all(check.depends_on_arm for check in checks):
             arms["without_skill"] = self._arm(case, "without_skill", plain, stage)
         content = digest(case.kind, written, case.invoke_skill, stage.fixtures, stage.setup)
@@ -120,7 +121,9 @@ class Planner:
             network=settings.network if case.network is None else case.network,
         )
 
-    def _arm(self, case: Case, arm: Arm, prompts: tuple[str, ...], stage: Stage) -> PlannedArm:
+    def _arm(
+        self, case: Case, arm: Arm, prompts: tuple[str, ...], stage: Stage, *, invoked: bool = False
+    ) -> PlannedArm:
         if case.announced_files:
             where = f"Files for this task: {', '.join(case.announced_files)}"
             prompts = (f"{prompts[0]}\n\n{where}", *prompts[1:])
@@ -152,6 +155,7 @@ class Planner:
             installed=installed,
             plugin=self._plugin,
             listed=self._harness.lists(self._skill),
+            invoked=invoked and not trigger,
             sets_model=arm == "with_skill" and "model" in self._skill.frontmatter,
         )
         return PlannedArm(spec, {name: part[:16] for name, part in parts.items()})
@@ -168,6 +172,8 @@ class Planner:
     def _notes(self) -> Iterator[str]:
         if not self._harness.loads_by_itself(self._skill):
             yield "this skill cannot load by itself here: tasks invoke it, and no trigger can"
+        if self._skill.frontmatter.get("paths"):
+            yield "on Claude Code, `paths` hides the skill until the agent touches a matching file"
         if "model" in self._skill.frontmatter:
             yield "the skill's frontmatter sets a model, so the arms may differ in that too"
 

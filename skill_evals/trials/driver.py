@@ -9,7 +9,7 @@ from typing import IO
 from skill_evals.harnesses.base import Box, Harness, Job
 from skill_evals.store.store import Store, spool
 from skill_evals.store.trees import Tree, get_tree
-from skill_evals.traces.events import Failed, Retry
+from skill_evals.traces.events import Retry
 from skill_evals.traces.stream import EventStream
 from skill_evals.traces.summary import Summary
 from skill_evals.traces.trace import WORKSPACE
@@ -75,7 +75,7 @@ def run_trial(
         finally:
             for timer in timers:
                 timer.cancel()
-        watch.end(error=Failed("crash", "the harness ended without an answer"), stop=False)
+        watch.output_is_over()
         raw_blob = store.put_blob(raw)
 
     # The name under test is skipped in both arms, so that their trees differ only by the work.

@@ -39,6 +39,8 @@ class TrialSpec(Record, frozen=True):
     plugin: str | None = None
     # Whether the harness's listing can show that the skill was registered.
     listed: bool = True
+    # A task's prompt tells the harness to load the skill.
+    invoked: bool = False
     # The skill names a model of its own, so the one that answers says nothing of the target's.
     sets_model: bool = False
 

@@ -38,6 +38,7 @@ class Watch:
         self._call_numbers: dict[str, int] = {}
         self._unsettled: set[str] = set()
         self._prying: set[str] = set()
+        self._loaded = False
         self.replied = False
         self.ended = False
         self.seconds = 0.0
@@ -68,6 +69,12 @@ class Watch:
                 self.end(error=Failed("stall", f"neither loaded nor finished in {elapsed:.0f} s"))
             else:
                 self.end(limit="time")
+
+    def output_is_over(self) -> None:
+        self.end(error=Failed("crash", "the harness ended without an answer"), stop=False)
+        if self._spec.invoked and not self._loaded and self.limit is None:
+            message = f'the prompt invoked "{self._spec.skill}", and the harness did not load it'
+            self._spoil(Failed("not_registered", message))
 
     def end(
         self, *, limit: Limit | None = None, error: Failed | None = None, stop: bool = True
@@ -135,7 +142,10 @@ class Watch:
             self._spoil(Failed("contaminated", "the agent reached the evals or the skill's source"))
 
     def _see_load(self, load: SkillLoad) -> None:
-        if self._spec.kind != "trigger" or load.name != self._spec.skill or not load.loaded:
+        if load.name != self._spec.skill or not load.loaded:
+            return
+        self._loaded = True
+        if self._spec.kind != "trigger":
             return
         number = 0 if load.explicit else self._call_numbers.get(load.call or "", self.turns)
         if load.explicit and self.limit == "turns":  # some harnesses tell of it only afterwards

@@ -125,6 +125,13 @@ def test_a_skill_that_the_harness_rejects_is_an_error_before_more_is_paid(author
     assert len(ran.launches) == 1
 
 
+def test_an_invocation_that_the_harness_ignores_is_an_error(author):
+    author.skill([{**TASK, "invoke_skill": True}], extra="paths: ['**/*.crew']\n")
+    ran = author.run("--target", "claude")
+    assert ran.evaluation["verdict"] == "incomplete"
+    assert "did not load it" in ran.stderr and "`paths`" in ran.evaluation["notes"][0]
+
+
 def test_a_verifying_command_added_later_runs_on_the_finished_workspace(author, target):
     work = Shell("mkdir -p empty bin && echo 'cat seed' > bin/x && chmod +x bin/x && ln -s bin/x y")
     author.model.script = lambda r: (
