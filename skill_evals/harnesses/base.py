@@ -162,6 +162,8 @@ class Harness(ABC):
     question_size: ClassVar[int] = 120_000
     sees_images: ClassVar[bool] = True
     needs_sandbox: ClassVar[bool] = True
+    # Whether it obeys `Box.own_sandbox`, or starts nothing but `Box.run_command`.
+    confines_commands: ClassVar[bool] = False
     takes_plugins: ClassVar[bool] = False
     takes_mcp_servers: ClassVar[bool] = False
     free: ClassVar[bool] = False

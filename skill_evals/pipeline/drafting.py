@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from skill_evals.benchmark import history
 from skill_evals.cases.model import Case, Suite
-from skill_evals.errors import InputError
+from skill_evals.errors import InputError, SetupError
 from skill_evals.grading.judge import judge_identity
 from skill_evals.grading.registry import check_types
 from skill_evals.harnesses.base import Harness
@@ -65,7 +65,7 @@ def draft_plan(
     """In the evaluation's current sample, unless another is given."""
     harness, sandbox = targets.harness(target), targets.sandbox(target)
     cases = [case for case in suite.cases if is_wanted(case.id, case.tags, globs)]
-    _require_support(cases, harness, sandbox)
+    _require_support(cases, harness, sandbox, project.settings.network)
     declared_values({*project.settings.secrets, *(n for case in cases for n in case.secrets)})
     names = {*project.settings.secrets, *(name for case in suite.cases for name in case.secrets)}
     snapshot = Snapshot(Secrets({name: os.environ.get(name, "") for name in names}))
@@ -82,13 +82,23 @@ def draft_plan(
     return Draft(replace(plan, commit=_commit(store, plan, suite.skill.folder)), snapshot)
 
 
-def _require_support(cases: Sequence[Case], harness: Harness, sandbox: str) -> None:
+def _require_support(cases: Sequence[Case], harness: Harness, sandbox: str, network: bool) -> None:
+    if sandbox == "native" and not harness.confines_commands:
+        raise SetupError(
+            f"{harness.name} has no sandbox of its own, which the native sandbox relies on",
+            "choose another target, or run on Linux with `--sandbox bubblewrap`",
+        )
     for case in cases:
-        if case.mcp_servers and not harness.takes_mcp_servers:
-            raise InputError(
-                f"{case.source}, case {case.id}: {harness.name} cannot start MCP servers",
-                "choose another target, or leave the case out with --case",
-            )
+        offline = not (network if case.network is None else case.network)
+        for wanted, able, what in (
+            (case.mcp_servers, harness.takes_mcp_servers, "start MCP servers"),
+            (offline, harness.confines_commands, "turn the network off for the agent's commands"),
+        ):
+            if wanted and not able:
+                raise InputError(
+                    f"{case.source}, case {case.id}: {harness.name} cannot {what}",
+                    "choose another target, or leave the case out with --case",
+                )
         verifies = any(check_types()[check.kind].runs_commands for check in case.checks)
         if sandbox == "file_tools" and (case.setup or verifies):
             required_sandbox(None)  # raises, and says what to install

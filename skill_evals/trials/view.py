@@ -13,7 +13,11 @@ SYSTEM = tuple(
 )
 # Machine-wide skills, memory and hooks; private keys; and our own examples with their evals.
 ALWAYS_HIDDEN = (
-    *map(Path, ("/etc/claude-code", "/etc/codex", "/etc/shadow", "/etc/ssh", "/etc/ssl/private")),
+    *(
+        Path("/etc", name)
+        for name in ("claude-code", "codex", "gemini-cli", "github-copilot", "opencode")
+    ),
+    *(Path("/etc", name) for name in ("shadow", "ssh", "ssl/private")),
     Path(__file__).resolve().parents[1],
     Path(sysconfig.get_path("purelib"), "skill_evals"),
 )
