@@ -18,6 +18,7 @@ class Advice(Record, frozen=True):
     runs: int
     trials: int
     cost: float | None
+    judge_calls: int = 0
 
 
 def to_settle(evaluation: Evaluation) -> Advice | None:
@@ -39,4 +40,5 @@ def to_settle(evaluation: Evaluation) -> Advice | None:
     costs = [scores.known(trial.cost for trial in trials) for trials in groups]
     every = [cost for group in costs for cost in group]
     cost = sum(n * fmean(c or every) for n, c in zip(more, costs, strict=True)) if every else None
-    return Advice(runs, sum(more), cost)
+    judged = [max(sum(bool(g.judge) for g in t.grades) for t in trials) for trials in groups]
+    return Advice(runs, sum(more), cost, sum(n * j for n, j in zip(more, judged, strict=True)))

@@ -10,6 +10,7 @@ from skill_evals.pipeline.selection import Selection
 from skill_evals.planning.outlook import Outlook
 from skill_evals.reports import plans
 from skill_evals.reports.suites import problem_lines
+from skill_evals.reports.terminal_text import one_line
 
 LARGE_TRIALS = 100
 LARGE_COST = 10.0
@@ -18,6 +19,9 @@ LARGE_COST = 10.0
 def show_problems(selection: Selection) -> None:
     for line in problem_lines(selection.suites):
         click.echo(line, err=True)
+    if bare := [suite.skill.name for suite in selection.suites if not suite.cases]:
+        names = one_line(", ".join(bare), 400)
+        click.echo(f"warning: no eval cases were found for {names}", err=True)
 
 
 def agree(bench: Bench, outlooks: Sequence[Outlook], *, yes: bool) -> bool:

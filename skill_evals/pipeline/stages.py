@@ -29,6 +29,7 @@ class Stages:
         alternate, and a cap leaves graded trials behind rather than ungraded ones."""
         bench = self.bench
         waiting: list[tuple[str, PlannedTrial]] = []
+        needed: list[str] = []
         for plan in plans:
             outlook, plan_id = bench.outlook(plan), plan.id
             for stored, step in zip(bench.all_stored(plan), outlook.steps, strict=True):
@@ -37,11 +38,11 @@ class Stages:
                 else:
                     bench.tally.plan(stored.planned.key)
                     waiting.append((plan_id, stored.planned))
-            if outlook.count("run"):
-                bench.targets.prepare(plan.target)
-            if plan.judge and outlook.judge_calls:
-                bench.targets.prepare(plan.judge)
+            needed += [plan.target] if outlook.count("run") else []
+            needed += [plan.judge] if plan.judge and outlook.judge_calls else []
             self._launcher.expect_model(plan)
+        for target in needed:
+            bench.targets.prepare(target)
         bench.tally.start_clock()
         for plan_id, planned in waiting:
             self._started[plan_id, planned.key] = bench.pool.submit(partial(self._all, planned))

@@ -131,6 +131,9 @@ def _next_step(evaluation: Evaluation, root: Path | None) -> Iterator[str]:
     # Against a baseline the question is what changed, which more repeats of both arms do not ask.
     if evaluation.verdict != "inconclusive" or evaluation.comparison:
         return
+    if not evaluation.with_skill.score and not evaluation.without_skill.score:
+        yield "no check passes in either arm: read a trial before paying for more repeats"
+        return
     found = advice.to_settle(evaluation)
     if found is None:
         yield (
@@ -141,6 +144,7 @@ def _next_step(evaluation: Evaluation, root: Path | None) -> Iterator[str]:
     path = os.path.relpath(root / measurement.path) if root else measurement.path
     command = ["skill-evals", "run", path, "--target", measurement.target, "--runs", found.runs]
     cost = "cost unknown" if found.cost is None else f"about {text.dollars(found.cost)}"
+    cost += f" and up to {counted(found.judge_calls, 'judge call')}" if found.judge_calls else ""
     same = ", with the same --case" if measurement.partial else ""
     yield f"likely to settle it ({counted(found.trials, 'more trial')}, {cost}{same}):"
     yield f"  {printable(shlex.join(map(str, command)))}"

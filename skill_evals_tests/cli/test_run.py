@@ -61,6 +61,19 @@ def test_one_broken_skill_is_reported_first_and_does_not_stop_the_others(author)
     assert ran.stderr.startswith("error: skills/broken/EVAL.yaml, case ada")
 
 
+def test_a_skill_without_evals_is_not_passed_over_in_silence(author):
+    author.skill([POSITIVE])
+    author.skill(name="untested")
+    assert "no eval cases were found for untested" in author.run().stderr
+
+
+def test_more_repeats_are_advised_with_their_judge_calls_unless_nothing_passes(author):
+    author.skill([JUDGED])
+    assert "judge calls):" in author.cli("run").stdout
+    author.skill(body="Say nothing special.")
+    assert "no check passes in either arm" in author.cli("run").stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
