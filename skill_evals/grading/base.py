@@ -85,6 +85,8 @@ class CheckType(Record, frozen=True, forbid_unknown_fields=True):
 class JudgedCheck(CheckType, frozen=True):
     """A check that is put to the judge."""
 
+    answer_tokens: ClassVar[int] = 1024
+
     def question(self) -> str:
         raise NotImplementedError
 

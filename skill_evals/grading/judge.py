@@ -61,7 +61,8 @@ class Judge:
         size, sees = self.harness.question_size, self.harness.sees_images
         record, images = exhibit(evidence, prompts, events, answer, size, with_images=sees)
         # The check comes last, so that a provider's cache serves the record to the next one.
-        question = Question(INSTRUCTIONS, f"{record}\n\n{check.question()}", check.schema(), images)
+        text = f"{record}\n\n{check.question()}"
+        question = Question(INSTRUCTIONS, text, check.schema(), images, check.answer_tokens)
         try:
             return check.finding(self.ask(question))
         except ProviderError as error:

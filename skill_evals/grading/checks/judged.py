@@ -71,6 +71,7 @@ class Judge(JudgedCheck, frozen=True):
 class Rubric(JudgedCheck, frozen=True):
     kind = "rubric"
     short_form = "text"
+    answer_tokens = 4096
 
     text: str = ""
     items: tuple[str, ...] = ()
