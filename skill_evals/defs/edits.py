@@ -24,6 +24,7 @@ from skill_evals.settings import open_project
 class Notes(Record, frozen=True):
     """The sensor's cursor."""
 
+    switched_on: float | None
     # By skill: its stamp when it was last dealt with, and at the last tick.
     dealt_with: dict[str, str]
     last_tick: dict[str, str]
@@ -38,19 +39,20 @@ class Notes(Record, frozen=True):
 )
 def rerun_edits(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Reruns what an edit touched, once the files have been left alone. Spends money."""
-    cursor = "" if context.is_first_tick_since_sensor_start else context.cursor or ""
+    notes = msgspec.json.decode(context.cursor or "null", type=Notes | None)
+    switched_on = context.last_sensor_start_time
     try:
         with Bench(open_project(Path())) as bench:
             survey = surveyor.survey(bench)
-            if cursor:
-                return _act(
-                    context.instance, bench, survey, msgspec.json.decode(cursor, type=Notes)
-                )
+            if notes and notes.switched_on == switched_on:
+                return _act(context.instance, bench, survey, notes)
     except UserError as error:
-        return dg.SensorResult(skip_reason=one_line(str(error), 1000), cursor=cursor)
-    notes = Notes(survey.stamps, survey.stamps, {_key(s): s.inputs for s in survey.sightings})
-    reason = "took note of the files; only later edits are rerun"
-    return dg.SensorResult(skip_reason=reason, cursor=encode(notes).decode())
+        return dg.SensorResult(skip_reason=one_line(str(error), 1000))
+    inputs = {_key(sighting): sighting.inputs for sighting in survey.sightings}
+    return dg.SensorResult(
+        skip_reason="took note of the files; only later edits are rerun",
+        cursor=encode(Notes(switched_on, survey.stamps, survey.stamps, inputs)).decode(),
+    )
 
 
 def _act(
@@ -78,7 +80,9 @@ def _act(
                 requests.append(dg.RunRequest(partition_key=key, tags=tags))
         inputs[key] = sighting.inputs
     done = {skill: stamp for skill, stamp in survey.stamps.items() if skill not in waiting}
-    cursor = encode(Notes(notes.dealt_with | done, survey.stamps, inputs)).decode()
+    cursor = encode(
+        Notes(notes.switched_on, notes.dealt_with | done, survey.stamps, inputs)
+    ).decode()
     if requests:
         return dg.SensorResult(run_requests=requests, cursor=cursor)
     return dg.SensorResult(skip_reason=problems_text(waiting) or "nothing to rerun", cursor=cursor)

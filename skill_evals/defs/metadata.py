@@ -36,7 +36,7 @@ def of_trials(bench: Bench, plan: Plan, arm: Arm) -> Metadata:
 
     def dollars(wanted: str) -> float | None:
         costs = [stored.cost for stored, outcome in found if outcome == wanted]
-        return None if None in costs else float(sum(scores.known(costs)))
+        return None if None in costs else round(float(sum(scores.known(costs))), 6)
 
     errors = (
         {"case": stored.planned.case.id, "error": trial_result(stored).error}
