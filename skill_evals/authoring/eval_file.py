@@ -10,8 +10,9 @@ from typing import Any
 
 import yaml
 
+from skill_evals.cases.assembly import MAX_CASES
 from skill_evals.cases.formats.eval_yaml import EvalDocument
-from skill_evals.documents import parse_yaml, read_bytes, read_yaml
+from skill_evals.documents import MAX_BYTES, parse_yaml, read_bytes, read_yaml
 from skill_evals.errors import InputError
 from skill_evals.records import Record
 
@@ -64,9 +65,11 @@ def as_items(cases: Sequence[NewCase], indent: int = 2) -> str:
 
 def create(path: Path, comment: str, cases: Sequence[NewCase]) -> None:
     heading = textwrap.indent(textwrap.fill(comment, 96), "# ")
+    text = f"{heading}\ncases:\n{as_items(cases)}"
+    _require_readable(path, text, len(cases))
     try:
         with path.open("x", encoding="utf-8") as file:
-            file.write(f"{heading}\ncases:\n{as_items(cases)}")
+            file.write(text)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
 
@@ -83,7 +86,14 @@ def append(path: Path, cases: Sequence[NewCase]) -> None:
             f"{path}: cannot add to it, as it does not hold a list of cases written with dashes",
             "--dry-run prints the cases for you to paste",
         )
+    _require_readable(path, added, len(wanted))
     _replace(path, (text.removesuffix(body) + added).encode())
+
+
+def _require_readable(path: Path, text: str, cases: int) -> None:
+    if cases > MAX_CASES or len(text.encode()) >= MAX_BYTES:
+        limit = f"{MAX_CASES:,} cases or {MAX_BYTES // 10**6} MB"
+        raise InputError(f"{path} would pass the limit of {limit}", "import fewer transcripts")
 
 
 def _rows(document: object) -> list[Any] | None:

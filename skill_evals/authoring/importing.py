@@ -15,10 +15,8 @@ from skill_evals.authoring.imported_case import imported_case
 from skill_evals.authoring.scrubbing import Scrubber
 from skill_evals.authoring.transcripts.exchange import Exchange
 from skill_evals.authoring.transcripts.reading import read_transcripts
-from skill_evals.cases.assembly import MAX_CASES
 from skill_evals.cases.model import Suite
-from skill_evals.documents import MAX_BYTES
-from skill_evals.errors import InputError
+from skill_evals.grading.texts import normal_form
 from skill_evals.planning.invocation import read_invocation
 from skill_evals.settings import Project
 
@@ -40,10 +38,6 @@ class Imported:
     credentials: int = 0
 
     def save(self) -> None:
-        size = len(eval_file.as_items(self.cases).encode())
-        if len(self.cases) > MAX_CASES // 2 or size > MAX_BYTES // 2:
-            limit = f"{MAX_CASES // 2:,} cases or {MAX_BYTES / 2e6:g} MB"
-            raise InputError(f"more than the limit of {limit} at once", "give fewer transcripts")
         if self.cases and self.path.exists():
             eval_file.append(self.path, self.cases)
         elif self.cases:
@@ -111,7 +105,7 @@ def _requests(
 
 
 def _content(is_task: bool, prompt: str) -> str:
-    return f"{is_task} {' '.join(prompt.split())}"
+    return f"{is_task} {' '.join(normal_form(prompt).split())}"
 
 
 def _destination(suite: Suite) -> Path:

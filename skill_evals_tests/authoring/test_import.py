@@ -117,6 +117,30 @@ def test_claude_codes_own_rows_are_not_prompts_and_an_edit_gives_the_file_before
     assert '"big.py"' in case["description"]
 
 
+def test_a_codex_transcript_that_has_calls_and_no_items(author):
+    read = json.dumps({"cmd": "sed -n 1,80p .agents/skills/greeter/SKILL.md"})
+    patch = "*** Begin Patch\n*** Add File: out.txt\n+Ahoy\n*** End Patch"
+    rows = [
+        ("session_meta", {"cwd": "/srv/shop"}),
+        ("event_msg", {"type": "user_message", "message": PROMPT}),
+        ("response_item", {"type": "function_call", "name": "exec_command", "arguments": read}),
+        ("response_item", {"type": "custom_tool_call", "name": "apply_patch", "input": patch}),
+    ]
+    author.skill()
+    author.write("t.jsonl", "\n".join(json.dumps({"type": t, "payload": p}) for t, p in rows))
+    author.cli("import", "t.jsonl")
+    [case] = cases(author)
+    assert (case["should_trigger"], case["checks"]) == (True, [{"file_exists": "out.txt"}])
+
+
+def test_an_import_that_would_make_the_file_too_large_to_read_is_refused(author):
+    folder = author.skill()
+    file = recording(author, step(PROMPT))
+    author.write(folder / "EVAL.yaml", text := f"cases:\n# {'x' * 4_999_900}\n")
+    assert "5 MB" in author.cli("import", file).stderr
+    assert (folder / "EVAL.yaml").read_text() == text
+
+
 @pytest.mark.parametrize("indent", [None, 2])
 def test_an_agit_recording_keeps_whole_paths(author, indent):
     author.skill()
@@ -192,6 +216,7 @@ def test_a_file_that_cannot_be_added_to_is_left_alone(author, text):
         ("t.jsonl", b"\xff\xfe{\x00", "not UTF-8"),
         ("t.json", b'{\n"data": ', "not valid JSON"),
         ("t.json", b'{"data": {"steps": [{"hash": "a"}]}}', "--include-step-objects"),
+        ("t.json", b'{"data": {"steps": []}}', "no prompt"),
         ("t.json", b'{"data": {"steps": 3}}', "Expected `array`"),
     ],
 )

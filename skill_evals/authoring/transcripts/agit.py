@@ -12,7 +12,7 @@ from skill_evals.records import Record
 
 class Message(Record, frozen=True):
     role: str
-    content: str = ""
+    content: str | None = None
 
 
 class Call(Record, frozen=True):
@@ -54,7 +54,8 @@ def read(records: Iterable[dict[str, Any]]) -> list[Exchange]:
 
 def _exchange(work: Work, diff: Diff) -> Exchange:
     def said(role: str) -> list[str]:
-        return [one.content.strip() for one in work.messages or () if one.role == role] or [""]
+        own = (one for one in work.messages or () if one.role.strip().lower() == role)
+        return [one.content.strip() for one in own if one.content] or [""]
 
     exchange = Exchange(said("user")[0], answer=said("assistant")[-1])
     for call in work.tool_calls or ():

@@ -30,6 +30,8 @@ def read_transcripts(path: Path) -> list[list[Exchange]]:
             if not path.is_dir():
                 raise
             log.warning("passed over %s", error.message)
+    if found and not any(found):
+        raise InputError(f"{path}: holds no prompt from a user")
     if not found:
         what = "holds no transcript" if path.is_dir() else "not a transcript that can be read"
         raise InputError(f"{path}: {what}", f"give {KINDS}")
