@@ -70,7 +70,14 @@ def judge_grades(context: dg.AssetExecutionContext, pipeline: Core) -> Result:
     partitions_def=evaluations,
     deps=[skill_files, check_grades, judge_grades],
     # Not blocking: a failed gate must still reach the benchmark.
-    check_specs=[dg.AssetCheckSpec("gate", asset="verdicts", partitions_def=evaluations)],
+    check_specs=[
+        dg.AssetCheckSpec(
+            "gate",
+            asset="verdicts",
+            partitions_def=evaluations,
+            description="Whether the skill ships.",
+        )
+    ],
 )
 def verdicts(context: dg.AssetExecutionContext, pipeline: Core) -> Iterator[Result]:
     """The lift, its interval and the verdict, with the gate as a check."""

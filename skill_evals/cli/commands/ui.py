@@ -43,7 +43,9 @@ def command(folder: Path, port: int, sensor: bool, nightly: bool) -> None:
     if not folder.resolve().is_relative_to(project.root):
         raise InputError(f"{folder} is not in a project", "go there first, and leave out FOLDER")
     switched_on = [name for name, on in ((home.SENSOR, sensor), (home.SCHEDULE, nightly)) if on]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A script's `&` ignores SIGINT. Dagster would inherit that, and it cancels runs by that signal.
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # under nohup, it stays ignored
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     with suppress(KeyboardInterrupt), serving(project, port, switched_on) as server:
