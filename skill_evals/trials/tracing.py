@@ -42,7 +42,7 @@ def read_trace(store: Store, trial: Trial, harness: Harness) -> Trace:
 
 
 def _name(trial: Trial, harness: Harness) -> str:
-    parser = source_digest(type(harness).__module__, EventStream.__module__)
+    parser = source_digest(type(harness).__module__, Harness.__module__, EventStream.__module__)
     return sharded("traces", digest(trial.id, trial.raw, parser))
 
 
