@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from skill_evals.benchmark import evaluation, history, tables
+from skill_evals.benchmark.history import Recorded
 from skill_evals.defs import home
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.comparing import ComparingStages
@@ -52,11 +53,13 @@ def carry_out(bench: Bench, selection: Selection, *, attended: bool) -> Run:
     baselines = {of: draft.save(bench.store) for of, draft in selection.baselines.items()}
     stages = ComparingStages(bench, baselines)
     stages.start(plans)
-    _materialise(stages, [plan for plan in plans if not _is_recorded(stages, plan)])
+    known = {plan.id: last for plan in plans if (last := _as_recorded(stages, plan))}
+    _materialise(stages, [plan for plan in plans if plan.id not in known])
     renewed = {plan.id: new for plan in plans if (new := stages.successor(plan))}
     stages.start(list(renewed.values()))
     _materialise(stages, list(renewed.values()))
-    results = [stages.reach_verdict(renewed.get(plan.id, plan)) for plan in plans]
+    final = [renewed.get(plan.id, plan) for plan in plans]
+    results = [known.get(plan.id) or stages.reach_verdict(plan) for plan in final]
     if results:
         tables.update(bench.store)
     for recorded in results:
@@ -64,15 +67,15 @@ def carry_out(bench: Bench, selection: Selection, *, attended: bool) -> Run:
     return run_of(bench.tally, [recorded.evaluation for recorded in results], selection.broken)
 
 
-def _is_recorded(stages: ComparingStages, plan: Plan) -> bool:
-    """Whether the answer can be given without Dagster, which takes seconds."""
+def _as_recorded(stages: ComparingStages, plan: Plan) -> Recorded | None:
+    """The answer, if it can be given without Dagster, which takes seconds."""
     bench = stages.bench
     last = history.latest(bench.store, plan.skill, plan.target)
     if stages.has_started(plan) or last is None or not home.is_shown(bench.store, last):
-        return False
+        return None
     rules = bench.project.settings.gate
     now = evaluation.decide(measure(bench, plan), rules, stages.measure_baseline(plan))
-    return encode(now) == encode(last.evaluation)
+    return last if encode(now) == encode(last.evaluation) else None
 
 
 def _materialise(stages: Stages, plans: Sequence[Plan]) -> None:

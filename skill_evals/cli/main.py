@@ -1,5 +1,7 @@
 """The `skill-evals` command."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -53,6 +55,9 @@ def main() -> None:
     """
     if sys.getfilesystemencoding() != "utf-8":  # or file names would depend on the locale
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    # Imports make many objects and little garbage. Collecting it is a fifth of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")

@@ -10,15 +10,16 @@ from skill_evals.plugins import plugin_classes
 
 
 @cache
-def harness_types() -> dict[str, type[Harness]]:
-    found = plugin_classes("skill_evals.harnesses", Harness)
+def harness_types(only: str | None = None) -> dict[str, type[Harness]]:
+    found = plugin_classes("skill_evals.harnesses", Harness, only)
     return {kind.name: kind for kind in found if not inspect.isabstract(kind)}
 
 
 def open_harness(target: str) -> Harness:
     head, _, model = target.strip().partition(":")
     name, _, version = head.partition("@")
-    kind = harness_types().get(name.lower())
+    # A harness is usually in a module of its own name, which saves importing the others.
+    kind = harness_types(name.lower()).get(name.lower()) or harness_types().get(name.lower())
     if kind is None:
         raise InputError(
             f'target "{target}": no harness is called "{name}"',
