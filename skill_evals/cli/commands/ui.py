@@ -36,7 +36,10 @@ def command(folder: Path, port: int, sensor: bool, nightly: bool) -> None:
     from skill_evals.defs import home
     from skill_evals.defs.serving import serving
     from skill_evals.errors import InputError
+    from skill_evals.pipeline.bench import Bench
+    from skill_evals.pipeline.survey import Surveyor
     from skill_evals.reports.switches import switches_line
+    from skill_evals.reports.terminal_text import one_line
     from skill_evals.reports.text import printable
 
     project = options.project([folder])
@@ -49,6 +52,9 @@ def command(folder: Path, port: int, sensor: bool, nightly: bool) -> None:
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # under nohup, it stays ignored
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     with suppress(KeyboardInterrupt), serving(project, port, switched_on) as server:
+        with Bench(project) as bench:
+            for skill, why in Surveyor().survey(bench).problems.items():
+                click.echo(f"warning: {one_line(f'{skill} is left out: {why}', 1000)}", err=True)
         server.wait_until_up()
         click.echo(f"{server.url} shows {printable(str(project.root))}; Ctrl-C stops it")
         click.echo(switches_line(project.settings, sensor=sensor, nightly=nightly))
