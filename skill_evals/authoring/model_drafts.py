@@ -8,6 +8,7 @@ from skill_evals.authoring.eval_file import NewCase, slug
 from skill_evals.authoring.scaffold import triggers
 from skill_evals.authoring.skill_page import SkillPage
 from skill_evals.cases.model import Skill
+from skill_evals.grading.base import object_schema
 from skill_evals.grading.judge import Judge
 from skill_evals.harnesses.base import ProviderError, Question
 from skill_evals.planning.invocation import read_invocation
@@ -43,19 +44,14 @@ MAX_TOKENS = 4096
 _RELATIVE_PATH = re.compile(r"(?:\.?\w[\w .+@-]{0,99}/)*\.?\w[\w .+@-]{0,99}")
 
 
-def _object(**properties: dict[str, Any]) -> dict[str, Any]:
-    closed = {"required": list(properties), "additionalProperties": False}
-    return {"type": "object", "properties": properties, **closed}
-
-
 def _list(item: dict[str, Any]) -> dict[str, Any]:
     return {"type": "array", "items": item}
 
 
 _TEXT = {"type": "string"}
-_FILES = _list(_object(path=_TEXT, content=_TEXT))
-SCHEMA = _object(
-    tasks=_list(_object(name=_TEXT, prompt=_TEXT, files=_FILES, expectations=_list(_TEXT))),
+_FILES = _list(object_schema(path=_TEXT, content=_TEXT))
+SCHEMA = object_schema(
+    tasks=_list(object_schema(name=_TEXT, prompt=_TEXT, files=_FILES, expectations=_list(_TEXT))),
     should_trigger=_list(_TEXT),
     should_not_trigger=_list(_TEXT),
 )

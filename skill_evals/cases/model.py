@@ -104,3 +104,7 @@ class Suite(Record, frozen=True):
     cases: tuple[Case, ...]
     problems: tuple[Problem, ...] = ()
     eval_paths: tuple[Path, ...] = ()
+
+    @property
+    def has_error(self) -> bool:
+        return any(problem.severity == "error" for problem in self.problems)

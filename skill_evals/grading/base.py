@@ -96,3 +96,9 @@ class JudgedCheck(CheckType, frozen=True):
 
     def finding(self, answer: dict[str, Any]) -> Finding:
         raise NotImplementedError
+
+
+def object_schema(**properties: dict[str, Any]) -> dict[str, Any]:
+    """Closed, with every key required, as strict structured output wants."""
+    closed = {"required": list(properties), "additionalProperties": False}
+    return {"type": "object", "properties": properties, **closed}

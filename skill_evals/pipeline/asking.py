@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from skill_evals.errors import SetupError
-from skill_evals.grading.base import Evidence
+from skill_evals.grading.base import Evidence, object_schema
 from skill_evals.grading.exhibit import exhibit
-from skill_evals.harnesses.base import Box, ProviderError, Question, Target
+from skill_evals.harnesses.base import Box, ProviderError, Question
 from skill_evals.pipeline.bench import Bench
 from skill_evals.trials.record import Trial, is_whole
 from skill_evals.trials.spending import HaltedError
@@ -23,9 +23,7 @@ def judge_for(bench: Bench, target: str, graded_by: str | None = None) -> str:
     """Never whichever harness is logged in: the trial goes only where the user has sent it."""
     if bench.project.settings.judge:
         return str(bench.targets.judge.target)
-    own = bench.targets.harness(target)
-    model = own.judge_model or own.target.model
-    return graded_by or str(Target(own.name, model, own.target.version))
+    return graded_by or bench.targets.own_judge(target)
 
 
 def ask_about(
@@ -53,14 +51,10 @@ def ask_about(
         size - len(asked),
         with_images=sees,
     )
-    schema = {
-        "type": "object",
-        "properties": answer,
-        "required": list(answer),
-        "additionalProperties": False,
-    }
     try:
-        return model.ask(Question(_AS_DATA, f"{record}\n\n{asked}", schema, images))
+        return model.ask(
+            Question(_AS_DATA, f"{record}\n\n{asked}", object_schema(**answer), images)
+        )
     except (ProviderError, HaltedError) as error:
         raise SetupError(f"no answer from {judge}: {error}") from error
 

@@ -53,6 +53,12 @@ def is_wanted(case_id: str, tags: Sequence[str], globs: Sequence[str]) -> bool:
     return not globs or any(n == glob or fnmatchcase(n, glob) for n in names for glob in globs)
 
 
+def suite_secrets(project: Project, suite: Suite) -> Secrets:
+    """Those that any of its cases declares, and that are set."""
+    names = {*project.settings.secrets, *(name for case in suite.cases for name in case.secrets)}
+    return Secrets({name: os.environ.get(name, "") for name in names})
+
+
 def draft_plan(
     project: Project,
     store: Store,
@@ -67,8 +73,7 @@ def draft_plan(
     cases = [case for case in suite.cases if is_wanted(case.id, case.tags, globs)]
     _require_support(cases, harness, sandbox, project.settings.network)
     declared_values({*project.settings.secrets, *(n for case in cases for n in case.secrets)})
-    names = {*project.settings.secrets, *(name for case in suite.cases for name in case.secrets)}
-    snapshot = Snapshot(Secrets({name: os.environ.get(name, "") for name in names}))
+    snapshot = Snapshot(suite_secrets(project, suite))
     siblings = siblings_of(suite, project)
     planner = Planner(
         project, suite, siblings, harness, targets.identity(target), sandbox, snapshot

@@ -1,7 +1,6 @@
 """Guesses triggers from names and descriptions alone. No agent runs, so none of it is a result."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -10,10 +9,11 @@ from pathlib import Path
 from skill_evals.benchmark.triggers import Triggers
 from skill_evals.cases.model import Case, Suite
 from skill_evals.errors import InputError
+from skill_evals.grading.base import object_schema
 from skill_evals.grading.judge import Judge
 from skill_evals.harnesses.base import ProviderError, Question
 from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.drafting import is_wanted
+from skill_evals.pipeline.drafting import is_wanted, suite_secrets
 from skill_evals.pipeline.offered import loads_by_itself, offered
 from skill_evals.pipeline.suites import load_suites
 from skill_evals.planning.invocation import read_invocation
@@ -67,17 +67,13 @@ class Estimate(Record, frozen=True):
 def suites_to_estimate(bench: Bench, paths: Sequence[Path], globs: Sequence[str]) -> list[Suite]:
     """Those with an error, and those with a trigger that leaves the choice to the agent."""
     suites = load_suites(paths, bench.project)
-    wanted = [suite for suite in suites if is_broken(suite) or open_triggers(suite, globs)]
+    wanted = [suite for suite in suites if suite.has_error or open_triggers(suite, globs)]
     if not wanted:
         raise InputError(
             "no trigger to estimate" + (f" matches {', '.join(globs)}" if globs else ""),
             "a trigger is a case with `should_trigger` whose prompt does not invoke the skill",
         )
     return wanted
-
-
-def is_broken(suite: Suite) -> bool:
-    return any(problem.severity == "error" for problem in suite.problems)
 
 
 def open_triggers(suite: Suite, globs: Sequence[str]) -> list[Case]:
@@ -97,8 +93,7 @@ def estimate(bench: Bench, suite: Suite, globs: Sequence[str] = ()) -> Estimate:
     judge, skill = bench.judge(), suite.skill
     bench.store.create()
     skills = offered(suite, bench.project)
-    names = {*bench.project.settings.secrets, *(n for case in suite.cases for n in case.secrets)}
-    secrets = Secrets({name: os.environ.get(name, "") for name in names})
+    secrets = suite_secrets(bench.project, suite)
     asked = [
         bench.pool.submit(partial(_guess, judge, skills, case, secrets))
         for case in open_triggers(suite, globs)
@@ -118,12 +113,7 @@ def _guess(judge: Judge, skills: Mapping[str, str], case: Case, secrets: Secrets
     shown = {"skills": skills, "request": "\n\n".join((case.prompt, *case.follow_ups))}
     text = secrets.redact_record(json.dumps(shown, ensure_ascii=False, indent=1))
     choice = {"type": "string", "enum": [*skills, NO_SKILL]}
-    schema = {
-        "type": "object",
-        "properties": {"reason": {"type": "string"}, "skill": choice},
-        "required": ["reason", "skill"],
-        "additionalProperties": False,
-    }
+    schema = object_schema(reason={"type": "string"}, skill=choice)
     about = partial(Guess, case.id, bool(case.should_trigger), case.known_issue)
     try:
         answer = judge.ask(Question(INSTRUCTIONS.format(none=NO_SKILL), text, schema))

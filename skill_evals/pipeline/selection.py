@@ -28,7 +28,7 @@ class Selection:
 
     @property
     def broken(self) -> list[Suite]:
-        return [suite for suite in self.suites if _has_error(suite)]
+        return [suite for suite in self.suites if suite.has_error]
 
     def outlooks(self, bench: Bench) -> list[Outlook]:
         """Each evaluation's, then its baseline's where that has trials of its own."""
@@ -56,7 +56,7 @@ def select(
         wanted = {case.id for case in suite.cases if is_wanted(case.id, case.tags, globs)}
         problems = [problem for problem in suite.problems if _bears_on(problem, wanted, globs)]
         suite = replace(suite, problems=tuple(problems))
-        names = targets.names if wanted and not _has_error(suite) else []
+        names = targets.names if wanted and not suite.has_error else []
         sample = fresh_sample("asked for with --fresh") if fresh else None
         try:
             if names:
@@ -104,10 +104,6 @@ def _bears_on(problem: Problem, wanted: set[str], globs: Sequence[str]) -> bool:
     """A case with a fault may be missing from its suite, or be a task and a trigger there."""
     case = problem.case
     return case is None or bool(wanted & {case, f"{case}-trigger"}) or is_wanted(case, (), globs)
-
-
-def _has_error(suite: Suite) -> bool:
-    return any(problem.severity == "error" for problem in suite.problems)
 
 
 def _require_own_name(suite: Suite, folders: dict[str, Path]) -> None:

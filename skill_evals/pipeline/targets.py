@@ -31,9 +31,12 @@ class Targets:
         """By default on the first target's login, so that no transcript goes anywhere else."""
         if self._settings.judge:
             return self.harness(str(self.harness(self._settings.judge).target))
-        first = self.harness(self.names[0])
-        model = first.judge_model or first.target.model
-        return self.harness(str(Target(first.name, model, first.target.version)))
+        return self.harness(self.own_judge(self.names[0]))
+
+    def own_judge(self, target: str) -> str:
+        """A small model on this target's login."""
+        own = self.harness(target)
+        return str(Target(own.name, own.judge_model or own.target.model, own.target.version))
 
     def sandbox(self, target: str) -> str:
         return choose_sandbox(self._settings.sandbox, self.harness(target))

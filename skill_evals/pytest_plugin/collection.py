@@ -34,7 +34,7 @@ class SkillFile(pytest.File):
         suite, whole = self._suite, self.path.name.lower() == "skill.md"
         cases = [c for c in suite.cases if whole or c.source.resolve() == self.path.resolve()]
         with failing_plainly():
-            if any(problem.severity == "error" for problem in suite.problems):
+            if suite.has_error:
                 raise InputError("\n".join(problem_lines([suite])))
             settings = self._account.project(suite.skill.folder).settings
             targets = Targets(settings).names if cases else []

@@ -38,7 +38,7 @@ def command(paths: tuple[Path, ...], globs: tuple[str, ...], as_json: bool, **fl
         suites = estimates.suites_to_estimate(bench, paths, globs)
         for line in problem_lines(suites):
             click.echo(line, err=True)
-        sound = [suite for suite in suites if not estimates.is_broken(suite)]
+        sound = [suite for suite in suites if not suite.has_error]
         found = [estimates.estimate(bench, suite, globs) for suite in sound]
     calls, cost = bench.tally.judge_calls, bench.tally.cost
     if as_json:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from skill_evals.errors import InputError
-from skill_evals.grading.base import Finding, JudgedCheck
+from skill_evals.grading.base import Finding, JudgedCheck, object_schema
 from skill_evals.grading.schemas import read_schema
 
 _BOOLEAN = {"type": "boolean"}
@@ -27,16 +27,6 @@ def _asks_for_a_load(sentence: str, skill: str) -> bool:
     by_itself = r"(?:triggers?|activates?|fires?)\b(?! (?:an?|the)\b)"
     found = re.search(rf"{done_to}|{subject}(?:{passive}|{by_itself})", sentence, re.IGNORECASE)
     return bool(found) and not re.match(r"(?i)if\b", sentence)
-
-
-def _object(**properties: dict[str, Any]) -> dict[str, Any]:
-    """Closed, with every key required, as strict structured output wants."""
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
 
 
 class Judge(JudgedCheck, frozen=True):
@@ -62,7 +52,7 @@ class Judge(JudgedCheck, frozen=True):
 
     def schema(self) -> dict[str, Any]:
         # Evidence comes first, so that the answer follows from it.
-        return _object(evidence={"type": "string"}, passed=_BOOLEAN)
+        return object_schema(evidence={"type": "string"}, passed=_BOOLEAN)
 
     def finding(self, answer: dict[str, Any]) -> Finding:
         return Finding(answer["passed"], answer["evidence"])
@@ -110,8 +100,8 @@ class Rubric(JudgedCheck, frozen=True):
     def schema(self) -> dict[str, Any]:
         if isinstance(self.output, dict):
             return self.output
-        item = _object(id={"type": "string"}, notes={"type": "string"}, **{"pass": _BOOLEAN})
-        return _object(
+        item = object_schema(id={"type": "string"}, notes={"type": "string"}, **{"pass": _BOOLEAN})
+        return object_schema(
             checks={"type": "array", "items": item},
             score={"type": "integer"},
             overall_pass=_BOOLEAN,

@@ -28,7 +28,7 @@ _ASKS_FOR_A_DEFINITION = re.compile(
 
 def problems(suite: Suite, runs: int) -> Iterator[Problem]:
     if not suite.cases:
-        if not any(found.severity == "error" for found in suite.problems):
+        if not suite.has_error:
             yield Problem("warning", ".", "no evals", "`skill-evals init` writes a first set")
         return
     tasks = [case for case in suite.cases if case.kind == "task"]
