@@ -11,11 +11,11 @@ from skill_evals.benchmark import evaluation, history, tables
 from skill_evals.benchmark.history import Recorded
 from skill_evals.defs import home
 from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.comparing import ComparingStages
 from skill_evals.pipeline.measuring import measure
 from skill_evals.pipeline.outcome import Run, run_of
 from skill_evals.pipeline.selection import Selection, select
 from skill_evals.pipeline.stages import Stages
+from skill_evals.pipeline.versions.comparing import ComparingStages
 from skill_evals.planning.plan import Plan
 from skill_evals.records import encode
 from skill_evals.settings import open_project

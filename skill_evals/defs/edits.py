@@ -12,9 +12,9 @@ from skill_evals.defs.observing import TICK_SECONDS, problems_text, surveyor
 from skill_evals.defs.partitions import evaluation_key
 from skill_evals.defs.resources import UNATTENDED
 from skill_evals.errors import UserError
+from skill_evals.pipeline.automation.survey import Sighting, Survey
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.measuring import measure
-from skill_evals.pipeline.survey import Sighting, Survey
 from skill_evals.planning.plan import Plan
 from skill_evals.records import Record, encode
 from skill_evals.reports.terminal_text import one_line

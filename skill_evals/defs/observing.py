@@ -8,8 +8,8 @@ import dagster as dg
 from skill_evals.defs import assets, runs
 from skill_evals.defs.partitions import evaluation_key, evaluation_of
 from skill_evals.errors import UserError
+from skill_evals.pipeline.automation.survey import Surveyor
 from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.survey import Surveyor
 from skill_evals.reports.terminal_text import one_line
 from skill_evals.settings import open_project
 

@@ -10,11 +10,11 @@ from pydantic import Field
 from skill_evals.defs import runs
 from skill_evals.defs.partitions import evaluation_key, evaluation_of, read_evaluation_key
 from skill_evals.errors import UserError
+from skill_evals.pipeline.automation.flags import remember_runs
+from skill_evals.pipeline.automation.fleet import Fleet
+from skill_evals.pipeline.automation.unattended import daily_bench
 from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.flags import remember_runs
-from skill_evals.pipeline.fleet import Fleet
 from skill_evals.pipeline.stages import Stages
-from skill_evals.pipeline.unattended import daily_bench
 from skill_evals.planning.plan import Plan, load_plan
 from skill_evals.records import Arm, digest
 from skill_evals.settings import open_project

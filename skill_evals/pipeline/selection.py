@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from skill_evals.cases.model import Problem, Suite
 from skill_evals.errors import InputError
-from skill_evals.pipeline.baselines import Baselines, baseline_outlook
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.dependencies import missing_dependencies
 from skill_evals.pipeline.drafting import Draft, draft_plan, is_wanted
 from skill_evals.pipeline.suites import load_suites
+from skill_evals.pipeline.versions.baselines import Baselines, baseline_outlook
 from skill_evals.planning.outlook import Outlook
 from skill_evals.planning.samples import fresh_sample
 

@@ -8,7 +8,7 @@ import msgspec
 
 from skill_evals.benchmark.gate import counted
 from skill_evals.harnesses.base import Harness
-from skill_evals.pipeline.calibration import Calibration
+from skill_evals.pipeline.review.calibration import Calibration
 from skill_evals.reports.agreements import agreement_json, agreement_lines
 from skill_evals.reports.terminal_text import dollars, one_line
 from skill_evals.trials.ledger import ESTIMATES

@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from skill_evals.benchmark.measurement import Measurement
-from skill_evals.pipeline.diagnosis import Bucket, Diagnosis
+from skill_evals.pipeline.review.diagnosis import Bucket, Diagnosis
 from skill_evals.reports.terminal_text import one_line
 
 HEADINGS: dict[Bucket, str] = {

@@ -1,7 +1,7 @@
 """Says whether the UI may spend by itself, and how much."""
 
 from skill_evals.benchmark.gate import counted
-from skill_evals.pipeline.unattended import daily_caps
+from skill_evals.pipeline.automation.unattended import daily_caps
 from skill_evals.reports.terminal_text import dollars
 from skill_evals.settings import Settings
 

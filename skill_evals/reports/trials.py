@@ -8,8 +8,8 @@ import msgspec
 
 from skill_evals.benchmark.measurement import Grade
 from skill_evals.grading.exhibit import excerpt
-from skill_evals.pipeline.inspection import Inspected
-from skill_evals.pipeline.narrative import stored_narrative
+from skill_evals.pipeline.review.inspection import Inspected
+from skill_evals.pipeline.review.narrative import stored_narrative
 from skill_evals.records import encode
 from skill_evals.reports.terminal_text import dollars, one_line, seconds
 from skill_evals.reports.text import printable

@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from skill_evals.pipeline.feedback import Feedback, Mark, save_feedback
-from skill_evals.pipeline.inspection import find_trial, latest_results
+from skill_evals.pipeline.review.feedback import Feedback, Mark, save_feedback
+from skill_evals.pipeline.review.inspection import find_trial, latest_results
 from skill_evals.settings import open_project
 from skill_evals.store.store import Store
 from skill_evals_tests.author import JUDGED, TASK

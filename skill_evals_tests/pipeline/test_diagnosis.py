@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from skill_evals.pipeline.diagnosis import stored_diagnosis
+from skill_evals.pipeline.review.diagnosis import stored_diagnosis
 from skill_evals.store.store import Store
 from skill_evals_tests.author import NEGATIVE, TASK, greeter
 from skill_evals_tests.benchmark.made_up import having, measure, task, trigger

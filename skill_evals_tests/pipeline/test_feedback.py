@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 import pytest
 
 from skill_evals.benchmark import history
-from skill_evals.pipeline import feedback
-from skill_evals.pipeline.feedback import Feedback, Mark, load_feedback, save_feedback
+from skill_evals.pipeline.review import feedback
+from skill_evals.pipeline.review.feedback import Feedback, Mark, load_feedback, save_feedback
 from skill_evals.store.store import Store, sharded
 from skill_evals.trials.record import Trial
 from skill_evals.trials.spec import Limits

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from skill_evals.pipeline.feedback import Feedback, Mark, save_feedback
-from skill_evals.pipeline.pruning import prune
+from skill_evals.pipeline.review.feedback import Feedback, Mark, save_feedback
+from skill_evals.pipeline.versions.pruning import prune
 from skill_evals.planning import stored
 from skill_evals.store.store import Store
 from skill_evals.trials import tracing

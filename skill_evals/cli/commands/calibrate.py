@@ -32,8 +32,8 @@ def command(
       skill-evals calibrate --judge claude:sonnet --max-cost 1
     """
     from skill_evals.cli.consent import LARGE_TRIALS
-    from skill_evals.pipeline import calibration
-    from skill_evals.pipeline.past import past_results
+    from skill_evals.pipeline.review import calibration
+    from skill_evals.pipeline.versions.past import past_results
     from skill_evals.reports import calibrations
     from skill_evals.store.store import Store
 

@@ -23,8 +23,8 @@ def command(paths: tuple[Path, ...], only: tuple[str, ...], as_json: bool, **fla
     Example:
       skill-evals diagnose skills/triage --max-cost 0.50
     """
-    from skill_evals.pipeline.diagnosis import diagnose
-    from skill_evals.pipeline.inspection import latest_results
+    from skill_evals.pipeline.review.diagnosis import diagnose
+    from skill_evals.pipeline.review.inspection import latest_results
     from skill_evals.reports.diagnoses import diagnosis_json, diagnosis_lines
 
     project = options.project(paths, **flags)

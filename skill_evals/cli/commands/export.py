@@ -36,7 +36,7 @@ def command(paths: tuple[Path, ...], only: tuple[str, ...], form: str, output: P
     from skill_evals.cases.skills import skill_file
     from skill_evals.cli import outputs
     from skill_evals.errors import InputError
-    from skill_evals.pipeline.inspection import latest_results
+    from skill_evals.pipeline.review.inspection import latest_results
     from skill_evals.pipeline.suites import load_suites
     from skill_evals.reports.exports import atif, tables, workspace
     from skill_evals.reports.text import printable

@@ -32,8 +32,8 @@ def import_(file: Path, paths: tuple[Path, ...], only: tuple[str, ...]) -> None:
     """
     from skill_evals.benchmark.gate import counted
     from skill_evals.errors import InputError
-    from skill_evals.pipeline.feedback_files import import_feedback
-    from skill_evals.pipeline.inspection import latest_results
+    from skill_evals.pipeline.review.feedback_files import import_feedback
+    from skill_evals.pipeline.review.inspection import latest_results
     from skill_evals.reports.terminal_text import one_line
     from skill_evals.store.store import Store
 
@@ -67,8 +67,8 @@ def export(paths: tuple[Path, ...], only: tuple[str, ...], shape: str) -> None:
     """
     import msgspec
 
-    from skill_evals.pipeline.feedback_files import as_map, as_reviews
-    from skill_evals.pipeline.inspection import latest_results
+    from skill_evals.pipeline.review.feedback_files import as_map, as_reviews
+    from skill_evals.pipeline.review.inspection import latest_results
     from skill_evals.store.store import Store
 
     project = options.project(paths)

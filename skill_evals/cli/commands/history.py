@@ -23,7 +23,7 @@ def command(skills: tuple[str, ...], targets: tuple[str, ...], every: bool, as_j
       skill-evals history
       skill-evals history triage --target claude
     """
-    from skill_evals.pipeline.past import past_results
+    from skill_evals.pipeline.versions.past import past_results
     from skill_evals.reports import versions
 
     project = options.project([Path(skill) for skill in skills if Path(skill).parts])

@@ -26,8 +26,8 @@ def command(
     """
     from skill_evals.cli import progress
     from skill_evals.defs.nightly import run_here
+    from skill_evals.pipeline.automation.unattended import daily_bench
     from skill_evals.pipeline.stages import Stages
-    from skill_evals.pipeline.unattended import daily_bench
     from skill_evals.reports import nights, runs
 
     project = options.project(targets=targets)

@@ -33,7 +33,7 @@ def command(days: int, dry_run: bool, as_json: bool) -> None:
     from msgspec.structs import asdict
 
     from skill_evals.benchmark.gate import counted
-    from skill_evals.pipeline.pruning import prune
+    from skill_evals.pipeline.versions.pruning import prune
     from skill_evals.reports.versions import size
     from skill_evals.store.store import Store
 

@@ -42,9 +42,9 @@ def command(
     """
     from skill_evals.cases.skills import skill_file
     from skill_evals.cli import outputs
-    from skill_evals.pipeline.diagnosis import diagnose
-    from skill_evals.pipeline.inspection import latest_results
-    from skill_evals.pipeline.narrative import narrate_all
+    from skill_evals.pipeline.review.diagnosis import diagnose
+    from skill_evals.pipeline.review.inspection import latest_results
+    from skill_evals.pipeline.review.narrative import narrate_all
     from skill_evals.pipeline.suites import load_suites
     from skill_evals.reports.html.page import write_report
     from skill_evals.store.store import Store

@@ -28,8 +28,8 @@ def command(
     """
     import sys
 
-    from skill_evals.pipeline.inspection import inspect_trial
-    from skill_evals.pipeline.narrative import narrate
+    from skill_evals.pipeline.review.inspection import inspect_trial
+    from skill_evals.pipeline.review.narrative import narrate
     from skill_evals.reports import trials
     from skill_evals.reports.text import printable
     from skill_evals.store.store import Store

@@ -11,7 +11,7 @@ from skill_evals.benchmark.gate import EXIT_STATUS
 from skill_evals.benchmark.measurement import Measurement
 from skill_evals.benchmark.regression import Finding
 from skill_evals.errors import InputError, UserError
-from skill_evals.pipeline.fleet import Fleet
+from skill_evals.pipeline.automation.fleet import Fleet
 from skill_evals.pipeline.nightly.due import whats_due
 from skill_evals.pipeline.nightly.probe import Probe, probe
 from skill_evals.pipeline.nightly.review import advanced, review

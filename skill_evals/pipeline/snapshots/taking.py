@@ -12,7 +12,7 @@ from skill_evals.benchmark.evaluation import Evaluation, gaps, models
 from skill_evals.benchmark.measurement import CaseResult, TrialResult
 from skill_evals.errors import InputError, SetupError
 from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.narrative import narrate
+from skill_evals.pipeline.review.narrative import narrate
 from skill_evals.pipeline.snapshots.files import (
     KEY_LENGTH,
     CaseSnapshot,

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from skill_evals.benchmark.history import Recorded
 from skill_evals.benchmark.measurement import CaseResult, Measurement, TrialResult
 from skill_evals.harnesses.registry import open_harness
-from skill_evals.pipeline.feedback import run_id
+from skill_evals.pipeline.review.feedback import run_id
 from skill_evals.reports.exports.folders import numbered, safe_name, write_json
 from skill_evals.store.store import Store
 from skill_evals.traces.events import Event, Failed, Finished, Message, ToolCall, ToolResult

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from skill_evals.benchmark import history, schema, tables
 from skill_evals.benchmark.query import query
 from skill_evals.errors import InputError
-from skill_evals.pipeline.inspection import latest_results
+from skill_evals.pipeline.review.inspection import latest_results
 from skill_evals.reports.exports.folders import numbered
 from skill_evals.reports.terminal_rows import as_csv
 from skill_evals.settings import open_project

@@ -14,7 +14,7 @@ from skill_evals.benchmark.evaluation import gaps
 from skill_evals.benchmark.history import Recorded
 from skill_evals.benchmark.measurement import CaseResult, TrialResult
 from skill_evals.errors import InputError
-from skill_evals.pipeline.feedback import RUN_IDS_FILE, case_folder, run_ids
+from skill_evals.pipeline.review.feedback import RUN_IDS_FILE, case_folder, run_ids
 from skill_evals.records import ARMS
 from skill_evals.reports.exports.folders import numbered, safe_name, write_json
 from skill_evals.reports.exports.run_outputs import for_viewer, write_outputs

@@ -14,7 +14,7 @@ from skill_evals.benchmark import advice, fields, observations
 from skill_evals.benchmark.gate import counted
 from skill_evals.benchmark.history import Recorded
 from skill_evals.errors import InputError
-from skill_evals.pipeline.feedback import Feedback, load_feedback
+from skill_evals.pipeline.review.feedback import Feedback, load_feedback
 from skill_evals.reports import terminal_notes, terminal_text
 from skill_evals.reports.diagnoses import HEADINGS
 from skill_evals.reports.html import charts, grid

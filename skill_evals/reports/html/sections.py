@@ -8,8 +8,8 @@ from skill_evals.benchmark import history
 from skill_evals.benchmark.evaluation import Evaluation
 from skill_evals.benchmark.history import Recorded
 from skill_evals.benchmark.measurement import Measurement
-from skill_evals.pipeline.diagnosis import Diagnosis, stored_diagnosis
-from skill_evals.pipeline.skill_text import ContextCost, context_cost, skill_text
+from skill_evals.pipeline.review.diagnosis import Diagnosis, stored_diagnosis
+from skill_evals.pipeline.review.skill_text import ContextCost, context_cost, skill_text
 from skill_evals.records import Arm, digest
 from skill_evals.store.store import Store
 

@@ -12,8 +12,8 @@ from skill_evals.benchmark.measurement import CaseResult, Grade, Measurement, Tr
 from skill_evals.errors import UserError
 from skill_evals.grading.exhibit import IMAGE_TYPES
 from skill_evals.harnesses.registry import open_harness
-from skill_evals.pipeline.feedback import run_id
-from skill_evals.pipeline.narrative import stored_narrative
+from skill_evals.pipeline.review.feedback import run_id
+from skill_evals.pipeline.review.narrative import stored_narrative
 from skill_evals.records import encode
 from skill_evals.reports.html.timeline import shortened, timeline
 from skill_evals.reports.terminal_text import dollars, percent, seconds, whole

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from skill_evals.benchmark import history
-from skill_evals.pipeline.feedback import load_feedback
+from skill_evals.pipeline.review.feedback import load_feedback
 from skill_evals.reports.exports.folders import safe_name
 from skill_evals.store.store import Store
 from skill_evals.traces.events import Tokens

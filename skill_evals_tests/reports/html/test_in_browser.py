@@ -6,7 +6,7 @@ import pytest
 
 from skill_evals.benchmark import history
 from skill_evals.benchmark.evaluation import Evaluation
-from skill_evals.pipeline.feedback import Feedback, load_feedback, save_feedback
+from skill_evals.pipeline.review.feedback import Feedback, load_feedback, save_feedback
 from skill_evals.store.store import Store
 from skill_evals_tests.author import BODY, JUDGED, NEGATIVE, POSITIVE, TASK
 from skill_evals_tests.benchmark.made_up import evaluate, having, task, trigger

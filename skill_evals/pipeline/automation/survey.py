@@ -7,8 +7,8 @@ from pathlib import Path
 
 from skill_evals.cases.model import InputFile, Suite
 from skill_evals.errors import InputError, UserError
+from skill_evals.pipeline.automation.fleet import Fleet, Member
 from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.fleet import Fleet, Member
 from skill_evals.pipeline.suites import siblings_of
 from skill_evals.planning.fingerprints import arm_version, inputs_version
 from skill_evals.planning.samples import current_sample

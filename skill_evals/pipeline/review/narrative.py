@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from functools import partial
 
 from skill_evals.errors import SetupError
-from skill_evals.pipeline.asking import ask_about, judge_for
 from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.inspection import find_trial
+from skill_evals.pipeline.review.asking import ask_about, judge_for
+from skill_evals.pipeline.review.inspection import find_trial
 from skill_evals.records import Record
 from skill_evals.store.store import Store, sharded
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from skill_evals.cases.discovery import find_skills
 from skill_evals.cases.model import Suite
 from skill_evals.errors import InputError, UserError
+from skill_evals.pipeline.automation.flags import Flags, all_flags
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.drafting import Draft, draft_plan
-from skill_evals.pipeline.flags import Flags, all_flags
 from skill_evals.pipeline.suites import load_suites
 from skill_evals.pipeline.targets import Targets
 from skill_evals.settings import Project

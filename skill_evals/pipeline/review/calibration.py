@@ -15,7 +15,7 @@ from skill_evals.grading.judge import Judge
 from skill_evals.grading.registry import build_check
 from skill_evals.harnesses.base import Box
 from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.feedback import Mark, load_feedback
+from skill_evals.pipeline.review.feedback import Mark, load_feedback
 from skill_evals.planning.plan import load_plan
 from skill_evals.records import Record
 from skill_evals.store.store import LostBlobError, Store

@@ -11,10 +11,10 @@ from skill_evals.benchmark import scores
 from skill_evals.benchmark.measurement import CaseResult, Measurement, TrialResult
 from skill_evals.benchmark.triggers import is_right, taker
 from skill_evals.errors import SetupError
-from skill_evals.pipeline.asking import judge_for
 from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.opinions import ask_opinion, failed_grades, stored_opinion
-from skill_evals.pipeline.skill_text import skill_text
+from skill_evals.pipeline.review.asking import judge_for
+from skill_evals.pipeline.review.opinions import ask_opinion, failed_grades, stored_opinion
+from skill_evals.pipeline.review.skill_text import skill_text
 from skill_evals.planning.plan import load_plan
 from skill_evals.records import Record
 from skill_evals.store.store import Store

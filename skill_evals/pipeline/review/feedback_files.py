@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from skill_evals.benchmark.measurement import Measurement
 from skill_evals.documents import DocumentError, convert, read_json
 from skill_evals.errors import InputError
-from skill_evals.pipeline import feedback as kept
-from skill_evals.pipeline.feedback import Feedback, Mark
+from skill_evals.pipeline.review import feedback as kept
+from skill_evals.pipeline.review.feedback import Feedback, Mark
 from skill_evals.records import Record
 from skill_evals.store.store import Store
 from skill_evals.trials.record import load_trial

@@ -14,7 +14,7 @@ from skill_evals.cases.model import InputFile, Skill, Suite
 from skill_evals.cases.skills import read_skill
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.drafting import Draft, draft_plan
-from skill_evals.pipeline.git_versions import Commit, git_root
+from skill_evals.pipeline.versions.git_versions import Commit, git_root
 from skill_evals.planning.outlook import Outlook
 from skill_evals.planning.plan import Plan, load_plan, save_plan
 from skill_evals.records import digest

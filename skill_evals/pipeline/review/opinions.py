@@ -3,9 +3,9 @@
 from skill_evals.benchmark import scores
 from skill_evals.benchmark.measurement import Grade, TrialResult
 from skill_evals.grading.exhibit import excerpt
-from skill_evals.pipeline.asking import ask_about
 from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.inspection import find_trial
+from skill_evals.pipeline.review.asking import ask_about
+from skill_evals.pipeline.review.inspection import find_trial
 from skill_evals.records import Record, digest
 from skill_evals.store.store import Store, sharded
 

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from skill_evals.benchmark.evaluation import models
 from skill_evals.benchmark.history import Recorded
 from skill_evals.benchmark.measurement import Measurement
-from skill_evals.pipeline.baselines import remember_baseline, unshared
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.measuring import measure
 from skill_evals.pipeline.stages import Stages
+from skill_evals.pipeline.versions.baselines import remember_baseline, unshared
 from skill_evals.planning import samples
 from skill_evals.planning.plan import Plan, Sample, save_plan
 

@@ -11,8 +11,8 @@ from skill_evals.benchmark import history
 from skill_evals.benchmark.evaluation import Evaluation
 from skill_evals.errors import InputError
 from skill_evals.harnesses.registry import open_harness
-from skill_evals.pipeline.baselines import last_baseline
-from skill_evals.pipeline.feedback import load_feedback
+from skill_evals.pipeline.review.feedback import load_feedback
+from skill_evals.pipeline.versions.baselines import last_baseline
 from skill_evals.planning.plan import Plan, load_plan
 from skill_evals.records import Record
 from skill_evals.store.store import LostBlobError, Store, sharded

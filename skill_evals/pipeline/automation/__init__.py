@@ -1,0 +1,1 @@
+"""What the UI, the sensor and the nightly watch know of a project."""

@@ -1,0 +1,1 @@
+"""Looking into stored trials: diagnosis, summaries, feedback and the judge's accuracy."""

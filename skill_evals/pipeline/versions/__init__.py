@@ -1,0 +1,1 @@
+"""Earlier versions of a skill: baselines, history and pruning."""
