@@ -1,9 +1,10 @@
 """What the harnesses that are someone else's program have in common."""
 
 import re
+import shlex
 import time
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
@@ -34,6 +35,15 @@ EXIT = "skill_evals.exit"
 # Time after an answer to save the conversation, and to clear its sandbox out of the workspace.
 SECONDS_TO_EXIT = 5.0
 SANDBOX_BROKEN = re.compile(r"(bwrap|sandbox-exec): .*")
+CAUSES: dict[Cause, str] = {
+    "usage_limit": "usage.limit|Quota exceeded|insufficient_quota|credit balance|daily quota",
+    "bad_model": "model.?not.?found|model is not supported|model.* (does not exist|not available)",
+    "login": "unauthorized|log ?in again|sign in again|API.key.(not.valid|invalid)",
+    "rate_limit": "rate.limit|too many requests",
+    "outage": "stream (disconnected|ended)|high demand|overloaded|connect|server_error|capacity"
+    "|terminated|fetch failed|socket|timed out",
+}
+FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 
 
 class ProgramHarness(Harness):
@@ -60,7 +70,8 @@ class ProgramHarness(Harness):
                 case Usage():
                     usage = event
                 case Finished(answer):
-                    value, finished = parse(answer) or None, True
+                    fenced = FENCED.fullmatch(answer)
+                    value, finished = parse(fenced[1] if fenced else answer) or None, True
         if not finished:
             raise ProviderError("crash", f"{self.name} ended without an answer")
         return Answer(value, model, usage.tokens, usage.cost)
@@ -77,7 +88,7 @@ class ProgramReader(Reader):
     def read(self, record: dict[str, Any]) -> Iterable[Event]:
         try:
             if record.get("type") == EXIT:
-                return [_crash(msgspec.convert(record, Exit))]
+                return list(self.exited(msgspec.convert(record, Exit)))
             events = list(self.events(record))
         except msgspec.ValidationError as error:
             return [Damage(f"a record of type {record.get('type')} was not understood: {error}")]
@@ -92,10 +103,9 @@ class ProgramReader(Reader):
     def events(self, record: dict[str, Any]) -> Iterator[Event]:
         """May raise msgspec.ValidationError."""
 
-
-def _crash(ending: Exit) -> Failed:
-    said = ending.stderr.strip()[-1000:] or "it printed no error"
-    return Failed("crash", f"exited with status {ending.exit_code} before answering: {said}")
+    def exited(self, ending: Exit) -> Iterator[Event]:
+        said = ending.stderr.strip()[-1000:] or "it printed no error"
+        yield Failed("crash", f"exited with status {ending.exit_code} before answering: {said}")
 
 
 def early_exit(process: Process, box: Box) -> Iterator[bytes]:
@@ -114,12 +124,20 @@ def let_exit(process: Process, box: Box) -> None:
 def write_at_home(box: Box, name: str, content: str | bytes) -> str:
     """Returns the file's path as a process in the box sees it."""
     path = box.home / name
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return box.inside(path)
 
 
-def own_line(kind: str, **fields: object) -> bytes:
+def hiding(names: Iterable[str], case_env: Mapping[str, str]) -> str:
+    """Shell lines that take the provider's variables from commands, but not the case's own."""
+    return "\n".join(
+        f"export {name}={shlex.quote(case_env[name])}" if name in case_env else f"unset {name}"
+        for name in names
+    )
+
+
+def own_line(kind: str, /, **fields: object) -> bytes:
     return msgspec.json.encode({"type": kind, **fields})
 
 
@@ -141,6 +159,11 @@ def cause_of_status(status: int | None) -> Cause:
         429: "rate_limit",
     }
     return known.get(status, "outage" if status is None or status >= 408 else "crash")
+
+
+def cause_in_words(message: str, otherwise: Cause = "crash") -> Cause:
+    named = (cause for cause, words in CAUSES.items() if re.search(words, message, re.IGNORECASE))
+    return next(named, otherwise)
 
 
 def without_credentials(url: str) -> str:

@@ -6,7 +6,8 @@ import re
 import shutil
 import subprocess
 import tempfile
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -30,6 +31,7 @@ class Maker(Record, frozen=True):
     command: str
     npm_package: str
     bundled: str = ""
+    tested: tuple[str, ...] = ()
 
     def version(self, pinned: str | None) -> str:
         if pinned and not VERSION.fullmatch(pinned):
@@ -63,18 +65,25 @@ class Maker(Record, frozen=True):
         return path if path and path.is_file() else None
 
     def _install(self, version: str) -> Path:
-        from filelock import FileLock
-        from platformdirs import user_cache_path
-
-        programs = user_cache_path("skill-evals") / "programs"
-        folder = programs / f"{self.command}-{version}"
-        if not folder.exists():
-            programs.mkdir(parents=True, exist_ok=True)
-            with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=programs) as partial:
-                if not folder.exists():
-                    _npm_install(f"{self.npm_package}@{version}", Path(partial, "prefix"))
-                    Path(partial, "prefix").rename(folder)
+        install = partial(_npm_install, f"{self.npm_package}@{version}")
+        folder = cached_folder(f"{self.command}-{version}", install)
         return folder / "node_modules" / ".bin" / self.command
+
+
+def cached_folder(name: str, fill: Callable[[Path], object]) -> Path:
+    """A folder among our cached programs, which one process makes, whole or not at all."""
+    from filelock import FileLock
+    from platformdirs import user_cache_path
+
+    programs = user_cache_path("skill-evals") / "programs"
+    folder = programs / name
+    if not folder.exists():
+        programs.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=programs) as unfinished:
+            if not folder.exists():
+                fill(Path(unfinished, "prefix"))
+                Path(unfinished, "prefix").rename(folder)
+    return folder
 
 
 def _npm_install(package: str, prefix: Path) -> None:

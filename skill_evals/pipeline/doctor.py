@@ -1,12 +1,14 @@
 """Finds out what this machine can measure, without asking any model."""
 
 import shlex
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Harness
+from skill_evals.harnesses.program_harness import ProgramHarness
 from skill_evals.harnesses.registry import harness_types, open_harness
 from skill_evals.pipeline.targets import Targets
 from skill_evals.records import Record
@@ -29,21 +31,36 @@ class Health(Record, frozen=True):
 
 def examine(project: Project) -> Health:
     asked = Targets(project.settings).names if project.settings.targets else []
-    harnesses = [_harness(open_harness(name)) for name in asked or sorted(harness_types())]
+    names = asked or sorted(harness_types())
+    harnesses = [_harness(open_harness(name), project) for name in names]
     sandbox = _sandbox(project)
     working = (all if asked else any)(harness.ok for harness in harnesses)
     return Health(sandbox.ok and working, (sandbox, *harnesses))
 
 
-def _harness(harness: Harness) -> Diagnostic:
+def _harness(harness: Harness, project: Project) -> Diagnostic:
     found: list[str] = []
     try:
-        found.append(harness.identity().version)
+        found.append(_version(harness))
+        harness.identity()
         found.append(f"paid by {harness.login().description}")
     except SetupError as error:
         found += filter(None, (error.message, error.hint))
         return Diagnostic(harness.name, False, "; ".join(found))
-    return Diagnostic(harness.name, True, "; ".join(found))
+    if harness.confines_commands:
+        return Diagnostic(harness.name, True, "; ".join((*found, "bubblewrap or native")))
+    found.append("has no sandbox of its own, so needs bubblewrap, with the network on")
+    kind = project.settings.sandbox or ("native" if sys.platform == "darwin" else "bubblewrap")
+    return Diagnostic(harness.name, kind != "native", "; ".join(found))
+
+
+def _version(harness: Harness) -> str:
+    if not isinstance(harness, ProgramHarness):
+        return harness.identity().version
+    version, tested = harness.maker.version(harness.target.version), harness.maker.tested
+    if version in tested:
+        return f"{version} (tested)"
+    return f"{version} (tested: {', '.join(tested)})" if tested else version
 
 
 def _sandbox(project: Project) -> Diagnostic:

@@ -1,6 +1,7 @@
 """A request as a script sees it. Each wire fills in the parts that differ."""
 
 import json
+import re
 import uuid
 from functools import cached_property
 
@@ -9,11 +10,13 @@ class Request:
     """A wire adds `prompt`, `step`, `tool_results`, `schema`, `offers`, `respond`, `error`."""
 
     wire: str
-    path_ending: str
+    path_ending: str | tuple[str, ...]
 
-    def __init__(self, body, headers):
+    def __init__(self, body, headers, path):
         self.body = body
         self.headers = headers
+        self.path = path
+        self.streams = bool(body.get("stream"))
         self.model = body.get("model")
 
     @cached_property
@@ -42,3 +45,13 @@ def new_id(prefix):
 
 def event_stream(events):
     return [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events]
+
+
+def data_stream(chunks):
+    return [f"data: {json.dumps(chunk)}\n\n".encode() for chunk in chunks]
+
+
+def schema_in(text):
+    """The schema of a question, where a harness can only ask for it in words."""
+    found = re.search(r"this JSON Schema[^\n]*\n(\{.*)", text)
+    return found and json.loads(found[1])

@@ -7,10 +7,12 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from skill_evals_tests.scripted.anthropic_messages import MessagesRequest
+from skill_evals_tests.scripted.chat_completions import ChatRequest
+from skill_evals_tests.scripted.gemini_contents import GeminiRequest
 from skill_evals_tests.scripted.openai_responses import ResponsesRequest
 from skill_evals_tests.scripted.replies import Drop, Fail, Say
 
-WIRES = (MessagesRequest, ResponsesRequest)
+WIRES = (MessagesRequest, ResponsesRequest, ChatRequest, GeminiRequest)
 
 
 class ScriptedModel(ThreadingHTTPServer):
@@ -55,7 +57,7 @@ class _Handler(BaseHTTPRequestHandler):
             if wire is None:
                 self.send_error(HTTPStatus.NOT_FOUND)
             elif len(body) == int(self.headers["Content-Length"]):
-                self._answer(wire(json.loads(body), self.headers))
+                self._answer(wire(json.loads(body), self.headers, path))
 
     def do_GET(self):
         """Tells Codex at once that there are no WebSockets here."""
@@ -78,7 +80,7 @@ class _Handler(BaseHTTPRequestHandler):
         dropped = isinstance(reply, Drop)
         model = self.server.answers_as or request.model
         whole = b"".join(chunks := request.respond(Say("") if dropped else reply, model))
-        kind = "text/event-stream" if request.body.get("stream") else "application/json"
+        kind = "text/event-stream" if request.streams else "application/json"
         self._send(HTTPStatus.OK, kind, chunks[0][:-1] if dropped else whole, len(whole))
 
     def _send(self, status, kind, body, length, headers=None):

@@ -44,6 +44,7 @@ THINKING_ROOM = 4096
 class LoopHarness(Harness):
     skills_folder = skills.FOLDER
     needs_sandbox = False
+    confines_commands = True
     tuning: Tuning
 
     @abstractmethod

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import shlex
 import uuid
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -16,6 +15,7 @@ from skill_evals.harnesses.claude.reader import BUILT_INS, ClaudeReader
 from skill_evals.harnesses.program_harness import (
     ProgramHarness,
     early_exit,
+    hiding,
     let_exit,
     own_line,
     parse,
@@ -49,12 +49,15 @@ INITIALIZE = {"type": "control_request", "request_id": "1", "request": {"subtype
 
 class ClaudeCode(ProgramHarness):
     name = "claude"
-    maker = Maker("claude", "@anthropic-ai/claude-code", "claude_agent_sdk/_bundled/claude")
+    maker = Maker(
+        "claude", "@anthropic-ai/claude-code", "claude_agent_sdk/_bundled/claude", ("2.1.358",)
+    )
     skills_folder = ".claude/skills"
     default_model = "sonnet"
     judge_model = "haiku"
     takes_plugins = True
     takes_mcp_servers = True
+    confines_commands = True
     preference = 1
 
     def identity(self) -> Identity:
@@ -91,7 +94,7 @@ class ClaudeCode(ProgramHarness):
         access = {name: "" for name in job.env if name.startswith("ANTHROPIC_")}
         access |= login.find_access().env
         env = access | permissions.permission_env(box)
-        env["CLAUDE_ENV_FILE"] = write_at_home(box, ".claude/env.sh", _hiding(access, job))
+        env["CLAUDE_ENV_FILE"] = write_at_home(box, ".claude/env.sh", hiding(access, job.env))
         session = str(uuid.uuid4())
         for number, prompt in enumerate(job.prompts, 1):
             which = ["--session-id" if number == 1 else "--resume", session]
@@ -141,13 +144,6 @@ def _worth_keeping(line: bytes, record: dict[str, Any]) -> Iterator[bytes]:
             pass  # a secret that is split over pieces of text could not be redacted
         case _:
             yield line
-
-
-def _hiding(access: dict[str, str], job: Job) -> str:
-    """Shell lines that take the provider's variables from commands, but not the case's own."""
-    kept = {name: shlex.quote(job.env[name]) for name in access if name in job.env}
-    lines = [f"export {name}={kept[name]}" if name in kept else f"unset {name}" for name in access]
-    return "\n".join(lines)
 
 
 def _mcp_server(server: McpServer) -> dict[str, Any]:

@@ -81,7 +81,7 @@ def find_access() -> Access:
     for name in [name for name in env if name.endswith("_URL")]:
         secrets |= url_secrets(name, env[name])
     if "CLAUDE_CODE_USE_VERTEX" in env:
-        secrets |= _google_login(env)
+        secrets |= google_login(env)
     return Access(Login(payers[0], secrets), env)
 
 
@@ -108,7 +108,7 @@ def _saved_login() -> tuple[str, str, str]:
     )
 
 
-def _google_login(env: dict[str, str]) -> dict[str, str]:
+def google_login(env: dict[str, str]) -> dict[str, str]:
     default = Path.home() / ".config/gcloud/application_default_credentials.json"
     path = Path(env.pop(GOOGLE_FILE, default)).resolve()
     if saved := _read(path):

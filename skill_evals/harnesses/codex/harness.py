@@ -41,9 +41,10 @@ REJECTED_SKILL = re.compile(r"failed to load skill .*")
 
 class Codex(ProgramHarness):
     name = "codex"
-    maker = Maker("codex", "@openai/codex", "codex_cli_bin/bin/codex")
+    maker = Maker("codex", "@openai/codex", "codex_cli_bin/bin/codex", ("0.173.0",))
     skills_folder = ".agents/skills"
     takes_mcp_servers = True
+    confines_commands = True
     preference = 2
 
     def identity(self) -> Identity:

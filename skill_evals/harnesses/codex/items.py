@@ -28,6 +28,8 @@ SANDBOX_SAID_NO = re.compile("Read-only file system|Operation not permitted")
 REFUSED = re.compile(
     f"{SANDBOX_SAID_NO.pattern}|[Rr]ejected|reject command|Permission denied|bwrap: "
 )
+# Codex also takes a quick failure for a denial where its output has one of these words.
+TAKEN_FOR_REFUSED = re.compile("sandbox|seccomp|landlock|failed to write file", re.IGNORECASE)
 COMMAND_IN_CALL = re.compile(r"""\bcmd["']?\s*:\s*("(?:[^"\\]|\\.)*")""")
 EXIT_CODE = re.compile(r'(?:exited with code |"exit_code":)(\d{1,3})')
 
@@ -101,7 +103,8 @@ def unshown_call(
     stated = EXIT_CODE.search(output)
     exit_code = int(stated[1]) if stated else None
     still_running = "session_id" in output or "Process running" in output
-    if exit_code == 0 or still_running or not REFUSED.search(output):
+    refused = REFUSED.search(output) or (exit_code and TAKEN_FOR_REFUSED.search(output))
+    if exit_code == 0 or still_running or not refused:
         return None
     printed = parse(output.rpartition("\n")[2]).get("output") or output.split("Output:\n", 1)[-1]
     result = ToolResult(key, str(printed).strip(), failed=True, denied=True, exit_code=exit_code)

@@ -9,7 +9,7 @@ from msgspec import convert, structs
 from skill_evals.harnesses.codex import items
 from skill_evals.harnesses.codex.rollout import ROLLOUT
 from skill_evals.harnesses.codex.saved import SavedThread
-from skill_evals.harnesses.program_harness import ProgramReader, cause_of_status
+from skill_evals.harnesses.program_harness import ProgramReader, cause_in_words, cause_of_status
 from skill_evals.records import Record
 from skill_evals.traces.events import (
     Cause,
@@ -26,14 +26,6 @@ from skill_evals.traces.events import (
 
 COMPLAINT = "skill_evals.complaint"
 STATUS = re.compile(r"(?:unexpected status|last status:) (\d{3})")
-# Tried on an error's message together with the code that Codex saved for it.
-CAUSES: dict[Cause, str] = {
-    "usage_limit": "usage.limit|Quota exceeded",
-    "bad_model": "model_not_found|model is not supported|model.* does not exist",
-    "login": "unauthorized|log ?in again|sign in again",
-    "rate_limit": "rate.limit",
-    "outage": "stream disconnected|high demand|overloaded|connect|server_error|capacity",
-}
 
 
 class Counts(Record, frozen=True):
@@ -138,5 +130,4 @@ def refuses_login(record: dict[str, Any]) -> bool:
 def _cause(message: str) -> Cause:
     if stated := STATUS.search(message):
         return cause_of_status(int(stated[1]))
-    named = (cause for cause, words in CAUSES.items() if re.search(words, message, re.IGNORECASE))
-    return next(named, "crash")
+    return cause_in_words(message)

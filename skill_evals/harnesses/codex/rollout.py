@@ -1,14 +1,13 @@
 """Follows the files in which Codex saves conversations, for what its output leaves out."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from skill_evals.harnesses.program_harness import own_line, parse
+from skill_evals.harnesses.growing_files import GrowingFiles
+from skill_evals.harnesses.program_harness import own_line
 
 ROLLOUT = "skill_evals.rollout"
-LONGEST_LINE = 32 << 20
 
 
 class Rollouts:
@@ -16,28 +15,15 @@ class Rollouts:
         self.main_thread = ""
         self.prompts_ended = 0
         self._folder = codex_home.resolve() / "sessions"
-        self._offsets: dict[Path, int] = {}
+        self._files = GrowingFiles()
 
     def new_lines(self) -> Iterator[bytes]:
         for path in sorted(self._folder.glob("*/*/*/rollout-*.jsonl")) if self.main_thread else ():
             subagent = "" if path.stem.endswith(self.main_thread) else path.stem[-36:]
-            for record in self._new_records(path):
+            for record in self._files.new_records(path):
                 if (kept := _worth_keeping(record, bool(subagent))) is not None:
                     self.prompts_ended += not subagent and kept["type"] == "task_complete"
                     yield own_line(ROLLOUT, subagent=subagent, entry=kept)
-
-    def _new_records(self, path: Path) -> Iterator[dict[str, Any]]:
-        # The agent can write here, so a link or a pipe is not followed out of its sandbox.
-        with suppress(OSError):
-            if path.resolve() != path or not path.is_file():
-                return
-            with path.open("rb") as file:
-                file.seek(self._offsets.get(path, 0))
-                while (line := file.readline(LONGEST_LINE)).endswith(b"\n") or (
-                    len(line) == LONGEST_LINE
-                ):
-                    self._offsets[path] = file.tell()
-                    yield parse(line)
 
 
 def _worth_keeping(record: dict[str, Any], subagent: bool) -> dict[str, Any] | None:

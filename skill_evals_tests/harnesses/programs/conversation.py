@@ -69,6 +69,13 @@ def converse(target, *prompts, skills=None, home=None, sandbox=None, until=None,
         return Conversation(b"\n".join(lines), events, _files(box.workspace) - before)
 
 
+def ask(target, question):
+    harness = open_harness(target)
+    with open_box(sandbox_for(harness)) as box:
+        (box.workspace / "notes.txt").write_text("not for the judge")
+        return harness.ask(question, box)
+
+
 def _files(workspace):
     found = (path.relative_to(workspace) for path in workspace.rglob("*") if path.is_file())
     return {str(path) for path in found if path.parts[0] != ".git"}

@@ -1,0 +1,5 @@
+"""opencode."""
+
+from skill_evals.harnesses.opencode.harness import Opencode
+
+__all__ = ["Opencode"]

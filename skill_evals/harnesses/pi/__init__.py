@@ -1,0 +1,5 @@
+"""pi."""
+
+from skill_evals.harnesses.pi.harness import Pi
+
+__all__ = ["Pi"]

@@ -1,0 +1,147 @@
+"""What the readers of sessions have in common."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from skill_evals.harnesses.program_harness import ProgramReader, cause_in_words, cause_of_status
+from skill_evals.records import Record
+from skill_evals.traces.events import (
+    Cause,
+    Event,
+    Failed,
+    Finished,
+    Listing,
+    Message,
+    Model,
+    Retry,
+    SkillLoad,
+    Tokens,
+    ToolCall,
+    ToolKind,
+    ToolResult,
+    Usage,
+)
+
+SKILLS = "skill_evals.skills"
+MOST_RETRIES = 3
+STATUS = re.compile(r"""(?:^|\(|status\W{1,3}|"code":\s*)([45]\d\d)\b""")
+LISTED = re.compile(r"<name>([^<]*)</name>.*?<location>([^<]*)</location>", re.DOTALL)
+INSTALLED = re.compile(r"/\.\w+/skills/(?:.*/)?([^/]+)/SKILL\.md$", re.IGNORECASE)
+PATH_FIELDS = ("path", "file_path", "filePath", "dir_path")
+
+
+class Registered(Record, frozen=True):
+    """Each skill's name, with the path of its SKILL.md."""
+
+    skills: dict[str, str]
+
+
+class SessionReader(ProgramReader):
+    """A subclass names its tools' `kinds`, and the field in which its skill tool takes a name."""
+
+    kinds: Mapping[str, ToolKind]
+    skill_field = "name"
+
+    def __init__(self) -> None:
+        self.turn = 0
+        self.used_tools = False
+        self._has_results = False
+        self.spent: dict[str, Usage] = {}
+        self._answer = self._model = ""
+        self._failures = 0
+        self._names: dict[str, str] | None = None
+        self._calls: dict[str, ToolCall] = {}
+
+    def registered(self, skills: Mapping[str, str]) -> Iterator[Event]:
+        """A harness names a skill by its frontmatter, and we by its folder."""
+        if self._names is None:
+            folders = {name: INSTALLED.search(path) for name, path in skills.items()}
+            self._names = {n: at[1] if at else f"built-in:{n}" for n, at in folders.items()}
+            yield Listing(tuple(sorted(at[1] for at in folders.values() if at)))
+
+    def skill_name(self, called: object) -> str:
+        return (self._names or {}).get(str(called), str(called))
+
+    def model(self, name: str) -> Iterator[Event]:
+        if name and name != self._model:
+            self._model = name
+            yield Model(name)
+
+    def replied(self) -> None:
+        self.turn += 1
+        self._failures, self._answer = 0, ""
+
+    def said(self, text: str, *, subagent: bool = False) -> Iterator[Event]:
+        if text.strip():
+            self._answer = self._answer if subagent else text
+            yield Message("assistant", text, subagent)
+
+    def call(
+        self, key: str, name: str, arguments: dict[str, Any], *, subagent: bool = False
+    ) -> ToolCall:
+        self.used_tools = True
+        kind = self.kinds.get(name, "other")
+        texts = {field: value for field, value in arguments.items() if isinstance(value, str)}
+        command = texts.get("command") if kind == "shell" else None
+        path = next((texts[field] for field in PATH_FIELDS if field in texts), None)
+        turn = max(self.turn, 1)
+        self._calls[key] = ToolCall(key, name, kind, turn, arguments, command, path, subagent)
+        return self._calls[key]
+
+    def kind_of(self, key: str) -> ToolKind | None:
+        return self._calls[key].kind if key in self._calls else None
+
+    def result(self, result: ToolResult) -> Iterator[Event]:
+        yield result
+        self._has_results = True
+        call = self._calls.pop(result.id, None)
+        if call and call.kind == "skill":
+            name = self.skill_name(call.arguments.get(self.skill_field, ""))
+            reason = result.output if result.failed else ""
+            yield SkillLoad(name, not result.failed, reason=reason, call=call.id)
+
+    def count(self, reply: str, tokens: Tokens | None, cost: float | None = None) -> Usage:
+        """Totals are unknown once a part of them is. A price of 0 is one that was not known."""
+        self.spent[reply] = Usage(tokens if tokens and tokens.total else None, cost or None)
+        counts = [part.tokens for part in self.spent.values() if part.tokens]
+        costs = [part.cost for part in self.spent.values() if part.cost]
+        if len(counts) < len(self.spent):
+            return Usage(None)
+        total = Tokens(*(sum(getattr(c, name) for c in counts) for name in Tokens.__match_args__))
+        return Usage(total, sum(costs) if len(costs) == len(counts) else None)
+
+    def retry(self, message: str, status: int | None = None) -> Event:
+        """Some programs would go on for minutes, and with a wrong key too."""
+        self._failures += 1
+        cause = cause_of(message, status, "outage")
+        if self._failures > MOST_RETRIES or cause in ("login", "usage_limit"):
+            return Failed(cause, message)
+        return Retry(cause)
+
+    def finished(self) -> Event:
+        """A new version's output must not pass for an agent that did nothing."""
+        found = {
+            "reply": self.turn,
+            "list of skills": self._names is not None,
+            "result of the tools that were used": self._has_results or not self.used_tools,
+        }
+        if missing := [what for what, present in found.items() if not present]:
+            hint = "`skill-evals doctor` shows the version that was tested"
+            return Failed("crash", f"the harness's output has no {missing[0]} that we know; {hint}")
+        return Finished(self._answer)
+
+
+def cause_of(message: str, status: int | None = None, otherwise: Cause = "crash") -> Cause:
+    if status is None and (stated := STATUS.search(message)):
+        status = int(stated[1])
+    named = cause_in_words(message, otherwise)
+    # A quota by the minute is also "exceeded", and passes by itself.
+    if status is None or (status in (400, 429) and named != otherwise):
+        return "rate_limit" if re.search("(?i)per.?minute|retry in", message) else named
+    return cause_of_status(status)
+
+
+def skills_in(system_prompt: str) -> dict[str, str]:
+    """Those in an <available_skills> list."""
+    return dict(LISTED.findall(system_prompt.partition("<available_skills>\n")[2]))

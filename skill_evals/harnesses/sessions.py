@@ -1,0 +1,113 @@
+"""Harnesses that have no sandbox of their own, and are asked for a schema in words."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from skill_evals.errors import SetupError
+from skill_evals.harnesses.base import Answer, Box, Job, Process, Question, Reader
+from skill_evals.harnesses.program_harness import EXIT, ProgramHarness, let_exit, own_line, parse
+from skill_evals.harnesses.programs import Program
+from skill_evals.traces.events import Failed, Finished
+
+RETRYING = "skill_evals.retrying"
+IN_SCHEMA = "Reply with one JSON object and nothing else, in this JSON Schema:"
+# Some programs tell of a retry on standard error alone, and the time limit must know at once.
+ONE_STREAM = ("/bin/sh", "-c", 'exec "$@" 2>&1', "sh")
+LAST_WORDS = 20
+
+
+class Session(ABC):
+    """One conversation in one box: a process for each prompt, each resuming the one before."""
+
+    retry_notice: ClassVar[re.Pattern[str] | None] = None
+
+    def __init__(
+        self, box: Box, program: Program, env: Mapping[str, str], needs: Sequence[Path] = ()
+    ) -> None:
+        self.box, self.program, self.env = box, program, env
+        self.needs = (*program.needs, *needs)
+
+    @abstractmethod
+    def command(self, prompt: str, *, first: bool) -> tuple[list[str], str]:
+        """The program's arguments and standard input."""
+
+    @abstractmethod
+    def keep(self, record: dict[str, Any], process: Process) -> Iterator[bytes]:
+        """The raw output for a record. Never pieces of text, over which a secret may be split."""
+
+    def opening(self) -> Iterator[bytes]:
+        """Raw output before the first prompt."""
+        return iter(())
+
+    def converse(self, prompts: Sequence[str], reader: Reader) -> Iterator[bytes]:
+        if (yield from _until_ending(self.opening(), reader)):
+            return
+        for number, prompt in enumerate(prompts, 1):
+            if self.box.stopped.is_set():
+                return
+            arguments, stdin = self.command(prompt, first=number == 1)
+            argv = [*ONE_STREAM, *self.program.argv, *arguments]
+            with self.box.start_agent(argv, self.env, stdin.encode(), self.needs) as process:
+                ending = yield from _until_ending(self._lines(process), reader)
+                if not isinstance(ending, Finished):
+                    return
+                if number < len(prompts):
+                    let_exit(process, self.box)
+
+    def _lines(self, process: Process) -> Iterator[bytes]:
+        said: deque[str] = deque(maxlen=LAST_WORDS)
+        for line in process.lines():
+            if b'{"type"' in line and not parse(line):
+                yield line  # damage, which the trace reports
+            elif "type" in (record := parse(line)):
+                yield from self.keep(record, process)
+            else:
+                said.append(line.decode(errors="replace"))
+                if self.retry_notice and self.retry_notice.search(said[-1]):
+                    yield own_line(RETRYING, text=said[-1])
+        if not self.box.stopped.is_set():
+            stderr = "\n".join((*said, process.stderr))
+            yield own_line(EXIT, exit_code=process.exit_code, stderr=stderr)
+
+
+class SessionHarness(ProgramHarness):
+    skills_folder = ".agents/skills"
+    # Whether an image reaches the model depends on the model, and none says when it does not.
+    sees_images = False
+
+    @abstractmethod
+    def session(self, box: Box, case_env: Mapping[str, str], system: str | None) -> Session:
+        """Fills the box's home folder. With a `system` prompt it has no tools and no skills."""
+
+    def run(self, job: Job, box: Box) -> Iterator[bytes]:
+        if box.own_sandbox:
+            raise SetupError(
+                f"{self.name} has no sandbox of its own",
+                "use `--sandbox bubblewrap`, with the network on",
+            )
+        return self.session(box, job.env, None).converse(job.prompts, self.reader())
+
+    def ask(self, question: Question, box: Box) -> Answer:
+        system = f"{question.system}\n\n{IN_SCHEMA}\n{json.dumps(question.schema)}\n"
+        session = self.session(box, {}, system)
+        return self.answer_in(session.converse([question.text], self.reader()))
+
+
+def as_line(record: Mapping[str, Any]) -> bytes:
+    return own_line(record["type"], **record)
+
+
+def _until_ending(
+    lines: Iterator[bytes], reader: Reader
+) -> Generator[bytes, None, Finished | Failed | None]:
+    for line in lines:
+        yield line
+        for event in reader.read(parse(line)):
+            if isinstance(event, Finished | Failed):
+                return event
+    return None
