@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -82,6 +83,8 @@ class _Handler(BaseHTTPRequestHandler):
         whole = b"".join(chunks := request.respond(Say("") if dropped else reply, model))
         kind = "text/event-stream" if request.streams else "application/json"
         self._send(HTTPStatus.OK, kind, chunks[0][:-1] if dropped else whole, len(whole))
+        if dropped and request.wire == "chat":
+            time.sleep(0.5)  # or opencode never reads the part that it was sent
 
     def _send(self, status, kind, body, length, headers=None):
         self.send_response(status)
