@@ -13,7 +13,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-
 # Finding them reads every installed package's metadata.
 _installed = cache(entry_points)
 
