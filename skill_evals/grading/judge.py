@@ -27,7 +27,9 @@ INSTRUCTIONS = (
 
 def judge_identity(harness: Harness, identity: Identity) -> str:
     """The harness's version is left out: it only carries the question."""
-    return digest(harness.name, identity.model(harness.target), identity.endpoint, identity.settings)
+    return digest(
+        harness.name, identity.model(harness.target), identity.endpoint, identity.settings
+    )
 
 
 class Judge:
