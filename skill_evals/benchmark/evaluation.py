@@ -138,6 +138,10 @@ def _objections(found: Evaluation) -> Iterator[Reason]:
             "nothing to gate on: add a task with a check that either arm could pass, "
             "or a trigger that does not name the skill",
         )
+    ours = (trial for case in found.measurement.cases for trial in case.arm("with_skill"))
+    if rules.no_leaks and (masked := sum(trial.masked for trial in ours)):
+        text = f"the harness masked what may be a leak in {counted(masked, 'trial')} with the skill"
+        yield Reason("unmeasured", text)
     yield from gate.score_reasons(score, found.lift, rules)
     if found.triggers:
         hidden = found.measurement.descriptions_hidden

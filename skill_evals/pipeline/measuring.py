@@ -70,6 +70,7 @@ def trial_result(stored: Stored) -> TrialResult:
         skill_loads=trace.skill_loads,
         references=tuple(p.removeprefix(own) for p in trace.references if p.startswith(own)),
         leaks=trace.leaks,
+        masked=trace.masked,
         model=None if planned.spec.sets_model else trace.model,
         tokens=trace.tokens,
         cost=stored.cost,

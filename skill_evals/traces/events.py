@@ -111,6 +111,8 @@ class Damage(Tagged, frozen=True):
     """Output that could not be understood."""
 
     reason: str
+    # The harness itself hid what it took for a secret, so a leak may have gone unseen.
+    masked: bool = False
 
 
 class Finished(Tagged, frozen=True):

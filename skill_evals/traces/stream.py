@@ -6,6 +6,7 @@ from typing import Any
 
 from skill_evals.traces.events import Damage, Event, Finished, Message, ToolCall, ToolResult
 from skill_evals.traces.loads import Installed, loads_by_reading, references_read
+from skill_evals.traces.summary import SECRET_MARK
 
 
 class EventStream:
@@ -44,7 +45,9 @@ class EventStream:
         if record is not None:
             return list(self._read(record))
         # One record may have been written into the middle of another.
-        damage: list[Event] = [Damage(f"not JSON: {line[:80].decode(errors='replace')}")]
+        # A secret in it is a leak all the same.
+        shown = b" ".join([line[:80], *dict.fromkeys(m[0] for m in SECRET_MARK.finditer(line))])
+        damage: list[Event] = [Damage(f"not JSON: {shown.decode(errors='replace')}")]
         start = 0
         for _ in range(100):
             start = line.find(b'{"type"', start + 1)

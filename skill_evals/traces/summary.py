@@ -30,6 +30,7 @@ class Summary:
         self.skill_loads: list[SkillLoad] = []
         self.marks: set[str] = set()
         self.damage: list[str] = []
+        self.masked = False
         self.descriptions_hidden = False
 
     def add(self, event: Event) -> None:
@@ -51,7 +52,8 @@ class Summary:
                 self.skill_loads.append(event)
             case Listing():
                 self.descriptions_hidden = event.descriptions_hidden
-            case Damage() if len(self.damage) < DAMAGE_KEPT:
-                self.damage.append(event.reason)
-        if isinstance(event, Message | Finished | ToolCall | ToolResult):
+            case Damage():
+                self.damage = [*self.damage, event.reason][:DAMAGE_KEPT]
+                self.masked |= event.masked
+        if isinstance(event, Message | Finished | ToolCall | ToolResult | Damage):
             self.marks.update(name.decode() for name in SECRET_MARK.findall(encode(event)))

@@ -35,6 +35,7 @@ class Trace(Record, frozen=True):
     files_changed: tuple[FileChange, ...] = ()
     leaks: tuple[str, ...] = ()
     damage: tuple[str, ...] = ()
+    masked: bool = False
     descriptions_hidden: bool = False
 
     @property

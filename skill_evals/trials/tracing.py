@@ -70,6 +70,7 @@ def _parse(store: Store, trial: Trial, harness: Harness) -> Trace:
         files_changed=_changes(get_tree(store, trial.before), get_tree(store, trial.after)),
         leaks=tuple(sorted({*summary.marks, *trial.leaked_to_files})),
         damage=tuple(summary.damage),
+        masked=summary.masked,
         descriptions_hidden=summary.descriptions_hidden,
     )
 

@@ -199,3 +199,9 @@ def test_following_the_advice_settles_the_verdict():
     assert advice.cost == pytest.approx(advice.trials)
     more = tasks(2, "p p f " * (advice.runs // 3), "p f f " * (advice.runs // 3))
     assert evaluate(*more).verdict == "helps"
+
+
+def test_a_gate_does_not_pass_where_the_harness_may_have_masked_a_leak():
+    case = having(task("one", "p p p p p", "f f f f f"), masked=[False, True] * 3)
+    assert evaluate(case).exit_status == 3
+    assert evaluate(case, rules={"no_leaks": False}).exit_status == 0

@@ -8,7 +8,7 @@ import pytest
 from skill_evals.pipeline.lint import lint
 from skill_evals.settings import open_project
 
-CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
+CORPUS = (Path(__file__).parents[3] / "shared" / "corpus").resolve()
 # The index counts a model's predictions, and a sample input that the skill ships, as cases.
 NOT_EVALS = ("reports/eval_results.json", "assets/example_usecases.json")
 

@@ -80,3 +80,10 @@ def test_references_are_the_skills_files_that_were_read_or_run(command, referenc
 def test_any_output_gives_events_that_can_be_stored(lines):
     events, _ = feed(*lines)
     assert len(json.loads(encode(events))) == len(events)
+
+
+def test_a_secret_in_a_damaged_line_is_still_a_leak():
+    summary = Summary()
+    for event in feed(b'{"said": "' + b"x" * 200 + b"[secret:KEY]")[0]:
+        summary.add(event)
+    assert summary.marks == {"KEY"}

@@ -100,7 +100,7 @@ class CopilotReader(SessionReader):
     def events(self, record: dict[str, Any]) -> Iterator[Event]:
         data, subagent = record.get("data"), bool(record.get("agentId"))
         if str(record.get("type")).startswith(("assistant.", "tool.")) and MASK.search(str(data)):
-            yield Damage("Copilot CLI masked text that it took for a secret")
+            yield Damage("Copilot CLI masked text that it took for a secret", masked=True)
         match record:
             case {"type": "session.skills_loaded", "data": {"skills": skills}}:
                 listed = convert(skills, list[Listed])

@@ -63,7 +63,7 @@ def test_what_copilot_masks_is_reported_as_lost(model):
     seen = converse(TARGETS["copilot"], env={"GITHUB_TOKEN": "tok_0123456789abcdef"})
 
     assert seen.outputs == ["******"]
-    assert seen.of(Damage) == [Damage("Copilot CLI masked text that it took for a secret")]
+    assert [damage.masked for damage in seen.of(Damage)] == [True]
 
 
 @pytest.mark.parametrize("name", ["pi", *DELEGATE])
