@@ -45,9 +45,10 @@ def history(store: Store, skill: str | None = None, target: str | None = None) -
 
 def names(store: Store, skill: str | None = None, target: str | None = None) -> list[str]:
     """The store's names for the results of `history`, without reading any."""
-    folders = "/".join("*" if name is None else _folder(name) for name in (skill, target))
-    found = store.root.glob(f"results/{folders}/{'[0-9]' * 8}-*.json")
-    return sorted("/".join(path.parts[-4:]).removesuffix(".json") for path in found)
+    wanted = ["[^/]+" if name is None else _folder(name) for name in (skill, target)]
+    pattern = re.compile(f"results/{'/'.join(wanted)}/[0-9]{{8}}-[^/]*")
+    known = 0 if skill is None else 1 if target is None else 2
+    return list(filter(pattern.fullmatch, store.names("/".join(["results", *wanted[:known]]))))
 
 
 def number(name: str) -> int:

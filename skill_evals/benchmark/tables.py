@@ -43,7 +43,7 @@ def update(store: Store, rebuild: bool = False) -> Path:
         return path
     store.create()
     try:
-        with store.lock(digest(FILE_NAME)):
+        with store.local.lock(digest(FILE_NAME)):
             if rebuild or not _is_current(store, path):
                 _replace(store, path, rebuild)
     except OSError as error:
@@ -75,7 +75,7 @@ def _is_current(store: Store, path: Path) -> bool:
 
 def _held(store: Store, path: Path) -> tuple[str, ...] | None:
     """The results in the file, or None unless it is as this release left it."""
-    stamp = store.get(_STAMP, Stamp)
+    stamp = store.local.get(_STAMP, Stamp)
     return stamp.results if stamp and stamp.fingerprint == _fingerprint(path) else None
 
 
@@ -112,7 +112,7 @@ def _replace(store: Store, path: Path, rebuild: bool) -> None:
     fingerprint = _fingerprint(partial) or ""
     _log(path).unlink(missing_ok=True)
     partial.replace(path)
-    store.put(_STAMP, Stamp(fingerprint, tuple(names)))
+    store.local.put(_STAMP, Stamp(fingerprint, tuple(names)))
 
 
 def _log(path: Path) -> Path:

@@ -1,10 +1,12 @@
 """The project's own Dagster instance folder. Importing this does not import Dagster."""
 
+import io
 import os
 from pathlib import Path
 
 from skill_evals.benchmark.history import Recorded
 from skill_evals.records import digest
+from skill_evals.store.folder import Folder
 from skill_evals.store.store import Store
 
 # The two that spend money by themselves.
@@ -38,8 +40,7 @@ retention:
 def dagster_home(store: Store) -> Path:
     home = store.state / "dagster"
     if not (home / "dagster.yaml").exists():
-        home.mkdir(parents=True, exist_ok=True)
-        (home / "dagster.yaml").write_text(CONFIGURATION)
+        Folder(home).write("dagster.yaml", io.BytesIO(CONFIGURATION.encode()))
     return home
 
 

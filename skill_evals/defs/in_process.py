@@ -30,7 +30,8 @@ def materialise(stages: Stages, plans: Sequence[Plan]) -> None:
 @contextmanager
 def open_instance(store: Store) -> Iterator[dg.DagsterInstance]:
     store.create()
-    with store.lock(digest("dagster instance")):  # two first runs would both create its tables
+    # Two first runs would both create its tables.
+    with store.local.lock(digest("dagster instance")):
         instance = _load_instance(dagster_home(store))
     with instance:
         runs.fail_abandoned_runs(instance, store)

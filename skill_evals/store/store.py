@@ -3,20 +3,20 @@
 import hashlib
 import io
 import os
-import shutil
-import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, TypeVar
 
 import msgspec
 
-from skill_evals.errors import SetupError
+from skill_evals.errors import InputError, SetupError
 from skill_evals.records import encode
+from skill_evals.store.files import Files
+from skill_evals.store.files import spool as spool
+from skill_evals.store.folder import Folder
 
 FORMAT = 1
 
@@ -28,73 +28,83 @@ class LostBlobError(SetupError):
 
 
 class Store:
-    def __init__(self, state: Path) -> None:
+    """In the state folder, unless `shared` or SKILL_EVALS_STORE names another folder or a bucket.
+    `place` is for messages. `root` is a folder even with a bucket, and then holds only `local`."""
+
+    def __init__(self, state: Path, shared: str | None = None) -> None:
+        shared = os.environ.get("SKILL_EVALS_STORE", "").strip() if shared is None else shared
         self.state = state
-        self.root = state / "store"
+        self.in_bucket = shared.lower().startswith("s3://")
+        elsewhere = bool(shared) and not self.in_bucket
+        self.root = _shared_folder(shared) if elsewhere else state / "store"
+        self.place = shared or str(self.root)
+        self._folder = Folder(self.root, shared=elsewhere)
+        self._files: Files = _bucket(shared) if self.in_bucket else self._folder
         self._joining = threading.Lock()
         self._leave: Callable[[], object] | None = None
         found = self.get("format", int)
         if found not in (None, FORMAT):
             raise SetupError(
-                f"{self.root} has format {found}, and this release reads format {FORMAT}",
+                f"{self.place} has format {found}, and this release reads format {FORMAT}",
                 "upgrade skill-evals",
             )
+
+    @property
+    def local(self) -> "Store":
+        """For what describes or guards this machine's own files."""
+        return Store(self.state, shared="")
 
     def create(self) -> None:
         if self.get("format", int) is None:
             self.put("format", FORMAT)
         if not (self.state / ".gitignore").exists():
-            (self.state / ".gitignore").write_text("*\n")
+            Folder(self.state).write(".gitignore", io.BytesIO(b"*\n"))
 
     def get(self, name: str, shape: type[T]) -> T | None:
         """The record, or None where it is missing or damaged, so that it is made again."""
-        try:
-            return msgspec.json.decode((self.root / f"{name}.json").read_bytes(), type=shape)
-        except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError, UnicodeDecodeError):
+        content = self._files.open(f"{name}.json")
+        if content is None:
             return None
+        with content, self._reading():
+            try:
+                return msgspec.json.decode(content.read(), type=shape)
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                return None
 
     def put(self, name: str, record: object) -> None:
-        self._write(self.root / f"{name}.json", io.BytesIO(encode(record)))
+        self._files.write(f"{name}.json", io.BytesIO(encode(record)))
 
     def names(self, folder: str) -> list[str]:
         """The names of all records under `folder`, sorted."""
-        found = (self.root / folder).rglob("*.json")
-        return sorted(path.relative_to(self.root).with_suffix("").as_posix() for path in found)
+        found = self._files.under(folder)
+        return sorted(path.removesuffix(".json") for path in found if path.endswith(".json"))
 
-    @contextmanager
-    def lock(self, key: str, give_up: threading.Event | None = None) -> Iterator[None]:
+    def lock(
+        self, key: str, give_up: threading.Event | None = None
+    ) -> AbstractContextManager[None]:
         """Held by one thread of one process at a time, and freed if that process dies."""
-        from filelock import FileLock, Timeout
-
-        lock = FileLock(self.root / sharded("locks", key))
-        while not lock.is_locked:
-            with suppress(Timeout):
-                lock.acquire(timeout=0.2)
-            if give_up and give_up.is_set() and not lock.is_locked:
-                raise CancelledError
-        try:
-            yield
-        finally:
-            lock.release()
+        return self._files.lock(sharded("locks", key), give_up)
 
     def put_blob(self, content: bytes | IO[bytes]) -> str:
-        self._join(alone=False)
+        if not self.in_bucket:
+            self._join(alone=False)
         source = io.BytesIO(content) if isinstance(content, bytes) else content
         source.seek(0)
         name = _hash(source)
         if not self.has_blob(name):
             source.seek(0)
-            self._write(self.blob_path(name), source)
+            self._files.write(sharded("blobs", name), source)
         return name
 
     @contextmanager
     def open_blob(self, name: str) -> Iterator[IO[bytes]]:
-        if not self.has_blob(name):
-            raise LostBlobError(
-                f"{self.blob_path(name)} was pruned, or is damaged",
-                "the next `skill-evals run` makes again what a verdict needs",
-            )
-        with self.blob_path(name).open("rb") as content:
+        with self._whole(name) as content:
+            if content is None:
+                raise LostBlobError(
+                    f"{self.place}/{sharded('blobs', name)} was pruned, or is damaged",
+                    "the next `skill-evals run` makes again what a verdict needs",
+                )
+            content.seek(0)
             yield content
 
     def read_blob(self, name: str, limit: int = -1) -> bytes:
@@ -103,11 +113,10 @@ class Store:
 
     def has_blob(self, name: str) -> bool:
         """Whether the blob is there and whole."""
-        try:
-            with self.blob_path(name).open("rb") as content:
-                return _hash(content) == name
-        except FileNotFoundError:
-            return False
+        with self._whole(name) as content:
+            return content is not None
+
+    # Pruning, which needs a folder.
 
     def blob_size(self, name: str) -> int | None:
         try:
@@ -147,36 +156,48 @@ class Store:
                     (self.root / "locks").mkdir(parents=True, exist_ok=True)
                     descriptor = os.open(self.root / "locks" / "users", os.O_RDWR | os.O_CREAT)
                 except OSError as error:
-                    raise self._cannot_write(error) from error
+                    raise self._folder.cannot_write(error) from error
                 self._leave = weakref.finalize(self, os.close, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
 
-    def _write(self, path: Path, source: IO[bytes]) -> None:
-        partial = path.with_name(f".{os.urandom(8).hex()}.part")
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as target:
-                shutil.copyfileobj(source, target)
-            partial.replace(path)
-        except OSError as error:
-            if partial.exists():
-                partial.unlink()
-            raise self._cannot_write(error) from error
+    @contextmanager
+    def _whole(self, name: str) -> Iterator[IO[bytes] | None]:
+        content = self._files.open(sharded("blobs", name))
+        if content is None:
+            yield None
+            return
+        with content:
+            with self._reading():
+                whole = _hash(content) == name
+            yield content if whole else None
 
-    def _cannot_write(self, error: OSError) -> SetupError:
-        return SetupError(
-            f"cannot write to {self.root}: {error.strerror}",
-            "make room or allow writing there, or move it with SKILL_EVALS_HOME",
-        )
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise SetupError(f"cannot read from {self.place}: {error.strerror}") from error
 
 
 def sharded(folder: str, key: str) -> str:
     return f"{folder}/{key[:2]}/{key}"
 
 
-def spool() -> IO[bytes]:
-    """A file for content of unknown size on its way to `put_blob`."""
-    return tempfile.SpooledTemporaryFile(max_size=1 << 22)
+def _shared_folder(written: str) -> Path:
+    folder = Path(written).expanduser()
+    if not folder.is_absolute():
+        raise InputError(
+            f'SKILL_EVALS_STORE: "{written}" is neither an absolute path nor s3://BUCKET/PREFIX'
+        )
+    return folder.resolve()
+
+
+def _bucket(url: str) -> Files:
+    try:
+        from skill_evals.store.bucket import Bucket
+    except ModuleNotFoundError as error:
+        raise SetupError(f"{url} needs obstore", "pip install 'skill-evals[s3]'") from error
+    return Bucket(url)
 
 
 def _hash(content: IO[bytes]) -> str:

@@ -47,7 +47,7 @@ def latest_results(
         readable = filter(None, (store.get(name, Recorded) for name in reversed(list(names))))
         found += islice(readable, 1)
     if not found:
-        raise InputError(f"no results in {project.state}", "run `skill-evals run` first")
+        raise InputError(f"no results in {store.place}", "run `skill-evals run` first")
     folders = {r.id: (project.root / r.evaluation.measurement.path).resolve() for r in found}
     # A skill that was removed or renamed keeps its history, and is shown when asked for.
     chosen = [] if paths else [r for r in found if folders[r.id].is_dir()] or found
@@ -94,5 +94,5 @@ def find_trial(store: Store, start: str) -> Trial:
         raise InputError(f'"{start}" starts several ids', ", ".join(i[:12] for i in matching[:8]))
     trial = load_trial(store, matching[0]) if matching else None
     if trial is None:
-        raise InputError(f'no trial "{start}" in {store.root}', hint)
+        raise InputError(f'no trial "{start}" in {store.place}', hint)
     return trial

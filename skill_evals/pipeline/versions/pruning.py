@@ -40,6 +40,11 @@ def prune(
 ) -> Pruned:
     """Waits for running commands, since one may count on a blob that no record names yet, and
     calls `waiting` if that takes a while."""
+    if store.in_bucket:
+        raise InputError(
+            f"cannot prune {store.place}: a command on another machine may need what would go",
+            "only a store in a folder can be pruned",
+        )
     if not store.names("trials"):
         return Pruned(0, 0, 0, 0)
     with nullcontext() if dry_run else _alone(store, waiting):
