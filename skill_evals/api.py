@@ -10,6 +10,7 @@ from typing import Any
 from skill_evals.benchmark import evaluation, history, tables
 from skill_evals.benchmark.history import Recorded
 from skill_evals.defs import home
+from skill_evals.errors import SetupError
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.measuring import measure
 from skill_evals.pipeline.outcome import Run, run_of
@@ -54,15 +55,15 @@ def carry_out(bench: Bench, selection: Selection, *, attended: bool) -> Run:
     stages = ComparingStages(bench, baselines)
     stages.start(plans)
     known = {plan.id: last for plan in plans if (last := _as_recorded(stages, plan))}
-    _materialise(stages, [plan for plan in plans if plan.id not in known])
+    shown = _see_through(stages, [plan for plan in plans if plan.id not in known])
     renewed = {plan.id: new for plan in plans if (new := stages.successor(plan))}
     stages.start(list(renewed.values()))
-    _materialise(stages, list(renewed.values()))
+    shown &= _see_through(stages, list(renewed.values()))
     final = [renewed.get(plan.id, plan) for plan in plans]
     results = [known.get(plan.id) or stages.reach_verdict(plan) for plan in final]
     if results:
         tables.update(bench.store)
-    for recorded in results:
+    for recorded in results if shown else ():
         home.mark_shown(bench.store, recorded)
     return run_of(bench.tally, [recorded.evaluation for recorded in results], selection.broken)
 
@@ -76,6 +77,37 @@ def _as_recorded(stages: ComparingStages, plan: Plan) -> Recorded | None:
     rules = bench.project.settings.gate
     now = evaluation.decide(measure(bench, plan), rules, stages.measure_baseline(plan))
     return last if encode(now) == encode(last.evaluation) else None
+
+
+def _see_through(stages: Stages, plans: Sequence[Plan]) -> bool:
+    """Waits for started plans, and says whether Dagster has recorded them."""
+    bench = stages.bench
+    try:
+        try:
+            _materialise(stages, plans)
+        except Exception as error:
+            if (fault := _database_fault(error)) is None:
+                raise
+            bench.tally.note(
+                f"Dagster could not record this run ({fault}); the verdict does not depend on it. "
+                f"Make room, or if it is damaged delete {bench.store.state / 'dagster'}"
+            )
+            for plan in plans:
+                stages.run_agents(plan)
+            return False
+    except (SetupError, OSError):
+        bench.pool.finish()  # the agents that are running are being paid for
+        raise
+    return True
+
+
+def _database_fault(error: BaseException | None) -> BaseException | None:
+    """What SQLite said, under the errors that SQLAlchemy and Dagster wrap it in."""
+    import sqlite3
+
+    while error and not isinstance(error, sqlite3.Error):
+        error = error.__cause__ or error.__context__
+    return error
 
 
 def _materialise(stages: Stages, plans: Sequence[Plan]) -> None:

@@ -1,6 +1,7 @@
 """The `skill-evals` command."""
 
 import atexit
+import errno
 import gc
 import importlib
 import io
@@ -40,6 +41,12 @@ class Commands(click.Group):
         except UserError as error:
             click.echo(f"error: {printable(str(error))}", err=True)
             ctx.exit(error.exit_status)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            hint = "make room, and try again; finished trials are kept"
+            click.echo(f"error: {printable(str(error))}\n  {hint}", err=True)
+            ctx.exit(SetupError.exit_status)
         except KeyboardInterrupt:
             click.echo("interrupted; finished trials are kept", err=True)
             ctx.exit(130)

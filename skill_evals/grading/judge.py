@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from skill_evals.grading.base import Evidence, Finding, JudgedCheck
@@ -79,7 +80,8 @@ class Judge:
                 answer = self._spending.attempt(
                     self.harness, "judge", lambda pay: self._ask_once(question, pay)
                 )
-                self._store.put(sharded("answers", key), answer)
+                save = partial(self._store.put, sharded("answers", key), answer)
+                self._spending.reserve.keep(save)
         return answer.value or {}
 
     def _ask_once(self, question: Question, pay: Pay) -> Answer:

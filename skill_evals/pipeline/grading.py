@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from skill_evals.errors import SetupError
 from skill_evals.grading.base import CheckType, Evidence, Finding, JudgedCheck
 from skill_evals.grading.registry import build_check
 from skill_evals.harnesses.base import Box
@@ -10,7 +11,7 @@ from skill_evals.pipeline.bench import Bench
 from skill_evals.planning.plan import PlannedCheck, PlannedTrial
 from skill_evals.planning.stored import Stored
 from skill_evals.store.trees import get_tree
-from skill_evals.trials import workspace
+from skill_evals.trials import growth, workspace
 from skill_evals.trials.spending import HaltedError
 from skill_evals.trials.tracing import read_trace
 
@@ -46,6 +47,8 @@ def evidence_of(bench: Bench, stored: Stored, *, network: bool = False) -> Evide
             )
             workspace.add_stand_ins(box, secrets.reveal_record(stage))
             yield box
+            if growth.lacks_room(box.workspace):  # a command that could not write has not failed
+                raise SetupError(growth.NO_ROOM)
 
     skill = planned.plan.skill
     return Evidence(bench.store, skill, trace, stored.cost, trial.before, trial.after, restore)

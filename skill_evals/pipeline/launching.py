@@ -34,12 +34,13 @@ class Launcher:
         bench, key = self._bench, planned.key
         with bench.store.lock(key, bench.pool.stopped):
             stored = bench.stored(planned)
-            if stored.trial and not stored.lost:
-                bench.tally.settle(key, "reused", stored.cost)
-                return
+            while stored.trial and (reason := stored.lost):
+                give_up(bench.store, stored.trial, reason)
+                stored = bench.stored(planned)  # another may be stored behind it
             if stored.trial:
-                give_up(bench.store, stored.trial, stored.lost)
-            bench.tally.settle(key, self._run(planned))
+                bench.tally.settle(key, "reused", stored.cost)
+            else:
+                bench.tally.settle(key, self._run(planned))
 
     def _run(self, planned: PlannedTrial) -> Outcome:
         bench, plan = self._bench, planned.plan
@@ -74,6 +75,7 @@ class Launcher:
                     harness,
                     box,
                     bench.store,
+                    bench.spending.reserve,
                     secrets,
                     self._reachable(plan),
                     lambda: bench.pool.back_off(harness, "rate_limit"),
@@ -91,11 +93,14 @@ class Launcher:
         prices = bench.project.settings.prices
         cost = with_own_prices(prices, harness.target, trial.model, trial.tokens, trial.cost)
         pay(cost if cost is not None or replied else 0.0)
-        trial = save_trial(bench.store, self._key_for(planned, trial), spec, trial)
-        if error_seen := trial.error:
-            last = LastError(f"{error_seen.cause}: {error_seen.message}", trial.id)
+        saved = bench.spending.reserve.keep(lambda: self._save(planned, trial))
+        if error_seen := saved.error:
+            last = LastError(f"{error_seen.cause}: {error_seen.message}", saved.id)
             note_error(bench.store, planned.key, last)
             raise ProviderError(error_seen.cause, error_seen.message)
+
+    def _save(self, planned: PlannedTrial, trial: Trial) -> Trial:
+        return save_trial(self._bench.store, self._key_for(planned, trial), planned.spec, trial)
 
     def _key_for(self, planned: PlannedTrial, trial: Trial) -> str:
         """A trial from another model opens a new sample, and is its first."""

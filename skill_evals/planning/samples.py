@@ -8,7 +8,8 @@ from skill_evals.store.store import Store
 
 
 def current_sample(store: Store, skill: str, target: str) -> Sample:
-    return store.get(_name(skill, target), Sample) or Sample()
+    found = (store.get(name, Sample) for name in _names(skill, target))
+    return next(filter(None, found), Sample())
 
 
 def fresh_sample(reason: str) -> Sample:
@@ -21,9 +22,12 @@ def sample_after_model_change(plan: Plan, old: str, new: str) -> Sample:
 
 
 def open_sample(store: Store, skill: str, target: str, sample: Sample) -> None:
-    if current_sample(store, skill, target) != sample:
-        store.put(_name(skill, target), sample)
+    for name in _names(skill, target):
+        if (store.get(name, Sample) or Sample()) != sample:
+            store.put(name, sample)
 
 
-def _name(skill: str, target: str) -> str:
-    return f"samples/{digest(skill, target)}"
+def _names(skill: str, target: str) -> tuple[str, str]:
+    """Kept twice: it cannot be made again, and without it an old sample would give the verdict."""
+    name = f"samples/{digest(skill, target)}"
+    return name, f"{name}-copy"

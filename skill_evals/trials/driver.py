@@ -13,10 +13,11 @@ from skill_evals.traces.events import Retry
 from skill_evals.traces.stream import EventStream
 from skill_evals.traces.summary import Summary
 from skill_evals.traces.trace import WORKSPACE
-from skill_evals.trials import workspace
+from skill_evals.trials import growth, workspace
 from skill_evals.trials.box import HOME
 from skill_evals.trials.prices import known_cost
 from skill_evals.trials.record import Trial
+from skill_evals.trials.reserve import Reserve
 from skill_evals.trials.secrets import Secrets
 from skill_evals.trials.spec import TrialSpec
 from skill_evals.trials.tracing import installed_skills
@@ -32,6 +33,7 @@ def run_trial(
     harness: Harness,
     box: Box,
     store: Store,
+    reserve: Reserve,
     secrets: Secrets,
     private: Sequence[str],
     on_rate_limit: Callable[[], None],
@@ -60,28 +62,29 @@ def run_trial(
         timers = [threading.Timer(spec.limits.seconds, watch.time_is_up)]
         timers[0].start()
         try:
-            for line in harness.run(job, box):
-                events = list(stream.feed(_keep(line, raw, box, secrets)))
-                watch.see(events)
-                for event in events:
-                    summary.add(event)
-                if Retry("rate_limit") in events:
-                    on_rate_limit()
-                if raw.tell() > MOST_OUTPUT:
-                    watch.end(limit="output")
-                if watch.ended and len(timers) == 1:
-                    timers.append(threading.Timer(GRACE_SECONDS, box.stop))
-                    timers[1].start()
+            with growth.limited(box.workspace.parent, watch) as overgrown:
+                for line in harness.run(job, box):
+                    events = list(stream.feed(_keep(line, raw, box, secrets)))
+                    watch.see(events)
+                    for event in events:
+                        summary.add(event)
+                    if Retry("rate_limit") in events:
+                        on_rate_limit()
+                    if raw.tell() > MOST_OUTPUT:
+                        watch.end(limit="output")
+                    if watch.ended and len(timers) == 1:
+                        timers.append(threading.Timer(GRACE_SECONDS, box.stop))
+                        timers[1].start()
         finally:
             for timer in timers:
                 timer.cancel()
         watch.output_is_over()
-        raw_blob = store.put_blob(raw)
+        raw_blob = reserve.keep(lambda: store.put_blob(raw))
 
     # The name under test is skipped in both arms, so that their trees differ only by the work.
     skills = {spec.skill, *installed_skills(installed)}
     skip = {str(PurePosixPath(harness.skills_folder, name)) for name in skills}
-    after = workspace.capture(store, box.workspace, secrets, skip)
+    after = reserve.keep(lambda: workspace.capture(store, box.workspace, secrets, skip))
     usage, model = summary.usage, summary.model
     trial = Trial(
         skill=spec.skill,
@@ -102,7 +105,7 @@ def run_trial(
         tokens=usage.tokens,
         cost=0.0 if harness.free else known_cost(model, usage.tokens, usage.cost),
         leaked_to_files=tuple(sorted({name for _, name in after.marks - before.marks})),
-        left_out=after.left_out,
+        left_out=(*overgrown, *after.left_out),
     )
     return trial, watch.replied
 

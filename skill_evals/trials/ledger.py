@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from skill_evals.records import Record, digest
 from skill_evals.store.store import Store
+from skill_evals.trials.reserve import Reserve
 
 DEFAULT_MAX_TRIALS = 500
 # Dollars charged to a cap for work whose cost is not known, until there are figures to go by.
@@ -37,6 +38,7 @@ class Ledger:
     ) -> None:
         self._store, self._name = store, name
         self._max_cost, self.max_trials = max_cost, max_trials
+        self.reserve = Reserve(store.state)
         self._own = Spent()
         self._in_flight = 0
         self._changed = threading.Condition()
@@ -50,6 +52,7 @@ class Ledger:
     @contextmanager
     def charge(self, estimate: float, *, trials: int) -> Iterator[Charge]:
         """The estimate is booked first, so that work started together cannot pass the cap."""
+        self.reserve.hold()
         with self._changed:
             while not self._book(trials, estimate, within_caps=True):
                 if not self._in_flight:
@@ -63,7 +66,8 @@ class Ledger:
             with self._changed:
                 self._in_flight -= 1
                 self._changed.notify_all()
-                self._book(0, charge.dollars - estimate, within_caps=False)
+                difference = charge.dollars - estimate
+                self.reserve.keep(lambda: self._book(0, difference, within_caps=False))
 
     def _book(self, trials: int, dollars: float, *, within_caps: bool) -> bool:
         with self._store.lock(digest("ledger", self._name)) if self._name else nullcontext():

@@ -77,10 +77,14 @@ class Pool:
         if self.stopped.is_set():
             raise CancelledError
 
+    def finish(self) -> None:
+        """Start nothing more, and wait for what is running."""
+        self._workers.shutdown(cancel_futures=True)
+
     def close(self) -> None:
         """End whatever is running, and wait until what had finished is stored."""
         with self._lock:
             self.stopped.set()
             for box in self._boxes:
                 box.stop()
-        self._workers.shutdown(cancel_futures=True)
+        self.finish()

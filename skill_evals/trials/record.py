@@ -61,10 +61,12 @@ def look_up(store: Store, key: str, spec: TrialSpec) -> Lookup:
     for position in count():
         trial_id = digest(key, position)
         trial = load_trial(store, trial_id)
-        if trial is None:
-            break
         if lost := store.get(f"lost/{trial_id}", str):
             passed_over = lost
+        elif trial is None:
+            # A damaged record must not hide the one behind it.
+            if load_trial(store, digest(key, position + 1)) is None:
+                break
         elif _would_have_gone_on(trial, spec.limits):
             passed_over = f"it used up a lower limit on {trial.limit}"
         else:

@@ -29,6 +29,7 @@ class HaltedError(Exception):
 class Spending:
     def __init__(self, pool: Pool, ledger: Ledger, tally: Tally, retries: int) -> None:
         self.pool, self.tally = pool, tally
+        self.reserve = ledger.reserve
         self._ledger, self._retries = ledger, retries
         self._costs: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
         self._expected: dict[tuple[str, str], float] = {}

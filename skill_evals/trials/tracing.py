@@ -30,7 +30,9 @@ def stored_trace(store: Store, trial: Trial, harness: Harness) -> Trace | None:
 
 def pruned_trace(store: Store, trial: Trial) -> Trace | None:
     """The last trace of a trial whose raw output `prune` has dropped."""
-    return store.get(sharded("pruned", trial.id), Trace)
+    trace = store.get(sharded("pruned", trial.id), Trace)
+    # A trial that replaces a damaged one takes over its id, and must not take its trace.
+    return trace if trace and trace.seconds == trial.seconds else None
 
 
 def read_trace(store: Store, trial: Trial, harness: Harness) -> Trace:

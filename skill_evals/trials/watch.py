@@ -74,7 +74,7 @@ class Watch:
         self.end(error=Failed("crash", "the harness ended without an answer"), stop=False)
         if self._spec.invoked and not self._loaded and self.limit is None:
             message = f'the prompt invoked "{self._spec.skill}", and the harness did not load it'
-            self._spoil(Failed("not_registered", message))
+            self.spoil(Failed("not_registered", message))
 
     def end(
         self, *, limit: Limit | None = None, error: Failed | None = None, stop: bool = True
@@ -139,7 +139,7 @@ class Watch:
             for path in self._private
         )
         if shown or (named and result.output.strip() and not _REFUSED.search(result.output)):
-            self._spoil(Failed("contaminated", "the agent reached the evals or the skill's source"))
+            self.spoil(Failed("contaminated", "the agent reached the evals or the skill's source"))
 
     def _see_load(self, load: SkillLoad) -> None:
         if load.name != self._spec.skill or not load.loaded:
@@ -158,12 +158,12 @@ class Watch:
         name, present = self._spec.skill, self._spec.skill in listing.skills
         if self._spec.has_skill and self._spec.listed and not present:
             why = listing.complaint or "check its frontmatter with `skill-evals lint`"
-            self._spoil(Failed("not_registered", f'the harness did not register "{name}": {why}'))
+            self.spoil(Failed("not_registered", f'the harness did not register "{name}": {why}'))
         elif present and not self._spec.has_skill:
             message = f'the baseline has a skill called "{name}", from a fixture or built in'
-            self._spoil(Failed("contaminated", message))
+            self.spoil(Failed("contaminated", message))
 
-    def _spoil(self, error: Failed) -> None:
+    def spoil(self, error: Failed) -> None:
         """However the trial ended, it measured the wrong thing."""
         self.end(error=error)
         self.limit, self.error = None, self.error or error

@@ -4,7 +4,8 @@ import mmap
 import os
 import shutil
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from skill_evals.harnesses.base import Box, ProviderError
@@ -16,6 +17,7 @@ from skill_evals.trials.spec import Stage
 
 MOST_BYTES = 1 << 30
 MOST_FILES = 100_000
+MOST_DEPTH = 100
 SETUP_SECONDS = 600
 LARGEST_REVEALED = 16 << 20
 
@@ -75,8 +77,15 @@ def capture(store: Store, workspace: Path, secrets: Secrets, skip: Collection[st
     marks: set[tuple[str, str]] = set()
     left_out: list[str] = []
     total = 0
-    for path, found in _walk(workspace, skip):
-        name = secrets.redact(os.fsencode(path)).decode(errors="replace")
+
+    def shown(path: str) -> str:
+        return secrets.redact(os.fsencode(path)).decode(errors="replace")
+
+    def unread(path: str, why: str) -> None:
+        left_out.append(f"{shown(path)[:60] or 'the workspace'} was not kept: {why}")
+
+    for path, found in _walk(workspace, skip, unread):
+        name = shown(path)
         total += found.st_size
         if total > MOST_BYTES or len(tree) >= MOST_FILES:
             why = f"the workspace passed {MOST_BYTES >> 30} GiB or {MOST_FILES:,} files at {name}"
@@ -87,6 +96,9 @@ def capture(store: Store, workspace: Path, secrets: Secrets, skip: Collection[st
             link = secrets.redact(os.fsencode((workspace / path).readlink()))
             tree[name] = Entry(store.put_blob(link), len(link), "link")
         elif stat.S_ISREG(found.st_mode):
+            if not _made_readable(workspace / path, found):
+                unread(path, "it cannot be read")
+                continue
             tree[name], held = _keep_file(store, workspace / path, found, secrets)
             marks.update((name, secret) for secret in held)
         else:
@@ -94,18 +106,34 @@ def capture(store: Store, workspace: Path, secrets: Secrets, skip: Collection[st
     return Capture(put_tree(store, tree), frozenset(marks), tuple(left_out[:10]), too_large=False)
 
 
-def _walk(root: Path, skip: Collection[str]) -> Iterator[tuple[str, os.stat_result]]:
+def _walk(
+    root: Path, skip: Collection[str], unread: Callable[[str, str], None]
+) -> Iterator[tuple[str, os.stat_result]]:
     """Everything but folders, and the folders that are empty."""
+    if root.is_symlink():
+        unread("", "it was replaced by a link")
+        return
     waiting = [""]
     while waiting:
         folder = waiting.pop()
-        (root / folder).chmod(0o755)  # the agent may have locked us out
-        names = sorted(child.name for child in (root / folder).iterdir())
+        if folder.count("/") >= MOST_DEPTH:
+            unread(folder, f"it is over {MOST_DEPTH} folders deep")
+            continue
+        try:
+            (root / folder).chmod(0o755)  # the agent may have locked us out
+            names = sorted(child.name for child in (root / folder).iterdir())
+        except OSError as error:
+            unread(folder, str(error.strerror))
+            continue
         if folder and not names and not any(path.startswith(f"{folder}/") for path in skip):
             yield folder, (root / folder).lstat()
         for path in (f"{folder}/{name}".removeprefix("/") for name in names):
-            found = (root / path).lstat()
             if path in skip:
+                continue
+            try:
+                found = (root / path).lstat()
+            except OSError as error:  # such as a path that is too long to name
+                unread(path, str(error.strerror))
                 continue
             if stat.S_ISDIR(found.st_mode):
                 waiting.append(path)
@@ -113,11 +141,16 @@ def _walk(root: Path, skip: Collection[str]) -> Iterator[tuple[str, os.stat_resu
                 yield path, found
 
 
+def _made_readable(path: Path, found: os.stat_result) -> bool:
+    if not found.st_mode & stat.S_IRUSR:
+        with suppress(OSError):
+            path.chmod(found.st_mode | stat.S_IRUSR)
+    return os.access(path, os.R_OK)
+
+
 def _keep_file(
     store: Store, path: Path, found: os.stat_result, secrets: Secrets
 ) -> tuple[Entry, set[str]]:
-    if not found.st_mode & stat.S_IRUSR:
-        path.chmod(found.st_mode | stat.S_IRUSR)
     held: set[str] = set()
     with path.open("rb") as file, spool() as kept:
         if found.st_size:
