@@ -16,7 +16,7 @@ STATE_NAME = ".skill-evals"
 Count = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Dollars = Annotated[float, Meta(ge=0)]
-SandboxKind = Literal["bubblewrap", "native", "none"]
+SandboxKind = Literal["bubblewrap", "docker", "native", "none"]
 
 
 class Section(Record, frozen=True, forbid_unknown_fields=True):
@@ -52,6 +52,15 @@ class WatchRules(Section, frozen=True):
     timezone: str = "UTC"
 
 
+class DockerRules(Section, frozen=True):
+    """For `sandbox: docker`. The limits hold for each container."""
+
+    image: Annotated[str, Meta(min_length=1)] = "skill-evals-trials"
+    memory: Annotated[str, Meta(pattern=r"^[1-9][0-9]*[mMgG][bB]?$")] = "4g"
+    processes: Count = 1024
+    network: Annotated[str, Meta(min_length=1)] = "bridge"
+
+
 class Settings(Section, frozen=True):
     """Described in docs/configuration.md."""
 
@@ -67,6 +76,7 @@ class Settings(Section, frozen=True):
     max_trials: Annotated[int, Meta(ge=0)] | None = None
     prices: dict[str, Price] = {}
     sandbox: SandboxKind | None = None
+    docker: DockerRules = DockerRules()
     mounts: tuple[str, ...] = ()
     network: bool = True
     env: dict[str, str] = {}

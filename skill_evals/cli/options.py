@@ -37,7 +37,7 @@ targets = click.option(
 judge = click.option(
     "--judge", metavar="T", help="The judge's target. [default: a small model on the first target]"
 )
-sandbox = click.option("--sandbox", metavar="KIND", help="bubblewrap, native or none.")
+sandbox = click.option("--sandbox", metavar="KIND", help="bubblewrap, docker, native or none.")
 _SETTINGS = (
     targets,
     judge,

@@ -97,7 +97,8 @@ class Bench:
         self.targets.prepare(target)
         harness = self.targets.harness(target)
         identity = judge_identity(harness, self.targets.identity(target))
-        sandbox = Sandbox(self.targets.sandbox(target), self._hidden(), self._mounts())
+        kind = self.targets.sandbox(target)
+        sandbox = Sandbox(kind, self._hidden(), self._mounts(), self.targets.docker)
         return Judge(
             harness, identity, self.store, self.spending, sandbox, self.project.settings.prices
         )
@@ -109,16 +110,21 @@ class Bench:
     def box(
         self, plan: Plan, stage: Stage, secrets: Secrets, *, network: bool
     ) -> AbstractContextManager[Box]:
-        sandbox = Sandbox(plan.sandbox, self._hidden(*self.private(plan)), self._mounts())
+        hidden = self._hidden(*self.private(plan))
+        sandbox = Sandbox(plan.sandbox, hidden, self._mounts(), plan.docker)
         env = secrets.reveal_record(stage).env | secrets.given
         return self.pool.box(sandbox, env, network=network)
 
     def private(self, plan: Plan) -> list[Path]:
         """The skill's source, its answer key and our state."""
-        return [self.project.state, *((self.project.root / p).resolve() for p in plan.private)]
+        return [*self._state(), *((self.project.root / p).resolve() for p in plan.private)]
+
+    def _state(self) -> list[Path]:
+        state, store = self.project.state, self.store.root
+        return [state] if store.is_relative_to(state) else [state, store]
 
     def _hidden(self, *private: Path) -> tuple[Path, ...]:
-        places = (self.project.root, self.project.state, *private)
+        places = (self.project.root, *self._state(), *private)
         above = {folder for place in places for folder in place.parents}
         repositories = sorted(folder for folder in above if os.path.lexists(folder / ".git"))
         return tuple(dict.fromkeys((*places, *repositories)))

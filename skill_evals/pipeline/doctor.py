@@ -43,15 +43,31 @@ def _harness(harness: Harness, project: Project) -> Diagnostic:
     try:
         found.append(_version(harness))
         harness.identity()
+        if project.settings.sandbox == "docker" and isinstance(harness, ProgramHarness):
+            _require_start_in_image(harness, project)
         found.append(f"paid by {harness.login().description}")
     except SetupError as error:
         found += filter(None, (error.message, error.hint))
         return Diagnostic(harness.name, False, "; ".join(found))
     if harness.confines_commands:
-        return Diagnostic(harness.name, True, "; ".join((*found, "bubblewrap or native")))
-    found.append("has no sandbox of its own, so needs bubblewrap, with the network on")
+        return Diagnostic(harness.name, True, "; ".join((*found, "bubblewrap, docker or native")))
+    found.append("has no sandbox of its own, so needs bubblewrap or docker, with the network on")
     kind = project.settings.sandbox or ("native" if sys.platform == "darwin" else "bubblewrap")
     return Diagnostic(harness.name, kind != "native", "; ".join(found))
+
+
+def _require_start_in_image(harness: ProgramHarness, project: Project) -> None:
+    targets, program = Targets(project.settings), harness.program
+    sandbox = Sandbox(targets.sandbox(str(harness.target)), docker=targets.docker)
+    with (
+        open_box(sandbox) as box,
+        box.start_agent([*program.argv, "--version"], {}, b"", program.needs) as process,
+    ):
+        if program.version.encode() not in b"".join(process.lines()):
+            raise SetupError(
+                f"it does not start in the image: {process.stderr.strip()[:300]}",
+                "the image needs the libraries that it is linked to",
+            )
 
 
 def _version(harness: Harness) -> str:
@@ -66,15 +82,17 @@ def _version(harness: Harness) -> str:
 def _sandbox(project: Project) -> Diagnostic:
     try:
         kind = required_sandbox(project.settings.sandbox)
-        escapes = list(_escapes(kind, project))
+        docker = Targets(project.settings).docker
+        escapes = list(_escapes(Sandbox(kind, (project.root, project.state), (), docker), project))
     except SetupError as error:
         return Diagnostic("sandbox", False, f"{error.message}; {error.hint}")
     proof = "a command could neither read nor change a file planted in the project or at home"
-    return Diagnostic("sandbox", not escapes, f"{kind}: {'; '.join(escapes) or proof}")
+    name = f"docker, image {docker.image[:19]}" if docker else kind
+    return Diagnostic("sandbox", not escapes, f"{name}: {'; '.join(escapes) or proof}")
 
 
-def _escapes(kind: str, project: Project) -> Iterator[str]:
-    with open_box(Sandbox(kind, (project.root, project.state))) as box:
+def _escapes(sandbox: Sandbox, project: Project) -> Iterator[str]:
+    with open_box(sandbox) as box:
         inside = box.run_command("echo works > proof && cat proof", 30)
         if inside.output.strip() != "works":
             yield f"a command failed in its own workspace: {inside.output.strip()}"

@@ -75,15 +75,16 @@ def draft_plan(
     declared_values({*project.settings.secrets, *(n for case in cases for n in case.secrets)})
     snapshot = Snapshot(suite_secrets(project, suite))
     siblings = siblings_of(suite, project)
+    identity = targets.identity(target)
     planner = Planner(
-        project, suite, siblings, harness, targets.identity(target), sandbox, snapshot
+        project, suite, siblings, harness, identity, sandbox, snapshot, targets.docker
     )
     sample = sample or samples.current_sample(store, suite.skill.name, str(harness.target))
     plan = planner.plan(sample, [case.id for case in cases])
     if any(check.judged for case in plan.cases for check in case.checks):
         judge = str(targets.judge.target)
-        identity = judge_identity(targets.judge, targets.identity(judge))
-        plan = replace(plan, judge=judge, judge_identity=identity)
+        judged_by = judge_identity(targets.judge, targets.identity(judge))
+        plan = replace(plan, judge=judge, judge_identity=judged_by)
     return Draft(replace(plan, commit=_commit(store, plan, suite.skill.folder)), snapshot)
 
 
@@ -95,6 +96,12 @@ def _require_support(cases: Sequence[Case], harness: Harness, sandbox: str, netw
         )
     for case in cases:
         offline = not (network if case.network is None else case.network)
+        if offline and sandbox == "docker" and harness.needs_sandbox:
+            raise InputError(
+                f"{case.source}, case {case.id}: in Docker, {harness.name} cannot reach its model"
+                " with the network off",
+                "use `--sandbox bubblewrap`, or leave the case out with --case",
+            )
         for wanted, able, what in (
             (case.mcp_servers, harness.takes_mcp_servers, "start MCP servers"),
             (offline, harness.confines_commands, "turn the network off for the agent's commands"),

@@ -5,7 +5,8 @@ from functools import cache, cached_property
 
 from skill_evals.harnesses.base import Harness, Identity, Target
 from skill_evals.harnesses.registry import default_harness, open_harness
-from skill_evals.settings import Settings
+from skill_evals.settings import DockerRules, Settings
+from skill_evals.trials.docker import pinned
 from skill_evals.trials.sandbox import choose_sandbox
 
 
@@ -40,6 +41,10 @@ class Targets:
 
     def sandbox(self, target: str) -> str:
         return choose_sandbox(self._settings.sandbox, self.harness(target))
+
+    @cached_property
+    def docker(self) -> DockerRules | None:
+        return pinned(self._settings.docker) if self._settings.sandbox == "docker" else None
 
     def prepare(self, target: str) -> None:
         with self._preparing:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from skill_evals.cases.model import CaseKind, Check
 from skill_evals.records import ARMS, Arm, Record, digest
+from skill_evals.settings import DockerRules
 from skill_evals.store.store import Store, sharded
 from skill_evals.trials.spec import TrialSpec
 
@@ -65,6 +66,7 @@ class Plan(Record, frozen=True):
     siblings: tuple[str, ...] = ()
     partial: bool = False
     notes: tuple[str, ...] = ()
+    docker: DockerRules | None = None
 
     @property
     def id(self) -> str:

@@ -14,7 +14,7 @@ from skill_evals.planning.invocation import read_invocation
 from skill_evals.planning.plan import Plan, PlannedArm, PlannedCase, PlannedCheck, Sample
 from skill_evals.planning.snapshot import Snapshot, installation
 from skill_evals.records import Arm, digest
-from skill_evals.settings import Project
+from skill_evals.settings import DockerRules, Project
 from skill_evals.trials.spec import Limits, Stage, TrialSpec
 
 
@@ -30,10 +30,12 @@ class Planner:
         identity: Identity,
         sandbox: str,
         snapshot: Snapshot,
+        docker: DockerRules | None = None,
     ) -> None:
         self._project, self._settings, self._suite = project, project.settings, suite
         self._skill, self._siblings, self._snapshot = suite.skill, siblings, snapshot
         self._harness, self._identity, self._sandbox = harness, identity, sandbox
+        self._docker = docker
         *trees, self._plugin = installation(snapshot, harness, suite.skill, siblings)
         self._installed = {"with_skill": trees[0], "without_skill": trees[1]}
         self._installed_names = {arm: snapshot.name(tree) for arm, tree in self._installed.items()}
@@ -60,6 +62,7 @@ class Planner:
             siblings=tuple(sibling.name for sibling in self._siblings),
             partial=len(only) < len(cases),
             notes=tuple(self._notes()),
+            docker=self._docker,
         )
 
     def _case(self, case: Case) -> PlannedCase:
@@ -134,7 +137,7 @@ class Planner:
             "harness version": identity.version,
             "endpoint": digest(identity.endpoint),
             "harness settings": digest(identity.settings),
-            "sandbox": digest(self._sandbox, stage.network),
+            "sandbox": digest(self._docker or self._sandbox, stage.network),
             "prompt": digest(case.kind, prompts),
             "fixtures": digest(stage.fixtures, stage.setup),
             "environment": digest(stage),

@@ -20,20 +20,68 @@ OUTPUT_KEPT = 1 << 20
 GIT_CONFIG = "[user]\nname = Agent\nemail = agent@example.invalid\n[init]\ndefaultBranch = main\n"
 
 
-class LocalBox:
-    def __init__(
-        self, kind: str, view: View, folder: Path, env: Mapping[str, str], *, network: bool
-    ) -> None:
+class FolderBox:
+    """The folders of a box, and the children that end when it is stopped."""
+
+    def __init__(self, folder: Path) -> None:
         self.workspace = folder / "workspace"
         self.home = folder / "home"
         self.stopped = threading.Event()
-        self._kind, self._view, self._folder, self._network = kind, view, folder, network
-        self._boxes = folder.parents[1]
+        self._folder = folder
         self._children: set[Child] = set()
         self._lock = threading.Lock()
         for made in (self.workspace, self.home, folder / "tmp"):
             made.mkdir()
         (self.home / ".gitconfig").write_text(GIT_CONFIG)
+
+    def inside(self, path: Path) -> str:
+        if path.is_relative_to(self.workspace):
+            return str(WORKSPACE / path.relative_to(self.workspace))
+        return str(HOME / path.relative_to(self.home))
+
+    def stop(self) -> None:
+        with self._lock:
+            self.stopped.set()
+            for child in self._children:
+                child.kill()
+
+    @contextmanager
+    def _child(
+        self, argv: Sequence[str], env: Mapping[str, str], stdin: bytes, *, merge_streams: bool
+    ) -> Iterator[Child]:
+        with self._lock:
+            child = Child(argv, env, self.workspace, stdin, merge_streams=merge_streams)
+            self._children.add(child)
+            if self.stopped.is_set():
+                child.kill()
+        try:
+            yield child
+        finally:
+            with self._lock:
+                self._children.remove(child)
+            child.close()
+
+    def _result(self, child: Child, timeout: float) -> CommandResult:
+        head, tail, size = b"", b"", 0
+        for chunk in child.chunks(time.monotonic() + timeout):
+            size += len(chunk)
+            if len(head) < OUTPUT_KEPT:
+                head += chunk
+            else:
+                tail = (tail + chunk)[-OUTPUT_KEPT:]
+        exit_code = None if self.stopped.is_set() else child.exit_code
+        left_out = size - len(head) - len(tail)
+        gap = f"\n[{left_out} bytes left out]\n".encode() if left_out else b""
+        return CommandResult(exit_code, (head + gap + tail).decode(errors="replace"))
+
+
+class LocalBox(FolderBox):
+    def __init__(
+        self, kind: str, view: View, folder: Path, env: Mapping[str, str], *, network: bool
+    ) -> None:
+        super().__init__(folder)
+        self._kind, self._view, self._network = kind, view, network
+        self._boxes = folder.parents[1]
         path = view.path
         if kind != "bubblewrap":
             denied = view.hidden if self.confined else ()
@@ -59,11 +107,7 @@ class LocalBox:
         return Confinement((), network=False) if self.confined and not self._network else None
 
     def inside(self, path: Path) -> str:
-        if self._kind != "bubblewrap":
-            return str(path)
-        if path.is_relative_to(self.workspace):
-            return str(WORKSPACE / path.relative_to(self.workspace))
-        return str(HOME / path.relative_to(self.home))
+        return super().inside(path) if self._kind == "bubblewrap" else str(path)
 
     @contextmanager
     def start_agent(
@@ -82,24 +126,8 @@ class LocalBox:
             )
         else:
             wrapper = self._bubblewrap((), network=self._network)
-        head, tail, size = b"", b"", 0
         with self._start([*wrapper, "bash", "-c", command], {}, b"", merge_streams=True) as child:
-            for chunk in child.chunks(time.monotonic() + timeout):
-                size += len(chunk)
-                if len(head) < OUTPUT_KEPT:
-                    head += chunk
-                else:
-                    tail = (tail + chunk)[-OUTPUT_KEPT:]
-            exit_code = None if self.stopped.is_set() else child.exit_code
-        left_out = size - len(head) - len(tail)
-        gap = f"\n[{left_out} bytes left out]\n".encode() if left_out else b""
-        return CommandResult(exit_code, (head + gap + tail).decode(errors="replace"))
-
-    def stop(self) -> None:
-        with self._lock:
-            self.stopped.set()
-            for child in self._children:
-                child.kill()
+            return self._result(child, timeout)
 
     def _bubblewrap(self, needs: Sequence[Path], *, network: bool) -> list[str]:
         writable = {self.inside(folder): folder for folder in (self.workspace, self.home)}
@@ -115,18 +143,10 @@ class LocalBox:
             raise SetupError(
                 "a command cannot be run without a sandbox", "see `skill-evals doctor`"
             )
-        with self._lock:
-            child = Child(
-                argv, self._env | dict(env), self.workspace, stdin, merge_streams=merge_streams
-            )
-            self._children.add(child)
-            if self.stopped.is_set():
-                child.kill()
+        env = self._env | dict(env)
         try:
-            yield child
+            with self._child(argv, env, stdin, merge_streams=merge_streams) as child:
+                yield child
         finally:
-            with self._lock:
-                self._children.remove(child)
-            child.close()
             if self._kind != "bubblewrap":  # there the process namespace ends them
                 scratch.end_strays(self._folder)

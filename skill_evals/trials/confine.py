@@ -1,10 +1,18 @@
 """The command lines that confine a process: bubblewrap on Linux, sandbox-exec on macOS."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from skill_evals.trials.view import View
+
+
+def layers(view: View, needs: Sequence[Path]) -> Iterator[tuple[Path, bool]]:
+    """The paths to show (True) and to mask, each after those that it lies in."""
+    rules = dict.fromkeys((*view.shown, *needs), True) | dict.fromkeys(view.hidden, False)
+    for path, shown in sorted(rules.items(), key=lambda rule: len(rule[0].parts)):
+        if shown != next((rules[above] for above in path.parents if above in rules), False):
+            yield path, shown
 
 
 def bubblewrap(
@@ -16,12 +24,10 @@ def bubblewrap(
     argv += ["--proc", "/proc", "--dev", "/dev"]
     for inside, folder in sorted(writable.items(), key=lambda bind: len(bind[0])):
         argv += ["--bind", str(folder), inside]
-    rules = dict.fromkeys((*view.shown, *needs), True) | dict.fromkeys(view.hidden, False)
-    for path, shown in sorted(rules.items(), key=lambda rule: len(rule[0].parts)):
-        shown_already = next((rules[above] for above in path.parents if above in rules), False)
-        if shown and not shown_already:
+    for path, shown in layers(view, needs):
+        if shown:
             argv += ["--ro-bind", str(path), str(path)]
-        elif shown_already and not shown:
+        else:
             mask = ["--tmpfs"] if path.is_dir() else ["--ro-bind", "/dev/null"]
             argv += [*mask, str(path.resolve())]
     return [*argv, "--chdir", cwd, "--"]

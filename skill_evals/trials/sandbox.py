@@ -11,10 +11,11 @@ from pathlib import Path
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Box, Harness
 from skill_evals.records import Record
-from skill_evals.settings import SandboxKind
+from skill_evals.settings import DockerRules, SandboxKind
 from skill_evals.trials import scratch
 from skill_evals.trials.box import LocalBox
-from skill_evals.trials.view import machine_view
+from skill_evals.trials.docker_box import DockerBox
+from skill_evals.trials.view import container_view, machine_view
 
 
 class Sandbox(Record, frozen=True):
@@ -23,9 +24,16 @@ class Sandbox(Record, frozen=True):
     kind: str
     hidden: tuple[Path, ...] = ()
     mounts: tuple[Path, ...] = ()
+    # Given where `kind` is docker, with the image pinned.
+    docker: DockerRules | None = None
 
 
 def choose_sandbox(asked: SandboxKind | None, harness: Harness) -> str:
+    if asked == "docker" and harness.needs_sandbox and sys.platform != "linux":
+        raise SetupError(
+            f"this machine's {harness.name} cannot run in a Linux container",
+            "use `--sandbox native`, or run on Linux",
+        )
     try:
         return required_sandbox(asked)
     except SetupError:
@@ -36,7 +44,7 @@ def choose_sandbox(asked: SandboxKind | None, harness: Harness) -> str:
 
 def required_sandbox(asked: SandboxKind | None) -> SandboxKind:
     """The kind asked for, else this platform's. Raises SetupError if it does not work here."""
-    if asked == "none":
+    if asked in ("none", "docker"):  # the engine is tried when the image is pinned
         return asked
     if sys.platform == "darwin":
         if asked == "bubblewrap":
@@ -78,9 +86,12 @@ def _try_bubblewrap(program: str) -> str:
 def open_box(
     sandbox: Sandbox, env: Mapping[str, str] | None = None, *, network: bool = True
 ) -> Iterator[Box]:
-    view = machine_view(sandbox.hidden, sandbox.mounts)
+    view = (container_view if sandbox.docker else machine_view)(sandbox.hidden, sandbox.mounts)
     folder = scratch.new_folder(scratch.scratch_root(view.hidden))
     try:
-        yield LocalBox(sandbox.kind, view, folder, env or {}, network=network)
+        if sandbox.docker:
+            yield DockerBox(sandbox.docker, view, folder, env or {}, network=network)
+        else:
+            yield LocalBox(sandbox.kind, view, folder, env or {}, network=network)
     finally:
         scratch.remove(folder)

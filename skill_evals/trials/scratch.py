@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import stat
 import subprocess
 import sys
 import tempfile
@@ -58,14 +57,12 @@ def end_strays(folder: Path) -> None:
 
 
 def remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():  # the agent took away permissions
-        for parent, names, _ in os.walk(folder):
-            for child in (Path(parent, name) for name in names):
-                with suppress(OSError):
-                    if not child.is_symlink():
-                        child.chmod(stat.S_IRWXU)
+    with suppress(RecursionError):
         shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # the agent took away permissions, or nested folders without end
+        env = {"PATH": os.defpath}
+        for argv in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+            subprocess.run([*argv, folder], env=env, capture_output=True, check=False)
 
 
 if __name__ == "__main__":

@@ -47,8 +47,7 @@ class View(Record, frozen=True):
 def machine_view(hidden: tuple[Path, ...], mounts: tuple[Path, ...]) -> View:
     home = Path.home().resolve()
     private = [path for path in hidden if path != home and path not in home.parents]
-    shown = [*SYSTEM, *mounts, Path("/etc/resolv.conf").resolve()]
-    shown += [Path(os.environ[name]) for name in CERTIFICATES if os.environ.get(name)]
+    shown = [*SYSTEM, *mounts, Path("/etc/resolv.conf").resolve(), *_certificates()]
     programs = [Path(entry) for entry in os.get_exec_path() if Path(entry).is_absolute()]
     programs += [Path(sys.base_prefix, "bin"), *map(Path, ("/usr/local/bin", "/usr/bin", "/bin"))]
     # A virtual environment's python is a link to an installation elsewhere.
@@ -74,6 +73,17 @@ def machine_view(hidden: tuple[Path, ...], mounts: tuple[Path, ...]) -> View:
         ),
         path=tuple(dict.fromkeys(usable)),
     )
+
+
+def container_view(hidden: tuple[Path, ...], mounts: tuple[Path, ...]) -> View:
+    """The image brings the programs, so only mounts and certificates are shown."""
+    shown = (*mounts, *_certificates())
+    hidden = machine_view(hidden, mounts).hidden
+    return View(tuple(path for path in shown if path.exists()), hidden, path=())
+
+
+def _certificates() -> list[Path]:
+    return [Path(os.environ[name]) for name in CERTIFICATES if os.environ.get(name)]
 
 
 def base_environment() -> dict[str, str]:
