@@ -5,12 +5,13 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any
 
 from skill_evals.benchmark import evaluation, history, tables
 from skill_evals.benchmark.history import Recorded
 from skill_evals.defs import home
-from skill_evals.errors import SetupError
+from skill_evals.errors import SetupError, UserError
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.measuring import measure
 from skill_evals.pipeline.outcome import Run, run_of
@@ -24,6 +25,7 @@ from skill_evals.trials.ledger import DEFAULT_MAX_TRIALS
 
 # How long an interrupted Dagster run gets to record that it has ended.
 WIND_DOWN_SECONDS = 3
+STORAGE_MODULES = ("dagster._core.storage", "sqlalchemy", "alembic")
 
 
 def evaluate(
@@ -102,12 +104,14 @@ def _see_through(stages: Stages, plans: Sequence[Plan]) -> bool:
 
 
 def _database_fault(error: BaseException | None) -> BaseException | None:
-    """What SQLite said, under the errors that SQLAlchemy and Dagster wrap it in."""
-    import sqlite3
-
-    while error and not isinstance(error, sqlite3.Error):
-        error = error.__cause__ or error.__context__
-    return error
+    """The first cause that came from Dagster's storage. Half-made tables, a cut file and a full
+    disk each raise another class."""
+    if error is None or isinstance(error, UserError):
+        return None
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+    from_storage = any(module.startswith(STORAGE_MODULES) for module in modules)
+    earlier = _database_fault(error.__cause__ or error.__context__)
+    return earlier or (error if from_storage else None)
 
 
 def _materialise(stages: Stages, plans: Sequence[Plan]) -> None:
