@@ -112,7 +112,9 @@ class PipelineResource(dg.ConfigurableResource[Pipeline]):
         if UNATTENDED in run.tags:
             return daily_bench(project, self.max_cost, self.max_trials)
         project = project.overridden(max_cost=self.max_cost, max_trials=self.max_trials)
-        bench = Bench(project, ledger_name=run.tags.get(runs.BACKFILL, run.run_id))
+        # A retry that Dagster makes by itself draws on what is left of the first run's caps.
+        first = run.root_run_id if runs.RETRY in run.tags else run.run_id
+        bench = Bench(project, ledger_name=run.tags.get(runs.BACKFILL, first))
         if bench.ledger.max_trials is None:
             bench.ledger.max_trials = DEFAULT_MAX_TRIALS
         return bench

@@ -16,7 +16,7 @@ from skill_evals.store.store import Store
 
 # Dagster's own tags.
 PARTITION, BACKFILL, SENSOR = "dagster/partition", "dagster/backfill", "dagster/sensor_name"
-DATA_VERSION = "dagster/data_version"
+DATA_VERSION, RETRY = "dagster/data_version", "dagster/retry_number"
 # The plan that a run was asked to use.
 PLAN = "skill-evals/plan"
 # A lock that is held for as long as the process that executes this run lives.

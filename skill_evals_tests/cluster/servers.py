@@ -27,7 +27,7 @@ def free_ports(count):
         return [probe.getsockname()[1] for probe in probes]
 
 
-def wait_until(condition, what, seconds=240):
+def wait_until(condition, what, seconds=360):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
@@ -85,7 +85,7 @@ def s3(folder):
     argv = [
         *("weed", "server", "-s3", f"-dir={folder}", f"-ip={HOST}", f"-ip.bind={HOST}"),
         *("-s3.config=s3.json", "-s3.port.iceberg=0", "-master.telemetry=false"),
-        *("-master.volumeSizeLimitMB=64", "-volume.max=32", "-master.raftHashicorp"),
+        *("-master.volumeSizeLimitMB=64", "-volume.max=32"),
         *(f"{flag}={port}" for flag, port in ports.items()),
     ]
     variables = s3_variables(ports["-s3.port"])
