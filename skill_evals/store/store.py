@@ -196,7 +196,8 @@ def _bucket(url: str) -> Files:
     try:
         from skill_evals.store.bucket import Bucket
     except ModuleNotFoundError as error:
-        raise SetupError(f"{url} needs obstore", "pip install 'skill-evals[s3]'") from error
+        hint = 'in the skill-evals folder, run: pip install ".[s3]"'
+        raise SetupError(f"{url} needs obstore", hint) from error
     return Bucket(url)
 
 
