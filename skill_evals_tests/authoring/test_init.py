@@ -174,6 +174,7 @@ def test_among_several_skills_it_asks_which(author):
     assert '"skills/greeter", "skills/knots"' in author.cli("init").stderr
 
 
+@pytest.mark.needs("bwrap")
 def test_examples_are_copied_whole_and_never_over_anything(author):
     assert 'did you mean "ferry-desk"' in author.cli("init", "--example", "ferrydesk").stderr
     assert (

@@ -6,6 +6,8 @@ import re
 import tomllib
 from pathlib import Path
 
+import pytest
+
 from skill_evals_tests.author import POSITIVE, TASK
 
 PAGE = Path(__file__).parents[2] / "docs/adding-a-harness.md"
@@ -20,6 +22,7 @@ fi
 """
 
 
+@pytest.mark.needs("bwrap")
 def test_a_harness_from_another_package_evaluates_a_skill(author, tmp_path):
     blocks = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE.read_text(), re.DOTALL))
     [(group, entries)] = tomllib.loads(blocks["toml"])["project"]["entry-points"].items()
