@@ -1,0 +1,1 @@
+"""Experiments on a skill: cutting it, rewriting it, and retrying its failed tasks."""
