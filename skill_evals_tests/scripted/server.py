@@ -21,8 +21,8 @@ class ScriptedModel(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, script=lambda request: Say("Done.")):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, script=lambda request: Say("Done."), port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         self.script = script
         self.requests = []
         # As a proxy it refuses everything, and notes the hosts that were asked for.
