@@ -22,7 +22,10 @@ class Page(Record, frozen=True):
 
 
 def read_page(path: Path) -> Page:
-    text = read_text(path)
+    return parse_page(read_text(path), path)
+
+
+def parse_page(text: str, path: Path) -> Page:
     fenced = _FENCED.match(text)
     if not fenced:
         unclosed = text.lstrip().startswith("---")
