@@ -6,20 +6,12 @@ from pathlib import Path
 from skill_evals.cases.folders import is_litter
 from skill_evals.documents import suggest
 from skill_evals.errors import InputError
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-
-
-def examples() -> dict[str, Path]:
-    """In a wheel they are inside the package, and in a checkout beside it."""
-    packaged = _PACKAGE / "examples"
-    folder = packaged if packaged.is_dir() else _PACKAGE.parent / "data/skills"
-    return {page.parent.name: page.parent for page in sorted(folder.glob("*/SKILL.md"))}
+from skill_evals.shipped import examples
 
 
 def copy_examples(name: str | None, into: Path) -> list[Path]:
     """One example, or all of them. Nothing is copied if any is already there."""
-    known = examples()
+    known = {page.parent.name: page.parent for page in sorted(examples().glob("*/SKILL.md"))}
     if name and name not in known:
         raise InputError(f'no example is called "{name}"', suggest(name, known))
     copies = [into / one for one in ([name] if name else known)]
