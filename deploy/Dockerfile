@@ -24,6 +24,7 @@ ENV PATH="/opt/harnesses/node_modules/.bin:$PATH"
 COPY pyproject.toml README.md LICENSE /source/
 COPY skill_evals /source/skill_evals
 COPY data/skills /source/data/skills
+COPY docs /source/docs
 ARG EXTRAS=harnesses
 RUN pip install --no-cache-dir "/source[$EXTRAS]" && useradd --create-home --uid 1000 evals
 USER evals
