@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,6 +12,10 @@ from skill_evals.planning.outlook import Outlook
 from skill_evals.reports import plans
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal_text import one_line
+from skill_evals.trials.ledger import DEFAULT_MAX_TRIALS
+
+if TYPE_CHECKING:
+    from skill_evals.improve.experiment import Forecast
 
 LARGE_TRIALS = 100
 LARGE_COST = 10.0
@@ -29,12 +34,25 @@ def agree(bench: Bench, outlooks: Sequence[Outlook], *, yes: bool) -> bool:
     waiting = [outlook for outlook in outlooks if not outlook.settled]
     if waiting:
         click.echo("\n".join(plans.plan_lines(waiting, bench.payers(waiting))) + "\n", err=True)
+    trials = sum(outlook.count("run") for outlook in waiting)
+    return _accepted(trials, sum(outlook.cost for outlook in waiting), yes=yes)
+
+
+def agree_to_experiment(bench: Bench, forecast: "Forecast", *, yes: bool) -> None:
+    """Where nobody has accepted the plan and no cap is set, the default cap applies."""
+    from skill_evals.reports.experiments import forecast_lines
+
+    click.echo("\n".join(forecast_lines(forecast)) + "\n", err=True)
+    if not _accepted(forecast.trials, forecast.cost, yes=yes) and bench.ledger.max_trials is None:
+        bench.ledger.max_trials = DEFAULT_MAX_TRIALS
+
+
+def _accepted(trials: int, cost: float, *, yes: bool) -> bool:
     if yes:
         return True
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return False
-    trials = sum(outlook.count("run") for outlook in waiting)
-    if trials > LARGE_TRIALS or sum(outlook.cost for outlook in waiting) > LARGE_COST:
+    if trials > LARGE_TRIALS or cost > LARGE_COST:
         if not click.confirm("Go ahead?", err=True):
             raise click.exceptions.Exit(130)
         return True

@@ -15,8 +15,9 @@ from skill_evals.benchmark.gate import counted
 from skill_evals.benchmark.history import Recorded
 from skill_evals.errors import InputError
 from skill_evals.pipeline.review.feedback import Feedback, load_feedback
-from skill_evals.reports import terminal_notes, terminal_text
+from skill_evals.reports import fixes, improvements, terminal_notes, terminal_text
 from skill_evals.reports.diagnoses import HEADINGS
+from skill_evals.reports.experiments import diff_text
 from skill_evals.reports.html import charts, grid
 from skill_evals.reports.html.sections import Section
 from skill_evals.reports.html.timeline import shortened
@@ -83,10 +84,13 @@ def _template() -> jinja2.Template:
         advice=advice,
         charts=charts,
         counted=counted,
+        diff_text=diff_text,
         fields=fields,
+        fixes=fixes,
         grade_remarks=grade_remarks,
         grid=grid,
         headings=HEADINGS,
+        improvements=improvements,
         notes=terminal_notes,
         observations=observations,
         text=terminal_text,

@@ -1,0 +1,27 @@
+"""What the jobs that experiment on a skill share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dagster as dg
+
+from skill_evals.defs.resources import Pipeline, plainly
+from skill_evals.improve.experiment import Experiment
+from skill_evals.pipeline.automation.fleet import Fleet
+from skill_evals.pipeline.outcome import run_of
+from skill_evals.reports.runs import closing_line
+
+
+@contextmanager
+def experimenting(context: dg.OpExecutionContext, pipeline: Pipeline) -> Iterator[Experiment]:
+    """On the run's partition, with the cases and caps of the `pipeline` resource."""
+    if not context.has_partition_key:
+        raise dg.Failure("choose an evaluation as the partition, at the top of the launchpad")
+    bench, plan = pipeline.bench, pipeline.plan(context.partition_key)
+    with plainly():
+        member = Fleet(bench).member(plan.skill, plan.target)
+        project = member.project.overridden(runs=plan.runs)
+        yield Experiment(bench, member.suite, plan.target, [c.id for c in plan.cases], project)
+    spent = run_of(bench.tally, [])
+    for line in (*spent.notes, closing_line(spent)):
+        context.log.info(line)
