@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from skill_evals.harnesses.program_harness import parse
+from skill_evals.harnesses.lines import parse
 
 LONGEST_LINE = 32 << 20
 

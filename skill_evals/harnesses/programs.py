@@ -6,12 +6,12 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from skill_evals.errors import InputError, SetupError
+from skill_evals.harnesses.cache import cached
 from skill_evals.records import Record
 
 VERSION = re.compile(r"\d+\.\d+\.\d+(?:-[\w.]+)?")
@@ -66,24 +66,8 @@ class Maker(Record, frozen=True):
 
     def _install(self, version: str) -> Path:
         install = partial(_npm_install, f"{self.npm_package}@{version}")
-        folder = cached_folder(f"{self.command}-{version}", install)
+        folder = cached(f"programs/{self.command}-{version}", install)
         return folder / "node_modules" / ".bin" / self.command
-
-
-def cached_folder(name: str, fill: Callable[[Path], object]) -> Path:
-    """A folder among our cached programs, which one process makes, whole or not at all."""
-    from filelock import FileLock
-    from platformdirs import user_cache_path
-
-    programs = user_cache_path("skill-evals") / "programs"
-    folder = programs / name
-    if not folder.exists():
-        programs.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=programs) as unfinished:
-            if not folder.exists():
-                fill(Path(unfinished, "prefix"))
-                Path(unfinished, "prefix").rename(folder)
-    return folder
 
 
 def _npm_install(package: str, prefix: Path) -> None:

@@ -2,20 +2,21 @@
 
 import os
 import re
-import time
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
-from skill_evals.documents import read_text
 from skill_evals.errors import InputError, SetupError
 from skill_evals.harnesses.base import Identity, Login, Target
-from skill_evals.harnesses.program_harness import url_secrets, without_credentials
+from skill_evals.harnesses.credentials import (
+    SECRET,
+    require_unexpired,
+    secrets_in,
+    url_secrets,
+    without_credentials,
+)
+from skill_evals.harnesses.operator_files import section
 from skill_evals.records import Record, digest
 
-SECRET = re.compile(r"key|token(?!s)|auth(?!Header)|secret|^access$|^refresh$", re.IGNORECASE)
-# A local server's stand-in for a key, such as "ollama", is an ordinary word.
-STAND_IN = re.compile("[a-zA-Z]{,12}")
 # Those that are not the provider's name followed by _API_KEY.
 KEY_VARIABLES = {
     "google": ("GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"),
@@ -24,8 +25,6 @@ KEY_VARIABLES = {
     "opencode-go": ("OPENCODE_API_KEY",),
 }
 URL_VARIABLES = {"anthropic": "ANTHROPIC_BASE_URL", "openai": "OPENAI_BASE_URL"}
-# pi renews a token that has less than this left.
-SECONDS_LEFT = 300
 
 
 class Provider(Record, frozen=True):
@@ -86,58 +85,6 @@ def split_model(target: Target, configured: object) -> tuple[str, str]:
             f"write {target.harness}:provider/model, such as {target.harness}:ollama/qwen3:4b",
         )
     return provider, model
-
-
-def require_unexpired(milliseconds: object, harness: str) -> None:
-    if isinstance(milliseconds, int | float) and milliseconds / 1000 < time.time() + SECONDS_LEFT:
-        raise SetupError(f"{harness}'s login has expired", f"use `{harness}` once to renew it")
-
-
-def read_settings(path: Path) -> dict[str, Any]:
-    """JSON that may have comments. Empty where there is no file."""
-    if not path.exists():
-        return {}
-    import pyjson5
-
-    try:
-        found = pyjson5.decode(read_text(path).strip() or "{}")
-    except InputError as error:
-        raise SetupError(error.message, error.hint) from error
-    except pyjson5.Json5Exception as error:
-        raise SetupError(f"{path} is not JSON", "correct it, or move it away") from error
-    return found if isinstance(found, dict) else {}
-
-
-def section(settings: Mapping[str, Any], *path: str) -> dict[str, Any]:
-    for name in path:
-        found = settings.get(name)
-        settings = found if isinstance(found, dict) else {}
-    return dict(settings)
-
-
-def with_texts(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {name: with_texts(item, change) for name, item in value.items()}
-    if isinstance(value, list):
-        return [with_texts(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
-
-
-def variable_value(name: str, needed_by: object) -> str:
-    if not os.environ.get(name):
-        raise SetupError(f"{name} is not set", f"{needed_by} names it")
-    return os.environ[name]
-
-
-def secrets_in(value: object, provider: str, name: str = "") -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict):
-        for field, item in value.items():
-            yield from secrets_in(item, provider, field)
-    elif isinstance(value, list):
-        for item in value:
-            yield from secrets_in(item, provider, name)
-    elif isinstance(value, str) and SECRET.search(name) and not STAND_IN.fullmatch(value):
-        yield re.sub(r"\W", "_", f"{provider}_{name}").upper(), value.rpartition(" ")[2]
 
 
 def _key_variables(provider: str) -> tuple[str, ...]:

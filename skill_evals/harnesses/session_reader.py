@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from skill_evals.harnesses.program_harness import ProgramReader, cause_in_words, cause_of_status
+from skill_evals.harnesses.causes import cause_of
+from skill_evals.harnesses.program_reader import ProgramReader
 from skill_evals.records import Record
 from skill_evals.traces.events import (
-    Cause,
     Event,
     Failed,
     Finished,
@@ -25,7 +25,6 @@ from skill_evals.traces.events import (
 
 SKILLS = "skill_evals.skills"
 MOST_RETRIES = 3
-STATUS = re.compile(r"""(?:^|\(|status\W{1,3}|"code":\s*)([45]\d\d)\b""")
 LISTED = re.compile(r"<name>([^<]*)</name>.*?<location>([^<]*)</location>", re.DOTALL)
 INSTALLED = re.compile(r"/\.\w+/skills/(?:.*/)?([^/]+)/SKILL\.md$", re.IGNORECASE)
 PATH_FIELDS = ("path", "file_path", "filePath", "dir_path")
@@ -108,7 +107,7 @@ class SessionReader(ProgramReader):
         costs = [part.cost for part in self.spent.values() if part.cost]
         if len(counts) < len(self.spent):
             return Usage(None)
-        total = Tokens(*(sum(getattr(c, name) for c in counts) for name in Tokens.__match_args__))
+        total = sum(counts, Tokens(0, 0))
         return Usage(total, sum(costs) if len(costs) == len(counts) else None)
 
     def retry(self, message: str, status: int | None = None) -> Event:
@@ -130,16 +129,6 @@ class SessionReader(ProgramReader):
             hint = "`skill-evals doctor` shows the version that was tested"
             return Failed("crash", f"the harness's output has no {missing[0]} that we know; {hint}")
         return Finished(self._answer)
-
-
-def cause_of(message: str, status: int | None = None, otherwise: Cause = "crash") -> Cause:
-    if status is None and (stated := STATUS.search(message)):
-        status = int(stated[1])
-    named = cause_in_words(message, otherwise)
-    # A quota by the minute is also "exceeded", and passes by itself.
-    if status is None or (status in (400, 429) and named != otherwise):
-        return "rate_limit" if re.search("(?i)per.?minute|retry in", message) else named
-    return cause_of_status(status)
 
 
 def skills_in(system_prompt: str) -> dict[str, str]:

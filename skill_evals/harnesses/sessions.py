@@ -5,13 +5,17 @@ import re
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, ClassVar
 
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Answer, Box, Job, Process, Question, Reader
-from skill_evals.harnesses.program_harness import EXIT, ProgramHarness, let_exit, own_line, parse
+from skill_evals.harnesses.lines import own_line, parse
+from skill_evals.harnesses.program_harness import ProgramHarness, let_exit
+from skill_evals.harnesses.program_reader import EXIT
 from skill_evals.harnesses.programs import Program
+from skill_evals.records import Record
 from skill_evals.traces.events import Failed, Finished
 
 RETRYING = "skill_evals.retrying"
@@ -21,20 +25,26 @@ ONE_STREAM = ("/bin/sh", "-c", 'exec "$@" 2>&1', "sh")
 LAST_WORDS = 20
 
 
+class Launch(Record, frozen=True):
+    """What every process of a session is started with. `needs` are beside the program's own."""
+
+    program: Program
+    flags: list[str]
+    env: dict[str, str]
+    needs: Sequence[Path] = ()
+
+
 class Session(ABC):
     """One conversation in one box: a process for each prompt, each resuming the one before."""
 
     retry_notice: ClassVar[re.Pattern[str] | None] = None
 
-    def __init__(
-        self, box: Box, program: Program, env: Mapping[str, str], needs: Sequence[Path] = ()
-    ) -> None:
-        self.box, self.program, self.env = box, program, env
-        self.needs = (*program.needs, *needs)
+    def __init__(self, box: Box, launch: Launch) -> None:
+        self.box, self.launch = box, launch
 
-    @abstractmethod
     def command(self, prompt: str, *, first: bool) -> tuple[list[str], str]:
-        """The program's arguments and standard input."""
+        """The arguments that follow the launch's flags, and standard input."""
+        return [], prompt
 
     @abstractmethod
     def keep(self, record: dict[str, Any], process: Process) -> Iterator[bytes]:
@@ -44,6 +54,13 @@ class Session(ABC):
         """Raw output before the first prompt."""
         return iter(())
 
+    def start(
+        self, wrapper: Sequence[str], arguments: Sequence[str], stdin: str = ""
+    ) -> AbstractContextManager[Process]:
+        program, env = self.launch.program, self.launch.env
+        argv, needs = [*wrapper, *program.argv, *arguments], [*program.needs, *self.launch.needs]
+        return self.box.start_agent(argv, env, stdin.encode(), needs)
+
     def converse(self, prompts: Sequence[str], reader: Reader) -> Iterator[bytes]:
         if (yield from _until_ending(self.opening(), reader)):
             return
@@ -51,8 +68,7 @@ class Session(ABC):
             if self.box.stopped.is_set():
                 return
             arguments, stdin = self.command(prompt, first=number == 1)
-            argv = [*ONE_STREAM, *self.program.argv, *arguments]
-            with self.box.start_agent(argv, self.env, stdin.encode(), self.needs) as process:
+            with self.start(ONE_STREAM, [*self.launch.flags, *arguments], stdin) as process:
                 ending = yield from _until_ending(self._lines(process), reader)
                 if not isinstance(ending, Finished):
                     return
@@ -96,10 +112,6 @@ class SessionHarness(ProgramHarness):
         system = f"{question.system}\n\n{IN_SCHEMA}\n{json.dumps(question.schema)}\n"
         session = self.session(box, {}, system)
         return self.answer_in(session.converse([question.text], self.reader()))
-
-
-def as_line(record: Mapping[str, Any]) -> bytes:
-    return own_line(record["type"], **record)
 
 
 def _until_ending(

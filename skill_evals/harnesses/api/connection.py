@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from skill_evals.harnesses.base import ProviderError
+from skill_evals.harnesses.causes import cause_of_status
+from skill_evals.harnesses.credentials import without_credentials
 from skill_evals.records import Record
 from skill_evals.traces.events import Cause, Tokens
 
@@ -90,7 +92,7 @@ class Connection:
         except APIStatusError as error:
             raise _explain(error) from error
         except Exception as error:  # the SDK has no one class for a stream that is cut or garbled
-            reason = f"no usable reply from {public_url(self._endpoint.url)}: {error!r}"
+            reason = f"no usable reply from {without_credentials(self._endpoint.url)}: {error!r}"
             raise RequestError("outage", reason) from error
 
 
@@ -104,11 +106,6 @@ def connect(endpoint: Endpoint, stopped: threading.Event) -> Iterator[Connection
             yield connection
         finally:
             runner.run(connection.client.close())
-
-
-def public_url(url: str) -> str:
-    """Without the user name, password and query, any of which may be a credential."""
-    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", url).rstrip("/")
 
 
 def tokens_used(message: dict[str, Any]) -> Tokens | None:
@@ -156,19 +153,9 @@ def _explain(error: "APIStatusError") -> RequestError:
     message = f"{error.type or 'error'} ({status}): {error.api_message or error.message}"[:1000]
     if status == 413 or (status != 429 and TOO_LONG.search(message)):
         return TooLongError("setup", message)
-    cause: Cause
-    if status == 402 or OUT_OF_CREDIT.search(f"{message} {error.error_code}"):
+    cause: Cause = "rate_limit" if error.type == "rate_limit_error" else cause_of_status(status)
+    if OUT_OF_CREDIT.search(f"{message} {error.error_code}"):
         cause = "usage_limit"
-    elif status == 429 or error.type == "rate_limit_error":
-        cause = "rate_limit"
-    elif status in (401, 403):
-        cause = "login"
-    elif status == 404:
-        cause = "bad_model"
-    elif 400 <= status < 500 and status not in (408, 409):
-        cause = "crash"
-    else:
-        cause = "outage"
     with suppress(KeyError, ValueError):
         return RequestError(cause, message, float(error.response.headers["retry-after"]))
     return RequestError(cause, message)

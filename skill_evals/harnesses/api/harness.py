@@ -1,10 +1,8 @@
 """The loop as a harness, and that harness on the Anthropic API."""
 
-import base64
 import os
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -15,7 +13,6 @@ from skill_evals.harnesses.api import skills, wording
 from skill_evals.harnesses.api.connection import (
     Endpoint,
     connect,
-    public_url,
     text_of,
     tokens_used,
 )
@@ -26,13 +23,15 @@ from skill_evals.harnesses.base import (
     Box,
     Harness,
     Identity,
-    Image,
     Job,
     Login,
     Question,
     Reader,
     Target,
 )
+from skill_evals.harnesses.content import content_of
+from skill_evals.harnesses.credentials import without_credentials
+from skill_evals.harnesses.lines import parse
 
 ANTHROPIC_URL = "https://api.anthropic.com"
 CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
@@ -59,7 +58,7 @@ class LoopHarness(Harness):
                 f'leave out "@{self.target.version}", and pin skill-evals itself',
             )
         tuning = {key: str(value) for key, value in msgspec.to_builtins(self.tuning).items()}
-        return Identity(wording.VERSION, public_url(url), tuning | settings)
+        return Identity(wording.VERSION, without_credentials(url), tuning | settings)
 
     def prepare(self) -> None:
         # Seconds of importing, which would otherwise count as the first trials' time.
@@ -111,23 +110,15 @@ class ApiHarness(LoopHarness):
     def ask(self, question: Question, box: Box) -> Answer:
         from anthropic import transform_schema
 
-        content = [*map(_image_block, question.images), {"type": "text", "text": question.text}]
         shape = {"type": "json_schema", "schema": transform_schema(question.schema)}
         with connect(self.endpoint(), box.stopped) as connection:
             reply = connection.message(
                 system=question.system,
-                messages=[{"role": "user", "content": content}],
+                messages=[{"role": "user", "content": content_of(question)}],
                 max_tokens=question.max_tokens + THINKING_ROOM,
                 output_config={"format": shape},
             )
-        return Answer(json_object(text_of(reply)), reply.get("model"), tokens_used(reply))
-
-
-def json_object(text: str) -> dict[str, Any] | None:
-    try:
-        return msgspec.json.decode(text, type=dict[str, Any])
-    except msgspec.DecodeError:
-        return None
+        return Answer(parse(text_of(reply)) or None, reply.get("model"), tokens_used(reply))
 
 
 def _base_url() -> str:
@@ -145,9 +136,3 @@ def is_web_address(url: str) -> bool:
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
-
-
-def _image_block(image: Image) -> dict[str, Any]:
-    content = base64.b64encode(image.content).decode()
-    source = {"type": "base64", "media_type": image.media_type, "data": content}
-    return {"type": "image", "source": source}

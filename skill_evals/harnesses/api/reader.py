@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec.structs import astuple
-
 from skill_evals.harnesses.api.connection import text_of, tokens_used
 from skill_evals.harnesses.base import Reader
 from skill_evals.traces import events
@@ -53,10 +51,7 @@ class LoopReader(Reader):
         if message.get("model"):
             yield events.Model(message["model"])
         before, used = self._tokens, tokens_used(message)
-        if before is None or used is None:
-            self._tokens = None
-        else:
-            self._tokens = Tokens(*map(sum, zip(astuple(before), astuple(used), strict=True)))
+        self._tokens = before + used if before and used else None
         yield events.Usage(self._tokens)
         if text := text_of(message).strip():
             yield events.Message("assistant", text)

@@ -1,6 +1,5 @@
 """Starts Claude Code: one process for each prompt, each resuming the one before."""
 
-import base64
 import json
 import uuid
 from collections.abc import Generator, Iterator
@@ -12,14 +11,14 @@ from skill_evals.harnesses.base import Answer, Box, Identity, Job, Login, Questi
 from skill_evals.harnesses.claude import login, permissions
 from skill_evals.harnesses.claude.plugin import plugin_servers
 from skill_evals.harnesses.claude.reader import BUILT_INS, ClaudeReader
+from skill_evals.harnesses.content import content_of
+from skill_evals.harnesses.credentials import GOOGLE_FILE, without_credentials
+from skill_evals.harnesses.lines import own_line, parse
 from skill_evals.harnesses.program_harness import (
     ProgramHarness,
     early_exit,
     hiding,
     let_exit,
-    own_line,
-    parse,
-    without_credentials,
     write_at_home,
 )
 from skill_evals.harnesses.programs import Maker
@@ -106,10 +105,8 @@ class ClaudeCode(ProgramHarness):
         flags = ["--tools", "", "--disable-slash-commands", "--setting-sources", ""]
         flags += ["--system-prompt", question.system, "--json-schema", json.dumps(question.schema)]
         flags += ["--no-session-persistence", "--max-turns", "3"]
-        content = [_image(image.media_type, image.content) for image in question.images]
-        content.append({"type": "text", "text": question.text})
         env = login.find_access().env | QUESTION_ENV
-        return self.answer_in(self._prompt(content, flags, env, box, more=False))
+        return self.answer_in(self._prompt(content_of(question), flags, env, box, more=False))
 
     def _prompt(
         self, content: object, flags: list[str], env: dict[str, str], box: Box, *, more: bool
@@ -119,7 +116,7 @@ class ClaudeCode(ProgramHarness):
         stdin = f"{json.dumps(INITIALIZE)}\n{json.dumps(message)}\n".encode()
         program = self.program
         argv = [*program.argv, *FLAGS, f"--model={self.target.model or self.default_model}", *flags]
-        needs = [*program.needs, *map(Path, filter(None, [env.get(login.GOOGLE_FILE)]))]
+        needs = [*program.needs, *map(Path, filter(None, [env.get(GOOGLE_FILE)]))]
         with box.start_agent(argv, ENV | env, stdin, needs) as process:
             for line in process.lines():
                 record = parse(line)
@@ -150,8 +147,3 @@ def _mcp_server(server: McpServer) -> dict[str, Any]:
     if server.url:
         return {"type": "http", "url": server.url}
     return {"command": server.command, "args": server.args, "env": server.env}
-
-
-def _image(media_type: str, content: bytes) -> dict[str, Any]:
-    data = base64.b64encode(content).decode()
-    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}

@@ -11,7 +11,12 @@ import msgspec
 
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Login
-from skill_evals.harnesses.program_harness import parse, url_secrets
+from skill_evals.harnesses.credentials import (
+    google_login,
+    header_secrets,
+    secrets_in_urls,
+)
+from skill_evals.harnesses.lines import parse
 from skill_evals.records import Record
 
 KEYS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN")
@@ -39,7 +44,6 @@ CHANGES_BEHAVIOUR = re.compile(
 )
 CONNECTS = re.compile(r"ANTHROPIC_(BASE_URL|CUSTOM_HEADERS)|API_TIMEOUT_MS|CLAUDE_CODE_MAX_RETRIES")
 SECRET = re.compile(r"_KEY|_TOKEN(?!S)|_HEADERS")
-GOOGLE_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
 KEYCHAIN = Path("/usr/bin/security")
 
 
@@ -74,12 +78,7 @@ def find_access() -> Access:
         payer, variable, value = _saved_login()
         payers, env[variable] = [payer], value
     secrets = {name: value for name, value in env.items() if SECRET.search(name)}
-    for header in secrets.pop("ANTHROPIC_CUSTOM_HEADERS", "").splitlines():
-        name, _, value = header.partition(":")
-        if re.search("key|token|auth|secret", name, re.IGNORECASE) and value.strip():
-            secrets[name.strip()] = value.split()[-1]
-    for name in [name for name in env if name.endswith("_URL")]:
-        secrets |= url_secrets(name, env[name])
+    secrets |= header_secrets(secrets.pop("ANTHROPIC_CUSTOM_HEADERS", "")) | secrets_in_urls(env)
     if "CLAUDE_CODE_USE_VERTEX" in env:
         secrets |= google_login(env)
     return Access(Login(payers[0], secrets), env)
@@ -106,15 +105,6 @@ def _saved_login() -> tuple[str, str, str]:
     raise SetupError(
         "Claude Code is not logged in", "run `claude auth login`, or set ANTHROPIC_API_KEY"
     )
-
-
-def google_login(env: dict[str, str]) -> dict[str, str]:
-    default = Path.home() / ".config/gcloud/application_default_credentials.json"
-    path = Path(env.pop(GOOGLE_FILE, default)).resolve()
-    if saved := _read(path):
-        env[GOOGLE_FILE] = str(path)
-    fields = ("private_key", "refresh_token", "client_secret")
-    return {f"GOOGLE_{field.upper()}": str(saved[field]) for field in fields if saved.get(field)}
 
 
 def _keychain(suffix: str) -> str:

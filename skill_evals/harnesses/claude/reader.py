@@ -6,10 +6,11 @@ from typing import Any
 
 from msgspec import convert
 
+from skill_evals.harnesses.causes import cause_of_status
 from skill_evals.harnesses.claude import output
 from skill_evals.harnesses.claude.tools import tool_call, tool_result
 from skill_evals.harnesses.claude.usage import Tally
-from skill_evals.harnesses.program_harness import ProgramReader, cause_of_status
+from skill_evals.harnesses.program_reader import ProgramReader
 from skill_evals.traces.events import (
     Cause,
     Event,

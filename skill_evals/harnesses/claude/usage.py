@@ -1,10 +1,6 @@
 """Adds up Claude Code's token counts, which it repeats and revises."""
 
-from collections.abc import Iterable
-
-import msgspec
-
-from skill_evals.harnesses.claude.output import Counts, Result
+from skill_evals.harnesses.claude.output import Counts, ModelUsage, Result
 from skill_evals.traces.events import Tokens, Usage
 
 
@@ -22,22 +18,14 @@ class Tally:
             max(before.cache_read, counts.cache_read_input_tokens or 0),
             max(before.cache_write, counts.cache_creation_input_tokens or 0),
         )
-        tokens = _sum([self._settled, *self._replies.values()])
+        tokens = sum(self._replies.values(), self._settled)
         return Usage(tokens if tokens.total else None)
 
     def settle(self, result: Result) -> Usage:
         """A result's counts take in sub-agents and earlier prompts."""
         models = result.model_usage.values()
         self._replies.clear()
-        self._settled = _sum(
-            Tokens(
-                model.input_tokens,
-                model.output_tokens,
-                model.cache_read_input_tokens,
-                model.cache_creation_input_tokens,
-            )
-            for model in models
-        )
+        self._settled = sum(map(_tokens, models), Tokens(0, 0))
         if not self._settled.total:
             return Usage(None)
         # Claude Code makes up a price for a model that it does not know.
@@ -45,6 +33,6 @@ class Tally:
         return Usage(self._settled, result.total_cost_usd if priced else None)
 
 
-def _sum(parts: Iterable[Tokens]) -> Tokens:
-    rows = map(msgspec.structs.astuple, (Tokens(0, 0), *parts))
-    return Tokens(*map(sum, zip(*rows, strict=True)))
+def _tokens(used: ModelUsage) -> Tokens:
+    cached = (used.cache_read_input_tokens, used.cache_creation_input_tokens)
+    return Tokens(used.input_tokens, used.output_tokens, *cached)

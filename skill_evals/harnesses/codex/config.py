@@ -1,6 +1,5 @@
 """The config.toml of a trial's or a question's Codex."""
 
-import json
 import sys
 from typing import Any
 
@@ -12,41 +11,37 @@ from skill_evals.harnesses.programs import Program
 RETRIES = {"request_max_retries": 0, "stream_max_retries": 3}
 ALWAYS: dict[str, Any] = {
     "approval_policy": "never",
-    "analytics.enabled": False,
-    "feedback.enabled": False,
+    "analytics": {"enabled": False},
+    "feedback": {"enabled": False},
     "check_for_update_on_startup": False,
     "cli_auth_credentials_store": "file",
-    "features.unbounded_connection_retries": False,
-    "features.enable_request_compression": False,
-    # The account's connectors and plugins are the operator's own.
-    "features.apps": False,
-    "features.plugins": False,
+    "features": {
+        "unbounded_connection_retries": False,
+        "enable_request_compression": False,
+        # The account's connectors and plugins are the operator's own.
+        "apps": False,
+        "plugins": False,
+        # A snapshot of the shell would hold the key.
+        "shell_snapshot": False,
+    },
     # Codex lists a built-in skill beside one of the same name, and then invokes neither.
-    "skills.bundled.enabled": False,
-    # A login shell would reset PATH, and a snapshot of one would hold the key.
+    "skills": {"bundled": {"enabled": False}},
+    # A login shell would reset PATH.
     "allow_login_shell": False,
-    "features.shell_snapshot": False,
     "shell_environment_policy": {"ignore_default_excludes": True, "exclude": [f"{HIDDEN_PREFIX}*"]},
 }
 NO_TOOLS: dict[str, Any] = {
     "sandbox_mode": "read-only",
     "web_search": "disabled",
-    "skills.include_instructions": False,
+    "skills": {"include_instructions": False},
     "project_doc_max_bytes": 0,
     "include_permissions_instructions": False,
     "include_environment_context": False,
-    "agents.enabled": False,
-    **{
-        f"features.{name}": False
-        for name in (
-            "shell_tool",
-            "multi_agent",
-            "goals",
-            "view_image",
-            "image_generation",
-            "sleep_tool",
-        )
-    },
+    "agents": {"enabled": False},
+    "features": dict.fromkeys(
+        ("shell_tool", "multi_agent", "goals", "view_image", "image_generation", "sleep_tool"),
+        False,
+    ),
 }
 
 
@@ -54,7 +49,10 @@ def provider_settings(access: Access, config: Config) -> dict[str, Any]:
     """Codex's own OpenAI provider cannot be told to fail quickly, so ours stands in for it."""
     settings: dict[str, Any] = {"model_provider": config.model_provider}
     if access.provider is not None:
-        settings = {"model_provider": "ours", "model_providers.ours": RETRIES | access.provider}
+        settings = {
+            "model_provider": "ours",
+            "model_providers": {"ours": RETRIES | access.provider},
+        }
     if config.chatgpt_base_url:
         settings["chatgpt_base_url"] = config.chatgpt_base_url
     return settings
@@ -70,11 +68,7 @@ def trial_settings(job: Job, box: Box, program: Program) -> dict[str, Any]:
     if own is None:
         return settings | {"sandbox_mode": "danger-full-access"}
     profile = {"filesystem": _files(own, box, program), "network": {"enabled": own.network}}
-    return settings | {"default_permissions": "trial", "permissions.trial": profile}
-
-
-def as_toml(settings: dict[str, Any]) -> str:
-    return "".join(f"{key} = {_toml(value)}\n" for key, value in settings.items())
+    return settings | {"default_permissions": "trial", "permissions": {"trial": profile}}
 
 
 def _files(own: Confinement, box: Box, program: Program) -> dict[str, str]:
@@ -103,11 +97,3 @@ def _mcp_server(server: McpServer, job: Job) -> dict[str, Any]:
     }
     reach = {"url": server.url} if server.url else local
     return {**reach, "required": True, "default_tools_approval_mode": "approve"}
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_toml(k)} = {_toml(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_toml, value)) + "]"
-    return json.dumps(value, ensure_ascii=False)

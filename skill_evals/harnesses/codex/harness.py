@@ -24,14 +24,14 @@ from skill_evals.harnesses.base import (
 from skill_evals.harnesses.codex import config, login
 from skill_evals.harnesses.codex.reader import COMPLAINT, CodexReader, refuses_login
 from skill_evals.harnesses.codex.rollout import Rollouts
+from skill_evals.harnesses.credentials import without_credentials
+from skill_evals.harnesses.lines import own_line, parse
+from skill_evals.harnesses.operator_files import merged
 from skill_evals.harnesses.program_harness import (
     SECONDS_TO_EXIT,
     ProgramHarness,
     early_exit,
     let_exit,
-    own_line,
-    parse,
-    without_credentials,
     write_at_home,
 )
 from skill_evals.harnesses.programs import Maker
@@ -111,12 +111,14 @@ class Codex(ProgramHarness):
 
     def _configure(self, settings: dict[str, Any], box: Box) -> dict[str, str]:
         """Fills the box's ~/.codex, and returns the variables that go with it."""
+        import tomli_w
+
         operator = login.operator_config()
         access = login.find_access(operator)
-        settings = config.ALWAYS | config.provider_settings(access, operator) | settings
+        settings = merged(config.ALWAYS | config.provider_settings(access, operator), settings)
         if model := self.target.model or operator.model:
             settings["model"] = model
-        write_at_home(box, ".codex/config.toml", config.as_toml(settings))
+        write_at_home(box, ".codex/config.toml", tomli_w.dumps(settings))
         if access.auth_file:
             write_at_home(box, ".codex/auth.json", json.dumps(access.auth_file))
         return access.env | {"CODEX_HOME": box.inside(box.home / ".codex")}

@@ -6,7 +6,7 @@ import shlex
 from contextlib import suppress
 from typing import Any
 
-from skill_evals.harnesses.program_harness import parse
+from skill_evals.harnesses.lines import parse
 from skill_evals.records import Record
 from skill_evals.traces.events import ToolCall, ToolKind, ToolResult
 

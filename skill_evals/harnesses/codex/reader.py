@@ -6,10 +6,11 @@ from typing import Any
 
 from msgspec import convert, structs
 
+from skill_evals.harnesses.causes import cause_in_words, cause_of_status
 from skill_evals.harnesses.codex import items
 from skill_evals.harnesses.codex.rollout import ROLLOUT
 from skill_evals.harnesses.codex.saved import SavedThread
-from skill_evals.harnesses.program_harness import ProgramReader, cause_in_words, cause_of_status
+from skill_evals.harnesses.program_reader import ProgramReader, tokens_from_total
 from skill_evals.records import Record
 from skill_evals.traces.events import (
     Cause,
@@ -45,7 +46,7 @@ class Saved(Record, frozen=True):
 class CodexReader(ProgramReader):
     def __init__(self) -> None:
         self._threads = {"": SavedThread(subagent=False)}
-        self._counts: dict[str, Counts] = {}
+        self._tokens: dict[str, Tokens] = {}
         self._started: set[str] = set()
         self._prompts = 0
         self._model = self._complaint = self._error_code = self._answer = ""
@@ -115,10 +116,14 @@ class CodexReader(ProgramReader):
 
     def _usage(self, thread: str, counts: object) -> Usage:
         """Each thread's counts are totals, which take in earlier prompts but not sub-agents."""
-        self._counts[thread] = convert(counts, Counts)
-        rows = map(structs.astuple, self._counts.values())
-        sent, output, read, written = map(sum, zip(*rows, strict=True))
-        tokens = Tokens(max(sent - read - written, 0), output, read, written)
+        used = convert(counts, Counts)
+        self._tokens[thread] = tokens_from_total(
+            used.input_tokens,
+            used.output_tokens,
+            used.cached_input_tokens,
+            used.cache_write_input_tokens,
+        )
+        tokens = sum(self._tokens.values(), Tokens(0, 0))
         return Usage(tokens if tokens.total else None)
 
 

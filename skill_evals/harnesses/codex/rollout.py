@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from skill_evals.harnesses.growing_files import GrowingFiles
-from skill_evals.harnesses.program_harness import own_line
+from skill_evals.harnesses.lines import own_line
 
 ROLLOUT = "skill_evals.rollout"
 

@@ -3,19 +3,22 @@
 import os
 import subprocess
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from skill_evals.cases.model import Skill
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Box, Identity, Login, Process, Reader
+from skill_evals.harnesses.cache import cached
 from skill_evals.harnesses.copilot import login
 from skill_evals.harnesses.copilot.reader import READ, USAGE, CopilotReader
+from skill_evals.harnesses.credentials import without_credentials
 from skill_evals.harnesses.growing_files import GrowingFiles
-from skill_evals.harnesses.program_harness import let_exit, own_line, without_credentials
-from skill_evals.harnesses.programs import Maker, Program, cached_folder
-from skill_evals.harnesses.sessions import Session, SessionHarness, as_line
+from skill_evals.harnesses.lines import as_line, own_line
+from skill_evals.harnesses.program_harness import let_exit
+from skill_evals.harnesses.programs import Maker
+from skill_evals.harnesses.sessions import Launch, Session, SessionHarness
 
 FLAGS = (
     *("--output-format", "json", "--no-auto-update", "--disable-client-telemetry"),
@@ -62,10 +65,10 @@ class CopilotCli(SessionHarness):
         if unpacked:
             env["COPILOT_CLI_DIST_DIR"] = str(unpacked[0])
         model = self.target.model or login.configured_model()
-        flags = [f"--model={model}"] if model else []
+        flags = [*FLAGS, f"--model={model}"] if model else [*FLAGS]
         flags.append(f"--secret-env-vars={login.TOKENS[0]},{login.HEADERS}")
         flags += ["--allow-all"] if system is None else NO_TOOLS
-        return CopilotSession(box, self.program, env, unpacked, flags, system)
+        return CopilotSession(box, Launch(self.program, flags, env, unpacked), system)
 
     def _unpacked(self) -> list[Path]:
         """Or it would unpack 235 MB into every trial's home folder."""
@@ -80,29 +83,20 @@ class CopilotCli(SessionHarness):
                 said = done.stderr.decode(errors="replace").strip()[:300]
                 raise SetupError(f"Copilot CLI does not start: {said}", "install it again")
 
-        home = cached_folder(f"copilot-{program.version}-unpacked", unpack)
+        home = cached(f"programs/copilot-{program.version}-unpacked", unpack)
         return [file.parent for file in home.glob(f".cache/*/pkg/*/{program.version}/index.js")]
 
 
 class CopilotSession(Session):
-    def __init__(
-        self,
-        box: Box,
-        program: Program,
-        env: Mapping[str, str],
-        needs: Sequence[Path],
-        flags: list[str],
-        system: str | None,
-    ) -> None:
-        super().__init__(box, program, env, needs)
-        session = str(uuid.uuid4())
-        self._flags, self._system = [*FLAGS, *flags, "--session-id", session], system
-        self._saved = box.home.resolve() / ".copilot/session-state" / session / "events.jsonl"
+    def __init__(self, box: Box, launch: Launch, system: str | None) -> None:
+        super().__init__(box, launch)
+        self._id, self._system = str(uuid.uuid4()), system
+        self._saved = box.home.resolve() / ".copilot/session-state" / self._id / "events.jsonl"
         self._files = GrowingFiles()
 
     def command(self, prompt: str, *, first: bool) -> tuple[list[str], str]:
         """Its system prompt cannot be replaced."""
-        return self._flags, f"{self._system}\n{prompt}" if self._system else prompt
+        return ["--session-id", self._id], f"{self._system}\n{prompt}" if self._system else prompt
 
     def keep(self, record: dict[str, Any], process: Process) -> Iterator[bytes]:
         if record["type"] not in READ:

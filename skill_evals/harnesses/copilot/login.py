@@ -6,8 +6,8 @@ from pathlib import Path
 
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Login
-from skill_evals.harnesses.program_harness import url_secrets
-from skill_evals.harnesses.providers import read_settings, secrets_in, section
+from skill_evals.harnesses.credentials import secrets_in, url_secrets
+from skill_evals.harnesses.operator_files import read_settings, section
 
 URL = "COPILOT_PROVIDER_BASE_URL"
 KEYS = ("COPILOT_PROVIDER_BEARER_TOKEN", "COPILOT_PROVIDER_API_KEY")

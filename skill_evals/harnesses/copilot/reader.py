@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec import convert
 
-from skill_evals.harnesses.program_harness import Exit
-from skill_evals.harnesses.session_reader import SessionReader, cause_of
+from skill_evals.harnesses.causes import cause_of
+from skill_evals.harnesses.program_reader import Exit, tokens_from_total
+from skill_evals.harnesses.session_reader import SessionReader
 from skill_evals.records import Record
 from skill_evals.traces.events import Damage, Event, Failed, Tokens, ToolKind, ToolResult
 
@@ -142,7 +143,7 @@ class CopilotReader(SessionReader):
 
 def _tokens(counts: Counts) -> Tokens:
     read, written = counts.cache_read_tokens, counts.cache_write_tokens
-    return Tokens(max(counts.input_tokens - read - written, 0), counts.output_tokens, read, written)
+    return tokens_from_total(counts.input_tokens, counts.output_tokens, read, written)
 
 
 def _result(ended: Ended) -> ToolResult:

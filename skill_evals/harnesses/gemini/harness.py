@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from skill_evals.harnesses.base import Box, Identity, Login, Reader
-from skill_evals.harnesses.claude.login import GOOGLE_FILE
+from skill_evals.harnesses.credentials import GOOGLE_FILE, without_credentials
 from skill_evals.harnesses.gemini import login
 from skill_evals.harnesses.gemini.reader import GeminiReader
-from skill_evals.harnesses.gemini.session import GeminiSession
-from skill_evals.harnesses.program_harness import hiding, without_credentials, write_at_home
+from skill_evals.harnesses.gemini.session import SYSTEM_PROMPT, GeminiSession
+from skill_evals.harnesses.program_harness import hiding, write_at_home
 from skill_evals.harnesses.programs import Maker
-from skill_evals.harnesses.sessions import Session, SessionHarness
+from skill_evals.harnesses.sessions import Launch, Session, SessionHarness
 
 ENV = {"GEMINI_CLI_TRUST_WORKSPACE": "true", "GEMINI_CLI_NO_RELAUNCH": "true", "NO_BROWSER": "true"}
 SETTINGS: dict[str, Any] = {
@@ -58,8 +58,12 @@ class GeminiCli(SessionHarness):
         env = {name: "" for name in case_env if name.startswith(("GEMINI_", "GOOGLE_"))}
         env |= access.env
         env["BASH_ENV"] = write_at_home(box, ".gemini/env.sh", hiding(env, case_env))
+        env["GEMINI_WRITE_SYSTEM_MD"] = box.inside(box.home / SYSTEM_PROMPT)
         settings = SETTINGS | {"security": {"auth": {"selectedType": access.kind}}}
-        flags = [f"--model={self.target.model or self.default_model}"]
+        flags = [
+            "--output-format=stream-json",
+            f"--model={self.target.model or self.default_model}",
+        ]
         if system is None:
             flags.append("--approval-mode=yolo")
         else:
@@ -69,4 +73,4 @@ class GeminiCli(SessionHarness):
             (box.workspace / ".geminiignore").write_text("*\n")
         write_at_home(box, ".gemini/settings.json", json.dumps(settings))
         needs = [Path(access.env[name]) for name in (GOOGLE_FILE,) if name in access.env]
-        return GeminiSession(box, self.program, ENV | env, needs, flags)
+        return GeminiSession(box, Launch(self.program, flags, ENV | env, needs))

@@ -6,9 +6,12 @@ from pathlib import Path
 
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Login
-from skill_evals.harnesses.claude.login import google_login
-from skill_evals.harnesses.program_harness import url_secrets
-from skill_evals.harnesses.providers import read_settings, require_unexpired
+from skill_evals.harnesses.credentials import (
+    google_login,
+    require_unexpired,
+    secrets_in_urls,
+)
+from skill_evals.harnesses.operator_files import read_settings
 from skill_evals.records import Record
 
 VERTEX = "GOOGLE_GENAI_USE_VERTEXAI"
@@ -37,8 +40,7 @@ def provider_variables() -> tuple[str, dict[str, str]]:
 def find_access() -> Access:
     kind, env = provider_variables()
     secrets = {name: value for name, value in env.items() if name.endswith("_KEY")}
-    for name in [name for name in env if name.endswith("_URL")]:
-        secrets |= url_secrets(name, env[name])
+    secrets |= secrets_in_urls(env)
     if kind == "gemini-api-key":
         return Access(kind, Login("GEMINI_API_KEY", secrets), env)
     if kind == "vertex-ai":

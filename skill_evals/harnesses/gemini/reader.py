@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec import convert
 
-from skill_evals.harnesses.program_harness import Exit
-from skill_evals.harnesses.session_reader import SKILLS, Registered, SessionReader, cause_of
+from skill_evals.harnesses.causes import cause_of
+from skill_evals.harnesses.program_reader import Exit, tokens_from_total
+from skill_evals.harnesses.session_reader import SKILLS, Registered, SessionReader
 from skill_evals.harnesses.sessions import RETRYING
 from skill_evals.records import Record
 from skill_evals.traces.events import Damage, Event, Failed, Tokens, ToolKind, ToolResult
@@ -142,5 +143,4 @@ class GeminiReader(SessionReader):
 
 def _tokens(counts: Counts) -> Tokens:
     """Its own count of output leaves out thinking, which is paid for as output."""
-    output = max(counts.total - counts.input, 0)
-    return Tokens(max(counts.input - counts.cached, 0), output, counts.cached)
+    return tokens_from_total(counts.input, max(counts.total - counts.input, 0), counts.cached)

@@ -2,17 +2,16 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 from skill_evals.harnesses.base import Box, Process
 from skill_evals.harnesses.gemini.reader import REPLY, SUBAGENT_CALL
 from skill_evals.harnesses.growing_files import LONGEST_LINE, GrowingFiles, is_plain_file
-from skill_evals.harnesses.program_harness import SECONDS_TO_EXIT, own_line
-from skill_evals.harnesses.programs import Program
+from skill_evals.harnesses.lines import as_line, own_line
+from skill_evals.harnesses.program_harness import SECONDS_TO_EXIT
 from skill_evals.harnesses.session_reader import SKILLS, skills_in
-from skill_evals.harnesses.sessions import Session, as_line
+from skill_evals.harnesses.sessions import Launch, Session
 
 SYSTEM_PROMPT = ".gemini/sent.md"
 
@@ -20,17 +19,9 @@ SYSTEM_PROMPT = ".gemini/sent.md"
 class GeminiSession(Session):
     retry_notice = re.compile(r"^Attempt \d+ failed.*Retrying")
 
-    def __init__(
-        self,
-        box: Box,
-        program: Program,
-        env: Mapping[str, str],
-        needs: Sequence[Path],
-        flags: list[str],
-    ) -> None:
-        written = {"GEMINI_WRITE_SYSTEM_MD": box.inside(box.home / SYSTEM_PROMPT)}
-        super().__init__(box, program, {**env, **written}, needs)
-        self._flags, self._home = flags, box.home.resolve()
+    def __init__(self, box: Box, launch: Launch) -> None:
+        super().__init__(box, launch)
+        self._home = box.home.resolve()
         self._files = GrowingFiles()
         self._listed = False
         self._pieces: list[str] = []
@@ -38,8 +29,7 @@ class GeminiSession(Session):
         self._responses: dict[str, Any] = {}
 
     def command(self, prompt: str, *, first: bool) -> tuple[list[str], str]:
-        resume = [] if first else ["--resume=latest"]
-        return ["--output-format=stream-json", *self._flags, *resume], prompt
+        return [] if first else ["--resume=latest"], prompt
 
     def keep(self, record: dict[str, Any], process: Process) -> Iterator[bytes]:
         yield from self._listing()

@@ -8,7 +8,7 @@ import msgspec
 
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.api.connection import Endpoint, connect
-from skill_evals.harnesses.api.harness import THINKING_ROOM, LoopHarness, json_object
+from skill_evals.harnesses.api.harness import THINKING_ROOM, LoopHarness
 from skill_evals.harnesses.api.loop import Tuning
 from skill_evals.harnesses.base import (
     Answer,
@@ -19,6 +19,7 @@ from skill_evals.harnesses.base import (
     Question,
     Target,
 )
+from skill_evals.harnesses.lines import parse
 from skill_evals.harnesses.local import models, server
 from skill_evals.harnesses.local.models import RunningServer
 from skill_evals.harnesses.local.weights import BuiltIn
@@ -113,7 +114,7 @@ class LocalHarness(LoopHarness):
             raise ProviderError("outage", f"the reply is not a chat completion: {error}") from error
         usage = completion.usage
         tokens = Tokens(usage.prompt_tokens, usage.completion_tokens) if usage else None
-        value = json_object(completion.choices[0].message.content or "")
+        value = parse(completion.choices[0].message.content or "") or None
         return Answer(value, completion.model, tokens, cost=0.0)
 
 

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from skill_evals.errors import InputError
-from skill_evals.harnesses.api.connection import public_url
 from skill_evals.harnesses.api.harness import is_web_address
+from skill_evals.harnesses.credentials import without_credentials
 from skill_evals.harnesses.local.weights import BuiltIn, GgufFile, GgufRepository, Weights
 from skill_evals.records import Record
 
@@ -47,12 +47,12 @@ def read_model(named: str) -> Weights | RunningServer:
         return BUILT_IN[named.lower()]
     url, _, model = named.partition("#")
     if is_web_address(url):
-        if url.rstrip("/") != public_url(url):
+        if url.rstrip("/") != (public := without_credentials(url)):
             raise InputError(
-                f"{public_url(url)}: a target is stored, so it may hold no password or query",
+                f"{public}: a target is stored, so it may hold no password or query",
                 "put the server's key in LLAMA_API_KEY",
             )
-        return RunningServer(public_url(url).removesuffix("/v1"), model or "default")
+        return RunningServer(public.removesuffix("/v1"), model or "default")
     if found := REPOSITORY.fullmatch(named):
         return GgufRepository(found[1], found[2] or "")
     if named.lower().endswith(".gguf"):

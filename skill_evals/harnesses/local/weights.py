@@ -1,5 +1,7 @@
 """The kinds of model that we serve. Only `fetch` downloads or converts."""
 
+import hashlib
+import logging
 import os
 import re
 from abc import ABC, abstractmethod
@@ -7,11 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from skill_evals.errors import InputError
+from skill_evals.harnesses.cache import cached
 from skill_evals.harnesses.local import hub
-from skill_evals.harnesses.local.cache import cached, checksum
 from skill_evals.harnesses.local.convert import REVISION, convert
 from skill_evals.records import digest
 
+log = logging.getLogger("skill_evals")
 SHARD = re.compile(r"-\d{5}-of-(\d{5})\.gguf$", re.IGNORECASE)
 
 
@@ -47,7 +50,7 @@ class BuiltIn(Weights):
         return f"{self.name}-{self.quantisation.lower()}-{recipe[:8]}"
 
     def fetch(self) -> Path:
-        return cached(f"{self.identify()}.gguf", self._make)
+        return cached(f"models/{self.identify()}.gguf", self._make)
 
     def chat_template(self) -> str:
         template = Path(__file__).with_name("chat_template.jinja").read_text(encoding="utf-8")
@@ -64,7 +67,7 @@ class GgufFile(Weights):
     path: Path
 
     def identify(self) -> str:
-        parts = [checksum(shard) for shard in self._shards()]
+        parts = [_checksum(shard) for shard in self._shards()]
         return f"gguf-{digest(parts)[:16]}"
 
     def fetch(self) -> Path:
@@ -97,7 +100,7 @@ class GgufRepository(Weights):
 
     def fetch(self) -> Path:
         """What was first downloaded stays in use, so later runs need no network."""
-        name = f"{digest(self.identify())[:32]}.path"
+        name = f"models/{digest(self.identify())[:32]}.path"
         note = cached(name, self._download)
         if not Path(os.fsdecode(note.read_bytes())).exists():
             note.unlink(missing_ok=True)
@@ -132,3 +135,16 @@ def shard_names(name: str) -> list[str]:
         return [name]
     numbers = range(1, max(int(split[1]), 1) + 1)
     return [f"{name[: split.start()]}-{number:05}-of-{split[1]}.gguf" for number in numbers]
+
+
+def _checksum(file: Path) -> str:
+    """Gigabytes take seconds to hash, so the answer is kept until the file changes."""
+
+    def compute(note: Path) -> None:
+        log.info("reading %s, once, to identify it", file.name)
+        with file.open("rb") as content:
+            note.write_text(hashlib.file_digest(content, "sha256").hexdigest())
+
+    state = file.stat()
+    seen = digest(state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
+    return cached(f"models/{seen[:32]}.sha256", compute).read_text()

@@ -13,8 +13,13 @@ from skill_evals.harnesses.opencode.reader import OpencodeReader
 from skill_evals.harnesses.opencode.session import OpencodeSession
 from skill_evals.harnesses.program_harness import write_at_home
 from skill_evals.harnesses.programs import Maker
-from skill_evals.harnesses.sessions import Session, SessionHarness
+from skill_evals.harnesses.sessions import Launch, Session, SessionHarness
 
+FLAGS = (
+    *("run", "--format=json", "--pure", "--auto", "--print-logs", "--log-level=ERROR"),
+    # Or it asks the model for one, and reports no tokens for that.
+    "--title=trial",
+)
 SETTINGS: dict[str, Any] = {"autoupdate": False, "share": "disabled", "snapshot": False}
 ENV = {f"OPENCODE_DISABLE_{name}": "1" for name in ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD")}
 # Or it fetches its package for plug-ins from npm at every start.
@@ -59,8 +64,9 @@ class Opencode(SessionHarness):
         (box.home / ".config/opencode/node_modules").mkdir()
         (fetched := box.home / ".cache/opencode/bin").mkdir(parents=True)
         (fetched / "rg").symlink_to(ripgrep)
-        model, is_trial = (provider.name, provider.model), system is None
-        return OpencodeSession(box, self.program, ENV, [ripgrep], model, is_trial=is_trial)
+        flags = [*FLAGS, f"--model={provider.name}/{provider.model}"]
+        launch = Launch(self.program, flags, ENV, [ripgrep])
+        return OpencodeSession(box, launch, provider.model, is_trial=system is None)
 
 
 def _ripgrep() -> Path:

@@ -10,6 +10,13 @@ from skill_evals.documents import read_text
 from skill_evals.errors import SetupError
 from skill_evals.harnesses import providers
 from skill_evals.harnesses.base import Target
+from skill_evals.harnesses.operator_files import (
+    merged,
+    read_settings,
+    section,
+    variable_value,
+    with_texts,
+)
 
 REFERENCE = re.compile(r"\{(env|file):([^}]+)\}")
 USUAL_URLS = {"anthropic": "https://api.anthropic.com/v1", "openai": "https://api.openai.com/v1"}
@@ -21,20 +28,20 @@ def find_provider(target: Target) -> providers.Provider:
     paths += map(Path, filter(None, [os.environ.get("OPENCODE_CONFIG")]))
     settings: dict[str, Any] = {}
     for path in paths:
-        settings = _merged(settings, providers.read_settings(path))
+        settings = merged(settings, read_settings(path))
     name, model = providers.split_model(target, settings.get("model"))
-    table = providers.section(settings, "provider", name)
+    table = section(settings, "provider", name)
     # Its other models would put every edit to them in the key.
-    table["models"] = {model: providers.section(table, "models", model)}
-    table = providers.with_texts(table, lambda text: _resolved(text, folder))
-    logins = providers.read_settings(_folder("XDG_DATA_HOME", ".local/share") / "auth.json")
-    url = str(providers.section(table, "options").get("baseURL", ""))
+    table["models"] = {model: section(table, "models", model)}
+    table = with_texts(table, lambda text: _resolved(text, folder))
+    logins = read_settings(_folder("XDG_DATA_HOME", ".local/share") / "auth.json")
+    url = str(section(table, "options").get("baseURL", ""))
     return providers.find_provider(name, model, url, table, logins)
 
 
 def provider_table(provider: providers.Provider, case_env: Mapping[str, str]) -> dict[str, Any]:
     """For the box's configuration. A key there is in no command's environment."""
-    options = providers.section(provider.table, "options")
+    options = section(provider.table, "options")
     if provider.variable:
         options["apiKey"] = os.environ[provider.variable]
     if provider.url and "baseURL" not in options:
@@ -50,16 +57,10 @@ def _folder(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or Path.home() / default, "opencode")
 
 
-def _merged(earlier: Any, later: Any) -> Any:
-    if not (isinstance(earlier, dict) and isinstance(later, dict)):
-        return later
-    return earlier | {name: _merged(earlier.get(name), value) for name, value in later.items()}
-
-
 def _resolved(text: str, folder: Path) -> str:
     def value(found: re.Match[str]) -> str:
         if found[1] == "env":
-            return providers.variable_value(found[2], "opencode's provider")
+            return variable_value(found[2], "opencode's provider")
         if not (path := folder / Path(found[2]).expanduser()).is_file():
             raise SetupError(f"there is no file {path}", "opencode's provider names it")
         return read_text(path).strip()

@@ -5,8 +5,9 @@ from typing import Any
 
 from msgspec import convert
 
-from skill_evals.harnesses.program_harness import Exit
-from skill_evals.harnesses.session_reader import SKILLS, Registered, SessionReader, cause_of
+from skill_evals.harnesses.causes import cause_of
+from skill_evals.harnesses.program_reader import Exit
+from skill_evals.harnesses.session_reader import SKILLS, Registered, SessionReader
 from skill_evals.harnesses.sessions import RETRYING
 from skill_evals.records import Record
 from skill_evals.traces.events import (

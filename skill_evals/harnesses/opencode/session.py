@@ -1,28 +1,22 @@
 """Follows opencode's output, and asks it for what that leaves out: skills and sub-agents."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from skill_evals.harnesses.base import Box, Process
+from skill_evals.harnesses.lines import as_line, own_line
 from skill_evals.harnesses.opencode.reader import STARTED, SUBAGENT
-from skill_evals.harnesses.program_harness import EXIT, own_line
-from skill_evals.harnesses.programs import Program
+from skill_evals.harnesses.program_reader import EXIT
 from skill_evals.harnesses.session_reader import INSTALLED, SKILLS
-from skill_evals.harnesses.sessions import Session, as_line
+from skill_evals.harnesses.sessions import Launch, Session
 from skill_evals.records import Record
 
 T = TypeVar("T")
 
-FLAGS = (
-    *("run", "--format=json", "--pure", "--auto", "--print-logs", "--log-level=ERROR"),
-    # Or it asks the model for one, and reports no tokens for that.
-    "--title=trial",
-)
 INVOCATION = re.compile(r"/(\S+)\s*(.*)", re.DOTALL)
 # It exits before a pipe has taken all of a long output.
 THROUGH_A_FILE = ("/bin/sh", "-c", 'f=$(mktemp) && "$@" >"$f" && cat "$f" && rm "$f"', "sh")
@@ -45,17 +39,8 @@ class Export(Record, frozen=True):
 class OpencodeSession(Session):
     retry_notice = re.compile(r'level=ERROR .*message="stream error"')
 
-    def __init__(
-        self,
-        box: Box,
-        program: Program,
-        env: Mapping[str, str],
-        needs: Sequence[Path],
-        model: tuple[str, str],
-        *,
-        is_trial: bool,
-    ) -> None:
-        super().__init__(box, program, env, needs)
+    def __init__(self, box: Box, launch: Launch, model: str, *, is_trial: bool) -> None:
+        super().__init__(box, launch)
         self._model, self._is_trial = model, is_trial
         self._skills: dict[str, str] = {}
         self._parts_told: dict[str, int] = {}
@@ -72,12 +57,11 @@ class OpencodeSession(Session):
 
     def command(self, prompt: str, *, first: bool) -> tuple[list[str], str]:
         """`/name` is expanded only when it is given as a command."""
-        arguments, skill = [*FLAGS, f"--model={'/'.join(self._model)}"], None
-        arguments += [] if first else [f"--session={self._session}"]
+        arguments, skill = [] if first else [f"--session={self._session}"], None
         if (found := INVOCATION.match(prompt)) and INSTALLED.search(self._skills.get(found[1], "")):
             skill, prompt = found.groups()
             arguments.append(f"--command={skill}")
-        self._started = own_line(STARTED, model=self._model[1], skill=skill)
+        self._started = own_line(STARTED, model=self._model, skill=skill)
         return arguments, prompt
 
     def keep(self, record: dict[str, Any], process: Process) -> Iterator[bytes]:
@@ -96,8 +80,7 @@ class OpencodeSession(Session):
         yield as_line(record)
 
     def _printed(self, arguments: list[str], shape: type[T]) -> T | None:
-        argv = [*THROUGH_A_FILE, *self.program.argv, *arguments, "--pure"]
-        with self.box.start_agent(argv, self.env, b"", self.needs) as process:
+        with self.start(THROUGH_A_FILE, [*arguments, "--pure"]) as process:
             printed = b"\n".join(process.lines())
             said = f"`opencode {arguments[0]}` was not understood. {process.stderr}"
             self._complaint = own_line(EXIT, exit_code=process.exit_code, stderr=said)

@@ -6,12 +6,13 @@ from typing import Any
 
 from skill_evals.cases.model import Skill
 from skill_evals.harnesses.base import Box, Identity, Login, Process, Reader
+from skill_evals.harnesses.lines import as_line, own_line
 from skill_evals.harnesses.pi import login
 from skill_evals.harnesses.pi.reader import PiReader
-from skill_evals.harnesses.program_harness import own_line, write_at_home
-from skill_evals.harnesses.programs import Maker, Program
+from skill_evals.harnesses.program_harness import write_at_home
+from skill_evals.harnesses.programs import Maker
 from skill_evals.harnesses.session_reader import MOST_RETRIES, SKILLS, skills_in
-from skill_evals.harnesses.sessions import Session, SessionHarness, as_line
+from skill_evals.harnesses.sessions import Launch, Session, SessionHarness
 
 FLAGS = ("--mode", "json", "--offline", "--session-id", "trial")
 NO_TOOLS = ("--no-approve", "--no-tools", "--no-skills", "--no-context-files", "--no-extensions")
@@ -47,23 +48,16 @@ class Pi(SessionHarness):
         provider = login.find_provider(self.target)
         for name, content in (login.files(provider) | {"settings.json": SETTINGS}).items():
             write_at_home(box, f".pi/agent/{name}", json.dumps(content))
-        flags = ["--provider", provider.name, "--model", provider.model]
+        flags = [*FLAGS, "--provider", provider.name, "--model", provider.model]
         if system is None:
             flags.append("--approve")  # or it leaves out the workspace's skills
         else:
             flags += [*NO_TOOLS, "--system-prompt", write_at_home(box, ".pi/system.md", system)]
-        return PiSession(box, self.program, flags)
+        env = {"PI_TELEMETRY": "0", "PI_CODING_AGENT_DIR": box.inside(box.home / ".pi/agent")}
+        return PiSession(box, Launch(self.program, flags, env))
 
 
 class PiSession(Session):
-    def __init__(self, box: Box, program: Program, flags: list[str]) -> None:
-        env = {"PI_TELEMETRY": "0", "PI_CODING_AGENT_DIR": box.inside(box.home / ".pi/agent")}
-        super().__init__(box, program, env)
-        self._flags = flags
-
-    def command(self, prompt: str, *, first: bool) -> tuple[list[str], str]:
-        return [*FLAGS, *self._flags], prompt
-
     def keep(self, record: dict[str, Any], process: Process) -> Iterator[bytes]:
         match record:
             case {"type": "message_end", "message": {"role": "system", "sections": dict(parts)}}:

@@ -8,21 +8,27 @@ from typing import Any
 from skill_evals.errors import SetupError
 from skill_evals.harnesses import providers
 from skill_evals.harnesses.base import Target
+from skill_evals.harnesses.operator_files import (
+    read_settings,
+    section,
+    variable_value,
+    with_texts,
+)
 
 REFERENCE = re.compile(r"\$(?:([$!])|\{(\w+)\}|([A-Za-z_]\w*))")
 
 
 def find_provider(target: Target) -> providers.Provider:
     folder = Path(os.environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent").expanduser()
-    settings = providers.read_settings(folder / "settings.json")
+    settings = read_settings(folder / "settings.json")
     default = f"{settings.get('defaultProvider', '')}/{settings.get('defaultModel', '')}"
     name, model = providers.split_model(target, default)
-    table = providers.section(providers.read_settings(folder / "models.json"), "providers", name)
+    table = section(read_settings(folder / "models.json"), "providers", name)
     if isinstance(listed := table.get("models"), list):
         # Its other models would put every edit to them in the key.
         table["models"] = [one for one in listed if _is_model(one, model)] or listed
-    saved = providers.section(providers.read_settings(folder / "auth.json"), name)
-    table, saved = providers.with_texts([table, saved], _resolved)
+    saved = section(read_settings(folder / "auth.json"), name)
+    table, saved = with_texts([table, saved], _resolved)
     return providers.find_provider(name, model, str(table.get("baseUrl", "")), table, {name: saved})
 
 
@@ -36,7 +42,7 @@ def files(provider: providers.Provider) -> dict[str, Any]:
         "models.json": {"providers": {provider.name: table} if table else {}},
         "auth.json": {provider.name: saved} if saved else {},
     }
-    return dict(providers.with_texts(written, lambda text: re.sub(r"\$|^!", r"$\g<0>", text)))
+    return dict(with_texts(written, lambda text: re.sub(r"\$|^!", r"$\g<0>", text)))
 
 
 def _is_model(entry: object, model: str) -> bool:
@@ -51,6 +57,6 @@ def _resolved(text: str) -> str:
             'put the key in a variable, and write "$NAME" in its place',
         )
     return REFERENCE.sub(
-        lambda found: found[1] or providers.variable_value(found[2] or found[3], "pi's provider"),
+        lambda found: found[1] or variable_value(found[2] or found[3], "pi's provider"),
         text,
     )

@@ -38,7 +38,7 @@ def test_a_subscription_pays_and_its_copy_cannot_be_renewed(name, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1/meant-for-a-key")
     harness = subscribe(name, hours=1)
     with open_box(sandbox_for(harness)) as box:
-        env = harness.session(box, {}, None).env
+        env = harness.session(box, {}, None).launch.env
         files = [path for path in box.home.rglob("*.json") if path.is_file()]
         given = " ".join((*env.values(), *(path.read_text() for path in files)))
 

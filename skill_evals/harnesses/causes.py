@@ -1,0 +1,45 @@
+"""Tells why a provider failed, from an HTTP status or from a program's words."""
+
+import re
+
+from skill_evals.traces.events import Cause
+
+CAUSES: dict[Cause, str] = {
+    "usage_limit": "usage.limit|Quota exceeded|insufficient_quota|credit balance|daily quota",
+    "bad_model": "model.?not.?found|model is not supported|model.* (does not exist|not available)",
+    "login": "unauthorized|log ?in again|sign in again|API.key.(not.valid|invalid)",
+    "rate_limit": "rate.limit|too many requests",
+    "outage": "stream (disconnected|ended)|high demand|overloaded|connect|server_error|capacity"
+    "|terminated|fetch failed|socket|timed out",
+}
+STATUS = re.compile(r"""(?:^|\(|status\W{1,3}|"code":\s*)([45]\d\d)\b""")
+
+
+def cause_of_status(status: int | None) -> Cause:
+    """A request that got no status, or failed after a 200, met an outage."""
+    known: dict[int | None, Cause] = {
+        401: "login",
+        402: "usage_limit",
+        403: "login",
+        404: "bad_model",
+        408: "outage",
+        409: "outage",
+        429: "rate_limit",
+        499: "outage",
+    }
+    return known.get(status, "crash" if status and 400 <= status < 500 else "outage")
+
+
+def cause_in_words(message: str, otherwise: Cause = "crash") -> Cause:
+    named = (cause for cause, words in CAUSES.items() if re.search(words, message, re.IGNORECASE))
+    return next(named, otherwise)
+
+
+def cause_of(message: str, status: int | None = None, otherwise: Cause = "crash") -> Cause:
+    if status is None and (stated := STATUS.search(message)):
+        status = int(stated[1])
+    named = cause_in_words(message, otherwise)
+    # A quota by the minute is also "exceeded", and passes by itself.
+    if status is None or (status in (400, 429) and named != otherwise):
+        return "rate_limit" if re.search("(?i)per.?minute|retry in", message) else named
+    return cause_of_status(status)
