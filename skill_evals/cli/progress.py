@@ -1,7 +1,7 @@
-"""Live progress on standard error, and a clean end on any signal."""
+"""Live progress on standard error."""
 
 import logging
-import signal
+import os
 import sys
 import threading
 import time
@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 import click
 
+from skill_evals.cli import signals
 from skill_evals.reports.runs import progress_line
 from skill_evals.reports.text import printable
 from skill_evals.trials.tally import Tally
@@ -30,12 +31,16 @@ class _Say(logging.Handler):
 
 @contextmanager
 def showing(tally: Tally) -> Iterator[None]:
-    live = sys.stderr.isatty()
+    live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
     ended = threading.Event()
 
     def say(text: str, *, stays: bool = True) -> None:
         with suppress(OSError):  # the terminal may be gone
-            click.echo(f"\r\x1b[K{text}" if live else text, err=True, nl=stays or not live)
+            if live:
+                line = text if stays else _within_one_row(text)
+                click.echo(f"\r\x1b[K{line}", err=True, nl=stays, color=True)
+            else:
+                click.echo(text, err=True)
 
     def follow() -> None:
         shown, shown_at = -1, time.monotonic()
@@ -48,19 +53,20 @@ def showing(tally: Tally) -> Iterator[None]:
     logger, handler = logging.getLogger("skill_evals"), _Say(say)
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
-    # Under nohup, SIGHUP stays ignored.
-    endings = [s for s in (signal.SIGHUP, signal.SIGTERM) if signal.getsignal(s) == signal.SIG_DFL]
-    for ending in endings:
-        signal.signal(ending, signal.default_int_handler)
     follower = threading.Thread(target=follow, daemon=True)
     follower.start()
     try:
-        yield
+        with signals.as_interrupts():
+            yield
     finally:
         ended.set()
         follower.join()
         logger.removeHandler(handler)
-        for ending in endings:
-            signal.signal(ending, signal.SIG_DFL)
         if live:
             say("", stays=False)
+
+
+def _within_one_row(text: str) -> str:
+    """A line that wraps cannot be written over."""
+    columns = os.get_terminal_size(sys.stderr.fileno()).columns
+    return text[: columns - 1] if columns else text

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
+from msgspec.structs import asdict
 
+from skill_evals.benchmark.gate import counted
 from skill_evals.cases.model import Case, Problem, Suite
 from skill_evals.reports.terminal_text import columns, one_line
 
@@ -35,7 +37,7 @@ def count(suites: Sequence[Suite], severity: str) -> int:
 
 
 def _skill_json(suite: Suite) -> dict[str, Any]:
-    problems = [{key: getattr(one, key) for key in one.__struct_fields__} for one in suite.problems]
+    problems = list(map(asdict, suite.problems))
     path = os.path.relpath(suite.skill.folder)
     return {"name": suite.skill.name, "path": path, "problems": problems}
 
@@ -46,9 +48,7 @@ def _case_json(case: Case, suite: Suite) -> dict[str, Any]:
         "kind": case.kind,
         "prompt": case.prompt,
         "should_trigger": case.should_trigger,
-        "checks": [
-            {key: getattr(one, key) for key in one.__struct_fields__} for one in case.checks
-        ],
+        "checks": list(map(asdict, case.checks)),
         "source": os.path.relpath(case.source, suite.skill.folder),
         "files": [file.path for file in case.files],
         "follow_ups": case.follow_ups,
@@ -62,7 +62,7 @@ def listing_lines(suites: Sequence[Suite], with_checks: bool) -> Iterator[str]:
     for number, suite in enumerate(suites):
         skill = suite.skill
         tasks = sum(case.kind == "task" for case in suite.cases)
-        totals = f"{_some(tasks, 'task')}, {_some(len(suite.cases) - tasks, 'trigger')}"
+        totals = f"{counted(tasks, 'task')}, {counted(len(suite.cases) - tasks, 'trigger')}"
         name = click.style(one_line(skill.name), bold=True)
         yield "\n" * bool(number) + f"{name}   {one_line(os.path.relpath(skill.folder))}   {totals}"
         rows = [(one_line(c.id, 60), _kind(c), one_line(c.prompt, 70)) for c in suite.cases]
@@ -74,7 +74,7 @@ def listing_lines(suites: Sequence[Suite], with_checks: bool) -> Iterator[str]:
         if not suite.cases and not suite.problems:
             yield "  no evals: `skill-evals init` writes a first set"
         plugin = f", with the plugin {one_line(skill.plugin.name)}" if skill.plugin else ""
-        yield f"  installs {_some(len(skill.files), 'file')}{plugin}"
+        yield f"  installs {counted(len(skill.files), 'file')}{plugin}"
         if skill.left_out:
             yield f"  left out: {one_line(', '.join(skill.left_out), 2000)}"
         yield from (f"  {line}" for line in problem_lines([suite]))
@@ -83,8 +83,8 @@ def listing_lines(suites: Sequence[Suite], with_checks: bool) -> Iterator[str]:
 def lint_lines(suites: Sequence[Suite]) -> Iterator[str]:
     yield from problem_lines(suites)
     errors, warnings = count(suites, "error"), count(suites, "warning")
-    found_any = f"{_some(errors, 'error')}, {_some(warnings, 'warning')}"
-    yield f"{_some(len(suites), 'skill')}: {found_any if errors or warnings else 'no problems'}"
+    found_any = f"{counted(errors, 'error')}, {counted(warnings, 'warning')}"
+    yield f"{counted(len(suites), 'skill')}: {found_any if errors or warnings else 'no problems'}"
 
 
 def problem_lines(suites: Sequence[Suite]) -> Iterator[str]:
@@ -104,9 +104,5 @@ def _problem(suite: Suite, found: Problem) -> Iterator[str]:
 
 def _kind(case: Case) -> str:
     trigger = "should trigger" if case.should_trigger else "should not trigger"
-    kind = _some(len(case.checks), "check") if case.kind == "task" else trigger
+    kind = counted(len(case.checks), "check") if case.kind == "task" else trigger
     return kind + ", draft" * case.draft + ", known issue" * bool(case.known_issue)
-
-
-def _some(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from skill_evals.cli import options
+from skill_evals.cli import options, signals
 
 
 @click.command()
@@ -47,11 +47,12 @@ def command(folder: Path, port: int, sensor: bool, nightly: bool) -> None:
         raise InputError(f"{folder} is not in a project", "go there first, and leave out FOLDER")
     switched_on = [name for name, on in ((home.SENSOR, sensor), (home.SCHEDULE, nightly)) if on]
     # A script's `&` ignores SIGINT. Dagster would inherit that, and it cancels runs by that signal.
-    for ending in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(ending, signal.default_int_handler)
-    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # under nohup, it stays ignored
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), serving(project, port, switched_on) as server:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with (
+        suppress(KeyboardInterrupt),
+        signals.as_interrupts(),
+        serving(project, port, switched_on) as server,
+    ):
         with Bench(project) as bench:
             for skill, why in Surveyor().survey(bench).problems.items():
                 click.echo(f"warning: {one_line(f'{skill} is left out: {why}', 1000)}", err=True)
