@@ -1,14 +1,14 @@
-"""Adds results to a DuckDB file. Importing this takes half a second."""
+"""Adds results to a DuckDB file. Importing this takes a fifth of a second."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import duckdb
-import pandas as pd
 
 from skill_evals.benchmark import history
 from skill_evals.benchmark.rows import Row, result_rows, tool_call_rows
 from skill_evals.benchmark.schema import KEYS, TABLES, VIEWS
+from skill_evals.records import encode
 from skill_evals.store.store import Store
 
 _BATCH_TRIALS = 10_000
@@ -19,8 +19,7 @@ Batch = dict[str, dict[object, Row]]
 
 def load(path: Path, store: Store, names: Sequence[str]) -> None:
     """Add the results with these names in the store, making the file if it is not there."""
-    # DuckDB would guess the type of a column of lists from a sample, which may be all empty.
-    with duckdb.connect(path, config={"pandas_analyze_sample": 10**9}) as database:
+    with duckdb.connect(path) as database:
         database.begin()
         for table, columns in TABLES.items():
             listed = ", ".join(f'"{name}" {kind}' for name, kind in columns.items())
@@ -51,13 +50,13 @@ def _count_calls(database: duckdb.DuckDBPyConnection, store: Store, trials: list
     """Fill in each trial's number of tool calls, and give the calls that are not loaded yet."""
     if not trials:
         return []
-    database.register("new", _frame("trials", trials))
-    same = "trials.trial = new.trial::VARCHAR AND trials.events = new.events::VARCHAR"
+    _stage(database, "trials", trials)
+    same = "trials.trial = new.trial AND trials.events = new.events"
     query = f"SELECT trials.trial, trials.tool_calls FROM trials JOIN new ON {same}"
     loaded = dict(database.execute(f"{query} WHERE trials.tool_calls IS NOT NULL").fetchall())
     database.execute(
         f"""DELETE FROM tool_calls WHERE trial IN (
-                SELECT new.trial::VARCHAR FROM new ANTI JOIN trials ON {same})"""
+                SELECT new.trial FROM new ANTI JOIN trials ON {same})"""
     )
     calls: list[Row] = []
     for trial in trials:
@@ -73,18 +72,18 @@ def _count_calls(database: duckdb.DuckDBPyConnection, store: Store, trials: list
 def _insert(database: duckdb.DuckDBPyConnection, table: str, rows: list[Row]) -> None:
     if not rows:
         return
-    database.register("new", _frame(table, rows))
+    _stage(database, table, rows)
     if table in KEYS:
-        same = (f"{table}.{key} IS NOT DISTINCT FROM new.{key}::VARCHAR" for key in KEYS[table])
+        same = (f"{table}.{key} IS NOT DISTINCT FROM new.{key}" for key in KEYS[table])
         database.execute(f"DELETE FROM {table} USING new WHERE {' AND '.join(same)}")
     database.execute(f"INSERT INTO {table} BY NAME SELECT * FROM new")
 
 
-def _frame(table: str, rows: list[Row]) -> pd.DataFrame:
-    types = {"BIGINT": "Int64", "DOUBLE": "Float64", "BOOLEAN": "boolean", "VARCHAR[]": "object"}
-    return pd.DataFrame(
-        {
-            name: pd.Series([row.get(name) for row in rows], dtype=types.get(kind, "string"))
-            for name, kind in TABLES[table].items()
-        }
+def _stage(database: duckdb.DuckDBPyConnection, table: str, rows: list[Row]) -> None:
+    """Puts rows in the table `new`. As JSON, since importing pandas takes longer than a load."""
+    shape = encode([TABLES[table]]).decode()
+    database.execute(
+        """CREATE OR REPLACE TEMPORARY TABLE new AS
+           SELECT unnest(from_json($rows, $shape), max_depth := 2)""",
+        {"rows": encode(rows).decode(), "shape": shape},
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import dagster as dg
@@ -24,6 +25,7 @@ def materialise(stages: Stages, plans: Sequence[Plan]) -> None:
     """For a command at the terminal."""
     remember_flags(stages.bench, plans)
     with open_instance(stages.bench.store) as instance:
+        import_module("skill_evals.benchmark.loading")  # while the agents are still at work
         materialise_into(instance, stages, plans)
 
 

@@ -27,7 +27,7 @@ def of_cases(plan: Plan, arm: Arm) -> Metadata:
         {"case": case.id, "kind": case.kind, "prompt": case.prompt, "checks": len(case.checks)}
         for case in cases
     )
-    return {"repeats": plan.runs, "trials": len(cases) * plan.runs, **table("cases", rows)}
+    return {"repeats": plan.runs, "trials": len(list(plan.trials(arm))), **table("cases", rows)}
 
 
 def of_trials(bench: Bench, plan: Plan, arm: Arm) -> Metadata:
@@ -114,6 +114,7 @@ def of_verdict(found: Evaluation) -> Metadata:
         **{name: round(float(n), 4) for name, n in numbers.items() if isinstance(n, int | float)},
         **table("cases", map(_case_row, measured.cases)),
         **table("failed_checks", failures),
+        "repeats": measured.runs,
         "version": measured.version[:12],
     }
 

@@ -14,8 +14,9 @@ from skill_evals.errors import SetupError
 from skill_evals.grading.judge import Judge, judge_identity
 from skill_evals.harnesses.base import Box
 from skill_evals.pipeline.targets import Targets
-from skill_evals.planning.outlook import Outlook, foresee
+from skill_evals.planning.outlook import Outlook, foresee, nothing_to_do
 from skill_evals.planning.plan import Plan, PlannedTrial, load_plan
+from skill_evals.planning.settled import Settled
 from skill_evals.planning.stored import Stored
 from skill_evals.records import Arm
 from skill_evals.settings import Project
@@ -61,7 +62,16 @@ class Bench:
     def all_stored(self, plan: Plan, arm: Arm | None = None) -> Iterator[Stored]:
         return map(self.stored, plan.trials(arm))
 
+    def settled(self, plan: Plan) -> Settled:
+        harness = self.targets.harness(plan.target)
+        return Settled(self.store, plan, harness, self.project.settings.prices)
+
     def outlook(self, plan: Plan) -> Outlook:
+        if self.settled(plan).holds():
+            return nothing_to_do(plan)
+        return self.foresee(plan, self.all_stored(plan))
+
+    def foresee(self, plan: Plan, found: Iterable[Stored]) -> Outlook:
         last = history.latest(self.store, plan.skill, plan.target)
         seen: defaultdict[str, list[float]] = defaultdict(list)
         for case in last.evaluation.measurement.cases if last else ():
@@ -73,7 +83,7 @@ class Bench:
         if plan.judge and self.targets.harness(plan.judge).free:
             costs["judge"] = 0.0
         previous = load_plan(self.store, last.evaluation.measurement.plan) if last else None
-        return foresee(plan, self.all_stored(plan), previous, costs)
+        return foresee(plan, found, previous, costs)
 
     def payers(self, outlooks: Iterable[Outlook], *, strict: bool = True) -> dict[str, str]:
         """The login that pays for each target with work to do. If `strict`, each must have one."""

@@ -47,6 +47,7 @@ def measure(bench: Bench, plan: Plan) -> Measurement:
         descriptions_hidden=hidden,
         partial=plan.partial,
         notes=plan.notes,
+        max_runs=plan.max_runs,
     )
 
 

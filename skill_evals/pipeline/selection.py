@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,10 +13,12 @@ from skill_evals.errors import InputError
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.dependencies import missing_dependencies
 from skill_evals.pipeline.drafting import Draft, draft_plan, is_wanted
+from skill_evals.pipeline.rounds import foresee_rounds
 from skill_evals.pipeline.suites import load_suites
 from skill_evals.pipeline.versions.baselines import Baselines, baseline_outlook
 from skill_evals.planning.outlook import Outlook
 from skill_evals.planning.samples import fresh_sample
+from skill_evals.shipped import manual
 
 
 @dataclass
@@ -34,9 +37,10 @@ class Selection:
         """Each evaluation's, then its baseline's where that has trials of its own."""
         found = []
         for plan in (draft.plan for draft in self.drafts):
-            found.append(bench.outlook(plan))
+            found.append(foresee_rounds(bench, plan, bench.outlook))
             if baseline := self.baselines.get((plan.skill, plan.target)):
-                found.append(baseline_outlook(bench, baseline.plan, plan))
+                of_baseline = partial(baseline_outlook, bench, baseline.plan)
+                found.append(foresee_rounds(bench, plan, of_baseline))
         return [outlook for outlook in found if outlook.steps]
 
 
@@ -81,7 +85,7 @@ def select(
         why = "".join(f"\n  {problem.file}: {problem.message}" for problem in problems[:5])
         raise InputError(
             f"no eval cases for {', '.join(suite.skill.name for suite in selection.suites)}{why}",
-            "`skill-evals init` drafts a first set; see docs/writing-evals.md",
+            f"`skill-evals init` drafts a first set; see {manual('writing-evals')}",
         )
     if baseline is not None:
         _add_baselines(bench, selection, baseline)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from skill_evals.benchmark import history
 from skill_evals.benchmark.evaluation import decide
 from skill_evals.benchmark.history import Recorded
-from skill_evals.benchmark.measurement import Measurement
+from skill_evals.benchmark.measurement import Measurement, TrialResult
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.grading import grade_trial, trace_trial
 from skill_evals.pipeline.launching import Launcher, scope
@@ -31,15 +31,17 @@ class Stages:
         waiting: list[tuple[str, PlannedTrial]] = []
         needed: list[str] = []
         for plan in plans:
-            outlook, plan_id = bench.outlook(plan), plan.id
-            for stored, step in zip(bench.all_stored(plan), outlook.steps, strict=True):
-                if step.action == "reuse":
+            found, plan_id = list(bench.all_stored(plan)), plan.id
+            for stored in found:
+                if stored.finished:
                     bench.tally.settle(stored.planned.key, "reused", stored.cost)
                 else:
                     bench.tally.plan(stored.planned.key)
                     waiting.append((plan_id, stored.planned))
-            needed += [plan.target] if outlook.count("run") else []
-            needed += [plan.judge] if plan.judge and outlook.judge_calls else []
+            if not all(stored.finished for stored in found):
+                outlook = bench.foresee(plan, found)
+                needed += [plan.target] if outlook.count("run") else []
+                needed += [plan.judge] if plan.judge and outlook.judge_calls else []
             self._launcher.expect_model(plan)
         for target in needed:
             bench.targets.prepare(target)
@@ -66,8 +68,13 @@ class Stages:
 
     def reach_verdict(self, plan: Plan, baseline: Measurement | None = None) -> Recorded:
         bench = self.bench
-        evaluation = decide(measure(bench, plan), bench.project.settings.gate, baseline)
-        return history.record(bench.store, evaluation)
+        measurement = measure(bench, plan)
+        evaluation = decide(measurement, bench.project.settings.gate, baseline)
+        recorded = history.record(bench.store, evaluation)
+        trials = [trial for case in measurement.cases for trial in case.trials]
+        if all(map(_is_graded, trials)):
+            bench.settled(plan).note([str(trial.id) for trial in trials])
+        return recorded
 
     def complete(self, plans: Sequence[Plan]) -> list[Measurement]:
         """Measure saved plans, and record no result: for experiments and baselines."""
@@ -106,3 +113,7 @@ class Stages:
                 futures.append(bench.pool.submit(partial(stage, stored.planned)))
         for future in futures:
             future.result()
+
+
+def _is_graded(trial: TrialResult) -> bool:
+    return trial.status == "done" and all(grade.passed is not None for grade in trial.grades)

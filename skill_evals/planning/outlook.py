@@ -29,6 +29,8 @@ class Outlook(Record, frozen=True):
     judge: str | None = None
     # The kinds of work in `cost` that have no earlier figures to go by.
     guessed: tuple[str, ...] = ()
+    # For `--runs auto`, where more rounds may follow: all of them together.
+    at_most: "Outlook | None" = None
 
     def count(self, action: str) -> int:
         return sum(step.action == action for step in self.steps)
@@ -54,6 +56,11 @@ def foresee(
     return Outlook(
         plan.skill, plan.target, steps, cost, plan.judge, tuple(sorted(set(kinds) - set(costs)))
     )
+
+
+def nothing_to_do(plan: Plan) -> Outlook:
+    steps = (Step(t.case.id, t.case.kind, t.arm, t.repeat, "reuse") for t in plan.trials())
+    return Outlook(plan.skill, plan.target, tuple(steps), 0.0, plan.judge)
 
 
 def _step(stored: Stored, previous: Plan | None) -> Step:

@@ -80,7 +80,7 @@ class Stored:
     def grade_name(self, check: PlannedCheck) -> str:
         """Changing our code changes this name. It never changes the key of a judge's answer,
         unless the question changes too."""
-        code = source_digest(CheckType.__module__, check_types()[check.check.kind].__module__)
+        code = grading_code(check.check.kind)
         plan, case = self.planned.plan, self.planned.case
         judged = (plan.judge_identity, case.plain_prompts) if check.judged else None
         return sharded("grades", digest(code, check.key, plan.skill, self._graded, judged))
@@ -88,3 +88,7 @@ class Stored:
     @cached_property
     def _graded(self) -> str:
         return digest(self.lookup.id, self.trial and self.trial.after, self.trace, self.cost)
+
+
+def grading_code(kind: str) -> str:
+    return source_digest(CheckType.__module__, check_types()[kind].__module__)

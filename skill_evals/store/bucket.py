@@ -46,6 +46,15 @@ class Bucket:
             content.seek(0)
             return content
 
+    def read(self, path: str) -> bytes | None:
+        if (content := self.open(path)) is None:
+            return None
+        with content:
+            return content.read()
+
+    def size(self, path: str) -> int:
+        return len(self.read(path) or b"")
+
     def write(self, path: str, source: IO[bytes]) -> None:
         with self._plainly():
             self._s3.put(path, source)

@@ -12,6 +12,12 @@ class Files(Protocol):
     def open(self, path: str) -> IO[bytes] | None:
         """None only where the file is known not to exist."""
 
+    def read(self, path: str) -> bytes | None:
+        """As `open`, for a small file."""
+
+    def size(self, path: str) -> int:
+        """0 where there is no such file."""
+
     def write(self, path: str, source: IO[bytes]) -> None:
         """All of it or nothing."""
 

@@ -1,5 +1,6 @@
 """The store's files in a folder: the project's own, or one that several machines mount."""
 
+import io
 import os
 import shutil
 import threading
@@ -25,6 +26,22 @@ class Folder:
         except OSError as error:
             self._raise_unless_missing(error)
             return None
+
+    def read(self, path: str) -> bytes | None:
+        try:
+            # Making a Path and a buffer would take longer than reading a record does.
+            with io.FileIO(f"{self._root}/{path}") as file:
+                return file.readall()
+        except OSError as error:
+            self._raise_unless_missing(error)
+            return None
+
+    def size(self, path: str) -> int:
+        try:
+            return os.stat(f"{self._root}/{path}").st_size  # noqa: PTH116 - as in `read`
+        except OSError as error:
+            self._raise_unless_missing(error)
+            return 0
 
     def write(self, path: str, source: IO[bytes]) -> None:
         self._require_mounted()
@@ -74,7 +91,8 @@ class Folder:
 
     def _raise_unless_missing(self, error: OSError) -> None:
         if not isinstance(error, _MISSING):
-            raise SetupError(f"cannot read {error.filename}: {error.strerror}") from error
+            where = error.filename or self._root
+            raise SetupError(f"cannot read {where}: {error.strerror}") from error
         self._require_mounted()
 
     def _require_mounted(self) -> None:

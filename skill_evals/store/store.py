@@ -14,6 +14,7 @@ import msgspec
 
 from skill_evals.errors import InputError, SetupError
 from skill_evals.records import encode
+from skill_evals.shipped import how_to_install
 from skill_evals.store.files import Files
 from skill_evals.store.files import spool as spool
 from skill_evals.store.folder import Folder
@@ -62,14 +63,15 @@ class Store:
 
     def get(self, name: str, shape: type[T]) -> T | None:
         """The record, or None where it is missing or damaged, so that it is made again."""
-        content = self._files.open(f"{name}.json")
-        if content is None:
+        content = self._files.read(f"{name}.json")
+        try:
+            return None if content is None else msgspec.json.decode(content, type=shape)
+        except (msgspec.DecodeError, UnicodeDecodeError):
             return None
-        with content, self._reading():
-            try:
-                return msgspec.json.decode(content.read(), type=shape)
-            except (msgspec.DecodeError, UnicodeDecodeError):
-                return None
+
+    def size(self, name: str) -> int:
+        """A record's bytes; 0 where it is missing."""
+        return self._files.size(f"{name}.json")
 
     def put(self, name: str, record: object) -> None:
         self._files.write(f"{name}.json", io.BytesIO(encode(record)))
@@ -167,16 +169,11 @@ class Store:
             yield None
             return
         with content:
-            with self._reading():
+            try:
                 whole = _hash(content) == name
+            except OSError as error:
+                raise SetupError(f"cannot read from {self.place}: {error.strerror}") from error
             yield content if whole else None
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise SetupError(f"cannot read from {self.place}: {error.strerror}") from error
 
 
 def sharded(folder: str, key: str) -> str:
@@ -196,8 +193,7 @@ def _bucket(url: str) -> Files:
     try:
         from skill_evals.store.bucket import Bucket
     except ModuleNotFoundError as error:
-        hint = 'in the skill-evals folder, run: pip install ".[s3]"'
-        raise SetupError(f"{url} needs obstore", hint) from error
+        raise SetupError(f"{url} needs obstore", how_to_install("s3")) from error
     return Bucket(url)
 
 

@@ -33,6 +33,14 @@ class Tokens(Record, frozen=True):
     def total(self) -> int:
         return self.input + self.output + self.cache_read + self.cache_write
 
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(
+            self.input + other.input,
+            self.output + other.output,
+            self.cache_read + other.cache_read,
+            self.cache_write + other.cache_write,
+        )
+
 
 class Tagged(Record, frozen=True, tag_field="type", tag=str.lower):
     pass

@@ -13,7 +13,7 @@ from skill_evals.harnesses.base import CommandResult, Confinement
 from skill_evals.traces.trace import WORKSPACE
 from skill_evals.trials import confine, scratch
 from skill_evals.trials.process import Child
-from skill_evals.trials.view import View, base_environment
+from skill_evals.trials.view import View, base_environment, lies_in
 
 HOME = "/home/agent"
 OUTPUT_KEPT = 1 << 20
@@ -85,7 +85,7 @@ class LocalBox(FolderBox):
         path = view.path
         if kind != "bubblewrap":
             denied = view.hidden if self.confined else ()
-            own = [p for p in os.get_exec_path() if not any(map(Path(p).is_relative_to, denied))]
+            own = [p for p in os.get_exec_path() if not lies_in(Path(p), denied)]
             path = (*own, *path)
         self._env = base_environment() | dict(env)
         self._env |= {

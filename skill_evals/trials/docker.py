@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from skill_evals.errors import SetupError
 from skill_evals.settings import DockerRules
+from skill_evals.shipped import manual
 
 ANSWER_SECONDS = 120
 CONFINED = (
@@ -97,5 +98,7 @@ def _ask(*arguments: str, holding: Sequence[int] = ()) -> str:
     except subprocess.TimeoutExpired:
         raise SetupError(f"Docker did not answer in {ANSWER_SECONDS} s", "restart it") from None
     if done.returncode:
-        raise SetupError(f"Docker failed: {done.stderr.strip()[:500]}", "see docs/sandboxes.md")
+        raise SetupError(
+            f"Docker failed: {done.stderr.strip()[:500]}", f"see {manual('sandboxes')}"
+        )
     return done.stdout.strip()

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import CommandResult
 from skill_evals.settings import DockerRules
+from skill_evals.shipped import manual
 from skill_evals.trials import confine, docker
 from skill_evals.trials.box import HOME, FolderBox
 from skill_evals.trials.process import Child
@@ -81,7 +82,7 @@ class DockerBox(FolderBox):
                     if ended and not os.path.lexists(start / "started"):
                         raise SetupError(
                             f"a container did not start: {child.stderr.strip()[:500]}",
-                            "the image needs bash; see docs/sandboxes.md",
+                            f"the image needs bash; see {manual('sandboxes')}",
                         )
 
     def _mounts(self, start: Path, needs: Sequence[Path]) -> Iterator[str]:

@@ -58,13 +58,17 @@ def run_trial(
     )
     stream = EventStream(harness.reader().read, spec.prompts, installed_skills(installed))
     watch, summary = Watch(spec, box.stop, private), Summary()
+    aliases = {
+        box.inside(folder).encode(): alias.encode()
+        for folder, alias in ((box.workspace, WORKSPACE), (box.home, HOME))
+    }
     with spool() as raw:
         timers = [threading.Timer(spec.limits.seconds, watch.time_is_up)]
         timers[0].start()
         try:
             with growth.limited(box.workspace.parent, watch) as overgrown:
                 for line in harness.run(job, box):
-                    events = list(stream.feed(_keep(line, raw, box, secrets)))
+                    events = list(stream.feed(_keep(line, raw, aliases, secrets)))
                     watch.see(events)
                     for event in events:
                         summary.add(event)
@@ -110,11 +114,11 @@ def run_trial(
     return trial, watch.replied
 
 
-def _keep(line: bytes, raw: IO[bytes], box: Box, secrets: Secrets) -> bytes:
+def _keep(line: bytes, raw: IO[bytes], aliases: dict[bytes, bytes], secrets: Secrets) -> bytes:
     """Store a line without secrets or this machine's paths."""
     line = secrets.redact(line.rstrip(b"\n"))
-    for folder, name in ((box.workspace, WORKSPACE), (box.home, HOME)):
-        line = line.replace(box.inside(folder).encode(), name.encode())
+    for folder, alias in aliases.items():
+        line = line.replace(folder, alias)
     raw.write(line + b"\n")
     return line
 

@@ -12,6 +12,7 @@ from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Box, Harness
 from skill_evals.records import Record
 from skill_evals.settings import DockerRules, SandboxKind
+from skill_evals.shipped import manual
 from skill_evals.trials import scratch
 from skill_evals.trials.box import LocalBox
 from skill_evals.trials.docker_box import DockerBox
@@ -59,7 +60,7 @@ def required_sandbox(asked: SandboxKind | None) -> SandboxKind:
     if complaint := _try_bubblewrap(program):
         raise SetupError(
             f"no sandbox to confine the agent: {complaint}",
-            "bubblewrap needs unprivileged user namespaces; see docs/sandboxes.md",
+            f"bubblewrap needs unprivileged user namespaces; see {manual('sandboxes')}",
         )
     return asked or "bubblewrap"
 

@@ -23,7 +23,8 @@ class Tally:
 
     def start_clock(self) -> None:
         """Loading a model says nothing about how long the trials will take."""
-        self._began = time.monotonic()
+        if not self.count("ran"):  # a later round carries on
+            self._began = time.monotonic()
 
     def plan(self, key: str) -> None:
         self._planned.add(key)

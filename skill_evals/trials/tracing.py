@@ -43,9 +43,12 @@ def read_trace(store: Store, trial: Trial, harness: Harness) -> Trace:
     return trace
 
 
+def parsing_code(harness: Harness) -> str:
+    return source_digest(type(harness).__module__, Harness.__module__, EventStream.__module__)
+
+
 def _name(trial: Trial, harness: Harness) -> str:
-    parser = source_digest(type(harness).__module__, Harness.__module__, EventStream.__module__)
-    return sharded("traces", digest(trial.id, trial.raw, parser))
+    return sharded("traces", digest(trial.id, trial.raw, parsing_code(harness)))
 
 
 def _parse(store: Store, trial: Trial, harness: Harness) -> Trace:

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import sysconfig
+from collections.abc import Iterable
 from pathlib import Path
 
 from skill_evals.records import Record
@@ -11,6 +12,7 @@ from skill_evals.records import Record
 SYSTEM = tuple(
     map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix"))
 )
+_SYSTEM_AND_ABOVE = {*SYSTEM, Path("/")}
 # Machine-wide skills, memory and hooks; private keys; and our own examples with their evals.
 ALWAYS_HIDDEN = (
     *(
@@ -58,18 +60,18 @@ def machine_view(hidden: tuple[Path, ...], mounts: tuple[Path, ...]) -> View:
             folder.name == "bin"
             and (prefix / "lib").is_dir()
             and not (home / ".local").is_relative_to(prefix.resolve())
-            and not any(map(prefix.resolve().is_relative_to, private))
-            and not any(map(prefix.is_relative_to, shown))
+            and not lies_in(prefix.resolve(), private)
+            and not lies_in(prefix, shown)
         ):
             shown.append(prefix)
-    usable = [str(folder) for folder in programs if any(map(folder.is_relative_to, shown))]
+    usable = [str(folder) for folder in programs if lies_in(folder, shown)]
     return View(
         shown=tuple(dict.fromkeys(path for path in shown if path.exists())),
         hidden=tuple(
             path
             for path in dict.fromkeys((home, *hidden, *ALWAYS_HIDDEN))
             if os.path.exists(path)  # noqa: PTH110 - Path.exists raises where it may not look
-            and not any(system.is_relative_to(path) for system in SYSTEM)
+            and path not in _SYSTEM_AND_ABOVE
         ),
         path=tuple(dict.fromkeys(usable)),
     )
@@ -80,6 +82,12 @@ def container_view(hidden: tuple[Path, ...], mounts: tuple[Path, ...]) -> View:
     shown = (*mounts, *_certificates())
     hidden = machine_view(hidden, mounts).hidden
     return View(tuple(path for path in shown if path.exists()), hidden, path=())
+
+
+def lies_in(path: Path, folders: Iterable[Path]) -> bool:
+    """Ten times quicker than `is_relative_to`, and every trial asks some hundred times."""
+    parts = path.parts
+    return any(parts[: len(folder.parts)] == folder.parts for folder in folders)
 
 
 def _certificates() -> list[Path]:

@@ -1,5 +1,6 @@
 """Each row of docs/what-reruns.md, by counting the requests that reach the model."""
 
+import json
 import os
 import shutil
 import time
@@ -7,6 +8,7 @@ import time
 import pytest
 
 from skill_evals.harnesses.api.reader import LoopReader
+from skill_evals.planning import stored
 from skill_evals.traces.events import Message
 from skill_evals.trials import tracing
 from skill_evals_tests.author import BODY, JUDGED, NEGATIVE, POSITIVE, TASK, greeter
@@ -258,3 +260,17 @@ def test_a_damaged_trial_is_run_again_and_no_other(author, first):
     [record] = (author.root / ".skill-evals/store/trials").rglob(f"{trial['id']}.json")
     record.write_bytes(record.read_bytes()[:40])
     assert launched(author.run()) == [("Ada", True)]
+
+
+def test_plan_sees_a_trial_that_was_cut_short_since_the_last_run(author, first):
+    assert author.reasons() == set()
+    trial = first.trials("ada")[0]["id"]
+    [record] = (author.root / ".skill-evals/store/trials").rglob(f"{trial}*")
+    record.write_text("")
+    assert author.reasons() == {"not run yet"}
+
+
+def test_plan_sees_that_new_grading_code_has_grading_to_do(author, first, monkeypatch):
+    monkeypatch.setattr(stored, "source_digest", lambda *modules: "mended")
+    plan = json.loads(author.cli("plan", "--json").stdout)
+    assert plan["trials"] == {"run": 0, "grade": 4, "reuse": 2}
