@@ -8,10 +8,17 @@ from skill_evals.documents import suggest
 from skill_evals.errors import InputError
 from skill_evals.shipped import examples
 
+# Short enough for the local model.
+FOR_LOCAL = "ferry-desk"
+
+
+def known_examples() -> dict[str, Path]:
+    return {page.parent.name: page.parent for page in sorted(examples().glob("*/SKILL.md"))}
+
 
 def copy_examples(name: str | None, into: Path) -> list[Path]:
     """One example, or all of them. Nothing is copied if any is already there."""
-    known = {page.parent.name: page.parent for page in sorted(examples().glob("*/SKILL.md"))}
+    known = known_examples()
     if name and name not in known:
         raise InputError(f'no example is called "{name}"', suggest(name, known))
     copies = [into / one for one in ([name] if name else known)]

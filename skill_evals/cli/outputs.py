@@ -1,4 +1,4 @@
-"""The files that `run` writes for CI."""
+"""Files that a command writes where the user says."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,8 +7,10 @@ from pathlib import Path
 
 from skill_evals.cases.folders import real
 from skill_evals.cases.model import Suite
+from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError
 from skill_evals.pipeline.outcome import Run
+from skill_evals.pipeline.suites import load_suites
 from skill_evals.settings import Project
 
 _OURS = re.compile(r"skill-evals[.-].*\w")
@@ -26,6 +28,12 @@ def prepare(path: Path, project: Project, suites: Sequence[Suite]) -> None:
             )
     with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def prepare_anywhere(path: Path, project: Project) -> None:
+    """`prepare`, for a command that has read no skill."""
+    around = [folder for folder in (real(path), *real(path).parents) if skill_file(folder)][:1]
+    prepare(path, project, load_suites(around, project) if around else [])
 
 
 def write_reports(run: Run, project: Project, *, markdown: Path | None, junit: Path | None) -> None:

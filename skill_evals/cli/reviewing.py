@@ -1,29 +1,36 @@
 """What the commands that look at stored results share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
 
-from skill_evals.cli import options
+from skill_evals.cli import completion, options
 
 if TYPE_CHECKING:
     from skill_evals.pipeline.bench import Bench
     from skill_evals.settings import Project
 
 targets = click.option(
-    "--target", "only", multiple=True, metavar="T[,T...]", help="Only the results on these targets."
+    "--target",
+    "only",
+    multiple=True,
+    metavar="T[,T...]",
+    shell_complete=completion.targets,
+    help="Only the results on these targets. A harness stands for all its models.",
 )
+max_cost = click.option("--max-cost", type=float, metavar="USD", help="Ask nothing past this cost.")
+
+
+def judge(meaning: str) -> Callable[[options.F], options.F]:
+    return click.option("--judge", metavar="T", shell_complete=completion.targets, help=meaning)
 
 
 def model_flags(command: options.F) -> options.F:
     """Pass them on to `options.project`."""
-    judge = click.option(
-        "--judge", metavar="T", help="The model to ask. [default: the trial's own provider's]"
-    )
-    cap = click.option("--max-cost", type=float, metavar="USD", help="Ask nothing past this cost.")
-    return judge(cap(options.sandbox(command)))
+    asked = judge("The model to ask. [default: the trial's own provider's]")
+    return asked(max_cost(options.sandbox(command)))
 
 
 @contextmanager

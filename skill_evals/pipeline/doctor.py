@@ -50,7 +50,8 @@ def _harness(harness: Harness, project: Project) -> Diagnostic:
         found += filter(None, (error.message, error.hint))
         return Diagnostic(harness.name, False, "; ".join(found))
     if harness.confines_commands:
-        return Diagnostic(harness.name, True, "; ".join((*found, "bubblewrap, docker or native")))
+        found.append("runs under bubblewrap, docker or native")
+        return Diagnostic(harness.name, True, "; ".join(found))
     found.append("has no sandbox of its own, so needs bubblewrap or docker, with the network on")
     kind = project.settings.sandbox or ("native" if sys.platform == "darwin" else "bubblewrap")
     return Diagnostic(harness.name, kind != "native", "; ".join(found))
@@ -72,7 +73,7 @@ def _require_start_in_image(harness: ProgramHarness, project: Project) -> None:
 
 def _version(harness: Harness) -> str:
     if not isinstance(harness, ProgramHarness):
-        return harness.identity().version
+        return f"version {harness.identity().version}"
     version, tested = harness.maker.version(harness.target.version), harness.maker.tested
     if version in tested:
         return f"{version} (tested)"

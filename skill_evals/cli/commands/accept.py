@@ -2,14 +2,14 @@
 
 import click
 
-from skill_evals.cli import options
+from skill_evals.cli import options, reviewing
 
 
 @click.command()
 @click.argument("skills", nargs=-1, metavar="[SKILL]...")
-@click.option("--target", "targets", multiple=True, metavar="T", help="Only on this target.")
+@reviewing.targets
 @click.option("--all", "everything", is_flag=True, help="Every open finding.")
-def command(skills: tuple[str, ...], targets: tuple[str, ...], everything: bool) -> None:
+def command(skills: tuple[str, ...], only: tuple[str, ...], everything: bool) -> None:
     """Close what the nightly watch found: the latest result becomes the one to compare with.
 
     With no SKILL, lists the open findings and changes nothing.
@@ -22,14 +22,16 @@ def command(skills: tuple[str, ...], targets: tuple[str, ...], everything: bool)
     from skill_evals.pipeline.nightly.accepting import accept
     from skill_evals.pipeline.nightly.standing import open_standings
     from skill_evals.pipeline.stages import Stages
+    from skill_evals.pipeline.target_filter import asked_targets, is_among
     from skill_evals.reports.nights import standing_line
 
-    with Bench(options.project(targets=targets)) as bench:
+    with Bench(options.project()) as bench:
         if not (skills or everything):
-            lines = map(standing_line, open_standings(bench.store))
+            asked, found = asked_targets(only), open_standings(bench.store)
+            lines = (standing_line(one) for one in found if is_among(one.accepted.target, asked))
             click.echo("\n".join(lines) or "no open findings")
             return
-        accepted = accept(bench.store, skills, bench.targets.names if targets else ())
+        accepted = accept(bench.store, skills, only)
         click.echo(
             "\n".join(f"accepted {standing_line(one)}" for one in accepted) or "no open findings"
         )

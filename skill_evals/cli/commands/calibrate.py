@@ -13,8 +13,8 @@ from skill_evals.cli import options, reviewing
 @click.command()
 @options.paths
 @reviewing.targets
-@click.option("--judge", metavar="T", help="Put the marked checks to this judge. Only this spends.")
-@click.option("--max-cost", type=float, metavar="USD", help="Ask nothing past this cost.")
+@reviewing.judge("Put the marked checks to this judge. Only this spends.")
+@reviewing.max_cost
 @options.sandbox
 @options.yes
 @options.as_json

@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from skill_evals.cli import options
+from skill_evals.cli import options, reviewing
 
 
 @click.command()
 @options.paths
 @options.judge
 @options.cases
-@click.option("--max-cost", type=float, metavar="USD", help="Ask nothing past this cost.")
+@reviewing.max_cost
 @options.sandbox
 @options.as_json
 def command(paths: tuple[Path, ...], globs: tuple[str, ...], as_json: bool, **flags: Any) -> None:

@@ -32,12 +32,9 @@ def command(paths: tuple[Path, ...], only: tuple[str, ...], form: str, output: P
       skill-evals export skills/triage --target claude
       skill-evals export --format parquet -o /tmp/evals
     """
-    from skill_evals.cases.folders import real
-    from skill_evals.cases.skills import skill_file
     from skill_evals.cli import outputs
     from skill_evals.errors import InputError
     from skill_evals.pipeline.review.inspection import latest_results
-    from skill_evals.pipeline.suites import load_suites
     from skill_evals.reports.exports import atif, tables, workspace
     from skill_evals.reports.text import printable
     from skill_evals.store.store import Store
@@ -50,8 +47,7 @@ def command(paths: tuple[Path, ...], only: tuple[str, ...], form: str, output: P
     project = options.project(paths)
     results, store = latest_results(project, paths, only), Store(project.state)
     into = output or project.state / "exports"
-    around = [folder for folder in (real(into), *real(into).parents) if skill_file(folder)][:1]
-    outputs.prepare(into, project, load_suites(around, project) if around else [])
+    outputs.prepare_anywhere(into, project)
     if form == "workspace":
         folders = workspace.write_workspaces(store, results, into)
     elif form == "atif":

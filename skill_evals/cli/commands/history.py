@@ -5,17 +5,15 @@ from pathlib import Path
 
 import click
 
-from skill_evals.cli import options
+from skill_evals.cli import options, reviewing
 
 
 @click.command()
 @click.argument("skills", nargs=-1, metavar="[NAME|PATH]...")
-@click.option(
-    "--target", "targets", multiple=True, metavar="T[,T...]", help="Only these. [default: all]"
-)
+@reviewing.targets
 @click.option("--all", "every", is_flag=True, help="Every result, not one a version and sample.")
 @options.as_json
-def command(skills: tuple[str, ...], targets: tuple[str, ...], every: bool, as_json: bool) -> None:
+def command(skills: tuple[str, ...], only: tuple[str, ...], every: bool, as_json: bool) -> None:
     """Show scores, cost and size across versions and models. Spends nothing.
 
     \b
@@ -25,13 +23,15 @@ def command(skills: tuple[str, ...], targets: tuple[str, ...], every: bool, as_j
     """
     from skill_evals.pipeline.versions.past import past_results
     from skill_evals.reports import versions
+    from skill_evals.reports.text import printable
 
     project = options.project([Path(skill) for skill in skills if Path(skill).parts])
-    results = past_results(project, skills, targets)
+    results = past_results(project, skills, only)
     results = results if every else versions.milestones(results)
     if as_json:
         click.echo(json.dumps(versions.history_json(results), indent=2))
     elif results:
         click.echo(versions.history_text(results))
     else:
-        click.echo("no results yet; `skill-evals run` makes the first")
+        where = f"on {printable(', '.join(only))}" if only else "yet"
+        click.echo(f"no results {where}; `skill-evals run` makes the first")

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from skill_evals.cli import options
+from skill_evals.cli import completion, options
 from skill_evals.reports.text import printable
 
 
@@ -19,22 +19,23 @@ from skill_evals.reports.text import printable
     default=None,
     help="Insist on a model's drafts, or ask none. [default: a model if one answers]",
 )
-@click.option("--target", metavar="T", help="Who drafts. [default: the target that `run` uses]")
+@options.targets
 @options.sandbox
 @click.option(
     "--example",
     is_flag=False,
     flag_value="",
     metavar="[NAME]",
+    shell_complete=completion.examples,
     help="Instead, copy an example skill, or all of them, into PATH.",
 )
 def command(
-    path: Path, use_model: bool | None, target: str | None, example: str | None, **flags: Any
+    path: Path, use_model: bool | None, targets: tuple[str, ...], example: str | None, **flags: Any
 ) -> None:
     """Draft a first EVAL.yaml for a skill that has no evals. Never overwrites.
 
-    One request to a model drafts tasks, checks and triggers. Without a model, they are made
-    from the skill's own words.
+    One request to the first target drafts tasks, checks and triggers. Without a model, they are
+    made from the skill's own words.
 
     \b
     Examples:
@@ -50,9 +51,9 @@ def command(
     from skill_evals.pipeline.bench import Bench
     from skill_evals.reports.terminal_text import dollars
 
-    if target and use_model is None:
+    if targets and use_model is None:
         use_model = True
-    project = options.project([path], targets=(target,) if target else (), **flags)
+    project = options.project([path], targets=targets, **flags)
     with Bench(project) as bench, progress.showing(bench.tally):
         skill = suite_without_evals(bench, path).skill
         first = write_first_evals(bench, skill, use_model=use_model)
@@ -65,19 +66,22 @@ def command(
         how = f"written by {first.drafted_by} ({dollars(bench.tally.cost)})"
     click.echo(printable(f"wrote {os.path.relpath(first.path)}: {what}"))
     click.echo(printable(f"They are drafts, {how}. Read them, and remove `draft: true`."))
-    _say_next(skill.folder, target)
+    click.echo(f"next: {_run_command(skill.folder, targets)}")
 
 
 def _copy(name: str, into: Path) -> None:
-    from skill_evals.authoring.examples import copy_examples
+    from skill_evals.authoring.examples import FOR_LOCAL, copy_examples
 
     copies = copy_examples(name or None, into)
     for copy in copies:
         click.echo(printable(f"wrote {copy}/"))
-    _say_next(copies[0], None)
+    click.echo(f"next: {_run_command(copies[0], ())}")
+    if into / FOR_LOCAL in copies:
+        click.echo(f"or, with no login: {_run_command(into / FOR_LOCAL, ('local',))}")
 
 
-def _say_next(folder: Path, target: str | None) -> None:
+def _run_command(folder: Path, targets: tuple[str, ...]) -> str:
     place = os.path.relpath(folder)
-    words = [*([] if place == "." else [place]), *(["--target", target] if target else [])]
-    click.echo(printable(f"next: {shlex.join(['skill-evals', 'run', *words])}"))
+    words = [] if place == "." else [place]
+    words += ["--target", ",".join(targets)] if targets else []
+    return printable(shlex.join(["skill-evals", "run", *words]))

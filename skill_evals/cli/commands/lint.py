@@ -1,4 +1,4 @@
-"""`skill-evals lint`"""
+"""`skill-evals lint`."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,7 @@ import click
 from skill_evals.cli import options
 
 
-@click.command("lint")
+@click.command()
 @options.paths
 @click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
 @options.as_json
@@ -28,4 +28,4 @@ def command(paths: tuple[Path, ...], strict: bool, as_json: bool) -> None:
     else:
         click.echo("\n".join(lint_lines(suites)))
     if count(suites, "error") or (strict and count(suites, "warning")):
-        click.get_current_context().exit(1)
+        raise click.exceptions.Exit(1)

@@ -1,4 +1,4 @@
-"""`skill-evals list`"""
+"""`skill-evals list`."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,7 @@ import click
 from skill_evals.cli import options
 
 
-@click.command("list")
+@click.command()
 @options.paths
 @click.option("--checks", "with_checks", is_flag=True, help="Show each case's checks and files.")
 @options.as_json

@@ -40,25 +40,23 @@ def command(
       skill-evals report --open
       skill-evals report skills/triage --diagnose --max-cost 0.50 -o /tmp/triage.html
     """
-    from skill_evals.cases.skills import skill_file
     from skill_evals.cli import outputs
     from skill_evals.pipeline.review.diagnosis import diagnose
     from skill_evals.pipeline.review.inspection import latest_results
     from skill_evals.pipeline.review.narrative import narrate_all
-    from skill_evals.pipeline.suites import load_suites
     from skill_evals.reports.html.page import write_report
+    from skill_evals.reports.text import printable
     from skill_evals.store.store import Store
 
     project = options.project(paths, **flags)
     results = latest_results(project, paths, only)
     output = output or project.state / "report.html"
-    around = [folder for folder in output.resolve().parents if skill_file(folder)][:1]
-    outputs.prepare(output, project, load_suites(around, project) if around else [])
+    outputs.prepare_anywhere(output, project)
     if asks:
         with reviewing.asking(project) as bench:
             found = [one for r in results for one in diagnose(bench, r.evaluation.measurement)]
             narrate_all(bench, [diagnosis.trial for diagnosis in found])
     write_report(Store(project.state), results, output)
-    click.echo(output)
+    click.echo(printable(str(output)))
     if launch:
         click.launch(output.resolve().as_uri())

@@ -1,5 +1,6 @@
 """`skill-evals show`."""
 
+import sys
 from typing import Any
 
 import click
@@ -26,14 +27,14 @@ def command(
       skill-evals show 7f3a --summary
       skill-evals show 7f3a --file report.md
     """
-    import sys
-
     from skill_evals.pipeline.review.inspection import inspect_trial
     from skill_evals.pipeline.review.narrative import narrate
     from skill_evals.reports import trials
     from skill_evals.reports.text import printable
     from skill_evals.store.store import Store
 
+    if sum(map(bool, (raw, path, as_json))) > 1:
+        raise click.UsageError("choose one of --raw, --file and --json")
     project = options.project(**flags)
     found = inspect_trial(Store(project.state), trial)
     if summary:

@@ -1,8 +1,8 @@
 """`skill-evals sql`."""
 
-from pathlib import Path
-
 import click
+
+from skill_evals.cli import options
 
 
 @click.command()
@@ -20,12 +20,11 @@ def command(query: str, as_json: bool, as_csv: bool) -> None:
     """
     from skill_evals.benchmark.query import query as run_query
     from skill_evals.reports import terminal_rows
-    from skill_evals.settings import open_project
     from skill_evals.store.store import Store
 
     if as_json and as_csv:
         raise click.UsageError("choose --json or --csv, not both")
-    rows = run_query(Store(open_project(Path.cwd()).state), query)
+    rows = run_query(Store(options.project().state), query)
     if as_json:
         click.echo(terminal_rows.as_json(rows), nl=False)
     else:

@@ -1,0 +1,29 @@
+"""What Tab offers as a flag's value. Click completes commands, flags and paths by itself."""
+
+from collections.abc import Iterable
+from typing import get_args
+
+import click
+
+
+def targets(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    from skill_evals.harnesses.registry import harness_types
+
+    earlier, comma, _ = typed.rpartition(",")
+    return _starting(typed, (f"{earlier}{comma}{name}" for name in harness_types()))
+
+
+def sandboxes(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    from skill_evals.settings import SandboxKind
+
+    return _starting(typed, get_args(SandboxKind))
+
+
+def examples(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    from skill_evals.authoring.examples import known_examples
+
+    return _starting(typed, known_examples())
+
+
+def _starting(typed: str, values: Iterable[str]) -> list[str]:
+    return sorted(value for value in values if value.startswith(typed))
