@@ -12,6 +12,7 @@ from skill_evals.harnesses.base import Box, ProviderError
 from skill_evals.records import Record
 from skill_evals.store.store import Store, spool
 from skill_evals.store.trees import Entry, Tree, put_tree
+from skill_evals.trials import git_objects
 from skill_evals.trials.secrets import Secrets
 from skill_evals.trials.spec import Stage
 
@@ -43,7 +44,7 @@ def unpack(store: Store, tree: Tree, folder: Path, secrets: Secrets) -> None:
         else:
             with store.open_blob(entry.blob) as content, target.open("wb") as copy:
                 if entry.size <= LARGEST_REVEALED:
-                    copy.write(secrets.reveal(content.read()))
+                    copy.write(_changed(path, content.read(), secrets.reveal))
                 shutil.copyfileobj(content, copy)
             target.chmod(0o755 if entry.executable else 0o644)
 
@@ -99,11 +100,20 @@ def capture(store: Store, workspace: Path, secrets: Secrets, skip: Collection[st
             if not _made_readable(workspace / path, found):
                 unread(path, "it cannot be read")
                 continue
+            if git_objects.is_loose(path) and found.st_size <= LARGEST_REVEALED:
+                content = _changed(path, (workspace / path).read_bytes(), secrets.redact)
+                tree[name] = Entry(store.put_blob(content), len(content))
+                continue
             tree[name], held = _keep_file(store, workspace / path, found, secrets)
             marks.update((name, secret) for secret in held)
         else:
             left_out.append(f"{name} is a pipe, socket or device, and was not kept")
     return Capture(put_tree(store, tree), frozenset(marks), tuple(left_out[:10]), too_large=False)
+
+
+def _changed(path: str, content: bytes, change: Callable[[bytes], bytes]) -> bytes:
+    content = git_objects.rewritten(content, change) if git_objects.is_loose(path) else content
+    return change(content)
 
 
 def _walk(

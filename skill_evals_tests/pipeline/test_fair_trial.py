@@ -1,6 +1,8 @@
 """The arms differ in the skill alone, on both real harnesses."""
 
 import json
+import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -177,6 +179,22 @@ def test_a_secret_reaches_the_agent_and_nothing_stored_or_judged(author, target,
         b"0123456789" in path.read_bytes() and b"secret/0" in path.read_bytes() for path in stored
     )
     assert not any("0123456789" in question.text for question in ran.questions)
+
+
+@pytest.mark.needs("git")
+def test_a_secret_that_the_agent_commits_is_not_stored(author, monkeypatch):
+    monkeypatch.setenv("SHIP_TOKEN", "real-secret-0123456789")
+    author.configure(targets=["claude"], runs=1)
+    commit = Shell('echo "key=$SHIP_TOKEN" > conf && git add conf && git commit -qm Configure')
+    author.model.script = steps(commit, Say("Done"))
+    whole = 'git fsck --strict && test "$(git show HEAD:conf)" = "key=$SHIP_TOKEN"'
+    author.skill([{**TASK, "secrets": ["SHIP_TOKEN"], "checks": [{"verify": whole}]}])
+    assert author.run().evaluation["score"] == {"with_skill": 1, "without_skill": 1}
+    unpacked = b""
+    for blob in (author.root / ".skill-evals/store/blobs").glob("*/*"):
+        with suppress(zlib.error):
+            unpacked += zlib.decompress(blob.read_bytes())
+    assert b"key=[secret:SHIP_TOKEN]" in unpacked and b"0123456789" not in unpacked
 
 
 def test_the_judge_sees_the_work_but_not_the_skill_or_the_arm(author, target):
