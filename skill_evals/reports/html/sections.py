@@ -8,6 +8,9 @@ from skill_evals.benchmark import history
 from skill_evals.benchmark.evaluation import Evaluation
 from skill_evals.benchmark.history import Recorded
 from skill_evals.benchmark.measurement import Measurement
+from skill_evals.improve.fixing.outcome import Fixes
+from skill_evals.improve.outcomes import load_outcome
+from skill_evals.improve.rewriting.outcome import Improvement
 from skill_evals.pipeline.review.diagnosis import Diagnosis, stored_diagnosis
 from skill_evals.pipeline.review.skill_text import ContextCost, context_cost, skill_text
 from skill_evals.records import Arm, digest
@@ -44,6 +47,16 @@ class Section:
     @cached_property
     def diagnoses(self) -> list[Diagnosis]:
         return stored_diagnosis(self.store, self.measurement)
+
+    @cached_property
+    def fixes(self) -> Fixes | None:
+        """Only those of the failures that the page shows."""
+        found = load_outcome(self.store, self.evaluation.skill, self.evaluation.target, Fixes)
+        return found if found and found.tasks and found.plan == self.measurement.plan else None
+
+    @cached_property
+    def improvement(self) -> Improvement | None:
+        return load_outcome(self.store, self.evaluation.skill, self.evaluation.target, Improvement)
 
     @cached_property
     def context(self) -> ContextCost | None:

@@ -1,0 +1,83 @@
+"""`skill-evals improve`."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from skill_evals.cli import options
+
+
+@click.command()
+@click.argument("path", default=".", type=click.Path(path_type=Path))
+@options.settings
+@click.option("--proposer", metavar="T", help="The model that rewrites. [default: the target]")
+@click.option(
+    "--rounds", type=click.IntRange(1, 100), metavar="N", help="Changes to try. [default: 5]"
+)
+@click.option(
+    "--confirm-runs",
+    type=click.IntRange(2, 100),
+    metavar="N",
+    help="Fresh repeats of each held-out case with each version. [default: 5]",
+)
+@click.option("--trust-checks", is_flag=True, help="Do not ask whether a failed check is wrong.")
+@click.option(
+    "--apply",
+    "applies",
+    is_flag=True,
+    help="Write the change to SKILL.md, unless the held-out cases fail to bear it out.",
+)
+@options.yes
+@options.as_json
+def command(path: Path, applies: bool, yes: bool, as_json: bool, **flags: Any) -> None:
+    """Have a model mend a skill's description or body, and test that on cases it never saw.
+
+    Prints a diff with its evidence. Exits 3 if it was cut short, which the same command carries
+    on from, and 4 if there are too few cases to claim a gain.
+
+    \b
+    Examples:
+      skill-evals improve skills/triage --max-cost 5
+      skill-evals improve skills/triage --apply
+    """
+    from skill_evals.cli import consent, progress
+    from skill_evals.improve import patches
+    from skill_evals.improve.experiment import open_experiment
+    from skill_evals.improve.rewriting.rewrite import Options, Rewrite
+    from skill_evals.pipeline.bench import Bench
+    from skill_evals.pipeline.outcome import run_of
+    from skill_evals.reports import improvements, runs
+    from skill_evals.reports.experiments import spent_json
+    from skill_evals.reports.text import printable
+
+    own = {name: flags.pop(name) for name in Options.__struct_fields__}
+    with Bench(options.project([path], **flags)) as bench:
+        experiment = open_experiment(bench, path)
+        rewrite = Rewrite(experiment, Options(**{name: v for name, v in own.items() if v}))
+        consent.agree_to_experiment(bench, rewrite.forecast(), yes=yes)
+        with progress.showing(bench.tally):
+            found = rewrite.run()
+    spent = run_of(bench.tally, [])
+    for note in runs.note_lines(spent):
+        click.echo(note, err=True)
+    patch = patches.write_patch(experiment, found.edits, "improve") if found.edits else None
+    applied = False
+    try:
+        if applies and found.can_be_applied:
+            patches.apply(experiment, found.edits)
+            applied = True
+    finally:
+        if as_json:
+            files = {"patch": patch and str(patch), "applied": applied}
+            result = improvements.improvement_json(found) | files | spent_json(spent)
+            click.echo(json.dumps(result, indent=2))
+        else:
+            click.echo(improvements.improvement_text(found))
+            if patch:
+                where = printable(os.path.relpath(patch))
+                click.echo(improvements.files_line(found, where, applied=applied))
+            click.echo(f"\n{runs.closing_line(spent)}")
+    raise click.exceptions.Exit(found.exit_status)
