@@ -95,13 +95,10 @@ _GRADES = {
 }
 
 
-def gate_passes(
-    rates: tuple[float, float], saving: float, cases: int, runs: int, draws: int
-) -> float:
-    """How often the gate passes, where cost and time vary log-normally by about a third."""
-    rng = random.Random(f"{rates} {saving} {cases} {runs}")
+def priced(rng: random.Random, found: Measurement, saving: float) -> Measurement:
+    """With a cost and a time that vary log-normally by about a third."""
 
-    def priced(case: CaseResult) -> CaseResult:
+    def with_prices(case: CaseResult) -> CaseResult:
         size = rng.lognormvariate(0, 0.5)
 
         def spent(trial: TrialResult) -> float:
@@ -110,11 +107,17 @@ def gate_passes(
         trials = (replace(t, cost=spent(t), seconds=spent(t)) for t in case.trials)
         return replace(case, trials=tuple(trials))
 
+    return replace(found, cases=tuple(map(with_prices, found.cases)))
+
+
+def gate_passes(
+    rates: tuple[float, float], saving: float, cases: int, runs: int, draws: int
+) -> float:
+    rng = random.Random(f"{rates} {saving} {cases} {runs}")
+
     def passes() -> bool:
         found = measurement(*(draw(rng, [rate] * cases, runs) for rate in rates))
-        return decide(
-            replace(found, cases=tuple(map(priced, found.cases))), GateRules()
-        ).gate.passed
+        return decide(priced(rng, found, saving), GateRules()).gate.passed
 
     return fmean(passes() for _ in range(draws))
 

@@ -12,6 +12,7 @@ from skill_evals.benchmark import evaluation, history, tables
 from skill_evals.benchmark.history import Recorded
 from skill_evals.defs import home
 from skill_evals.errors import SetupError, UserError
+from skill_evals.pipeline import rounds
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.measuring import measure
 from skill_evals.pipeline.outcome import Run, run_of
@@ -40,7 +41,8 @@ def evaluate(
     """Evaluate the skills under `path`, running only what the store lacks.
 
     `baseline` is `previous` or a git ref: the gate then asks that nothing got worse.
-    `settings` are keys of skill-evals.yaml, such as `runs`, `judge` and `max_cost`.
+    `settings` are keys of skill-evals.yaml, such as `runs` (a number or "auto"), `judge`
+    and `max_cost`.
     """
     project = open_project(Path(path)).overridden(targets=_several(target), **settings)
     with Bench(project) as bench:
@@ -52,14 +54,15 @@ def carry_out(bench: Bench, selection: Selection, *, attended: bool) -> Run:
     """Where nobody has seen the plan and no cap is set, a default cap applies."""
     if not attended and bench.ledger.max_trials is None:
         bench.ledger.max_trials = DEFAULT_MAX_TRIALS
-    plans = [draft.adopt(bench.store) for draft in selection.drafts]
+    settings = bench.project.settings
+    asked = [rounds.as_asked(draft.adopt(bench.store), settings) for draft in selection.drafts]
     baselines = {of: draft.save(bench.store) for of, draft in selection.baselines.items()}
     stages = ComparingStages(bench, baselines)
-    stages.start(plans)
+    plans = rounds.start(stages, asked)
     known = {plan.id: last for plan in plans if (last := _as_recorded(stages, plan))}
     shown = _see_through(stages, [plan for plan in plans if plan.id not in known])
-    renewed = {plan.id: new for plan in plans if (new := stages.successor(plan))}
-    stages.start(list(renewed.values()))
+    moved = {plan.id: new for plan in plans if (new := stages.successor(plan))}
+    renewed = dict(zip(moved, rounds.start(stages, list(moved.values())), strict=True))
     shown &= _see_through(stages, list(renewed.values()))
     final = [renewed.get(plan.id, plan) for plan in plans]
     results = [known.get(plan.id) or stages.reach_verdict(plan) for plan in final]

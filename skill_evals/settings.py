@@ -12,10 +12,13 @@ from skill_evals.records import Record
 
 CONFIG_NAME = "skill-evals.yaml"
 STATE_NAME = ".skill-evals"
+DEFAULT_RUNS = 3
+DEFAULT_MAX_RUNS = 20
 
 Count = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Dollars = Annotated[float, Meta(ge=0)]
+Runs = Annotated[int, Meta(ge=1, le=1000)] | Literal["auto"]
 SandboxKind = Literal["bubblewrap", "docker", "native", "none"]
 
 
@@ -66,7 +69,8 @@ class Settings(Section, frozen=True):
 
     targets: tuple[str, ...] = ()
     judge: str | None = None
-    runs: Annotated[int, Meta(ge=1, le=1000)] = 3
+    runs: Runs = DEFAULT_RUNS
+    max_runs: Annotated[int, Meta(ge=DEFAULT_RUNS, le=100)] = DEFAULT_MAX_RUNS
     jobs: Annotated[int, Meta(ge=1, le=256)] = 4
     timeout: Annotated[float, Meta(gt=0, le=86_400)] = 300.0
     max_turns: Count = 50
@@ -86,6 +90,14 @@ class Settings(Section, frozen=True):
     siblings: bool | tuple[str, ...] = False
     gate: GateRules = GateRules()
     watch: WatchRules = WatchRules()
+
+    @property
+    def fewest_runs(self) -> int:
+        return DEFAULT_RUNS if self.runs == "auto" else self.runs
+
+    @property
+    def most_runs(self) -> int:
+        return self.max_runs if self.runs == "auto" else self.runs
 
 
 class Project(Record, frozen=True):

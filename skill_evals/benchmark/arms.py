@@ -25,8 +25,6 @@ _READERS: dict[Quantity, Callable[[TrialResult], float | None]] = {
     "tokens": lambda trial: trial.tokens.total if trial.tokens else None,
     "leak rate": lambda trial: float(bool(trial.leaks)),
 }
-# A skill gets three tries at a saving, so each has a third of the room for chance.
-_SAVING_CONFIDENCE = 1 - (1 - CONFIDENCE) / 3
 
 
 class Outcomes(Record, frozen=True):
@@ -92,13 +90,14 @@ def change(
     return method(ours, theirs, confidence)
 
 
-def savings(cases: Sequence[CaseResult]) -> tuple[Quantity, ...]:
+def savings(cases: Sequence[CaseResult], confidence: float = CONFIDENCE) -> tuple[Quantity, ...]:
     """What is clearly lower with the skill: beyond chance, and by a tenth or more."""
     tried: tuple[Quantity, ...] = ("cost", "time", "leak rate")
+    each = 1 - (1 - confidence) / len(tried)  # the tries share the room for chance
     return tuple(
         quantity
         for quantity in tried
-        if (found := change(cases, quantity, _SAVING_CONFIDENCE))
+        if (found := change(cases, quantity, each))
         and found.high < 0
         and found.estimate <= -NEGLIGIBLE
     )

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from skill_evals.benchmark import arms, gate, scores
+from skill_evals.benchmark import arms, gate, scores, stopping
 from skill_evals.benchmark.arms import ArmSummary, Quantity
 from skill_evals.benchmark.comparison import Comparison, compare_with_baseline
 from skill_evals.benchmark.gate import Gate, Reason, counted
 from skill_evals.benchmark.measurement import Measurement
-from skill_evals.benchmark.statistics import Interval, Verdict, difference, verdict_of
+from skill_evals.benchmark.statistics import CONFIDENCE, Interval, Verdict, difference, verdict_of
+from skill_evals.benchmark.stopping import Stop
 from skill_evals.benchmark.triggers import Triggers, count_triggers
 from skill_evals.records import Arm, Record
 from skill_evals.settings import GateRules
@@ -42,6 +43,8 @@ class Evaluation(Record, frozen=True):
     savings: tuple[Quantity, ...] = ()
     triggers: Triggers | None = None
     comparison: Comparison | None = None
+    # Why `--runs auto` ended at this round. None for fixed repeats, and where there is no lift.
+    stop: Stop | None = None
 
     @property
     def skill(self) -> str:
@@ -64,12 +67,8 @@ def decide(
 ) -> Evaluation:
     unknown = [Reason("unmeasured", text) for text in gaps(measurement)]
     paired = [] if unknown else scores.paired_tasks(measurement)
-    lift = None
-    if paired:
-        lift = difference(
-            [scores.case_scores(case, "with_skill") for case in paired],
-            [scores.case_scores(case, "without_skill") for case in paired],
-        )
+    lift, stop = _lift(measurement) if paired else (None, None)
+    confidence = stopping.confidence_at(measurement.runs) if measurement.max_runs else CONFIDENCE
     statuses = Counter(trial.status for case in measurement.cases for trial in case.trials)
     found = Evaluation(
         measurement=measurement,
@@ -80,13 +79,14 @@ def decide(
         counts=Counts(statuses["done"], statuses["error"], statuses["missing"]),
         gate=Gate(),
         lift=lift,
-        cost_change=arms.change(paired, "cost"),
-        time_change=arms.change(paired, "time"),
-        savings=arms.savings(paired),
+        cost_change=arms.change(paired, "cost", confidence),
+        time_change=arms.change(paired, "time", confidence),
+        savings=arms.savings(paired, confidence),
         triggers=count_triggers(measurement),
         comparison=compare_with_baseline(measurement, baseline)
         if baseline and not unknown
         else None,
+        stop=stop,
     )
     # A leak is a fact however much else is unknown; every other rule waits for the whole sample.
     reasons = (*gate.leak_reasons(found.with_skill, rules), *(unknown or _objections(found)))
@@ -130,6 +130,14 @@ def gaps(measurement: Measurement) -> Iterator[str]:
         yield f"more than one model answered ({', '.join(answering)}); run again with --fresh"
 
 
+def _lift(measurement: Measurement) -> tuple[Interval, Stop | None]:
+    ours, theirs = scores.paired_scores(measurement)
+    if measurement.max_runs is None:
+        return difference(ours, theirs), None
+    look = stopping.look(ours, theirs, measurement.max_runs)
+    return look.lift, look.stop or "cut_short"
+
+
 def _objections(found: Evaluation) -> Iterator[Reason]:
     rules, score, comparison = found.rules, found.with_skill.score, found.comparison
     if score is None and (found.triggers is None or found.triggers.accuracy is None):
@@ -138,6 +146,8 @@ def _objections(found: Evaluation) -> Iterator[Reason]:
             "nothing to gate on: add a task with a check that either arm could pass, "
             "or a trigger that does not name the skill",
         )
+    if found.stop == "cut_short":
+        yield Reason("unproven", "the rounds of repeats are not finished")
     ours = (trial for case in found.measurement.cases for trial in case.arm("with_skill"))
     if rules.no_leaks and (masked := sum(trial.masked for trial in ours)):
         text = f"the harness masked what may be a leak in {counted(masked, 'trial')} with the skill"

@@ -88,3 +88,5 @@ class Measurement(Record, frozen=True):
     # Only some of the suite's cases were asked for.
     partial: bool = False
     notes: tuple[str, ...] = ()
+    # Set where `runs` is a round of `--runs auto`.
+    max_runs: int | None = None

@@ -73,6 +73,7 @@ def _verdict(recorded: Recorded) -> Row:
         "runs": measurement.runs,
         "partial": measurement.partial,
         "verdict": evaluation.verdict,
+        "stop": evaluation.stop,
         **msgspec.structs.asdict(evaluation.counts),
         "baseline": evaluation.comparison.version if evaluation.comparison else None,
         "gate_passed": evaluation.gate.passed,

@@ -15,6 +15,7 @@ TABLES: dict[str, dict[str, str]] = {
         "runs": "BIGINT",
         "partial": "BOOLEAN",
         "verdict": "VARCHAR",
+        "stop": "VARCHAR",
         "lift": "DOUBLE",
         "lift_low": "DOUBLE",
         "lift_high": "DOUBLE",

@@ -64,6 +64,13 @@ def paired_tasks(measurement: Measurement) -> list[CaseResult]:
     ]
 
 
+def paired_scores(measurement: Measurement) -> tuple[list[list[float]], list[list[float]]]:
+    """For each paired task, its scores with the skill; and the same without."""
+    paired = paired_tasks(measurement)
+    ours, theirs = ([case_scores(case, arm) for case in paired] for arm in ARMS)
+    return ours, theirs
+
+
 def is_lower_with_skill(case: CaseResult) -> bool:
     ours, theirs = (fmean(case_scores(case, arm)) for arm in ARMS)
     return round(ours - theirs, 9) < 0

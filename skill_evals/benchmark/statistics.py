@@ -59,22 +59,19 @@ def mean_of_cases(values: ByCase) -> float:
     return fmean([fmean(case) for case in values])
 
 
-def difference(
-    ours: ByCase, theirs: ByCase, confidence: float = CONFIDENCE, repeats: int | None = None
-) -> Interval:
-    """The difference between two arms' means of values from 0 to 1.
-
-    With `repeats`, the interval to expect if that many repeats look like those seen so far.
-    """
+def difference(ours: ByCase, theirs: ByCase, confidence: float = CONFIDENCE) -> Interval:
+    """The difference between two arms' means of values from 0 to 1."""
     # Rounded so that equal arms differ by exactly 0, in whatever order they were summed.
     estimate = round(mean_of_cases(ours) - mean_of_cases(theirs), 12) + 0.0
-    our_mean, our_variance = _padded(ours, repeats)
-    their_mean, their_variance = _padded(theirs, repeats)
-    centre = our_mean - their_mean
-    margin = NormalDist().inv_cdf((1 + confidence) / 2) * math.sqrt(our_variance + their_variance)
-    margin *= 1 + _FEW_CASES / len(ours)
+    centre, error = _padded_difference(ours, theirs, None)
+    margin = NormalDist().inv_cdf((1 + confidence) / 2) * error
     low, high = min(centre, estimate) - margin, max(centre, estimate) + margin
     return Interval(estimate, max(low, -1.0), min(high, 1.0))
+
+
+def standard_error(ours: ByCase, theirs: ByCase, repeats: int | None = None) -> float:
+    """Of the difference. With `repeats`, the one to expect if that many look like those so far."""
+    return _padded_difference(ours, theirs, repeats)[1]
 
 
 def relative_change(
@@ -105,6 +102,13 @@ def variance(values: Sequence[float]) -> float:
     """The sample variance. The standard library's is exact, and some thirty times slower."""
     mean = fmean(values)
     return sum((value - mean) ** 2 for value in values) / (len(values) - 1)
+
+
+def _padded_difference(ours: ByCase, theirs: ByCase, repeats: int | None) -> tuple[float, float]:
+    our_mean, our_variance = _padded(ours, repeats)
+    their_mean, their_variance = _padded(theirs, repeats)
+    error = math.sqrt(our_variance + their_variance) * (1 + _FEW_CASES / len(ours))
+    return our_mean - their_mean, error
 
 
 def _padded(arm: ByCase, repeats: int | None) -> tuple[float, float]:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from skill_evals.cli import completion
+
 if TYPE_CHECKING:
     from skill_evals.settings import Project
 
@@ -32,16 +34,33 @@ targets = click.option(
     "targets",
     multiple=True,
     metavar="T[,T...]",
+    shell_complete=completion.targets,
     help="harness[:model], such as claude:sonnet, codex or local. [default: one that is logged in]",
 )
 judge = click.option(
-    "--judge", metavar="T", help="The judge's target. [default: a small model on the first target]"
+    "--judge",
+    metavar="T",
+    shell_complete=completion.targets,
+    help="The judge's target. [default: a small model on the first target]",
 )
-sandbox = click.option("--sandbox", metavar="KIND", help="bubblewrap, docker, native or none.")
+sandbox = click.option(
+    "--sandbox",
+    metavar="KIND",
+    shell_complete=completion.sandboxes,
+    help="bubblewrap, docker, native or none.",
+)
 _SETTINGS = (
     targets,
     judge,
-    click.option("--runs", metavar="N", help="Repeats of each case in each arm. [default: 3]"),
+    click.option(
+        "--runs",
+        metavar="N|auto",
+        help="Repeats of each case in each arm; auto adds them until the verdict is settled."
+        " [default: 3]",
+    ),
+    click.option(
+        "--max-runs", type=int, metavar="N", help="The most repeats for --runs auto. [default: 20]"
+    ),
     click.option("--jobs", type=int, metavar="N", help="Trials at once. [default: 4]"),
     click.option("--max-cost", type=float, metavar="USD", help="Launch nothing past this cost."),
     click.option("--max-trials", type=int, metavar="N", help="Launch at most this many trials."),

@@ -5,6 +5,7 @@ import dagster as dg
 from skill_evals.defs.in_process import materialise_into
 from skill_evals.defs.partitions import evaluations
 from skill_evals.defs.resources import Pipeline, plainly
+from skill_evals.pipeline import rounds
 from skill_evals.pipeline.outcome import run_of
 from skill_evals.reports.runs import closing_line
 
@@ -18,11 +19,10 @@ def materialise_evaluation(
         raise dg.Failure("choose an evaluation as the partition, at the top of the launchpad")
     stages, plan = pipeline.stages, pipeline.plan(context.partition_key)
     with plainly():
-        stages.start([plan])
+        [plan] = rounds.start(stages, [plan])
         materialise_into(context.instance, stages, [plan])
         if renewed := stages.successor(plan):
-            stages.start([renewed])
-            materialise_into(context.instance, stages, [renewed])
+            materialise_into(context.instance, stages, rounds.start(stages, [renewed]))
     spent = run_of(pipeline.bench.tally, [])
     for line in (*spent.notes, closing_line(spent)):
         context.log.info(line)

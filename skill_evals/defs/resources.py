@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 from pydantic import Field
@@ -10,6 +11,7 @@ from pydantic import Field
 from skill_evals.defs import runs
 from skill_evals.defs.partitions import evaluation_key, evaluation_of, read_evaluation_key
 from skill_evals.errors import UserError
+from skill_evals.pipeline import rounds
 from skill_evals.pipeline.automation.flags import remember_runs
 from skill_evals.pipeline.automation.fleet import Fleet
 from skill_evals.pipeline.automation.unattended import daily_bench
@@ -17,7 +19,7 @@ from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.stages import Stages
 from skill_evals.planning.plan import Plan, load_plan
 from skill_evals.records import Arm, digest
-from skill_evals.settings import open_project
+from skill_evals.settings import Runs, open_project
 from skill_evals.trials.ledger import DEFAULT_MAX_TRIALS
 
 # On a run, this gives it the day's caps and ledger.
@@ -50,7 +52,7 @@ class LaunchedPipeline(Pipeline):
         super().__init__(stages)
         self._instance, self._run_id = instance, run_id
 
-    def take_snapshot(self, globs: list[str], repeats: int | None) -> None:
+    def take_snapshot(self, globs: list[str], repeats: Runs | None) -> None:
         store = self.bench.store
         with store.lock(digest(_SNAPSHOT, self._run_id)):
             run = self._instance.get_run_by_id(self._run_id)
@@ -66,19 +68,25 @@ class LaunchedPipeline(Pipeline):
             self._pin(plan or self._draft(evaluation, globs, repeats))
 
     def run_agents(self, plan: Plan, arm: Arm) -> Plan:
-        """If another model begins to answer, both arms are run again, as the verdict needs."""
+        """Runs both arms where the verdict needs it: in rounds, or if another model answers."""
+        if plan.max_runs:
+            plan = self._complete(plan)
         self.stages.run_agents(plan, arm)
-        if renewed := self.stages.successor(plan):
-            self._pin(renewed)
-            self.stages.complete([renewed])
-        return renewed or plan
+        renewed = self.stages.successor(plan)
+        return self._complete(renewed) if renewed else plan
 
-    def _draft(self, evaluation: str, globs: list[str], repeats: int | None) -> Plan:
+    def _complete(self, plan: Plan) -> Plan:
+        [plan] = rounds.start(self.stages, [plan])
+        self._pin(plan)
+        self.stages.run_agents(plan)
+        return plan
+
+    def _draft(self, evaluation: str, globs: list[str], repeats: Runs | None) -> Plan:
         fleet = Fleet(self.bench)
         member = fleet.member(*read_evaluation_key(evaluation))
         plan = fleet.draft(member, globs, repeats).save(self.bench.store)
         if repeats:
-            remember_runs(self.bench, plan)
+            remember_runs(self.bench, plan, repeats)
         return plan
 
     def _pin(self, plan: Plan) -> None:
@@ -90,7 +98,8 @@ class LaunchedPipeline(Pipeline):
 class PipelineResource(dg.ConfigurableResource[Pipeline]):
     """The project around the current folder. What is left out here is as in skill-evals.yaml."""
 
-    runs: int | None = Field(default=None, description="Repeats of each case in each arm.")
+    # Dagster has no type for a number or a word. It is checked as the setting is.
+    runs: Any = Field(default=None, description="Repeats of each case in each arm, or auto.")
     cases: list[str] = Field(default=[], description="Only these cases: globs of ids, or tag:NAME.")
     max_cost: float | None = Field(default=None, description="US dollars for this run or backfill.")
     max_trials: int | None = Field(default=None, description="Trials for this run or backfill.")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from skill_evals.cases.model import CaseKind, Check
 from skill_evals.records import ARMS, Arm, Record, digest
-from skill_evals.settings import DockerRules
+from skill_evals.settings import DEFAULT_RUNS, DockerRules
 from skill_evals.store.store import Store, sharded
 from skill_evals.trials.spec import TrialSpec
 
@@ -41,6 +41,11 @@ class PlannedCase(Record, frozen=True):
     known_issue: str = ""
     draft: bool = False
 
+    @property
+    def is_scored(self) -> bool:
+        scored = any(not (c.depends_on_arm or c.check.known_issue) for c in self.checks)
+        return self.kind == "task" and not self.known_issue and scored
+
 
 class Sample(Record, frozen=True):
     id: str = "first"
@@ -67,6 +72,8 @@ class Plan(Record, frozen=True):
     partial: bool = False
     notes: tuple[str, ...] = ()
     docker: DockerRules | None = None
+    # Set on a round of `--runs auto`. Only scored tasks are repeated after the first round.
+    max_runs: int | None = None
 
     @property
     def id(self) -> str:
@@ -74,8 +81,9 @@ class Plan(Record, frozen=True):
 
     def trials(self, arm: Arm | None = None) -> Iterator["PlannedTrial"]:
         """In launch order: arms side by side, and each case once before any is repeated."""
+        later = [case for case in self.cases if self.max_runs is None or case.is_scored]
         for repeat in range(1, self.runs + 1):
-            for case in self.cases:
+            for case in self.cases if repeat <= DEFAULT_RUNS else later:
                 for one in ARMS if repeat % 2 else reversed(ARMS):
                     if one in case.arms and arm in (None, one):
                         key = case.arms[one].spec.key(self.sample.id, repeat)

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from skill_evals.cases.model import Case, Check, Skill, Suite
+from skill_evals.grading.arm_dependence import only_with_skill
 from skill_evals.grading.base import JudgedCheck
-from skill_evals.grading.calls import only_with_skill
 from skill_evals.grading.registry import build_check
 from skill_evals.harnesses.base import Harness, Identity
 from skill_evals.planning.invocation import read_invocation
@@ -57,7 +57,7 @@ class Planner:
             harness_version=self._identity.version,
             sandbox=self._sandbox,
             sample=sample,
-            runs=self._settings.runs,
+            runs=self._settings.fewest_runs,
             cases=tuple(cases[case_id] for case_id in only),
             siblings=tuple(sibling.name for sibling in self._siblings),
             partial=len(only) < len(cases),

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from skill_evals.benchmark import advice, fields, observations, scores, triggers
+from skill_evals.benchmark import advice, fields, observations, scores, stopping, triggers
 from skill_evals.benchmark.arms import count_outcomes
 from skill_evals.benchmark.evaluation import Evaluation, models
 from skill_evals.benchmark.measurement import CaseResult, TrialResult
@@ -41,6 +41,7 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
         "harness_version": measurement.harness_version,
         "models": models(measurement),
         "runs": measurement.runs,
+        "rounds": _rounds(evaluation),
         "partial": measurement.partial,
         "trials": _plain(evaluation.counts),
         **{
@@ -63,6 +64,13 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
         "notes": list(measurement.notes),
         "cases": [_case(case) for case in measurement.cases],
     }
+
+
+def _rounds(evaluation: Evaluation) -> dict[str, Any] | None:
+    runs, max_runs = evaluation.measurement.runs, evaluation.measurement.max_runs
+    if max_runs is None:
+        return None
+    return {"round": len(stopping.rounds(runs)), "max_runs": max_runs, "stop": evaluation.stop}
 
 
 def _case(case: CaseResult) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def _row(evaluation: Evaluation) -> str:
         _code(evaluation.skill),
         _code(evaluation.target),
         _GATES[evaluation.exit_status],
-        (evaluation.verdict or "-").replace("_", " "),
+        _verdict(evaluation),
         text.interval(evaluation.lift, "").replace("95%: ", "") if evaluation.lift else "-",
         _share(evaluation.with_skill.score),
         _share(evaluation.without_skill.score),
@@ -63,6 +63,11 @@ def _row(evaluation: Evaluation) -> str:
         _against_baseline(evaluation),
     ]
     return f"| {' | '.join(cells)} |"
+
+
+def _verdict(evaluation: Evaluation) -> str:
+    when = f" at {evaluation.measurement.runs} repeats" if evaluation.stop else ""
+    return (evaluation.verdict or "-").replace("_", " ") + when
 
 
 def _against_baseline(evaluation: Evaluation) -> str:

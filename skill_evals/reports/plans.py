@@ -23,8 +23,12 @@ def plan_lines(outlooks: Sequence[Outlook], payers: Mapping[str, str]) -> Iterat
             which = ", ".join(cases) if len(cases) <= 3 else counted(len(cases), "case")
             where = "both arms" if len(arms) > 1 else arms.pop()
             yield f"  {action} {count}: {one_line(f'{reason} ({which}; {where})')}"
+        if outlook.at_most:
+            yield f"  more rounds until it is settled; at most: {_summary([outlook.at_most])}"
     if len(outlooks) > 1:
         yield f"in all: {_summary(outlooks)}"
+        if any(outlook.at_most for outlook in outlooks):
+            yield f"in all, at most: {_summary(at_most(outlooks))}"
     if guessed := sorted({kind for outlook in outlooks for kind in outlook.guessed}):
         each = [f"${ESTIMATES[k]:.2f} a {k.replace('judge', 'judge call')}" for k in guessed]
         yield f"with no figures yet, the cost assumes {', '.join(each)}"
@@ -42,10 +46,17 @@ def plan_json(outlooks: Sequence[Outlook], payers: Mapping[str, str]) -> dict[st
     evaluations = [
         {"skill": outlook.skill, "target": outlook.target}
         | totals([outlook])
+        | {"at_most": totals(at_most([outlook]))}
         | {"steps": [msgspec.structs.asdict(step) for step in outlook.steps]}
         for outlook in outlooks
     ]
-    return {"evaluations": evaluations, **totals(outlooks), "paid_by": dict(payers)}
+    whole = {**totals(outlooks), "at_most": totals(at_most(outlooks))}
+    return {"evaluations": evaluations, **whole, "paid_by": dict(payers)}
+
+
+def at_most(outlooks: Sequence[Outlook]) -> list[Outlook]:
+    """As if no round of `--runs auto` settled anything."""
+    return [outlook.at_most or outlook for outlook in outlooks]
 
 
 def _summary(outlooks: Sequence[Outlook]) -> str:

@@ -8,13 +8,12 @@ from pathlib import Path
 
 import click
 
-from skill_evals.benchmark import advice
 from skill_evals.benchmark.arms import Outcomes
 from skill_evals.benchmark.evaluation import Evaluation
-from skill_evals.benchmark.gate import counted
 from skill_evals.benchmark.triggers import Triggers
 from skill_evals.reports import terminal_notes as notes
 from skill_evals.reports import terminal_text as text
+from skill_evals.reports.settling import next_step, stop_line
 from skill_evals.reports.terminal_cases import case_lines
 from skill_evals.reports.terminal_text import columns, one_line
 from skill_evals.reports.text import printable
@@ -72,6 +71,8 @@ def _verdict(evaluation: Evaluation) -> str:
 
 
 def _gate_lines(evaluation: Evaluation) -> Iterator[str]:
+    if stopped := stop_line(evaluation):
+        yield stopped
     yield from (f"- {one_line(reason.text, 400)}" for reason in evaluation.gate.reasons)
     if evaluation.savings:
         yield f"clearly lower with the skill: {', '.join(evaluation.savings)}"
@@ -128,26 +129,14 @@ def _triggers(found: Triggers) -> str:
 
 def _next_step(evaluation: Evaluation, root: Path | None) -> Iterator[str]:
     measurement = evaluation.measurement
-    # Against a baseline the question is what changed, which more repeats of both arms do not ask.
-    if evaluation.verdict != "inconclusive" or evaluation.comparison:
-        return
-    if not evaluation.with_skill.score and not evaluation.without_skill.score:
-        yield "no check passes in either arm: read a trial before paying for more repeats"
-        return
-    found = advice.to_settle(evaluation)
-    if found is None:
-        yield (
-            f"{advice.RUNS_TO_TRY[-1]} repeats are unlikely to settle it: "
-            "add tasks that the agent fails without the skill"
-        )
-        return
-    path = os.path.relpath(root / measurement.path) if root else measurement.path
-    command = ["skill-evals", "run", path, "--target", measurement.target, "--runs", found.runs]
-    cost = "cost unknown" if found.cost is None else f"about {text.dollars(found.cost)}"
-    cost += f" and up to {counted(found.judge_calls, 'judge call')}" if found.judge_calls else ""
-    same = ", with the same --case" if measurement.partial else ""
-    yield f"likely to settle it ({counted(found.trials, 'more trial')}, {cost}{same}):"
-    yield f"  {printable(shlex.join(map(str, command)))}"
+    words, flags = next_step(evaluation)
+    if flags:
+        path = os.path.relpath(root / measurement.path) if root else measurement.path
+        command = ["skill-evals", "run", path, "--target", measurement.target, *flags]
+        yield f"{words}{', with the same --case' if measurement.partial else ''}:"
+        yield f"  {printable(shlex.join(command))}"
+    elif words:
+        yield words
 
 
 def _matrix(evaluations: Sequence[Evaluation]) -> list[str]:

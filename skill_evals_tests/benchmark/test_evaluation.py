@@ -193,12 +193,25 @@ def test_a_failure_outranks_an_error_which_outranks_too_little_evidence():
     assert exit_status([]) == 3
 
 
-def test_following_the_advice_settles_the_verdict():
+def test_the_advice_prices_the_next_round_unless_there_would_be_none():
     advice = to_settle(evaluate(*priced(tasks(2, "p p f", "p f f"), [1.0] * 3)))
-    assert advice.trials == 4 * (advice.runs - 3)
-    assert advice.cost == pytest.approx(advice.trials)
-    more = tasks(2, "p p f " * (advice.runs // 3), "p f f " * (advice.runs // 3))
-    assert evaluate(*more).verdict == "helps"
+    assert (advice.runs, advice.trials, advice.cost) == ("auto", 4, pytest.approx(4))
+    assert to_settle(evaluate(*tasks(2, "p p f", "p p f"))) is None
+
+
+def test_rounds_go_on_where_no_effect_is_within_reach():
+    stops = [evaluate(*tasks(5, "p " * n, "p " * n), max_runs=20) for n in (3, 6, 8)]
+    assert [(found.verdict, found.stop) for found in stops] == [
+        *[("inconclusive", "cut_short")] * 2,
+        ("no_effect", "settled"),
+    ]
+
+
+def test_a_saving_does_not_pass_the_gate_before_the_rounds_have_ended():
+    cheaper = priced(tasks(5, "p p p", "p p p"), [0.5] * 3)
+    assert evaluate(*cheaper).exit_status == 0
+    assert evaluate(*cheaper, max_runs=20).exit_status == 4
+    assert evaluate(*cheaper, max_runs=3).exit_status == 0
 
 
 def test_a_gate_does_not_pass_where_the_harness_may_have_masked_a_leak():

@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks import regression_simulation as watch
+from benchmarks import rounds_simulation as rounds
 from benchmarks import verdict_simulation as verdicts
 
 
@@ -16,6 +17,15 @@ def test_a_useless_skill_is_rarely_said_to_help(cases, runs, scorer):
 
 def test_three_cases_of_three_repeats_find_a_large_rise():
     assert verdicts.accuracy([0.9] * 3, [0.2] * 3, 3, 2000)[1] >= 0.85
+
+
+def test_rounds_save_trials_and_keep_their_power_and_their_error_rate():
+    useless, modest, strong = (rounds.simulate([a] * 5, [b] * 5, 1500) for a, b in rounds.THIRDS)
+    fixed = [rounds.helps_with_fixed_runs([a] * 5, [b] * 5, 1500) for a, b in rounds.THIRDS[1:]]
+    assert (useless.runs + modest.runs + strong.runs) / 3 <= 0.6 * rounds.FIXED_RUNS
+    assert (modest.helps + strong.helps) / 2 >= sum(fixed) / 2 - 0.05
+    assert useless.helps <= useless.helps_after_a_plain_run <= 0.035
+    assert min(useless.holds, modest.holds, strong.holds) >= 0.95
 
 
 def test_chance_rarely_makes_a_saving():

@@ -73,8 +73,8 @@ def test_an_inconclusive_verdict_comes_with_a_command_that_works_from_here(tmp_p
     monkeypatch.chdir(tmp_path)
     found = evaluate(having(task("a", "p p p", "p f f"), cost=[0.5] * 3), skill="my skill")
     text = shown(found, root=tmp_path / "repo")
-    assert "(10 more trials, about $5.00)" in text
-    assert "skill-evals run 'repo/skills/my skill' --target claude:sonnet --runs 8" in text
+    assert "(the next is 2 trials, about $1.00)" in text
+    assert "skill-evals run 'repo/skills/my skill' --target claude:sonnet --runs auto" in text
 
 
 def test_a_fall_within_chance_is_shown_as_that():

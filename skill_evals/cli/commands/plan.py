@@ -28,7 +28,7 @@ def command(
 
     \b
     Example:
-      skill-evals plan skills/triage --runs 5
+      skill-evals plan skills/triage --runs auto
     """
     from skill_evals.cli import consent
     from skill_evals.pipeline.bench import Bench

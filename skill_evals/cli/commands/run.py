@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from skill_evals.cli import options
+from skill_evals.cli import fixing, options
 
 _FILE = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path)
 
@@ -17,6 +17,7 @@ _FILE = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path
 @options.cases
 @options.fresh
 @options.baseline
+@fixing.flags
 @click.option("--markdown", type=_FILE, help="Also write the results as Markdown.")
 @click.option("--junit", type=_FILE, help="Also write the results as JUnit XML.")
 @options.yes
@@ -26,6 +27,8 @@ def command(
     globs: tuple[str, ...],
     fresh: bool,
     baseline: str | None,
+    fix: bool,
+    fix_attempts: int | None,
     markdown: Path | None,
     junit: Path | None,
     yes: bool,
@@ -40,6 +43,8 @@ def command(
     \b
     Examples:
       skill-evals run
+      skill-evals run --runs auto
+      skill-evals run --fix
       skill-evals run skills/triage --target claude,codex --max-cost 5
       skill-evals run --baseline origin/main --junit results.xml
     """
@@ -58,11 +63,15 @@ def command(
         attended = consent.agree(bench, selection.outlooks(bench), yes=yes)
         with progress.showing(bench.tally):
             run = carry_out(bench, selection, attended=attended)
+        wanted = fix or fix_attempts
+        retried = fixing.retry_failures(bench, run, fix_attempts, yes=yes) if wanted else None
     for note in runs.note_lines(run):
         click.echo(note, err=True)
     if as_json:
-        click.echo(json.dumps(runs.run_json(run), indent=2))
+        click.echo(json.dumps(runs.run_json(run) | {"fix": retried and retried.json()}, indent=2))
     else:
         click.echo(runs.run_text(run, project.root))
+        if retried:
+            click.echo(f"\n{retried.text()}")
     outputs.write_reports(run, project, markdown=markdown, junit=junit)
     raise click.exceptions.Exit(run.exit_status)

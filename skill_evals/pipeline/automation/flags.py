@@ -7,7 +7,7 @@ from skill_evals.errors import InputError
 from skill_evals.pipeline.bench import Bench
 from skill_evals.planning.plan import Plan
 from skill_evals.records import Record, digest
-from skill_evals.settings import Project, open_project
+from skill_evals.settings import Project, Runs, Settings, open_project
 from skill_evals.store.store import Store
 
 
@@ -41,7 +41,7 @@ def remember_flags(bench: Bench, plans: Iterable[Plan]) -> None:
         return
     used = bench.project.settings
     given = {
-        "runs": max(used.runs, configured.runs),
+        **_repeats(used, configured),
         "timeout": used.timeout,
         "sandbox": configured.sandbox if used.sandbox == "none" else used.sandbox,
         # The default judge follows the first target.
@@ -58,17 +58,25 @@ def remember_flags(bench: Bench, plans: Iterable[Plan]) -> None:
         _keep(bench.store, Flags(plan.skill, plan.target, plan.path, flags))
 
 
-def remember_runs(bench: Bench, plan: Plan) -> None:
+def remember_runs(bench: Bench, plan: Plan, runs: Runs) -> None:
     """Change only the repeats. `bench` has the configuration as it is written."""
     last = bench.store.get(_name(plan.skill, plan.target), Flags)
     flags = [flag for flag in (last.flags if last else ()) if flag.setting != "runs"]
-    if plan.runs > bench.project.settings.runs:
-        flags.append(Flag("runs", plan.runs, bench.project.settings.runs))
+    configured = bench.project.settings
+    kept = _repeats(bench.project.overridden(runs=runs).settings, configured)
+    if kept.get("runs", configured.runs) != configured.runs:
+        flags.append(Flag("runs", kept["runs"], configured.runs))
     _keep(bench.store, Flags(plan.skill, plan.target, plan.path, tuple(flags)))
 
 
 def all_flags(store: Store) -> list[Flags]:
     return list(filter(None, (store.get(name, Flags) for name in store.names("flags"))))
+
+
+def _repeats(used: Settings, configured: Settings) -> dict[str, Runs]:
+    if used.runs == "auto":
+        return {"runs": used.runs, "max_runs": used.max_runs}
+    return {"runs": used.runs} if used.runs > configured.most_runs else {}
 
 
 def _keep(store: Store, flags: Flags) -> None:

@@ -11,9 +11,10 @@ from skill_evals.errors import InputError, UserError
 from skill_evals.pipeline.automation.flags import Flags, all_flags
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.drafting import Draft, draft_plan
+from skill_evals.pipeline.rounds import as_asked, due_round
 from skill_evals.pipeline.suites import load_suites
 from skill_evals.pipeline.targets import Targets
-from skill_evals.settings import Project
+from skill_evals.settings import Project, Runs
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,14 @@ class Fleet:
             raise InputError(f"no eval cases for {skill}")
         return self._member(suite, target, watched=False)
 
-    def draft(self, member: Member, globs: Sequence[str] = (), runs: int | None = None) -> Draft:
+    def draft(self, member: Member, globs: Sequence[str] = (), runs: Runs | None = None) -> Draft:
+        """With `runs: auto`, of the round that is due."""
         bench, project = self._bench, member.project.overridden(runs=runs)
         targets = bench.targets if member.project is bench.project else Targets(project.settings)
         draft = draft_plan(project, bench.store, targets, member.suite, member.target, globs)
         if not draft.plan.cases:
             raise InputError(f"no case of {member.skill} matches {', '.join(globs)}")
-        return draft
+        return Draft(due_round(bench, as_asked(draft.plan, project.settings)), draft.snapshot)
 
     def _find_suites(self) -> dict[str, list[Suite]]:
         project = self._bench.project

@@ -5,6 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from skill_evals.benchmark import history
 from skill_evals.cases.model import InputFile, Suite
 from skill_evals.errors import InputError, UserError
 from skill_evals.pipeline.automation.fleet import Fleet, Member
@@ -54,13 +57,15 @@ class Surveyor:
     def _sight(self, bench: Bench, fleet: Fleet, member: Member, stamp: str) -> Sighting:
         evaluation, settings = (member.skill, member.target), member.project.settings
         sample = current_sample(bench.store, *evaluation)
-        source = digest(
-            stamp, settings, member.watched, sample, bench.targets.identity(member.target)
-        )
+        identity = bench.targets.identity(member.target)
+        # The round that is due moves with each result, and is no edit.
+        latest = history.names(bench.store, *evaluation)[-1:] if settings.runs == "auto" else None
+        source = digest(stamp, settings, member.watched, sample, identity, latest)
         known = self._known.get(evaluation)
         if known is None or known[0] != source:
             plan = fleet.draft(member).plan
-            inputs = digest(inputs_version(plan), settings.gate, settings.prices)[:16]
+            written = inputs_version(replace(plan, runs=settings.most_runs))
+            inputs = digest(written, settings.gate, settings.prices)[:16]
             known = source, Sighting(member, inputs, {arm: arm_version(plan, arm) for arm in ARMS})
             self._known[evaluation] = known
         return known[1]

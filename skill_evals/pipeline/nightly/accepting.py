@@ -11,13 +11,15 @@ from skill_evals.pipeline.nightly.standing import (
     open_standings,
     save_standing,
 )
+from skill_evals.pipeline.target_filter import asked_targets, is_among
 from skill_evals.store.store import Store
 
 
 def accept(store: Store, skills: Sequence[str], targets: Sequence[str]) -> list[Standing]:
     """Hold these evaluations to their latest whole results. No skill or no target means all."""
+    asked = asked_targets(targets)
     with store.lock(LOCK):
-        found = [s for s in open_standings(store) if not targets or s.accepted.target in targets]
+        found = [s for s in open_standings(store) if is_among(s.accepted.target, asked)]
         chosen = [s for s in found if not skills or any(_is_named(s, name) for name in skills)]
         for name in skills:
             if not any(_is_named(standing, name) for standing in chosen):

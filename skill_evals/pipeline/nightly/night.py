@@ -11,6 +11,7 @@ from skill_evals.benchmark.gate import EXIT_STATUS
 from skill_evals.benchmark.measurement import Measurement
 from skill_evals.benchmark.regression import Finding
 from skill_evals.errors import InputError, UserError
+from skill_evals.pipeline import rounds
 from skill_evals.pipeline.automation.fleet import Fleet
 from skill_evals.pipeline.nightly.due import whats_due
 from skill_evals.pipeline.nightly.probe import Probe, probe
@@ -27,6 +28,7 @@ from skill_evals.pipeline.stages import Stages
 from skill_evals.planning.plan import Plan, save_plan
 from skill_evals.planning.samples import open_sample
 from skill_evals.records import Record
+from skill_evals.settings import DEFAULT_RUNS
 
 # With fewer accepted repeats, no fall can be told from chance however often it is confirmed.
 FEWEST_RUNS = 3
@@ -97,16 +99,21 @@ def _visit(
         save_standing(store, standing := Standing(last))
     if found.error:
         return _unmeasured(skill, target, standing, "", "its probe failed")
-    plan = replace(asked, runs=max(asked.runs, FEWEST_RUNS))
+    watched = DEFAULT_RUNS if asked.max_runs else max(asked.runs, FEWEST_RUNS)
+    plan = replace(asked, runs=watched, max_runs=None)
     due = whats_due(stages.bench, plan, found.model, last, standing)
     if due.cause == "waiting":
         return Entry(skill, target, standing.finding if standing else UNCHANGED, note=due.reason)
 
     plan, new = _measure(stages, due.plan)
     begun = any(trial.status == "done" for case in new.cases for trial in case.trials)
-    shown = replace(plan, runs=asked.runs)
+    shown = replace(asked, sample=plan.sample)
     if begun and (due.cause != "nothing" or last is None or last.plan != shown.id):
         open_sample(store, skill, target, plan.sample)
+        if shown.max_runs and not any(gaps(new)):
+            [shown] = rounds.start(stages, [shown])
+        else:
+            shown = rounds.due_round(stages.bench, shown)
         save_plan(store, shown)
         record(shown)
     if missing := "; ".join(gaps(new)):

@@ -2,12 +2,15 @@
 
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from skill_evals.benchmark import history
 from skill_evals.benchmark.evaluation import gaps
 from skill_evals.benchmark.history import Recorded
 from skill_evals.benchmark.measurement import Measurement
 from skill_evals.benchmark.regression import Finding
 from skill_evals.records import Record, digest
+from skill_evals.settings import DEFAULT_RUNS
 from skill_evals.store.store import Store
 
 UNCHANGED = Finding("unchanged")
@@ -48,8 +51,17 @@ def last_whole(store: Store, skill: str, target: str) -> Measurement | None:
         if recorded := store.get(name, Recorded):
             measured = recorded.evaluation.measurement
             if not measured.partial and not any(gaps(measured)):
-                return measured
+                return _first_round(measured) if measured.max_runs else measured
     return None
+
+
+def _first_round(measured: Measurement) -> Measurement:
+    """Later rounds were run because of how the scores fell, so they are no fair standard."""
+    cases = tuple(
+        replace(case, trials=tuple(t for t in case.trials if t.repeat <= DEFAULT_RUNS))
+        for case in measured.cases
+    )
+    return replace(measured, cases=cases, runs=DEFAULT_RUNS, max_runs=None)
 
 
 def _name(skill: str, target: str) -> str:

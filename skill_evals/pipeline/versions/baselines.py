@@ -86,6 +86,11 @@ class Baselines(ExitStack):
         return Earlier(skill, last.commit)
 
 
+def beside(baseline: Plan, plan: Plan) -> Plan:
+    """The baseline in the sample and the round that `plan` has come to."""
+    return replace(baseline, sample=plan.sample, runs=plan.runs, max_runs=plan.max_runs)
+
+
 def unshared(baseline: Plan, plan: Plan) -> Plan:
     """The baseline without the trials that `plan` has too, such as triggers after a body edit."""
     ours = {case.arms["with_skill"].spec.identity for case in plan.cases}
@@ -94,7 +99,7 @@ def unshared(baseline: Plan, plan: Plan) -> Plan:
 
 
 def baseline_outlook(bench: Bench, baseline: Plan, plan: Plan) -> Outlook:
-    own = unshared(baseline, plan)
+    own = unshared(beside(baseline, plan), plan)
     outlook = bench.outlook(own)
     # The usual reasons compare with the latest result, which this version is not.
     steps = tuple(

@@ -10,7 +10,7 @@ from skill_evals.benchmark.measurement import Measurement
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.measuring import measure
 from skill_evals.pipeline.stages import Stages
-from skill_evals.pipeline.versions.baselines import remember_baseline, unshared
+from skill_evals.pipeline.versions.baselines import beside, remember_baseline, unshared
 from skill_evals.planning import samples
 from skill_evals.planning.plan import Plan, Sample, save_plan
 
@@ -76,4 +76,4 @@ class ComparingStages(Stages):
 
     def _baseline(self, plan: Plan) -> Plan | None:
         found = self._baselines.get((plan.skill, plan.target))
-        return replace(found, sample=plan.sample) if found else None
+        return beside(found, plan) if found else None

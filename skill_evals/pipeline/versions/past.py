@@ -8,9 +8,8 @@ from skill_evals.benchmark.history import Recorded
 from skill_evals.cases.folders import exists
 from skill_evals.documents import suggest
 from skill_evals.errors import InputError
-from skill_evals.harnesses.base import Target
-from skill_evals.harnesses.registry import open_harness
 from skill_evals.pipeline.suites import load_suites
+from skill_evals.pipeline.target_filter import asked_targets, is_among
 from skill_evals.settings import Project
 from skill_evals.store.store import Store
 
@@ -20,9 +19,8 @@ def past_results(project: Project, skills: Sequence[str], targets: Sequence[str]
     store = Store(project.state)
     names = dict.fromkeys(name for skill in skills for name in _names(project, store, skill))
     found = [r for name in names or [None] for r in history.history(store, name)]
-    wanted = [target.strip() for given in targets for target in given.split(",") if target.strip()]
-    asked = [_as_asked(target) for target in wanted]
-    return [r for r in found if not asked or any(_fits(r.evaluation.target, a) for a in asked)]
+    asked = asked_targets(targets)
+    return [recorded for recorded in found if is_among(recorded.evaluation.target, asked)]
 
 
 def _names(project: Project, store: Store, given: str) -> list[str]:
@@ -32,17 +30,3 @@ def _names(project: Project, store: Store, given: str) -> list[str]:
         return [suite.skill.name for suite in load_suites([Path(given)], project)]
     known = {recorded.evaluation.skill for recorded in history.history(store)}
     raise InputError(f'"{given}" is neither a path nor a skill with results', suggest(given, known))
-
-
-def _as_asked(target: str) -> Target:
-    """Without the harness's default model: `claude` stands for all of Claude's here."""
-    found = open_harness(target).target
-    return Target(found.harness, found.model if ":" in target else None, found.version)
-
-
-def _fits(target: str, asked: Target) -> bool:
-    head, _, model = target.partition(":")
-    name, _, version = head.partition("@")
-    return (
-        name == asked.harness and asked.model in (None, model) and asked.version in (None, version)
-    )

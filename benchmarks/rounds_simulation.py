@@ -1,0 +1,169 @@
+"""What `--runs auto` saves, and how often it is wrong, where the truth is known.
+
+python -m benchmarks.rounds_simulation [savings|errors|gate] [DRAWS]
+"""
+
+import random
+import sys
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from benchmarks.verdict_simulation import (
+    Scorer,
+    draw,
+    measurement,
+    mixed_rates,
+    one_check,
+    priced,
+    row,
+    several_checks,
+)
+from skill_evals.benchmark import stopping
+from skill_evals.benchmark.evaluation import Evaluation, decide
+from skill_evals.benchmark.measurement import Measurement
+from skill_evals.benchmark.statistics import Interval, difference, verdict_of
+from skill_evals.settings import DEFAULT_MAX_RUNS, DEFAULT_RUNS, GateRules
+
+THIRDS = [(0.5, 0.5), (0.65, 0.35), (0.9, 0.2)]
+FIXED_RUNS = 10
+# With and without the skill.
+RATES = [*THIRDS, (0.05, 0.05), (0.95, 0.95), (0.55, 0.45), (0.2, 0.0), (1.0, 0.8), (0.95, 0.05)]
+
+Rates = Sequence[float]
+
+
+class Stopped(NamedTuple):
+    ours: list[list[float]]
+    theirs: list[list[float]]
+    lift: Interval
+
+    @property
+    def runs(self) -> int:
+        return len(self.ours[0])
+
+    @property
+    def helps_after_a_plain_run(self) -> bool:
+        """For a user who turns to `--runs auto` only where a plain run is inconclusive."""
+        ours, theirs = ([case[:DEFAULT_RUNS] for case in arm] for arm in (self.ours, self.theirs))
+        plain = verdict_of(difference(ours, theirs))
+        return (verdict_of(self.lift) if plain == "inconclusive" else plain) == "helps"
+
+
+class Found(NamedTuple):
+    runs: float
+    helps: float
+    helps_after_a_plain_run: float
+    holds: float
+
+
+def in_rounds(
+    rng: random.Random,
+    ours: Rates,
+    theirs: Rates,
+    scorer: Scorer = one_check,
+    max_runs: int = DEFAULT_MAX_RUNS,
+) -> Stopped:
+    with_skill, without = draw(rng, ours, 0), draw(rng, theirs, 0)
+    for runs in stopping.rounds(max_runs):
+        for case, rate in zip((*with_skill, *without), (*ours, *theirs), strict=True):
+            case += [scorer(rng, rate) for _ in range(runs - len(case))]
+        look = stopping.look(with_skill, without, max_runs)
+        if look.stop:
+            break
+    return Stopped(with_skill, without, look.lift)
+
+
+def simulate(
+    ours: Rates,
+    theirs: Rates,
+    draws: int,
+    scorer: Scorer = one_check,
+    max_runs: int = DEFAULT_MAX_RUNS,
+) -> Found:
+    rng, truth = random.Random(f"{ours} {theirs}"), fmean(ours) - fmean(theirs)
+
+    def once() -> Found:
+        end = in_rounds(rng, ours, theirs, scorer, max_runs)
+        holds = end.lift.low - 1e-9 <= truth <= end.lift.high + 1e-9
+        return Found(end.runs, verdict_of(end.lift) == "helps", end.helps_after_a_plain_run, holds)
+
+    return Found(*map(fmean, zip(*(once() for _ in range(draws)), strict=True)))
+
+
+def helps_with_fixed_runs(ours: Rates, theirs: Rates, draws: int) -> float:
+    rng = random.Random(f"{ours} {theirs}")
+    arms = ((draw(rng, ours, FIXED_RUNS), draw(rng, theirs, FIXED_RUNS)) for _ in range(draws))
+    return fmean(verdict_of(difference(*both)) == "helps" for both in arms)
+
+
+def savings(draws: int) -> None:
+    row("5 cases", "repeats", "helps", "helps, 10 fixed", "helps, after a plain run")
+    repeats = []
+    for a, b in THIRDS:
+        found = simulate([a] * 5, [b] * 5, draws)
+        fixed = helps_with_fixed_runs([a] * 5, [b] * 5, draws)
+        after = found.helps_after_a_plain_run
+        row(f"{a:.0%}, {b:.0%}", f"{found.runs:.1f}", found.helps, fixed, after)
+        repeats.append(found.runs)
+    row("trials saved", 1 - fmean(repeats) / FIXED_RUNS)
+
+
+def errors(draws: int) -> None:
+    """The worst over the true rates. A useless skill gets more draws, since its rate is small."""
+    row("cases", "max_runs", "holds", "useless helps", "after a plain run")
+    for cases, max_runs in [(1, 20), (3, 20), (5, 20), (10, 20), (30, 20), (5, 100)]:
+        mixed = mixed_rates(random.Random(cases), cases)
+        truths = [(mixed, mixed), *(([a] * cases, [b] * cases) for a, b in RATES)]
+        found = [
+            (a == b, simulate(a, b, draws if a == b else draws // 5, scorer, max_runs))
+            for a, b in truths
+            for scorer in (one_check, several_checks)
+        ]
+        useless = [one for equal, one in found if equal]
+        row(
+            cases,
+            max_runs,
+            min(one.holds for _, one in found),
+            max(one.helps for one in useless),
+            max(one.helps_after_a_plain_run for one in useless),
+        )
+
+
+def gate(draws: int) -> None:
+    row("cases", "useless at 50%", "at 100%", "100%, half price", "70% for 90%, half", "no change")
+    for cases in (1, 3, 5):
+        truths = [(0.5, 0.5, 0), (1, 1, 0), (1, 1, 0.5), (0.7, 0.9, 0.5)]
+        passes = [_gate_passes([a] * cases, [b] * cases, saved, draws) for a, b, saved in truths]
+        row(cases, *passes, max(_regresses([a] * cases, [b] * cases, draws) for a, b in THIRDS))
+
+
+def _gate_passes(ours: Rates, theirs: Rates, saving: float, draws: int) -> float:
+    rng = random.Random(f"{ours} {theirs} {saving}")
+    found = (priced(rng, _measured(in_rounds(rng, ours, theirs)), saving) for _ in range(draws))
+    return fmean(decide(one, GateRules()).gate.passed for one in found)
+
+
+def _regresses(ours: Rates, theirs: Rates, draws: int) -> float:
+    """How often something is said to be worse than in a baseline that is just as good."""
+    rng = random.Random(f"{ours} {theirs}")
+
+    def once() -> Evaluation:
+        end = in_rounds(rng, ours, theirs)
+        rules = GateRules(not_hurts=False)
+        return decide(_measured(end), rules, measurement(draw(rng, ours, end.runs)))
+
+    return fmean(not once().gate.passed for _ in range(draws))
+
+
+def _measured(end: Stopped) -> Measurement:
+    return replace(measurement(end.ours, end.theirs), max_runs=DEFAULT_MAX_RUNS)
+
+
+if __name__ == "__main__":
+    tables = {"savings": (savings, 40_000), "errors": (errors, 5000), "gate": (gate, 1000)}
+    for name in sys.argv[1:2] or tables:
+        table, usual = tables[name]
+        table(int(sys.argv[2]) if sys.argv[2:] else usual)

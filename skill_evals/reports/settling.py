@@ -1,0 +1,43 @@
+"""Words for where `--runs auto` stopped, and for what to do about an inconclusive verdict."""
+
+from skill_evals.benchmark import advice, stopping
+from skill_evals.benchmark.evaluation import Evaluation
+from skill_evals.benchmark.gate import counted
+from skill_evals.reports.terminal_text import dollars
+from skill_evals.settings import DEFAULT_MAX_RUNS
+
+
+def stop_line(evaluation: Evaluation) -> str:
+    """Empty for a fixed number of repeats."""
+    runs, max_runs = evaluation.measurement.runs, evaluation.measurement.max_runs
+    if max_runs is None:
+        return ""
+    why = {
+        "settled": "the verdict is settled",
+        "hopeless": f"{max_runs} repeats are unlikely to settle it",
+        "max_runs": "max_runs allows no more",
+        "cut_short": "the next round was cut short, and none of it counts yet",
+        None: "it is incomplete" if evaluation.verdict else "there is no lift to settle",
+    }[evaluation.stop]
+    return f"stopped at round {len(stopping.rounds(runs))} ({runs} repeats): {why}"
+
+
+def next_step(evaluation: Evaluation) -> tuple[str, tuple[str, ...]]:
+    """What to do, if anything, and the flags of the `run` that does it, if one does."""
+    # Against a baseline the question is what changed, which more repeats of both arms do not ask.
+    if evaluation.verdict != "inconclusive" or evaluation.comparison:
+        return "", ()
+    if not evaluation.with_skill.score and not evaluation.without_skill.score:
+        return "no check passes in either arm: read a trial before paying for more repeats", ()
+    found = advice.to_settle(evaluation)
+    if found is None:
+        return (
+            "too small a difference to settle: add tasks that the agent fails without the skill,"
+            " then run with --fresh"
+        ), ()
+    cost = "cost unknown" if found.cost is None else f"about {dollars(found.cost)}"
+    cost += f" and up to {counted(found.judge_calls, 'judge call')}" if found.judge_calls else ""
+    max_runs = evaluation.measurement.max_runs
+    limit = () if max_runs in (None, DEFAULT_MAX_RUNS) else ("--max-runs", str(max_runs))
+    words = f"more rounds may settle it (the next is {counted(found.trials, 'trial')}, {cost})"
+    return words, ("--runs", found.runs, *limit)
