@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from skill_evals.documents import convert, read_yaml
+from skill_evals.documents import DocumentError, convert, read_yaml
 from skill_evals.records import Record
 
 CONFIG_NAME = "skill-evals.yaml"
@@ -109,7 +109,7 @@ class Project(Record, frozen=True):
         """This project with the flags that were given in place of its configuration."""
         given = {name: value for name, value in flags.items() if value not in (None, ())}
         merged = msgspec.to_builtins(self.settings) | given
-        return msgspec.structs.replace(self, settings=convert(merged, Settings, "options"))
+        return msgspec.structs.replace(self, settings=_settings(merged, "options"))
 
 
 def open_project(start: Path) -> Project:
@@ -121,8 +121,15 @@ def open_project(start: Path) -> Project:
     return Project(
         root=root,
         state=Path(home).expanduser().resolve() if home else root / STATE_NAME,
-        settings=convert(written or {}, Settings, str(config)),
+        settings=_settings(written or {}, str(config)),
     )
+
+
+def _settings(written: object, where: str) -> Settings:
+    runs = written.get("runs") if isinstance(written, dict) else None
+    if isinstance(runs, str) and runs != "auto" and not runs.isdigit():
+        raise DocumentError(where, f'runs: cannot be "{runs}"', "give a whole number, or auto")
+    return convert(written, Settings, where)
 
 
 def _find_root(start: Path) -> Path:

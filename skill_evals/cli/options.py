@@ -49,9 +49,7 @@ sandbox = click.option(
     shell_complete=completion.sandboxes,
     help="bubblewrap, docker, native or none.",
 )
-_SETTINGS = (
-    targets,
-    judge,
+_REPEATS = (
     click.option(
         "--runs",
         metavar="N|auto",
@@ -61,6 +59,11 @@ _SETTINGS = (
     click.option(
         "--max-runs", type=int, metavar="N", help="The most repeats for --runs auto. [default: 20]"
     ),
+)
+_SETTINGS = (
+    targets,
+    judge,
+    *_REPEATS,
     click.option("--jobs", type=int, metavar="N", help="Trials at once. [default: 4]"),
     click.option("--max-cost", type=float, metavar="USD", help="Launch nothing past this cost."),
     click.option("--max-trials", type=int, metavar="N", help="Launch at most this many trials."),
@@ -73,6 +76,13 @@ def settings(command: F) -> F:
     """Flags named after keys of skill-evals.yaml. Pass them on to `project`."""
     for option in reversed(_SETTINGS):
         command = option(command)
+    return command
+
+
+def settings_but_repeats(command: F) -> F:
+    """For a command that chooses its own repeats."""
+    for option in reversed(_SETTINGS):
+        command = command if option in _REPEATS else option(command)
     return command
 
 
