@@ -1,18 +1,20 @@
 """Tells why a provider failed, from an HTTP status or from a program's words."""
 
 import re
+from collections.abc import Iterator
 
-from skill_evals.traces.events import Cause
+from skill_evals.traces.events import Cause, Failed
 
 CAUSES: dict[Cause, str] = {
-    "usage_limit": "usage.limit|Quota exceeded|insufficient_quota|credit balance|daily quota",
+    "usage_limit": "usage.limit|Quota exceeded|insufficient_quota|credit balance|daily quota"
+    "|hit your.{0,20} limit",
     "bad_model": "model.?not.?found|model is not supported|model.* (does not exist|not available)",
     "login": "unauthorized|log ?in again|sign in again|API.key.(not.valid|invalid)",
     "rate_limit": "rate.limit|too many requests",
     "outage": "stream (disconnected|ended)|high demand|overloaded|connect|server_error|capacity"
     "|terminated|fetch failed|socket|timed out",
 }
-STATUS = re.compile(r"""(?:^|\(|status\W{1,3}|"code":\s*)([45]\d\d)\b""")
+STATUS = re.compile(r"""(?:^|\(|API Error: |status\W{1,3}|"code":\s*)([45]\d\d)\b""")
 
 
 def cause_of_status(status: int | None) -> Cause:
@@ -43,3 +45,12 @@ def cause_of(message: str, status: int | None = None, otherwise: Cause = "crash"
     if status is None or (status in (400, 429) and named != otherwise):
         return "rate_limit" if re.search("(?i)per.?minute|retry in", message) else named
     return cause_of_status(status)
+
+
+def subagent_failure(message: str, status: int | None = None) -> Iterator[Failed]:
+    """The main agent goes on without a sub-agent that its provider cut off, and would be scored.
+
+    A model that is not to be had, or a context that ran out, would be there in real use too.
+    """
+    if (cause := cause_of(message, status)) in ("outage", "rate_limit", "usage_limit"):
+        yield Failed(cause, f"a sub-agent was cut off: {message}")

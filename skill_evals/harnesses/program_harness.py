@@ -1,6 +1,5 @@
 """What the harnesses that are someone else's program have in common."""
 
-import re
 import shlex
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,6 +15,7 @@ from skill_evals.harnesses.base import (
 from skill_evals.harnesses.lines import own_line, parse
 from skill_evals.harnesses.program_reader import EXIT
 from skill_evals.harnesses.programs import Maker, Program
+from skill_evals.harnesses.questions import value_in
 from skill_evals.traces.events import (
     Failed,
     Finished,
@@ -25,7 +25,6 @@ from skill_evals.traces.events import (
 
 # Time after an answer to save the conversation, and to clear its sandbox out of the workspace.
 SECONDS_TO_EXIT = 5.0
-FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 
 
 class ProgramHarness(Harness):
@@ -52,8 +51,7 @@ class ProgramHarness(Harness):
                 case Usage():
                     usage = event
                 case Finished(answer):
-                    fenced = FENCED.fullmatch(answer)
-                    value, finished = parse(fenced[1] if fenced else answer) or None, True
+                    value, finished = value_in(answer), True
         if not finished:
             raise ProviderError("crash", f"{self.name} ended without an answer")
         return Answer(value, model, usage.tokens, usage.cost)

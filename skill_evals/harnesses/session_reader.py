@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from skill_evals.harnesses.causes import cause_of
+from skill_evals.harnesses.causes import cause_of, subagent_failure
 from skill_evals.harnesses.program_reader import ProgramReader
 from skill_evals.records import Record
 from skill_evals.traces.events import (
@@ -41,6 +41,8 @@ class SessionReader(ProgramReader):
 
     kinds: Mapping[str, ToolKind]
     skill_field = "name"
+    # The output of its tool for sub-agents where one broke off. The group is the reason.
+    broken_subagent: re.Pattern[str] | None = None
 
     def __init__(self) -> None:
         self.turn = 0
@@ -99,6 +101,9 @@ class SessionReader(ProgramReader):
             name = self.skill_name(call.arguments.get(self.skill_field, ""))
             reason = result.output if result.failed else ""
             yield SkillLoad(name, not result.failed, reason=reason, call=call.id)
+        elif call and call.kind == "agent" and self.broken_subagent:
+            for reason in self.broken_subagent.findall(result.output):
+                yield from subagent_failure(reason)
 
     def count(self, reply: str, tokens: Tokens | None, cost: float | None = None) -> Usage:
         """Totals are unknown once a part of them is. A price of 0 is one that was not known."""

@@ -1,6 +1,5 @@
 """Harnesses that have no sandbox of their own, and are asked for a schema in words."""
 
-import json
 import re
 from abc import ABC, abstractmethod
 from collections import deque
@@ -15,11 +14,11 @@ from skill_evals.harnesses.lines import own_line, parse
 from skill_evals.harnesses.program_harness import ProgramHarness, let_exit
 from skill_evals.harnesses.program_reader import EXIT
 from skill_evals.harnesses.programs import Program
+from skill_evals.harnesses.questions import with_schema_in_words
 from skill_evals.records import Record
 from skill_evals.traces.events import Failed, Finished
 
 RETRYING = "skill_evals.retrying"
-IN_SCHEMA = "Reply with one JSON object and nothing else, in this JSON Schema:"
 # Some programs tell of a retry on standard error alone, and the time limit must know at once.
 ONE_STREAM = ("/bin/sh", "-c", 'exec "$@" 2>&1', "sh")
 LAST_WORDS = 20
@@ -109,8 +108,7 @@ class SessionHarness(ProgramHarness):
         return self.session(box, job.env, None).converse(job.prompts, self.reader())
 
     def ask(self, question: Question, box: Box) -> Answer:
-        system = f"{question.system}\n\n{IN_SCHEMA}\n{json.dumps(question.schema)}\n"
-        session = self.session(box, {}, system)
+        session = self.session(box, {}, with_schema_in_words(question).system)
         return self.answer_in(session.converse([question.text], self.reader()))
 
 

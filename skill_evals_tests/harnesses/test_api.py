@@ -348,6 +348,26 @@ def test_a_question_answered_in_prose_has_no_value_and_a_refused_one_raises(mode
     assert refused.value.cause == "login"
 
 
+def test_a_schema_that_the_api_cannot_enforce_is_asked_for_in_words(model, box):
+    model.script = steps(Say('```json\n{"passed": true}\n```'))
+    untyped = {"required": ["passed"], "properties": {"passed": {}}}
+
+    assert open_harness("api").ask(Question("Grade.", "Red?", untyped), box).value == {
+        "passed": True
+    }
+    assert json.dumps(untyped) in model.requests[0].body["system"]
+    assert "output_config" not in model.requests[0].body
+
+
+def test_a_gateways_credentials_are_secrets_too(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "https://me:made-up-password@gateway.invalid")
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "X-Team: tides\nX-Auth: Bearer made-up-token")
+
+    secrets = open_harness("api").login().secrets
+    assert set(secrets.values()) == {"made-up-key", "made-up-password", "made-up-token"}
+
+
 def test_a_token_logs_in_where_there_is_no_key(model, box, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "")
     with pytest.raises(SetupError, match="ANTHROPIC_API_KEY"):

@@ -29,9 +29,8 @@ from skill_evals.harnesses.base import (
     Reader,
     Target,
 )
-from skill_evals.harnesses.content import content_of
-from skill_evals.harnesses.credentials import without_credentials
-from skill_evals.harnesses.lines import parse
+from skill_evals.harnesses.credentials import header_secrets, url_secrets, without_credentials
+from skill_evals.harnesses.questions import content_of, value_in, with_schema_in_words
 
 ANTHROPIC_URL = "https://api.anthropic.com"
 CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
@@ -101,24 +100,33 @@ class ApiHarness(LoopHarness):
         paying = next(iter(secrets))
         if not (secrets[paying].isascii() and secrets[paying].isprintable()):
             raise SetupError(f"{paying} holds a character that no key has", "copy the key again")
-        return Login(f"the key in {paying}", secrets)
+        # The SDK sends these headers by itself, and a gateway's error may repeat them.
+        others = header_secrets(os.getenv("ANTHROPIC_CUSTOM_HEADERS", ""))
+        others |= url_secrets("ANTHROPIC_BASE_URL", _base_url())
+        return Login(f"the key in {paying}", others | secrets)
 
     def endpoint(self) -> Endpoint:
         api_key, auth_token = map(self.login().secrets.get, CREDENTIALS)
         return Endpoint(_base_url(), self._model, api_key, None if api_key else auth_token)
 
     def ask(self, question: Question, box: Box) -> Answer:
-        from anthropic import transform_schema
+        from anthropic import omit, transform_schema
 
-        shape = {"type": "json_schema", "schema": transform_schema(question.schema)}
+        output: object = omit
+        try:
+            output = {
+                "format": {"type": "json_schema", "schema": transform_schema(question.schema)}
+            }
+        except (ValueError, TypeError):  # an author's schema may leave a value's type open
+            question = with_schema_in_words(question)
         with connect(self.endpoint(), box.stopped) as connection:
             reply = connection.message(
                 system=question.system,
                 messages=[{"role": "user", "content": content_of(question)}],
                 max_tokens=question.max_tokens + THINKING_ROOM,
-                output_config={"format": shape},
+                output_config=output,
             )
-        return Answer(parse(text_of(reply)) or None, reply.get("model"), tokens_used(reply))
+        return Answer(value_in(text_of(reply)), reply.get("model"), tokens_used(reply))
 
 
 def _base_url() -> str:

@@ -11,7 +11,6 @@ from skill_evals.harnesses.base import Answer, Box, Identity, Job, Login, Questi
 from skill_evals.harnesses.claude import login, permissions
 from skill_evals.harnesses.claude.plugin import plugin_servers
 from skill_evals.harnesses.claude.reader import BUILT_INS, ClaudeReader
-from skill_evals.harnesses.content import content_of
 from skill_evals.harnesses.credentials import GOOGLE_FILE, without_credentials
 from skill_evals.harnesses.lines import own_line, parse
 from skill_evals.harnesses.program_harness import (
@@ -22,6 +21,7 @@ from skill_evals.harnesses.program_harness import (
     write_at_home,
 )
 from skill_evals.harnesses.programs import Maker
+from skill_evals.harnesses.questions import content_of
 
 FLAGS = (
     *("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
@@ -69,11 +69,11 @@ class ClaudeCode(ProgramHarness):
         return login.find_access().login
 
     def loads_by_itself(self, skill: Skill) -> bool:
-        return str(skill.frontmatter.get("disable-model-invocation")).lower() != "true"
+        return not _is_on(skill.frontmatter.get("disable-model-invocation"))
 
     def lists(self, skill: Skill) -> bool:
         written = skill.frontmatter
-        for_users = str(written.get("user-invocable")).lower() != "false"
+        for_users = _is_on(written.get("user-invocable", True))
         return for_users and bool(written.get("description")) and not written.get("paths")
 
     def invoke(self, skill: str, prompt: str, plugin: str | None) -> str:
@@ -103,7 +103,9 @@ class ClaudeCode(ProgramHarness):
 
     def ask(self, question: Question, box: Box) -> Answer:
         flags = ["--tools", "", "--disable-slash-commands", "--setting-sources", ""]
-        flags += ["--system-prompt", question.system, "--json-schema", json.dumps(question.schema)]
+        # Claude Code refuses a schema that names any draft but the seventh.
+        schema = {key: value for key, value in question.schema.items() if key != "$schema"}
+        flags += ["--system-prompt", question.system, "--json-schema", json.dumps(schema)]
         flags += ["--no-session-persistence", "--max-turns", "3"]
         env = login.find_access().env | QUESTION_ENV
         return self.answer_in(self._prompt(content_of(question), flags, env, box, more=False))
@@ -129,6 +131,10 @@ class ClaudeCode(ProgramHarness):
                     return False
             yield from early_exit(process, box)
         return False
+
+
+def _is_on(flag: object) -> bool:
+    return str(flag).lower() in login.ON
 
 
 def _worth_keeping(line: bytes, record: dict[str, Any]) -> Iterator[bytes]:

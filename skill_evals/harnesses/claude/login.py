@@ -19,6 +19,8 @@ from skill_evals.harnesses.credentials import (
 from skill_evals.harnesses.lines import parse
 from skill_evals.records import Record
 
+# What Claude Code takes for true, in a variable or in frontmatter.
+ON = ("1", "true", "yes", "on")
 KEYS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN")
 # A cloud's switch, its name, and its own variables.
 CLOUDS = {
@@ -63,7 +65,7 @@ def provider_variables() -> dict[str, str]:
     given = dict(os.environ) | (written if isinstance(written, dict) else {})
     given = {name: str(value) for name, value in given.items() if value != ""}
     for switch in CLOUDS:
-        if given.get(switch, "").lower() not in ("1", "true", "yes", "on"):
+        if given.get(switch, "").lower() not in ON:
             given.pop(switch, None)
     clouds = [names for switch, (_, names) in CLOUDS.items() if switch in given]
     wanted = "|".join((CHANGES_BEHAVIOUR.pattern, CONNECTS.pattern, *(clouds or KEYS)))

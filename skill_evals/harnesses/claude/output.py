@@ -67,6 +67,10 @@ class BuiltIns(Record, frozen=True):
     names: set[str]
 
 
+class Failure(Record, frozen=True):
+    message: str = ""
+
+
 class Notice(Record, frozen=True):
     """The other `system` records."""
 
@@ -74,6 +78,7 @@ class Notice(Record, frozen=True):
     tool_use_id: str | None = None
     description: str = ""
     prompt: str = ""
+    failure: Failure | None = None
 
 
 class ModelUsage(Record, frozen=True, rename="camel"):

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import convert
 
-from skill_evals.harnesses.causes import cause_of_status
+from skill_evals.harnesses.causes import cause_of, cause_of_status, subagent_failure
 from skill_evals.harnesses.claude import output
 from skill_evals.harnesses.claude.tools import tool_call, tool_result
 from skill_evals.harnesses.claude.usage import Tally
@@ -27,6 +27,7 @@ from skill_evals.traces.events import (
 BUILT_INS = "skill_evals.built_ins"
 INVOKED = re.compile(r"<command-message>.*\n<command-name>/(.+)</command-name>")
 SKILL_BODY = "Base directory for this skill"
+FORK_RESULT = "\nResult:\n"
 CAUSES: dict[str | None, Cause] = {
     "authentication_failed": "login",
     "billing_error": "usage_limit",
@@ -44,6 +45,7 @@ class ClaudeReader(ProgramReader):
         self._calls: dict[str, ToolCall] = {}
         self._denied: set[str | None] = set()
         self._forked: set[str | None] = set()
+        self._broken_forks: set[str | None] = set()
         self._turn = 0
         self._reply = self._model = self._asked_model = ""
         self._cause: Cause | None = None
@@ -68,6 +70,12 @@ class ClaudeReader(ProgramReader):
                 self._denied.add(convert(record, output.Notice).tool_use_id)
             case {"type": "system", "subtype": "task_started"}:
                 yield from self._task(convert(record, output.Notice))
+            case {"type": "system", "subtype": "task_notification", "status": "failed"}:
+                task = convert(record, output.Notice)
+                if task.failure:
+                    yield from subagent_failure(task.failure.message)
+                elif task.tool_use_id in self._forked:
+                    self._broken_forks.add(task.tool_use_id)  # its result will say why
             case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected"} as info}:
                 self._cause = None if info.get("isUsingOverage") else "usage_limit"
             case {"type": "result"}:
@@ -112,6 +120,8 @@ class ClaudeReader(ProgramReader):
                 call = self._calls.pop(block.tool_use_id, None)
                 result = tool_result(block, call, denied=block.tool_use_id in self._denied)
                 yield result
+                if result.id in self._broken_forks:
+                    yield from subagent_failure(result.output.rpartition(FORK_RESULT)[2])
                 if call and call.kind == "skill" and call.id not in self._forked:
                     name = self._skill_name(str(call.arguments.get("skill", "")))
                     reason = result.output if result.failed else ""
@@ -131,6 +141,8 @@ class ClaudeReader(ProgramReader):
         elif result.is_error:
             cause = cause_of_status(result.api_error_status)
             yield Failed(self._cause or (cause if result.subtype == "success" else "crash"), text)
+        elif None in self._broken_forks:  # the prompt invoked it, so it stood for the main agent
+            yield Failed(self._cause or cause_of(text), text)
         elif not self._turn and not result.model_usage:
             yield Failed("setup", f"Claude Code answered without asking a model: {text}")
         else:

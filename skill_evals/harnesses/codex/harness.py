@@ -35,6 +35,7 @@ from skill_evals.harnesses.program_harness import (
     write_at_home,
 )
 from skill_evals.harnesses.programs import Maker
+from skill_evals.harnesses.questions import is_strict, with_schema_in_words
 
 REJECTED_SKILL = re.compile(r"failed to load skill .*")
 
@@ -82,8 +83,11 @@ class Codex(ProgramHarness):
         return self._converse(job.prompts, config.trial_settings(job, box, self.program), [], box)
 
     def ask(self, question: Question, box: Box) -> Answer:
-        schema = write_at_home(box, ".codex/schema.json", json.dumps(question.schema))
-        flags = ["--output-schema", schema]
+        if is_strict(question.schema):  # Codex sends a schema as strict, and no other is accepted
+            schema = write_at_home(box, ".codex/schema.json", json.dumps(question.schema))
+            flags = ["--output-schema", schema]
+        else:
+            question, flags = with_schema_in_words(question), []
         for number, image in enumerate(question.images):
             name = f".codex/image-{number}{mimetypes.guess_extension(image.media_type) or ''}"
             flags.append(f"--image={write_at_home(box, name, image.content)}")

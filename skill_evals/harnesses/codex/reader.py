@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import convert, structs
 
-from skill_evals.harnesses.causes import cause_in_words, cause_of_status
+from skill_evals.harnesses.causes import cause_in_words, cause_of_status, subagent_failure
 from skill_evals.harnesses.codex import items
 from skill_evals.harnesses.codex.rollout import ROLLOUT
 from skill_evals.harnesses.codex.saved import SavedThread
@@ -109,6 +109,8 @@ class CodexReader(ProgramReader):
                     yield Model(model)
             case {"type": "task_complete", "error": {"codex_error_info": code}} if not thread:
                 self._error_code = str(code)
+            case {"type": "task_complete", "error": {"message": str(message)}} if thread:
+                yield from subagent_failure(message)
 
     @property
     def _turn(self) -> int:

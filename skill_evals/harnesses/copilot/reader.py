@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import convert
 
-from skill_evals.harnesses.causes import cause_of
+from skill_evals.harnesses.causes import cause_of, subagent_failure
 from skill_evals.harnesses.program_reader import Exit, tokens_from_total
 from skill_evals.harnesses.session_reader import SessionReader
 from skill_evals.records import Record
@@ -129,6 +129,9 @@ class CopilotReader(SessionReader):
                 words = f"{error.text} {self._trouble.error_message}"
                 cause = cause_of(words, error.status_code)
                 yield Failed("usage_limit" if error.error_type == "quota" else cause, error.text)
+            case {"type": "session.error"}:
+                error = convert(data, Trouble)
+                yield from subagent_failure(error.text, error.status_code)
             case {"type": "result", "exitCode": 0}:
                 yield self.finished()
             case {"type": kind, "data": {"usage": usage}} if kind == USAGE:

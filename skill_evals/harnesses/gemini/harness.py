@@ -1,6 +1,7 @@
 """Configures Gemini CLI."""
 
 import json
+import posixpath
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,9 @@ class GeminiCli(SessionHarness):
         ]
         if system is None:
             flags.append("--approval-mode=yolo")
+            settings["context"] = {
+                "fileFiltering": {"customIgnoreFilePaths": [self._unignore(box)]}
+            }
         else:
             settings |= NO_TOOLS
             env["GEMINI_SYSTEM_MD"] = write_at_home(box, ".gemini/system.md", system)
@@ -74,3 +78,8 @@ class GeminiCli(SessionHarness):
         write_at_home(box, ".gemini/settings.json", json.dumps(settings))
         needs = [Path(access.env[name]) for name in (GOOGLE_FILE,) if name in access.env]
         return GeminiSession(box, Launch(self.program, flags, ENV | env, needs))
+
+    def _unignore(self, box: Box) -> str:
+        """Git is told to ignore the skills, and Gemini CLI reads no file that git ignores."""
+        rule = write_at_home(box, ".gemini/ignore", f"!/{self.skills_folder}/\n")
+        return posixpath.relpath(rule, box.inside(box.workspace))

@@ -71,6 +71,7 @@ class Totals(Record, frozen=True):
 
 class GeminiReader(SessionReader):
     kinds = KINDS
+    broken_subagent = re.compile(r"(?s)^Subagent '[^']*' failed\. Error: (.*)")
     _error = ""
     _replying = False
 

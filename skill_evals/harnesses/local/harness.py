@@ -19,11 +19,12 @@ from skill_evals.harnesses.base import (
     Question,
     Target,
 )
-from skill_evals.harnesses.lines import parse
 from skill_evals.harnesses.local import models, server
 from skill_evals.harnesses.local.models import RunningServer
 from skill_evals.harnesses.local.weights import BuiltIn
+from skill_evals.harnesses.questions import value_in
 from skill_evals.records import Record, digest
+from skill_evals.shipped import how_to_install
 from skill_evals.traces.events import Tokens
 
 EXTRA = ("xllamacpp", "gguf", "huggingface_hub")
@@ -114,7 +115,7 @@ class LocalHarness(LoopHarness):
             raise ProviderError("outage", f"the reply is not a chat completion: {error}") from error
         usage = completion.usage
         tokens = Tokens(usage.prompt_tokens, usage.completion_tokens) if usage else None
-        value = parse(completion.choices[0].message.content or "") or None
+        value = value_in(completion.choices[0].message.content or "")
         return Answer(value, completion.model, tokens, cost=0.0)
 
 
@@ -131,5 +132,5 @@ def _require_extra() -> None:
     if missing := [name for name in EXTRA if util.find_spec(name) is None]:
         raise SetupError(
             f"the local model needs {', '.join(missing)}",
-            'in the skill-evals folder, run: pip install ".[local]"',
+            how_to_install("local"),
         )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from skill_evals.errors import SetupError
+from skill_evals.shipped import manual
 
 log = logging.getLogger("skill_evals")
 
@@ -26,7 +27,7 @@ def download(
             if found[name].etag != checksum:
                 raise SetupError(
                     f"{repository} no longer holds the weights that this version knows",
-                    "upgrade skill-evals, or name a GGUF model: see docs/local-model.md",
+                    f"upgrade skill-evals, or name a GGUF model: see {manual('local-model')}",
                 )
         size = sum(file.size or 0 for file in found.values())
         log.info("downloading %s from Hugging Face, once: %.1f GB", repository, size / 1e9)

@@ -1,5 +1,6 @@
 """Turns the output of `opencode run --format json` into events."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -75,6 +76,7 @@ class Trouble(Record, frozen=True, rename="camel"):
 
 class OpencodeReader(SessionReader):
     kinds = KINDS
+    broken_subagent = re.compile(r"(?s)^Subagent failed \(task_id: \w+\): (.*)")
     _answered = _replying = _in_step = False
 
     def events(self, record: dict[str, Any]) -> Iterator[Event]:

@@ -1,6 +1,5 @@
 """Runs a real harness in a real box, without the rest of a trial."""
 
-import subprocess
 from dataclasses import dataclass
 
 import pytest
@@ -11,6 +10,8 @@ from skill_evals.harnesses.registry import open_harness
 from skill_evals.traces.events import ToolResult, Usage
 from skill_evals.traces.stream import EventStream
 from skill_evals.trials.sandbox import Sandbox, choose_sandbox, open_box
+from skill_evals.trials.spec import Stage
+from skill_evals.trials.workspace import set_up
 
 
 @dataclass
@@ -48,7 +49,7 @@ def converse(target, *prompts, skills=None, home=None, sandbox=None, until=None,
     skills = {"greet": skill()} if skills is None else skills
     sandbox = sandbox or sandbox_for(harness)
     with open_box(sandbox, job.get("env"), network=job.get("network", True)) as box:
-        subprocess.run(["git", "init", "--quiet", box.workspace], check=True)
+        set_up(box, Stage(fixtures=""), harness.skills_folder)
         files = {box.home / path: text for path, text in (home or {}).items()}
         folder = box.workspace / harness.skills_folder
         files |= {folder / name / "SKILL.md": text for name, text in skills.items()}

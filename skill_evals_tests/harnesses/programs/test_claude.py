@@ -11,7 +11,9 @@ from skill_evals.errors import SetupError
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.traces.events import Failed, Finished, Listing, Model, Retry, SkillLoad, ToolCall
 from skill_evals_tests.harnesses.programs.conversation import converse, skill
-from skill_evals_tests.scripted import CallTool, Fail, LoadSkill, Say, Shell, WriteFile, steps
+from skill_evals_tests.scripted import CallTool, Drop, Fail, LoadSkill, Say, Shell, WriteFile, steps
+
+DELEGATE = CallTool("Agent", {"description": "Greet", "prompt": "Greet them."})
 
 
 def save(name, content):
@@ -125,6 +127,10 @@ def test_frontmatter_decides_what_is_listed_and_what_loads_by_itself(model):
         "manual": {"disable-model-invocation": True},
         "background": {"user-invocable": False},
         "scoped": {"paths": "src"},
+        "manual-yes": {"disable-model-invocation": "yes"},
+        "manual-one": {"disable-model-invocation": 1},
+        "background-no": {"user-invocable": "no"},
+        "background-empty": {"user-invocable": None},
     }
     texts = {
         name: skill(name, "".join(f"{key}: {json.dumps(value)}\n" for key, value in more.items()))
@@ -137,7 +143,8 @@ def test_frontmatter_decides_what_is_listed_and_what_loads_by_itself(model):
     for name, more in settings.items():
         described = Skill(name, Path(name), "Hi.", {"description": "Hi."} | more, "", ())
         assert harness.lists(described) == (name in seen.of(Listing)[0].skills)
-        assert harness.loads_by_itself(described) == (name != "manual")
+        assert harness.loads_by_itself(described) == (not name.startswith("manual"))
+        assert model.requests[0].offers(name) <= harness.loads_by_itself(described)
     (attempt,) = seen.of(SkillLoad)
     assert not attempt.loaded
     assert "disable-model-invocation" in attempt.reason
@@ -162,12 +169,30 @@ def test_a_forked_skill_loads_before_its_sub_agent_works(model):
 
 
 def test_a_sub_agent_ends_before_the_answer(model):
-    delegate = CallTool("Agent", {"description": "Greet", "prompt": "Greet them."})
-    main, child = steps(delegate, Say("Done.")), steps(LoadSkill("greet"), Say("Ahoy."))
+    main, child = steps(DELEGATE, Say("Done.")), steps(LoadSkill("greet"), Say("Ahoy."))
     model.script = lambda request: (main if request.prompt == "Go." else child)(request)
     seen = converse("claude")
 
     assert [type(event) for event in seen.of(SkillLoad | Finished)] == [SkillLoad, Finished]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "first", "failure", "causes"),
+    [
+        ("Go.", DELEGATE, Fail(529, "Overloaded"), ["outage"]),
+        ("Go.", LoadSkill("greet"), Fail(429, "Slow down."), ["rate_limit"]),
+        ("/greet me", None, Drop(), ["outage"]),
+        ("Go.", DELEGATE, Fail(400, "prompt is too long: 300000 tokens > 200000 maximum"), []),
+    ],
+)
+def test_an_outage_in_a_sub_agent_or_a_forked_skill_is_an_error(
+    model, prompt, first, failure, causes
+):
+    main, child = steps(first, Say("I could not.")), steps(Shell("true"), failure)
+    model.script = lambda request: (main if request.prompt == "Go." else child)(request)
+    seen = converse("claude", prompt, skills={"greet": skill(frontmatter="context: fork\n")})
+
+    assert [failed.cause for failed in seen.of(Failed)] == causes
 
 
 @pytest.mark.needs("bwrap")

@@ -139,3 +139,12 @@ def test_a_sub_agents_calls_and_tokens_count_once(model, history):
     assert [load.name for load in seen.of(SkillLoad)] == ["greet"]
     assert seen.usage.tokens.output == 6 * 50
     assert seen.of(Finished) == [Finished("Done.")]
+
+
+def test_a_quota_that_runs_out_in_a_sub_agent_is_an_error(model):
+    spawn = CallTool("spawn_agent", {"task_name": "a", "message": "Hi.", "fork_turns": "none"})
+    main = [spawn, CallTool("wait_agent", {}), Say("I could not.")]
+    spent = Fail(429, "No more.", details={"type": "insufficient_quota"})
+    model.script = lambda sent: spent if "x-openai-subagent" in sent.headers else main.pop(0)
+
+    assert [failed.cause for failed in converse("codex").of(Failed)] == ["usage_limit"]

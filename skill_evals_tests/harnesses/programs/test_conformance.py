@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from skill_evals.grading.base import object_schema
 from skill_evals.harnesses.base import Question
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.traces.events import (
@@ -19,10 +20,20 @@ from skill_evals.traces.events import (
     ToolResult,
 )
 from skill_evals_tests.harnesses.programs.conversation import ask, converse, skill
-from skill_evals_tests.scripted import Drop, Fail, LoadSkill, Reply, Say, Shell, WriteFile, steps
+from skill_evals_tests.scripted import (
+    Drop,
+    Fail,
+    LoadSkill,
+    ReadFile,
+    Reply,
+    Say,
+    Shell,
+    WriteFile,
+    steps,
+)
 from skill_evals_tests.scripted.programs import TARGETS, log_in_everywhere
 
-SCHEMA = {"type": "object", "properties": {"passed": {"type": "boolean"}}, "required": ["passed"]}
+SCHEMA = object_schema(passed={"type": "boolean"})
 OPERATORS_FOLDERS = (
     *(".agents", ".claude", ".codex", ".copilot", ".gemini", ".pi/agent", ".config/opencode"),
 )
@@ -110,14 +121,16 @@ def test_a_conversation_is_traced_and_the_arms_differ_only_in_the_skill(target, 
     assert "made-up" not in variables
     assert any(key in str(first.headers) for key in harness.login().secrets.values())
 
-    model.script = steps(LoadSkill("greet"), Say("Hello."))
+    sibling = f"{harness.skills_folder}/wave/SKILL.md"
+    model.script = steps(LoadSkill("greet"), ReadFile(sibling), Say("Hello."))
     del model.requests[:]
     baseline = converse(target, skills={"wave": skills["wave"]})
 
     assert (first.offers("greet"), model.requests[0].offers("greet")) == (True, False)
     assert set(first.tools) == set(model.requests[0].tools)
     assert baseline.of(Listing) == [Listing(("wave",))]
-    assert not any(load.loaded for load in baseline.of(SkillLoad))
+    # Git ignores the skills, and their files can be read all the same.
+    assert [load.name for load in baseline.of(SkillLoad) if load.loaded] == ["wave"]
     assert baseline.of(Finished) == [Finished("Hello.")]
 
 

@@ -1,11 +1,13 @@
 """What Claude Code and Codex can do beyond the conformance suite, on the real programs."""
 
+import json
 import time
 from pathlib import Path
 
 import pytest
 
 from skill_evals.cases.model import McpServer
+from skill_evals.grading.base import object_schema
 from skill_evals.harnesses.base import Image, ProviderError, Question
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.traces.events import (
@@ -23,7 +25,7 @@ from skill_evals_tests.scripted import (
     steps,
 )
 
-SCHEMA = {"type": "object", "properties": {"passed": {"type": "boolean"}}, "required": ["passed"]}
+SCHEMA = object_schema(passed={"type": "boolean"})
 PIXEL = bytes.fromhex(
     "89504e470d0a1a0a0000000d49484452000000010000000108060000001f15c489"
     "0000000d4944415478da63fccfc0500f000485018084a98c210000000049454e44ae426082"
@@ -83,3 +85,17 @@ def test_prose_is_no_answer_to_a_question(target, model):
     model.script = steps(Say("Looks fine to me."))
 
     assert ask(target, Question("Judge.", "Well?", SCHEMA)).value is None
+
+
+def test_an_authors_loose_schema_can_be_answered(target, model):
+    loose = {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "type": "object",
+        "properties": {"passed": {"type": "boolean"}, "notes": {}},
+        "required": ["passed"],
+    }
+    model.script = steps(Reply({"passed": True}))
+
+    assert ask(target, Question("Judge.", "Well?", loose)).value == {"passed": True}
+    assert '"strict": true' not in json.dumps(model.requests[0].body.get("text"))
+    assert "notes" in json.dumps(model.requests[0].body)

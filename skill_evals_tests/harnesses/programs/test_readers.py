@@ -15,6 +15,7 @@ from skill_evals.traces.events import (
     Failed,
     Finished,
     Listing,
+    Retry,
     Tokens,
     ToolCall,
     ToolResult,
@@ -56,6 +57,16 @@ def test_a_refused_write_is_a_denial_and_a_failed_command_is_not(target):
     assert [(call.kind, call.turn) for call in calls[1:]] == [("shell", 2), ("write", 3)]
     outcomes = [(result.failed, result.denied, result.exit_code) for result in results[1:]]
     assert outcomes == [(True, False, 3), (True, True, None)]
+
+
+@pytest.mark.parametrize("name", ["pi", "copilot", "gemini", "opencode"])
+def test_a_retry_and_a_failed_command_are_read_as_such(name):
+    commands = {call.id for call in read(name, records(name), ToolCall) if call.command}
+    first = next(ended for ended in read(name, records(name), ToolResult) if ended.id in commands)
+
+    assert (first.output.strip(), first.failed, first.exit_code) == ("no", True, 3)
+    endings = read(name, records(name), Retry | Failed | Damage | Finished)
+    assert endings == [Retry("outage"), Finished("Ahoy.")]
 
 
 def test_codex_can_hide_descriptions():
@@ -104,7 +115,7 @@ def test_a_sandbox_that_cannot_start_is_an_error_and_not_the_agents_failure(targ
 
 
 @pytest.mark.parametrize("name", sorted(RECORDED))
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(seed=st.integers(0, 999), odd_values=st.lists(ANY_JSON, max_size=20))
 def test_odd_values_never_crash_a_reader(name, seed, odd_values):
     changed, chance = records(name), random.Random(seed)

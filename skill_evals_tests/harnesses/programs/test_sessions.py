@@ -8,7 +8,7 @@ from skill_evals.errors import SetupError
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.traces.events import Damage, Failed, Finished, Listing, SkillLoad, Tokens, ToolCall
 from skill_evals_tests.harnesses.programs.conversation import converse, skill
-from skill_evals_tests.scripted import CallTool, LoadSkill, Say, Shell, steps
+from skill_evals_tests.scripted import CallTool, Fail, LoadSkill, Say, Shell, steps
 from skill_evals_tests.scripted.programs import TARGETS, log_in_everywhere
 
 TASK = {"description": "Greet", "prompt": "You are the helper."}
@@ -55,6 +55,17 @@ def test_sub_agents_are_seen_and_output_that_has_changed_is_an_error(name, model
         assert isinstance(read_again(name, kept)[-1], Failed)
     uncounted = [line.replace("oken", "_").replace('"usage"', '"_"') for line in lines]
     assert not any(getattr(event, "tokens", None) for event in read_again(name, uncounted))
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.needs(name)) for name in DELEGATE]
+)
+def test_credit_that_runs_out_in_a_sub_agent_is_an_error(name, model):
+    main, spent = steps(DELEGATE[name], Say("I could not.")), Fail(402, "No credit balance left.")
+    model.script = lambda request: spent if TASK["prompt"] in request.prompt else main(request)
+    seen = converse(TARGETS[name])
+
+    assert [event.cause for event in seen.of(Failed | Finished)] == ["usage_limit"]
 
 
 @pytest.mark.needs("copilot")

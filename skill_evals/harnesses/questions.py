@@ -1,0 +1,50 @@
+"""A question in the forms that providers take, and the answer in a model's text."""
+
+import base64
+import json
+import re
+from typing import Any
+
+from msgspec.structs import replace
+
+from skill_evals.harnesses.base import Image, Question
+from skill_evals.harnesses.lines import parse
+
+IN_SCHEMA = "Reply with one JSON object and nothing else, in this JSON Schema:"
+FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
+
+
+def with_schema_in_words(question: Question) -> Question:
+    """For a provider that takes no schema, or not this one. The judge checks the answer anyway."""
+    system = f"{question.system}\n\n{IN_SCHEMA}\n{json.dumps(question.schema)}\n"
+    return replace(question, system=system)
+
+
+def is_strict(schema: object) -> bool:
+    """Whether every value has a type, and every object is closed and requires all its keys."""
+    match schema:
+        case {"type": "object", "properties": dict(keys), "additionalProperties": False}:
+            return set(schema.get("required", ())) == set(keys) and all(
+                map(is_strict, keys.values())
+            )
+        case {"type": "array", "items": items}:
+            return is_strict(items)
+        case {"type": "string" | "integer" | "number" | "boolean"}:
+            return True
+    return False
+
+
+def content_of(question: Question) -> list[dict[str, Any]]:
+    """As the blocks of a message to Anthropic's models."""
+    return [*map(_image_block, question.images), {"type": "text", "text": question.text}]
+
+
+def value_in(text: str) -> dict[str, Any] | None:
+    fenced = FENCED.fullmatch(text)
+    return parse(fenced[1] if fenced else text) or None
+
+
+def _image_block(image: Image) -> dict[str, Any]:
+    data = base64.b64encode(image.content).decode()
+    source = {"type": "base64", "media_type": image.media_type, "data": data}
+    return {"type": "image", "source": source}
