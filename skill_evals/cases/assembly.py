@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from skill_evals.cases.fixtures import Finder, Found
-from skill_evals.cases.formats.sentences import says_skill_loads
+from skill_evals.cases.load_sentences import says_skill_loads
 from skill_evals.cases.model import Case, Check, Problem
 from skill_evals.cases.repository import Repository
 from skill_evals.cases.staging import staged

@@ -17,8 +17,9 @@ from skill_evals.cases.written import EvalFile, Severity, plain, problem, quoted
 from skill_evals.documents import DocumentError
 from skill_evals.errors import InputError
 from skill_evals.settings import CONFIG_NAME
+from skill_evals.shipped import manual
 
-_FORMATS = "docs/formats.md lists what is read"
+_FORMATS = f"{manual('formats')} lists what is read"
 
 
 def read_suite(folder: Path, repository: Repository) -> Suite:

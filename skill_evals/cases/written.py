@@ -67,3 +67,8 @@ def quoted(names: Iterable[object], most: int = 5) -> str:
     every = [f'"{name}"' for name in names]
     more = f" and {len(every) - most} more" if len(every) > most else ""
     return ", ".join(every[:most]) + more
+
+
+def unread_warnings(keys: Iterable[str]) -> tuple[str, ...]:
+    named = quoted(dict.fromkeys(keys), most=12)
+    return (f"these keys are not read, and change nothing: {named}",) if named else ()

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from skill_evals.cases.model import Case, Skill
-from skill_evals.grading.base import CheckType, Evidence, Finding
+from skill_evals.grading.arm_dependence import only_with_skill as only_with_skill
+from skill_evals.grading.base import Evidence, Finding
 from skill_evals.grading.wording import brief
 from skill_evals.traces.events import Damage, ToolCall, ToolResult
 from skill_evals.traces.loads import only_looks
@@ -17,9 +16,6 @@ from skill_evals.traces.loads import only_looks
 _STEPS = re.compile(r"&&|\|\||[;\n]")
 _ABOUT_A_SKILL = re.compile(r"skill\.md|skills/", re.IGNORECASE)
 _IDLE = re.compile(r"|true|pwd|cd .*|(echo|printf) [^>|]*")
-_SKILL_FOLDER = (
-    r"SKILL\.md|\.(claude|agents|codex)/skills|skills/{0}(?![\w-])|{0}/(scripts|references|assets)"
-)
 _SHELL_FORMS = {
     "read": re.compile(r"(^|&&|;)\s*(cat|head|tail|nl|sed -n)\s+[^>|;&]*($|[|;&]|2>)"),
     "search": re.compile(r"(^|&&|;)\s*(rg|grep|find)\s"),
@@ -81,33 +77,6 @@ def without_load(call: ToolCall, loads: set[str]) -> ToolCall | None:
 def shell_does(call: ToolCall, kind: str) -> bool:
     """Whether a command does the job of a tool of this kind."""
     return kind in _SHELL_FORMS and bool(_SHELL_FORMS[kind].search((call.command or "")[:2000]))
-
-
-def names_skill_folder(text: str, skill: str) -> bool:
-    """Whether a command or pattern speaks of files that are there only with the skill."""
-    return bool(re.search(_SKILL_FOLDER.format(re.escape(skill)), _unescaped(text)))
-
-
-def only_with_skill(check: CheckType, skill: Skill, case: Case) -> bool:
-    """Whether a check depends on the arm, as one does that names a script of the skill's."""
-    if check.depends_on_arm(skill.name):
-        return True
-    text = _unescaped(check.mentions())
-    given = " ".join([*(file.path for file in case.files), *case.setup, case.prompt])
-    paths = (PurePosixPath(file.path) for file in skill.files)
-    # By its bare name only a script counts: a skill's template often shares the output's name.
-    names = (
-        path.name if path.parts[0] == "scripts" else str(path) for path in paths if path.parent.name
-    )
-    return any(
-        re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", text)
-        for name in names
-        if name not in given and ("." in name or "/" in name)
-    )
-
-
-def _unescaped(pattern: str) -> str:
-    return re.sub(r"\\[bBsS][+*]?", " ", pattern).replace("[.]", ".").replace("\\", "")
 
 
 def arguments_text(call: ToolCall) -> str:

@@ -5,9 +5,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from skill_evals.grading.base import Evidence, Finding, JudgedCheck
 from skill_evals.grading.blinding import Blinder
 from skill_evals.grading.exhibit import exhibit
+from skill_evals.grading.images import acceptable
 from skill_evals.harnesses.base import Answer, Box, Harness, Identity, ProviderError, Question
 from skill_evals.records import digest
 from skill_evals.settings import Price
@@ -88,6 +91,7 @@ class Judge:
         from jsonschema import Draft202012Validator
 
         secrets = Secrets({}, self.harness.login().secrets)
+        question = replace(question, images=tuple(map(acceptable, question.images)))
         self._spending.tally.judged()
         try:
             with self._spending.pool.box(self._sandbox) as box:

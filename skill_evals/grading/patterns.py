@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
-from skill_evals.grading.examining import UndecidedError
+from skill_evals.grading.examining import Examining, UndecidedError
 from skill_evals.grading.texts import normal_form
 from skill_evals.grading.wording import quoted
 
@@ -58,13 +58,31 @@ def flag_hint(pattern: str, text: str) -> str:
     return ""
 
 
-def check_count(count: int | None, negate: bool) -> None:
-    if count is not None and (negate or count < 0):
-        raise ValueError("count must be 0 or more, and cannot go with negate")
-
-
 def expectation(pattern: str, negate: bool, count: int | None = None) -> str:
     """The words that follow the name of what is searched."""
     if count is not None:
         return f"has exactly {count} of /{pattern}/"
     return f"{'does not match' if negate else 'matches'} /{pattern}/"
+
+
+class PatternCheck(Examining, frozen=True):
+    """A pattern that must match, must not, or must match `count` times."""
+
+    short_form = "pattern"
+    # What is searched, in words.
+    subject: ClassVar[str]
+
+    pattern: str
+    negate: bool = False
+    count: int | None = None
+
+    def __post_init__(self) -> None:
+        compiled(self.pattern)
+        if self.count is not None and (self.negate or self.count < 0):
+            raise ValueError("count must be 0 or more, and cannot go with negate")
+
+    def describe(self) -> str:
+        return f"{self.subject} {expectation(self.pattern, self.negate, self.count)}"
+
+    def holds(self, matches: int) -> bool:
+        return bool(matches) != self.negate if self.count is None else matches == self.count

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from msgspec.structs import replace
 
 from skill_evals.grading import calls, patterns
+from skill_evals.grading.arm_dependence import names_skill_folder
 from skill_evals.grading.base import Evidence
 from skill_evals.records import Record
 from skill_evals.traces.events import ToolCall, ToolKind
@@ -47,7 +48,7 @@ class Tool(Record, frozen=True, forbid_unknown_fields=True):
         return f"{self.name} with /{self.arguments_match}/" if self.arguments_match else self.name
 
     def depends_on_arm(self, skill: str) -> bool:
-        return self._is_skill_tool or calls.names_skill_folder(self.arguments_match, skill)
+        return self._is_skill_tool or names_skill_folder(self.arguments_match, skill)
 
     def candidates(self, evidence: Evidence) -> Iterator[calls.Attempt]:
         if self._is_skill_tool:

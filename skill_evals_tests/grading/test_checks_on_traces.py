@@ -3,7 +3,7 @@ import tracemalloc
 import pytest
 
 from skill_evals.cases.model import Case, InputFile, Skill
-from skill_evals.grading.calls import only_with_skill
+from skill_evals.grading.arm_dependence import only_with_skill
 from skill_evals.traces.events import Damage, Message, SkillLoad, Tokens, ToolResult
 from skill_evals_tests.grading.finished_trials import (
     SKILL,

@@ -1,12 +1,20 @@
 import base64
+from io import BytesIO
 
+import PIL.Image
 import pytest
 
 from skill_evals.grading.checks.judged import Judge
 from skill_evals_tests.author import JUDGED
 from skill_evals_tests.scripted import Reply, Say, Shell, steps
 
-PIXEL = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(16)).decode()
+
+def picture(size=(1, 1), kind="PNG"):
+    PIL.Image.new("RGB", size).save(content := BytesIO(), kind)
+    return base64.b64encode(content.getvalue()).decode()
+
+
+PIXEL = picture()
 
 
 def question_after(author, *replies):
@@ -30,6 +38,19 @@ def test_large_files_are_excerpted_visibly_and_images_are_attached(author):
     assert "short" in question.prompt and "[attached as image 1]" in question.prompt
     [image] = [b for b in question.body["messages"][0]["content"] if b["type"] == "image"]
     assert image["source"]["data"] == PIXEL
+
+
+@pytest.mark.needs("bwrap")
+def test_an_image_that_a_provider_would_refuse_is_made_acceptable(author):
+    made = {"a": picture(kind="JPEG"), "b": picture((10, 10_000)), "c": PIXEL[:48]}
+    work = "; ".join(f"echo {data} | base64 -d > {name}.png" for name, data in made.items())
+    *images, _ = question_after(author, Shell(work), Say("Done")).body["messages"][0]["content"]
+
+    assert [image["source"]["media_type"] for image in images] == ["image/jpeg"] * 3
+    sent = [PIL.Image.open(BytesIO(base64.b64decode(one["source"]["data"]))) for one in images]
+    misnamed, tall, cut_short = ((one.format, one.size) for one in sent)
+    assert (misnamed, tall) == (("JPEG", (1, 1)), ("JPEG", (2, 2000)))
+    assert cut_short == ("JPEG", (480, 240))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from skill_evals.cases.formats.aliases import as_list
 from skill_evals.cases.formats.loose_inputs import variables
 from skill_evals.cases.formats.sentences import judged
 from skill_evals.cases.model import Case, Check, McpServer
-from skill_evals.cases.written import EvalFile, Fixture, WrittenCase, quoted
+from skill_evals.cases.written import EvalFile, Fixture, WrittenCase, unread_warnings
 from skill_evals.documents import convert, read_yaml
 from skill_evals.errors import InputError
 from skill_evals.records import Record
@@ -85,7 +85,7 @@ def read(path: Path, document: Any) -> EvalFile:
     unread = [key for key in document if key not in (*_Task.__struct_fields__, "concurrency_group")]
     if any(isinstance(one, dict) and "providers" in one for one in task.assertions):
         unread.append("providers")
-    warnings = (f"these keys are not read, and change nothing: {quoted(unread)}",) if unread else ()
+    warnings = unread_warnings(unread)
     skills = (task.skill,) if task.skill else suite.evaluated_skills or (suite_folder.name,)
     return EvalFile(path, tuple(cases), skills, warnings=warnings)
 

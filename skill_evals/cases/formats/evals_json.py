@@ -9,7 +9,7 @@ from skill_evals.cases.formats import aliases
 from skill_evals.cases.formats.aliases import Fields, as_list, snake
 from skill_evals.cases.formats.inverted import with_negatives_inverted
 from skill_evals.cases.formats.loose_case import has_prompt, read_case, skill_names
-from skill_evals.cases.written import EvalFile, WrittenCase, quoted
+from skill_evals.cases.written import EvalFile, WrittenCase, unread_warnings
 
 _FOR_EVERY_CASE = re.compile(r".*(assertions|expectations|criteria|checks|setup|fixtures?|files)")
 
@@ -34,8 +34,7 @@ def read_rows(
         case, left = read_case(row, path, root)
         cases.append(case)
         unread = [*unread, *left]
-    keys = quoted(dict.fromkeys(unread), most=12)
-    warnings = (f"these keys are not read, and change nothing: {keys}",) if unread else ()
+    warnings = unread_warnings(unread)
     return EvalFile(path, tuple(with_negatives_inverted(cases, rows)), skills, warnings=warnings)
 
 

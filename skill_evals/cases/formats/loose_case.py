@@ -10,7 +10,8 @@ from skill_evals.cases.folders import real
 from skill_evals.cases.formats import aliases, loose_inputs
 from skill_evals.cases.formats.aliases import Fields, as_list, is_truth, snake, truth
 from skill_evals.cases.formats.assertions import assertion_checks
-from skill_evals.cases.formats.sentences import expected_output_check, says_skill_loads
+from skill_evals.cases.formats.sentences import expected_output_check
+from skill_evals.cases.load_sentences import says_skill_loads
 from skill_evals.cases.model import Case, Check
 from skill_evals.cases.written import WrittenCase, quoted
 from skill_evals.documents import convert, read_text

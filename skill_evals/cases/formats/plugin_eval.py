@@ -14,7 +14,7 @@ from skill_evals.cases.formats.graders import grader_check
 from skill_evals.cases.formats.loose_inputs import variables
 from skill_evals.cases.frontmatter import Page, read_page
 from skill_evals.cases.model import Case, Check
-from skill_evals.cases.written import EvalFile, Fixture, WrittenCase, plain, quoted
+from skill_evals.cases.written import EvalFile, Fixture, WrittenCase, plain, quoted, unread_warnings
 from skill_evals.documents import convert, read_text, read_yaml
 from skill_evals.errors import InputError
 from skill_evals.records import Record
@@ -86,7 +86,7 @@ def read(path: Path, root: Path, names: Collection[str]) -> EvalFile:
     unread = [key for key in _CHANGES_THE_TRIAL if fields.get(key)]
     if len({str(grader.get("weight", 1)) for grader in graders}) > 1:
         unread.append("weight")
-    warnings = (f"these keys are not read, and change nothing: {quoted(unread)}",) if unread else ()
+    warnings = unread_warnings(unread)
     about = _about(case, written, folder, names)
     if not errors and _asks_only_for_a_load(checks, about):
         case = replace(case, checks=(), should_trigger=checks[0].kind == "skill_used")

@@ -3,22 +3,9 @@
 import re
 
 from skill_evals.cases.model import Check
-from skill_evals.cases.written import plain
 from skill_evals.errors import InputError
 
 _PREFIX = re.compile(r"(file_exists|contains_text|matches_text)\s*:(.*)", re.DOTALL | re.IGNORECASE)
-
-_NAME = r"(?:(?:the|this) )?(?:[`'\"]?(?P<name>[\w:-]+)[`'\"]? )?skill"
-_NOT = r"(?P<negated>not |n't |never )?"
-_VERB = r"(?:trigger|activat|invok|load|fir|us)(?:e|es|ed|s)?"
-_ABOUT_LOADING = [
-    re.compile(rf"{form}(?: for this (?:prompt|request|query|task))?[.!]?", re.IGNORECASE)
-    for form in (
-        rf"{_NAME} (?:(?:is|was|does|did|should|must|gets) ?)?{_NOT}(?:be )?{_VERB}",
-        rf"(?:(?:the )?(?:agent|model|assistant) )?(?:(?:does|did|should|must) ?)?{_NOT}{_VERB} "
-        + _NAME,
-    )
-]
 
 
 def sentence_check(sentence: str) -> Check:
@@ -44,13 +31,3 @@ def judged(statement: str, label: str = "") -> Check:
 def expected_output_check(expected: str) -> Check:
     lead = "The agent's answer and work agree in substance with this expected outcome"
     return judged(f"{lead} (the wording may differ): {expected}", expected)
-
-
-def says_skill_loads(sentence: str, names: set[str] | None) -> bool | None:
-    """True or False for a sentence that says only that a skill does or does not load.
-    With `names`, it must be one of those."""
-    for form in _ABOUT_LOADING:
-        found = form.fullmatch(sentence)
-        if found and (names is None or not found["name"] or plain(found["name"]) in names):
-            return not found["negated"]
-    return None

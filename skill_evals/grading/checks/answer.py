@@ -31,25 +31,14 @@ class AnswerContains(Examining, frozen=True):
         return Finding(self.negate, f"{quoted(self.text)} is not in the answer{hint}")
 
 
-class AnswerMatches(Examining, frozen=True):
+class AnswerMatches(patterns.PatternCheck, frozen=True):
     kind = "answer_matches"
-    short_form = "pattern"
-
-    pattern: str
-    negate: bool = False
-    count: int | None = None
-
-    def __post_init__(self) -> None:
-        patterns.compiled(self.pattern)
-        patterns.check_count(self.count, self.negate)
-
-    def describe(self) -> str:
-        return f"the answer {patterns.expectation(self.pattern, self.negate, self.count)}"
+    subject = "the answer"
 
     def examine(self, evidence: Evidence) -> Finding:
         answer = answer_text(evidence)
         found = list(patterns.positions(self.pattern, answer))
-        passed = bool(found) != self.negate if self.count is None else len(found) == self.count
+        passed = self.holds(len(found))
         if found:
             return Finding(passed, f"matches {times(len(found))}; {line_at(answer, found[0])}")
         hint = patterns.flag_hint(self.pattern, answer) or f": {quoted(answer)}"

@@ -3,6 +3,7 @@
 import re
 
 from skill_evals.grading import calls, patterns
+from skill_evals.grading.arm_dependence import names_skill_folder
 from skill_evals.grading.base import Evidence, Finding
 from skill_evals.grading.counting import NEVER, Bounds, bounds, count_calls
 from skill_evals.grading.examining import Examining
@@ -35,7 +36,7 @@ class CommandCheck(Examining, frozen=True):
         return self.pattern or self.command
 
     def depends_on_arm(self, skill: str) -> bool:
-        return calls.names_skill_folder(self.mentions(), skill)
+        return names_skill_folder(self.mentions(), skill)
 
     def examine(self, evidence: Evidence) -> Finding:
         source = calls.attempts if self.depends_on_arm(evidence.skill) else calls.work

@@ -10,8 +10,8 @@ from msgspec.structs import asdict, replace
 
 from skill_evals.documents import read_text, suggest
 from skill_evals.errors import InputError
+from skill_evals.grading.arm_dependence import names_skill_folder
 from skill_evals.grading.base import CheckType, Evidence, Finding
-from skill_evals.grading.calls import names_skill_folder
 from skill_evals.grading.named_files import named_file
 from skill_evals.grading.programs import run_in_box
 

@@ -1,32 +1,17 @@
 """Checks that are put to the judge: a sentence that must hold, and a scored rubric."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 import msgspec
 from msgspec import Meta
 
+from skill_evals.cases.load_sentences import mentions_a_load
 from skill_evals.errors import InputError
 from skill_evals.grading.base import Finding, JudgedCheck, object_schema
 from skill_evals.grading.schemas import read_schema
 
 _BOOLEAN = {"type": "boolean"}
-_SKILL_FILE = r"(?:(?:the )?(?:skill's )?\S*(?:SKILL\.md|references/[\w./-]+)\W?(?: file)?)"
-_STEM = r"(?:load|us|invok|trigger|activat|consult|open|call)"
-
-
-def _asks_for_a_load(sentence: str, skill: str) -> bool:
-    """The judge is not shown loads, so it would fail such a sentence in both arms."""
-    name = rf"\W?{re.escape(skill)}\W?"
-    the_skill = rf"(?:(?:the|this|its) (?:{name} )?skill(?: {name})?|{name} skill|[$/]{name})"
-    thing = rf"(?:{the_skill}(?!['’]s|[\w-])|{_SKILL_FILE})"
-    done_to = rf"\b(?:{_STEM}(?:e|es|s|ed)?|reads?) {thing}"
-    subject = rf"(?:^skill|{thing}) (?:(?:does|did|should|must|not|never|\w+ly) )*"
-    passive = rf"(?:is|was|gets|be) (?:not |never |\w+ly )*(?:{_STEM}ed|read)\b"
-    by_itself = r"(?:triggers?|activates?|fires?)\b(?! (?:an?|the)\b)"
-    found = re.search(rf"{done_to}|{subject}(?:{passive}|{by_itself})", sentence, re.IGNORECASE)
-    return bool(found) and not re.match(r"(?i)if\b", sentence)
 
 
 class Judge(JudgedCheck, frozen=True):
@@ -39,9 +24,7 @@ class Judge(JudgedCheck, frozen=True):
         return self.text
 
     def depends_on_arm(self, skill: str) -> bool:
-        words = self.text.lower()
-        likely = "skill" in words or "references/" in words or skill.lower() in words
-        return likely and _asks_for_a_load(self.text, skill)
+        return mentions_a_load(self.text, skill)
 
     def question(self) -> str:
         return (

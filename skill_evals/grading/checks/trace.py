@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from skill_evals.grading import calls, patterns
+from skill_evals.grading.arm_dependence import names_skill_folder
 from skill_evals.grading.base import Evidence, Finding
-from skill_evals.grading.examining import Examining
 from skill_evals.grading.texts import normal_form
 from skill_evals.grading.wording import line_at, times
 from skill_evals.traces.events import Finished, Message, ToolCall, ToolResult
@@ -13,27 +13,16 @@ from skill_evals.traces.events import Finished, Message, ToolCall, ToolResult
 _SKILL_TOOL = re.compile(r'"skill\\?"|\bSkill\b|\\bSkill')
 
 
-class TraceMatches(Examining, frozen=True):
+class TraceMatches(patterns.PatternCheck, frozen=True):
     kind = "trace_matches"
-    short_form = "pattern"
-
-    pattern: str
-    negate: bool = False
-    count: int | None = None
-
-    def __post_init__(self) -> None:
-        patterns.compiled(self.pattern)
-        patterns.check_count(self.count, self.negate)
-
-    def describe(self) -> str:
-        return f"the trace {patterns.expectation(self.pattern, self.negate, self.count)}"
+    subject = "the trace"
 
     def mentions(self) -> str:
         return self.pattern
 
     def depends_on_arm(self, skill: str) -> bool:
         names_tool = bool(_SKILL_TOOL.search(self.pattern))
-        return names_tool or calls.names_skill_folder(self.pattern, skill)
+        return names_tool or names_skill_folder(self.pattern, skill)
 
     def examine(self, evidence: Evidence) -> Finding:
         count, first = 0, ""
@@ -44,8 +33,7 @@ class TraceMatches(Examining, frozen=True):
                 if self.count is None:
                     return Finding(not self.negate, first)
         found = f"matches {times(count)}; {first}" if count else "nothing in the trace matches"
-        passed = self.negate if self.count is None else count == self.count
-        return calls.if_trace_is_whole(evidence, passed, found)
+        return calls.if_trace_is_whole(evidence, self.holds(count), found)
 
 
 def _passages(evidence: Evidence, with_loads: bool) -> Iterator[tuple[str, str]]:
@@ -73,6 +61,6 @@ def _passages(evidence: Evidence, with_loads: bool) -> Iterator[tuple[str, str]]
 
 
 def _reads_skill(call: ToolCall, skill: str) -> bool:
-    return calls.names_skill_folder(call.command or call.path or "", skill) and (
+    return names_skill_folder(call.command or call.path or "", skill) and (
         call.kind == "read" or calls.shell_does(call, "read")
     )

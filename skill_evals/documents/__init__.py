@@ -1,0 +1,22 @@
+"""Reads users' files into values, with errors that name the file and the place."""
+
+from skill_evals.documents.files import MAX_BYTES, DocumentError, read_bytes, read_text
+from skill_evals.documents.json_files import parse_json, read_json, read_json_lines
+from skill_evals.documents.shapes import convert, suggest
+from skill_evals.documents.tables import read_table
+from skill_evals.documents.yaml_files import parse_yaml, read_yaml
+
+__all__ = [
+    "MAX_BYTES",
+    "DocumentError",
+    "convert",
+    "parse_json",
+    "parse_yaml",
+    "read_bytes",
+    "read_json",
+    "read_json_lines",
+    "read_table",
+    "read_text",
+    "read_yaml",
+    "suggest",
+]
