@@ -112,24 +112,22 @@ def savings(draws: int) -> None:
 
 
 def errors(draws: int) -> None:
-    """The worst over the true rates. A useless skill gets more draws, since its rate is small."""
-    row("cases", "max_runs", "holds", "useless helps", "after a plain run")
+    row("cases", "max_runs", "holds", "helps at 50%", "after a plain run", "at other rates")
     for cases, max_runs in [(1, 20), (3, 20), (5, 20), (10, 20), (30, 20), (5, 100)]:
-        mixed = mixed_rates(random.Random(cases), cases)
-        truths = [(mixed, mixed), *(([a] * cases, [b] * cases) for a, b in RATES)]
-        found = [
-            (a == b, simulate(a, b, draws if a == b else draws // 5, scorer, max_runs))
-            for a, b in truths
-            for scorer in (one_check, several_checks)
-        ]
-        useless = [one for equal, one in found if equal]
-        row(
-            cases,
-            max_runs,
-            min(one.holds for _, one in found),
-            max(one.helps for one in useless),
-            max(one.helps_after_a_plain_run for one in useless),
-        )
+        errors_row(cases, max_runs, draws)
+
+
+def errors_row(cases: int, max_runs: int, draws: int) -> None:
+    """Chance has the most room at 50%, so that gets ten times the draws."""
+    mixed = mixed_rates(random.Random(cases), cases)
+    alike = [([a] * cases, [b] * cases) for a, b in RATES]
+    truths = [(*rates, one_check) for rates in (*alike[1:], (mixed, mixed))]
+    truths += [(*rates, several_checks) for rates in (*alike[:2], (mixed, mixed))]
+    found = [(a == b, simulate(a, b, draws, scorer, max_runs)) for a, b, scorer in truths]
+    even = simulate(*alike[0], 10 * draws, max_runs=max_runs)
+    holds = min(even.holds, *(one.holds for _, one in found))
+    elsewhere = max(one.helps_after_a_plain_run for useless, one in found if useless)
+    row(cases, max_runs, holds, even.helps, even.helps_after_a_plain_run, elsewhere)
 
 
 def gate(draws: int) -> None:
@@ -163,7 +161,7 @@ def _measured(end: Stopped) -> Measurement:
 
 
 if __name__ == "__main__":
-    tables = {"savings": (savings, 40_000), "errors": (errors, 5000), "gate": (gate, 1000)}
+    tables = {"savings": (savings, 40_000), "errors": (errors, 1000), "gate": (gate, 400)}
     for name in sys.argv[1:2] or tables:
         table, usual = tables[name]
         table(int(sys.argv[2]) if sys.argv[2:] else usual)

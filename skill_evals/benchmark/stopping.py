@@ -45,7 +45,7 @@ def confidence_at(runs: int) -> float:
 def look(ours: ByCase, theirs: ByCase, max_runs: int = DEFAULT_MAX_RUNS) -> Look:
     """At the scores of a whole round. Valid only if the rounds are looked at in order, and the
     first look that stops is the answer."""
-    runs = len(ours[0])
+    runs = max(map(len, ours))
     lift = difference(ours, theirs, confidence_at(runs))
     if verdict_of(lift) != "inconclusive":
         return Look(lift, "settled")
@@ -57,7 +57,7 @@ def look(ours: ByCase, theirs: ByCase, max_runs: int = DEFAULT_MAX_RUNS) -> Look
 
 def _chance_of_settling(ours: ByCase, theirs: ByCase, estimate: float, max_runs: int) -> float:
     """At the last round, for a true lift that is as uncertain as the trials so far leave it."""
-    to_come = 1 - len(ours[0]) / max_runs
+    to_come = 1 - max(map(len, ours)) / max_runs
     final = NormalDist(estimate, standard_error(ours, theirs) * math.sqrt(to_come))
     margin = NormalDist().inv_cdf((1 + confidence_at(max_runs)) / 2)
     margin *= standard_error(ours, theirs, max_runs)

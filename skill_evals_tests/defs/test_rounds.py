@@ -50,6 +50,6 @@ def test_the_watch_compares_first_rounds_and_records_the_last(author):
     for launched in (1 + 12, 1):
         seen = len(author.model.requests)
         [found] = json.loads(author.cli("nightly", "--json").stdout)["evaluations"]
-        assert found["status"] == "unchanged"
+        assert found["finding"] == "unchanged"
         assert sum(request.step == 0 for request in author.model.requests[seen:]) == launched
         assert results(author) == [("helps", 6)]

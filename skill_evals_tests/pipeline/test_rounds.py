@@ -1,6 +1,7 @@
 """`--runs auto`. One task that only the skill passes is settled in round 3, at 6 repeats."""
 
 import json
+import threading
 from collections import Counter
 
 import pytest
@@ -94,6 +95,27 @@ def test_a_round_that_a_cap_cuts_short_counts_for_nothing_and_is_not_paid_twice(
     assert (ending(rest), len(rest.launches)) == (("helps", 6, "settled"), 2)
 
 
+def test_an_interruption_in_a_later_round_loses_only_the_trial_in_flight(author):
+    reached, released = threading.Event(), threading.Event()
+
+    def stalls_at_the_tenth(request):
+        if sum(seen.step == 0 for seen in author.model.requests) == 10:
+            reached.set()
+            released.wait(60)
+        return greeter(request)
+
+    author.model.script = stalls_at_the_tenth
+    with author.start("run", *AUTO) as process:
+        assert reached.wait(60)
+        process.terminate()
+        process.communicate()
+    released.set()
+    author.model.script = greeter
+    rest = author.run(*AUTO)
+    assert (process.returncode, len(rest.launches)) == (130, 12 - 9)
+    assert author.sql("select verdict, runs from verdicts") == [{"verdict": "helps", "runs": 6}]
+
+
 def test_nobody_watching_means_the_default_cap(author, monkeypatch):
     monkeypatch.setattr("skill_evals.api.DEFAULT_MAX_TRIALS", 7)
     run = skill_evals.evaluate(runs="auto")
@@ -146,8 +168,11 @@ def test_snapshots_and_lint_take_the_setting(author):
     assert "too small" not in author.cli("lint").output
 
 
-@pytest.mark.parametrize("flags", [("--runs", "often"), ("--runs", 0), (*AUTO, "--max-runs", 2)])
-def test_a_wrong_number_of_repeats_is_refused(author, flags):
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [(("--runs", "often"), "or auto"), (("--runs", 0), ">= 1"), (("--max-runs", 2), ">= 3")],
+)
+def test_a_wrong_number_of_repeats_is_refused(author, flags, said):
     refused = author.cli("run", *flags)
-    assert refused.exit_code == 2 and "runs" in refused.stderr
+    assert refused.exit_code == 2 and said in refused.stderr
     assert not author.model.requests
