@@ -11,6 +11,7 @@ from skill_evals.benchmark.history import Recorded
 from skill_evals.benchmark.measurement import CaseResult, TrialResult
 from skill_evals.errors import InputError
 from skill_evals.harnesses.registry import open_harness
+from skill_evals.pipeline.target_filter import asked_targets, is_among
 from skill_evals.settings import Project
 from skill_evals.store.store import Store
 from skill_evals.store.trees import get_tree
@@ -58,17 +59,12 @@ def latest_results(
             known = ", ".join(dict.fromkeys(r.evaluation.measurement.path for r in found))
             raise InputError(f"no results for {path}", f"there are results for {known}")
         chosen += under
-    asked = [name.strip() for names in targets for name in names.split(",") if name.strip()]
+    asked = asked_targets(targets)
     for target in asked:
-        if not any(_is_on(result, target) for result in chosen):
+        if not any(is_among(result.evaluation.target, [target]) for result in chosen):
             known = ", ".join(dict.fromkeys(result.evaluation.target for result in chosen))
             raise InputError(f"no results on {target}", f"there are results on {known}")
-    return list({r.id: r for r in chosen if not asked or any(_is_on(r, t) for t in asked)}.values())
-
-
-def _is_on(result: Recorded, target: str) -> bool:
-    own = result.evaluation.target
-    return target in (own, re.split("[@:]", own)[0])
+    return list({r.id: r for r in chosen if is_among(r.evaluation.target, asked)}.values())
 
 
 def inspect_trial(store: Store, start: str) -> Inspected:
