@@ -21,6 +21,7 @@ _SPECIFIC = re.compile(
     r"|(\d[\d.,:/-]*\d)"  # a number
     r"|(?<=[\w,] )([A-Z][a-z]+(?: [A-Z][a-z]+)+)"  # a name
 )
+_ANCHORS = re.compile(r"(?<![\\\[])(?:[$^]|\\[AZ])(?![*+?{])")
 _PATTERN_SYNTAX = re.compile(r"\\[pPN]\{[^}]*\}|\\.|\[[^\]]*\]|\{[\d,]*\}|\(\?[\w<=!-]*[:>)]?")
 
 
@@ -33,8 +34,8 @@ class Answer(NamedTuple):
             return holds(words(text), words(self.text))
         # What /\d+/ matches is no answer: a match must hold something that the pattern spells out.
         spelled = [w for w in words(_PATTERN_SYNTAX.sub(" ", self.text)).split() if len(w) > 1]
-        with suppress(TimeoutError):
-            unanchored = patterns.compiled(self.text.removeprefix("^").removesuffix("$") or "$")
+        with suppress(TimeoutError, ValueError):
+            unanchored = patterns.compiled(_ANCHORS.sub("", self.text) or "$")
             for found in unanchored.finditer(text, timeout=patterns.SECONDS):
                 if any(word in words(found[0]) for word in spelled):
                     return True

@@ -38,7 +38,10 @@ class Pasting:
                 for answer in self._taken([case], page, stated):
                     is_common = answer.text.isalpha() and answer.text.islower()
                     if self._wanting(answer) < 2 and (seen or not is_common):
-                        return f"it copies the answer of {case.id}, {quoted(answer.text)}"
+                        return (
+                            f"it copies the answer of {case.id}, {quoted(answer.text)}; "
+                            "if the skill should hold that, add it yourself"
+                        )
         return ""
 
     def rules_taken(self, page: str, known: str) -> tuple[str, ...]:

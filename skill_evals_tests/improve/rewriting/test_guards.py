@@ -51,7 +51,7 @@ def test_a_prompt_that_the_proposer_could_have_read_is_not_held_out(tmp_path):
 
 FERRY = Split(
     shown=(
-        task("last", "When does the last ferry leave?", answer_matches=r"\b(21|9)[:.]47"),
+        task("last", "When does the last ferry leave?", answer_matches=r"(?m)^(21|9)[:.]47$"),
         task("bike", "What does a bicycle cost?", answer_contains="38 crowns"),
         task("dog", "Where may my dog go?", judge="The answer names the Puffin Deck."),
         task("cat", "And a cat?", answer_contains="Ahoy", answer_matches=r"\d+"),

@@ -2,8 +2,10 @@
 
 import random
 from collections import Counter
+from datetime import UTC, datetime
 
-from skill_evals.pipeline.review.feedback import Feedback, save_feedback
+from skill_evals.benchmark import history
+from skill_evals.pipeline.review.feedback import Feedback, Mark, save_feedback
 from skill_evals.store.store import Store
 from skill_evals_tests.author import BODY, DESCRIPTION
 from skill_evals_tests.improve.rewriting.crew import (
@@ -196,6 +198,24 @@ def test_a_case_whose_check_is_blamed_is_left_alone_unless_checks_are_trusted(au
     assert not ran.proposals
     assert list(ran.json["set_aside"]) == ran.json["shown"]
     assert improve(author, "--trust-checks").json["finding"] == "gain"
+
+
+def test_a_reviewer_s_mark_overrules_the_model_either_way(author):
+    store = Store(author.root / ".skill-evals")
+    author.skill(TASKS, body=WRONG)
+    author.model.script = Crew(MENDS_BODY, fault="check")
+    author.run()
+    [result] = history.history(store)
+    trials = [case.arm("with_skill")[0] for case in result.evaluation.measurement.cases]
+
+    def mark(right):
+        marks = (Mark(t.id, t.grades[0].check, False, right, datetime.now(UTC)) for t in trials)
+        save_feedback(store, Feedback(marks=tuple(marks)))
+
+    mark(right=False)
+    assert not improve(author, "--trust-checks").proposals
+    mark(right=True)
+    assert improve(author, "--confirm-runs", 2).results == ["better"]
 
 
 def test_caps_and_an_outage_cut_it_short_and_nothing_is_paid_for_twice(author):
