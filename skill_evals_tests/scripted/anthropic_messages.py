@@ -88,7 +88,7 @@ class MessagesRequest(Request):
         )
 
     def _block(self, reply):
-        is_claude_code = "Bash" in self.tools
+        is_claude_code = "Read" in self.tools
         match reply:
             case replies.Say(text):
                 return {"type": "text", "text": text}
