@@ -6,7 +6,7 @@ from typing import Any
 from skill_evals.authoring.transcripts.exchange import Exchange
 from skill_evals.documents import convert
 from skill_evals.errors import InputError
-from skill_evals.harnesses.program_harness import parse
+from skill_evals.harnesses.lines import parse
 from skill_evals.records import Record
 
 

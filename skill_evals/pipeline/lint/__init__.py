@@ -27,6 +27,6 @@ def _linted(suite: Suite, project: Project) -> Suite:
         *specification.problems(suite.skill, source.name, page),
         *links.problems(suite.skill, source.name, page),
         *suite.problems,
-        *evals.problems(suite, project.settings.runs),
+        *evals.problems(suite, project.settings.most_runs),
     )
     return replace(suite, problems=problems)

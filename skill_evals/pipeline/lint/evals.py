@@ -8,7 +8,7 @@ from skill_evals.cases.model import Case, Problem, Skill, Suite
 from skill_evals.cases.written import problem, quoted
 from skill_evals.documents import read_yaml
 from skill_evals.errors import InputError
-from skill_evals.grading.calls import only_with_skill
+from skill_evals.grading.arm_dependence import only_with_skill
 from skill_evals.grading.registry import build_check
 from skill_evals.planning.invocation import read_invocation
 
@@ -61,12 +61,11 @@ def _size(suite: Suite, tasks: Sequence[Case], runs: int) -> Iterator[Problem]:
         message = "no task has a check that counts in the lift, so there will be no verdict"
         yield Problem("warning", ".", message, "add a task that checks the result")
     elif not _can_find_help(len(scored), runs):
-        needed = next(n for n in range(runs, runs + 100) if _can_find_help(len(scored), n))
         message = (
             f"too small for a verdict: with {len(scored)} × {runs} trials an arm, "
             "one stray result in each leaves even a skill that fixes everything inconclusive"
         )
-        yield Problem("warning", ".", message, f"add tasks, or use --runs {needed}")
+        yield Problem("warning", ".", message, "add tasks, or use --runs auto")
 
 
 def _can_show_lift(case: Case, skill: Skill) -> bool:
