@@ -34,8 +34,9 @@ def agree(bench: Bench, outlooks: Sequence[Outlook], *, yes: bool) -> bool:
     waiting = [outlook for outlook in outlooks if not outlook.settled]
     if waiting:
         click.echo("\n".join(plans.plan_lines(waiting, bench.payers(waiting))) + "\n", err=True)
-    trials = sum(outlook.count("run") for outlook in waiting)
-    return _accepted(trials, sum(outlook.cost for outlook in waiting), yes=yes)
+    most = plans.at_most(waiting)
+    trials = sum(outlook.count("run") for outlook in most)
+    return _accepted(trials, sum(outlook.cost for outlook in most), yes=yes)
 
 
 def agree_to_experiment(bench: Bench, forecast: "Forecast", *, yes: bool) -> None:

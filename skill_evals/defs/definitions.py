@@ -4,7 +4,16 @@ import os
 
 import dagster as dg
 
-from skill_evals.defs import assets, edits, evaluating, home, improving, nightly, observing
+from skill_evals.defs import (
+    ablating,
+    assets,
+    edits,
+    evaluating,
+    home,
+    improving,
+    nightly,
+    observing,
+)
 from skill_evals.defs.resources import PipelineResource
 
 
@@ -16,6 +25,7 @@ def definitions() -> dg.Definitions:
         # A new module of jobs, assets or sensors is registered by adding its definitions here.
         assets.definitions,
         evaluating.definitions,
+        ablating.definitions,
         improving.definitions,
         observing.definitions,
         edits.definitions,

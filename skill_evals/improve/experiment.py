@@ -18,10 +18,11 @@ from skill_evals.pipeline.selection import select
 from skill_evals.pipeline.stages import Stages
 from skill_evals.pipeline.suites import siblings_of
 from skill_evals.pipeline.targets import Targets
-from skill_evals.planning.plan import Plan, PlannedCase, Sample, save_plan
+from skill_evals.planning.plan import Plan, Sample, save_plan
 from skill_evals.planning.planner import Planner
 from skill_evals.records import Record, digest
 from skill_evals.settings import Project
+from skill_evals.shipped import manual
 
 
 class Forecast(Record, frozen=True):
@@ -66,7 +67,7 @@ class Experiment:
     @property
     def scored_tasks(self) -> list[str]:
         """The ids of the cases that count in a score."""
-        return [case.id for case in self.original.cases if _is_scored(case)]
+        return [case.id for case in self.original.cases if case.is_scored]
 
     def text(self, path: str) -> str:
         """A file of the skill as `Changes` wants it, with secrets as marks."""
@@ -167,10 +168,5 @@ def open_experiment(bench: Bench, path: Path, globs: Sequence[str] = ()) -> Expe
             raise InputError(f"{where}{case}: {problem.message}", problem.hint)
     experiment = Experiment(bench, suite, target, globs)
     if not experiment.original.cases:
-        raise InputError(f"no eval cases for {suite.skill.name}", "see docs/writing-evals.md")
+        raise InputError(f"no eval cases for {suite.skill.name}", f"see {manual('writing-evals')}")
     return experiment
-
-
-def _is_scored(case: PlannedCase) -> bool:
-    scored = any(not (c.depends_on_arm or c.check.known_issue) for c in case.checks)
-    return case.kind == "task" and not case.known_issue and scored

@@ -38,7 +38,7 @@ def skill_text(store: Store, measurement: Measurement) -> SkillText | None:
         if "SKILL.md" in files:
             page = store.read_blob(files["SKILL.md"].blob).decode("utf-8-sig", errors="replace")
             head = _FRONTMATTER.match(page)
-            sizes = {path: file.size for path, file in files.items() if _is_reference(path, page)}
+            sizes = {path: file.size for path, file in files.items() if is_reference(path, page)}
             return SkillText(head[1] if head else "", page[head.end() if head else 0 :], sizes)
     return None
 
@@ -46,7 +46,11 @@ def skill_text(store: Store, measurement: Measurement) -> SkillText | None:
 def context_cost(text: SkillText) -> ContextCost:
     listed = re.findall(r"(?m)^(?:name|description|when_to_use):(.*(?:\n\s.*)*)", text.frontmatter)
     sizes = len("".join(listed).encode()), len(text.body.encode()), sum(text.references.values())
-    return ContextCost(*(-(-size // BYTES_A_TOKEN) for size in sizes))
+    return ContextCost(*map(tokens_in, sizes))
+
+
+def tokens_in(size: int) -> int:
+    return -(-size // BYTES_A_TOKEN)
 
 
 def _files(store: Store, measurement: Measurement) -> Tree:
@@ -66,6 +70,6 @@ def _files(store: Store, measurement: Measurement) -> Tree:
     }
 
 
-def _is_reference(path: str, page: str) -> bool:
+def is_reference(path: str, page: str) -> bool:
     pointed_to = path.startswith(("references/", "reference/")) or path in page
     return path != "SKILL.md" and pointed_to and path.lower().endswith(_READ_AS_TEXT)

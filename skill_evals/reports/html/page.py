@@ -10,12 +10,19 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from skill_evals.benchmark import advice, fields, observations
+from skill_evals.benchmark import fields, observations
 from skill_evals.benchmark.gate import counted
 from skill_evals.benchmark.history import Recorded
 from skill_evals.errors import InputError
 from skill_evals.pipeline.review.feedback import Feedback, load_feedback
-from skill_evals.reports import fixes, improvements, terminal_notes, terminal_text
+from skill_evals.reports import (
+    ablations,
+    fixes,
+    improvements,
+    settling,
+    terminal_notes,
+    terminal_text,
+)
 from skill_evals.reports.diagnoses import HEADINGS
 from skill_evals.reports.experiments import diff_text
 from skill_evals.reports.html import charts, grid
@@ -81,7 +88,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        advice=advice,
+        ablations=ablations,
         charts=charts,
         counted=counted,
         diff_text=diff_text,
@@ -93,6 +100,7 @@ def _template() -> jinja2.Template:
         improvements=improvements,
         notes=terminal_notes,
         observations=observations,
+        settling=settling,
         text=terminal_text,
     )
     return environment.get_template("page.html")

@@ -8,6 +8,7 @@ from skill_evals.benchmark import history
 from skill_evals.benchmark.evaluation import Evaluation
 from skill_evals.benchmark.history import Recorded
 from skill_evals.benchmark.measurement import Measurement
+from skill_evals.improve.ablation.outcome import Ablation
 from skill_evals.improve.fixing.outcome import Fixes
 from skill_evals.improve.outcomes import load_outcome
 from skill_evals.improve.rewriting.outcome import Improvement
@@ -57,6 +58,10 @@ class Section:
     @cached_property
     def improvement(self) -> Improvement | None:
         return load_outcome(self.store, self.evaluation.skill, self.evaluation.target, Improvement)
+
+    @cached_property
+    def ablation(self) -> Ablation | None:
+        return load_outcome(self.store, self.evaluation.skill, self.evaluation.target, Ablation)
 
     @cached_property
     def context(self) -> ContextCost | None:

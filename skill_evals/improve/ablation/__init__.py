@@ -1,0 +1,1 @@
+"""Which parts of a skill earn their tokens. The method is in docs/ablate.md."""
