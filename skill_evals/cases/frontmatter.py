@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,9 @@ def read_page(path: Path) -> Page:
     return parse_page(read_text(path), path)
 
 
+@lru_cache(maxsize=1024)
 def parse_page(text: str, path: Path) -> Page:
+    """A SKILL.md is read for its name and again for its skill, so the result is shared."""
     fenced = _FENCED.match(text)
     if not fenced:
         unclosed = text.lstrip().startswith("---")

@@ -7,20 +7,23 @@ MAX_VALUES = 200_000
 
 
 def check_size(document: object, where: object) -> None:
-    pending, count, characters = [(document, 0)], 0, 0
-    while pending:
-        value, depth = pending.pop()
-        count += 1
-        if depth > MAX_DEPTH:
-            raise too_deep(where)
-        if count > MAX_VALUES or characters > 4 * MAX_BYTES:
-            raise too_many(where)
-        if isinstance(value, str):
-            characters += len(value.encode())  # also refuses half of a surrogate pair
-        elif isinstance(value, dict):
-            pending += [(child, depth + 1) for child in (*value, *value.values())]
-        elif isinstance(value, list):
-            pending += [(child, depth + 1) for child in value]
+    level, count, characters = [document], 0, 0
+    for _ in range(MAX_DEPTH + 1):
+        below: list[object] = []
+        count += len(level)
+        for value in level:
+            if isinstance(value, str):
+                characters += len(value.encode())  # also refuses half of a surrogate pair
+            elif isinstance(value, dict):
+                below += (*value, *value.values())
+            elif isinstance(value, list):
+                below += value
+            if count + len(below) > MAX_VALUES or characters > 4 * MAX_BYTES:
+                raise too_many(where)
+        if not below:
+            return
+        level = below
+    raise too_deep(where)
 
 
 def too_deep(where: object) -> DocumentError:

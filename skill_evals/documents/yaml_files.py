@@ -22,7 +22,8 @@ def read_yaml(path: Path) -> Any:
 
 def parse_yaml(text: str, where: object, first_line: int = 1) -> Any:
     try:
-        _check_nesting(text, where)
+        if not _is_plainly_small(text):
+            _check_nesting(text, where)
         value = yaml.load(text, _Loader)
         check_size(value, where)
     except yaml.MarkedYAMLError as error:
@@ -32,6 +33,8 @@ def parse_yaml(text: str, where: object, first_line: int = 1) -> Any:
         cause = ", ".join(filter(None, (error.context, error.problem)))
         hint = next((hint for sign, hint in _YAML_HINTS.items() if sign in cause), "")
         raise DocumentError(where, f"line {line}: not valid YAML: {cause}", hint) from error
+    except RecursionError as error:
+        raise too_deep(where) from error
     except (yaml.YAMLError, ValueError, KeyError, IndexError, AttributeError) as error:
         raise DocumentError(where, f"not valid YAML: {error}") from error
     return value
@@ -70,6 +73,12 @@ for _tag, _pattern in {
     _Loader.add_implicit_resolver(
         f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), list("tTfF-0123456789")
     )
+
+
+def _is_plainly_small(text: str) -> bool:
+    """With no alias to expand, and too few of the marks that open a level to nest deeply."""
+    has_alias = "&" in text and "*" in text
+    return len(text) < MAX_VALUES and not has_alias and sum(map(text.count, "[{-:?")) < 1000
 
 
 def _check_nesting(text: str, where: object) -> None:

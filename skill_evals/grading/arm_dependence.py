@@ -20,6 +20,8 @@ def only_with_skill(check: CheckType, skill: Skill, case: Case) -> bool:
     """Whether a check depends on the arm, as one does that names a script of the skill's."""
     if check.depends_on_arm(skill.name):
         return True
+    if not check.mentions():
+        return False
     text = _unescaped(check.mentions())
     given = " ".join([*(file.path for file in case.files), *case.setup, case.prompt])
     paths = (PurePosixPath(file.path) for file in skill.files)
@@ -30,7 +32,7 @@ def only_with_skill(check: CheckType, skill: Skill, case: Case) -> bool:
     return any(
         re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", text)
         for name in names
-        if name not in given and ("." in name or "/" in name)
+        if name in text and name not in given and ("." in name or "/" in name)
     )
 
 
