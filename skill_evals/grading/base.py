@@ -14,6 +14,9 @@ from skill_evals.store.trees import Tree, get_tree
 from skill_evals.traces.events import Event
 from skill_evals.traces.trace import Trace
 
+# In an undecided finding's details, where the fault is in this trial's output and not the check.
+NEEDS_NEW_TRIAL = "needs_new_trial"
+
 
 class Finding(Record, frozen=True):
     """`passed` is None where the check could not be decided; `evidence` then says why."""

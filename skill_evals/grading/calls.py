@@ -7,8 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from skill_evals.grading.arm_dependence import only_with_skill as only_with_skill
-from skill_evals.grading.base import Evidence, Finding
+from skill_evals.grading.base import NEEDS_NEW_TRIAL, Evidence, Finding
 from skill_evals.grading.wording import brief
 from skill_evals.traces.events import Damage, ToolCall, ToolResult
 from skill_evals.traces.loads import only_looks
@@ -93,5 +92,7 @@ def if_trace_is_whole(evidence: Evidence, passed: bool, found: str) -> Finding:
     for event in evidence.events() if passed and evidence.trace.damage else ():
         if isinstance(event, Damage):
             lost = f"part of the trace is lost ({brief(event.reason)})"
-            return Finding(None, f"{found}, but {lost}; --fresh draws new trials")
+            # What a harness masked, it would mask again, and drawing until it does not hides leaks.
+            details = {} if evidence.trace.masked else {NEEDS_NEW_TRIAL: True}
+            return Finding(None, f"{found}, but {lost}; --fresh draws new trials", details)
     return Finding(passed, found)

@@ -23,10 +23,8 @@ def with_schema_in_words(question: Question) -> Question:
 def is_strict(schema: object) -> bool:
     """Whether every value has a type, and every object is closed and requires all its keys."""
     match schema:
-        case {"type": "object", "properties": dict(keys), "additionalProperties": False}:
-            return set(schema.get("required", ())) == set(keys) and all(
-                map(is_strict, keys.values())
-            )
+        case {"properties": dict(keys), "required": list(required), "additionalProperties": False}:
+            return set(required) == set(keys) and all(map(is_strict, keys.values()))
         case {"type": "array", "items": items}:
             return is_strict(items)
         case {"type": "string" | "integer" | "number" | "boolean"}:

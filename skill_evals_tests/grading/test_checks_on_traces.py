@@ -4,6 +4,7 @@ import pytest
 
 from skill_evals.cases.model import Case, InputFile, Skill
 from skill_evals.grading.arm_dependence import only_with_skill
+from skill_evals.grading.base import NEEDS_NEW_TRIAL
 from skill_evals.traces.events import Damage, Message, SkillLoad, Tokens, ToolResult
 from skill_evals_tests.grading.finished_trials import (
     SKILL,
@@ -142,6 +143,7 @@ def test_leaks_and_denials(tmp_path):
     assert Trial(tmp_path).passes("no_leaks") is True
     assert Trial(tmp_path).passes("no_permission_errors") is True
     assert Trial(tmp_path, leaks=("API_KEY",)).passes("no_leaks") is False
+    assert Trial(tmp_path, masked=True).passes("no_leaks") is None
 
 
 def test_an_unknown_amount_is_never_within_budget(tmp_path):
@@ -159,6 +161,9 @@ def test_a_damaged_trace_cannot_show_that_something_did_not_happen(tmp_path):
     assert trial.passes("command_not_ran", "git push") is None
     assert trial.passes("command_not_ran", "make") is False
     assert trial.passes("command_ran", "make") is True
+    assert trial.grade("command_not_ran", "git push").details == {NEEDS_NEW_TRIAL: True}
+    masked = Trial(tmp_path, [Damage("masked", masked=True)], damage=("masked",), masked=True)
+    assert masked.grade("command_not_ran", "git push").details == {}
 
 
 @pytest.mark.parametrize(

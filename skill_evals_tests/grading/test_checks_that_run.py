@@ -61,6 +61,14 @@ def test_a_verifying_command_runs_on_a_copy_of_the_workspace(tmp_path):
     assert (slow.passed, slow.evidence) == (False, "did not end in 0.2 s")
 
 
+@sandboxed
+def test_a_program_that_the_sandbox_lacks_is_not_the_agents_failure(tmp_path):
+    trial = Trial(tmp_path, after={"run.sh": "no-such-tool"})
+    assert trial.passes("verify", "cd . && no-such-tool --all") is None
+    assert trial.passes("verify", "bash run.sh") is False
+    assert trial.passes("verify", "./never-written.sh") is False
+
+
 @pytest.mark.parametrize("sandbox", [pytest.param("bubblewrap", marks=sandboxed), "none"])
 def test_smoke_tests_on_one_port_each_reach_their_own_server(tmp_path, port, sandbox):
     def grade(page):

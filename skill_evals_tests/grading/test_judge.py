@@ -4,6 +4,7 @@ from io import BytesIO
 import PIL.Image
 import pytest
 
+from skill_evals.grading.base import object_schema
 from skill_evals.grading.checks.judged import Judge
 from skill_evals_tests.author import JUDGED
 from skill_evals_tests.scripted import Reply, Say, Shell, steps
@@ -51,6 +52,17 @@ def test_an_image_that_a_provider_would_refuse_is_made_acceptable(author):
     misnamed, tall, cut_short = ((one.format, one.size) for one in sent)
     assert (misnamed, tall) == (("JPEG", (1, 1)), ("JPEG", (2, 2000)))
     assert cut_short == ("JPEG", (480, 240))
+
+
+def test_a_rubrics_own_schema_asks_for_its_fields_in_the_order_written(author):
+    schema = object_schema(reasons={"type": "string"}, overall_pass={"type": "boolean"})
+    answer = Reply({"reasons": "seen", "overall_pass": True})
+    author.model.script = lambda request: answer if request.schema else Say("Ahoy")
+    rubric = {"rubric": {"text": "Is warm", "schema": schema}}
+    author.skill([{"prompt": "Greet Ada", "checks": [rubric]}])
+
+    [question] = author.run().questions
+    assert list(question.schema["properties"]) == ["reasons", "overall_pass"]
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,8 @@ class NoLeaks(CheckType, frozen=True):
     def grade(self, evidence: Evidence) -> Finding:
         if evidence.trace.leaks:
             return Finding(False, f"leaked {listed(evidence.trace.leaks)}")
+        if evidence.trace.masked:
+            return Finding(None, "the harness masked what it took for a secret, which hides a leak")
         return Finding(True, "no secret is in the trace or in a written file")
 
 

@@ -82,7 +82,7 @@ class Rubric(JudgedCheck, frozen=True):
 
     def schema(self) -> dict[str, Any]:
         if isinstance(self.output, dict):
-            return self.output
+            return _in_written_order(self.output)
         item = object_schema(id={"type": "string"}, notes={"type": "string"}, **{"pass": _BOOLEAN})
         return object_schema(
             checks={"type": "array", "items": item},
@@ -107,3 +107,10 @@ class Rubric(JudgedCheck, frozen=True):
         ]
         summary = f"scored {score:g} of 100" if scored else f"overall_pass is {overall}"
         return Finding(passed, "; ".join([summary, *missed]), answer)
+
+
+def _in_written_order(schema: dict[str, Any]) -> dict[str, Any]:
+    """A plan sorts keys, which could put the decision before its reasons. A list is not sorted."""
+    properties = schema.get("properties", {})
+    ordered = {name: properties[name] for name in schema["required"] if name in properties}
+    return schema | {"properties": ordered | properties} if properties else schema
