@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.timing import clean_environment
 from skill_evals.benchmark import history
 from skill_evals.store.store import Store
 from skill_evals_tests.author import BODY, JUDGED, TASK, Author, greeter
@@ -23,7 +24,7 @@ def main(edits: int) -> None:
         author = Author(Path(folder, "project"), model)
         author.configure(targets=["api"])
         author.skill([TASK, JUDGED])
-        env = {"PATH": os.environ["PATH"], "HOME": folder, **model.env()}
+        env = clean_environment(Path(folder), model)
         author.start("run", cwd=author.root, env=env).communicate()
         store = Store(author.root / ".skill-evals")
         ui = author.start("ui", "--sensor", "--port", 0, cwd=author.root, env=env)

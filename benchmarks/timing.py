@@ -16,6 +16,8 @@ import psutil
 from skill_evals_tests.scripted import ScriptedModel
 
 SKILL_EVALS = Path(sys.executable).with_name("skill-evals")
+# Its exit statuses where the gate passed, failed, or lacks evidence.
+MEASURED = (0, 1, 4)
 MEGABYTE = 10**6
 
 

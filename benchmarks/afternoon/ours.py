@@ -7,10 +7,7 @@ import yaml
 
 from benchmarks.afternoon.contender import Contender
 from benchmarks.afternoon.work import JOBS, MODEL, OUTPUT, SKILL, Outcome, Work, prompt
-from benchmarks.timing import SKILL_EVALS
-
-# The gate passed, failed, or lacks evidence.
-MEASURED = (0, 1, 4)
+from benchmarks.timing import MEASURED, SKILL_EVALS
 
 
 class Ours(Contender):
