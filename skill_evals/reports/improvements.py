@@ -38,13 +38,6 @@ def improvement_text(found: Improvement) -> str:
     return "\n\n".join(filter(None, ("\n".join(block) for block in blocks)))
 
 
-def files_line(found: Improvement, patch: str, *, applied: bool) -> str:
-    if applied:
-        return f"applied; the patch is {patch}"
-    does = "writes this" if found.can_be_applied else "does not write an unconfirmed change"
-    return f"your files are unchanged: --apply {does}; the patch is {patch}"
-
-
 def improvement_json(found: Improvement) -> dict[str, Any]:
     confirmation = found.confirmation
     return {

@@ -1,7 +1,5 @@
 """`skill-evals improve`."""
 
-import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -43,15 +41,11 @@ def command(path: Path, applies: bool, yes: bool, as_json: bool, **flags: Any) -
       skill-evals improve skills/triage --max-cost 5
       skill-evals improve skills/triage --apply
     """
-    from skill_evals.cli import consent, progress
-    from skill_evals.improve import patches
+    from skill_evals.cli import consent, experimenting, progress
     from skill_evals.improve.experiment import open_experiment
     from skill_evals.improve.rewriting.rewrite import Options, Rewrite
     from skill_evals.pipeline.bench import Bench
-    from skill_evals.pipeline.outcome import run_of
-    from skill_evals.reports import improvements, runs
-    from skill_evals.reports.experiments import spent_json
-    from skill_evals.reports.text import printable
+    from skill_evals.reports.improvements import improvement_json, improvement_text
 
     own = {name: flags.pop(name) for name in Options.__struct_fields__}
     with Bench(options.project([path], **flags)) as bench:
@@ -60,24 +54,8 @@ def command(path: Path, applies: bool, yes: bool, as_json: bool, **flags: Any) -
         consent.agree_to_experiment(bench, rewrite.forecast(), yes=yes)
         with progress.showing(bench.tally):
             found = rewrite.run()
-    spent = run_of(bench.tally, [])
-    for note in runs.note_lines(spent):
-        click.echo(note, err=True)
-    patch = patches.write_patch(experiment, found.edits, "improve") if found.edits else None
-    applied = False
-    try:
-        if applies and found.can_be_applied:
-            patches.apply(experiment, found.edits)
-            applied = True
-    finally:
-        if as_json:
-            files = {"patch": patch and str(patch), "applied": applied}
-            result = improvements.improvement_json(found) | files | spent_json(spent)
-            click.echo(json.dumps(result, indent=2))
-        else:
-            click.echo(improvements.improvement_text(found))
-            if patch:
-                where = printable(os.path.relpath(patch))
-                click.echo(improvements.files_line(found, where, applied=applied))
-            click.echo(f"\n{runs.closing_line(spent)}")
+    result = improvement_json(found) if as_json else improvement_text(found)
+    experimenting.finish(
+        experiment, "improve", found.edits, result, applies=applies, confirmed=found.can_be_applied
+    )
     raise click.exceptions.Exit(found.exit_status)

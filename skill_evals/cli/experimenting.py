@@ -1,0 +1,48 @@
+"""How a command that proposes a change to a skill ends."""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from skill_evals.improve import patches
+from skill_evals.improve.experiment import Experiment
+from skill_evals.improve.variants import Edit
+from skill_evals.pipeline.outcome import run_of
+from skill_evals.reports import runs
+from skill_evals.reports.experiments import spent_json
+from skill_evals.reports.text import printable
+
+
+def finish(
+    experiment: Experiment,
+    kind: str,
+    edits: Sequence[Edit],
+    result: str | dict[str, Any],
+    *,
+    applies: bool,
+    confirmed: bool = True,
+) -> None:
+    """Writes the patch, and prints `result`, as text or JSON, even if it cannot be applied."""
+    spent = run_of(experiment.bench.tally, [])
+    for note in runs.note_lines(spent):
+        click.echo(note, err=True)
+    patch = patches.write_patch(experiment, edits, kind) if edits else None
+    applied = False
+    try:
+        if applies and confirmed and edits:
+            patches.apply(experiment, edits)
+            applied = True
+    finally:
+        if isinstance(result, dict):
+            files = {"patch": patch and str(patch), "applied": applied}
+            click.echo(json.dumps(result | files | spent_json(spent), indent=2))
+        else:
+            click.echo(f"{result}\n")
+            if patch:
+                does = "writes this" if confirmed else "does not write an unconfirmed change"
+                state = "applied" if applied else f"your files are unchanged: --apply {does}"
+                click.echo(f"{state}; the patch is {printable(os.path.relpath(patch))}")
+            click.echo(runs.closing_line(spent))
