@@ -55,6 +55,7 @@ def latest_results(
     for path in paths:
         place = (path.parent if path.is_file() else path).resolve()
         under = [r for r in found if folders[r.id].is_relative_to(place)]
+        under = under or [r for r in found if r.evaluation.skill == str(path)]
         if not under:
             known = ", ".join(dict.fromkeys(r.evaluation.measurement.path for r in found))
             raise InputError(f"no results for {path}", f"there are results for {known}")
