@@ -52,6 +52,14 @@ class LazyCommands(Mapping[str, click.Command]):
 
 
 class Main(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().__call__(*args, **kwargs)
+        except Exception:
+            # A fault of ours. Python would exit 1, which means a failed gate.
+            sys.excepthook(*sys.exc_info())
+            sys.exit(SetupError.exit_status)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         left = dict(self.commands)
         for title, names in {**SECTIONS, LAST_SECTION: tuple(left)}.items():

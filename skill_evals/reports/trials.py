@@ -25,7 +25,7 @@ def trial_lines(found: Inspected, *, full: bool) -> Iterator[str]:
     place = f", case {found.case.id}, repeat {result.repeat}" if found.case and result else ""
     arm = "with_skill" if trial.has_skill else "without_skill"
     yield click.style(
-        one_line(f"{trial.id[:8]}  {trial.skill} on {trial.target}, {arm}{place}"), bold=True
+        one_line(f"{trial.id[:8]}: {trial.skill} on {trial.target}, {arm}{place}"), bold=True
     )
     tokens = trace.tokens
     used = f"{tokens.total:,} tokens ({tokens.cache_read:,} cached)" if tokens else "tokens unknown"

@@ -81,6 +81,7 @@ def task(**changes):
         (page(body="[a](evals/evals.json)"), "warning", "not installed"),
         (task(prompt="What is a pirate greeting?"), "warning", "quiz"),
         (task(prompt="Greet __RUN_DIR__/names"), "warning", "nothing fills in"),
+        ({"evals/triggers.json": []}, "warning", "no triggers, so"),
         ({"evals/triggers.json": TRIGGERS[:1]}, "warning", "no negative trigger"),
         ({"evals/triggers.json": TRIGGERS[1:]}, "warning", "no positive trigger"),
         ({"evals/evals.json": [TASK]}, "warning", "too small for a verdict"),

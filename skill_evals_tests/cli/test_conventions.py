@@ -14,6 +14,7 @@ from pathlib import Path
 import click
 import pytest
 
+from skill_evals.cli.main import main
 from skill_evals_tests.author import TASK
 from skill_evals_tests.cli.typed import every_command, resolve
 
@@ -107,6 +108,15 @@ def test_a_closed_pipe_ends_a_command_quietly_and_is_not_a_failed_gate(author):
     os.close(writing)
 
     assert (process.communicate()[1], process.returncode) == ("", 141)
+
+
+def test_a_crash_shows_its_traceback_and_is_not_a_failed_gate(author, monkeypatch, capsys):
+    monkeypatch.setattr("skill_evals.pipeline.suites.load_suites", None)
+
+    with pytest.raises(SystemExit) as ended:
+        main(["list"])
+
+    assert ended.value.code == 3 and "Traceback" in capsys.readouterr().err
 
 
 @pytest.mark.needs("bash")

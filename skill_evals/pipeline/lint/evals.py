@@ -58,7 +58,8 @@ def _is_quiz(case: Case) -> bool:
 def _size(suite: Suite, tasks: Sequence[Case], runs: int) -> Iterator[Problem]:
     scored = [case for case in tasks if not case.known_issue and _can_show_lift(case, suite.skill)]
     if not scored:
-        message = "no task has a check that counts in the lift, so there will be no verdict"
+        lack = "no task has a check that counts in the lift" if tasks else "no tasks"
+        message = f"{lack}, so there will be no verdict on whether the skill helps"
         yield Problem("warning", ".", message, "add a task that checks the result")
     elif not _can_find_help(len(scored), runs):
         message = (
@@ -89,13 +90,18 @@ def _triggers(suite: Suite, triggers: Sequence[Case]) -> Iterator[Problem]:
             message = f"{barrier[1]}, so these cannot trigger: {quoted(c.id for c in unaided)}"
             yield Problem("error", barrier[0], message, "remove the setting or those triggers")
         return
+    if not triggers:
+        message = "no triggers, so a skill that loads for everything would pass"
+        hint = "add prompts with should_trigger: true, and near misses with should_trigger: false"
+        yield Problem("warning", ".", message, hint)
+        return
     if unaided and suite.skill.frontmatter.get("paths"):
         message = "`paths` lets Claude Code load the skill only near matching files"
         yield Problem("warning", "SKILL.md", message, "give each positive trigger such a file")
     if all(case.should_trigger for case in triggers):
         message = "no negative trigger, so a skill that loads for everything would pass"
         yield Problem("warning", ".", message, "add near misses with should_trigger: false")
-    if triggers and not unaided:
+    if not unaided:
         message = "no positive trigger leaves the choice to the agent, so recall is not measured"
         yield Problem("warning", ".", message, "add prompts that do not invoke the skill")
     positives = {(c.prompt, c.files, c.setup): c.id for c in triggers if c.should_trigger}
