@@ -22,6 +22,9 @@ class Reason(Record, frozen=True):
     text: str
 
 
+PLACE_UNPROVEN = Reason("unproven", "not enough evidence yet that the skill earns its place")
+
+
 class Gate(Record, frozen=True):
     reasons: tuple[Reason, ...] = ()
 
@@ -83,7 +86,7 @@ def place_reasons(
             "failed", f"the score moves by {NEGLIGIBLE * 100:.0f} points at most, and {why}"
         )
     else:
-        yield Reason("unproven", "not enough evidence yet that the skill earns its place")
+        yield PLACE_UNPROVEN
 
 
 def regression_reasons(comparison: Comparison) -> Iterator[Reason]:

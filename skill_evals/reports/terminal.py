@@ -10,6 +10,7 @@ import click
 
 from skill_evals.benchmark.arms import Outcomes
 from skill_evals.benchmark.evaluation import Evaluation
+from skill_evals.benchmark.gate import PLACE_UNPROVEN
 from skill_evals.benchmark.triggers import Triggers
 from skill_evals.reports import terminal_notes as notes
 from skill_evals.reports import terminal_text as text
@@ -73,7 +74,8 @@ def _verdict(evaluation: Evaluation) -> str:
 def _gate_lines(evaluation: Evaluation) -> Iterator[str]:
     if stopped := stop_line(evaluation):
         yield stopped
-    yield from (f"- {one_line(reason.text, 400)}" for reason in evaluation.gate.reasons)
+    if evaluation.gate.reasons != (PLACE_UNPROVEN,):  # which the headline has just said
+        yield from (f"- {one_line(reason.text, 400)}" for reason in evaluation.gate.reasons)
     if evaluation.savings:
         yield f"clearly lower with the skill: {', '.join(evaluation.savings)}"
 

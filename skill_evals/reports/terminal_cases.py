@@ -33,7 +33,10 @@ def case_lines(measurement: Measurement) -> list[str]:
         name = f"{click.style(mark, fg=_MARKS[mark])} {one_line(case.id, 32)}"
         rows.append([name, f"{tally.passed}/{len(case.arm('with_skill'))}", text])
         if trial.id and trial.status != "missing":
-            rows.append(["", "", click.style(f"skill-evals show {trial.id[:8]}", dim=True)])
+            # Most formats give a trigger no name, so its id says nothing.
+            prompt = f'"{one_line(case.prompt, 60)}"   ' if case.kind == "trigger" else ""
+            show = click.style(f"skill-evals show {trial.id[:8]}", dim=True)
+            rows.append(["", "", prompt + show])
     more = len(found) - MOST_CASES
     return columns(rows, right=[1]) + ([f"and {more} more; --json has all"] if more > 0 else [])
 

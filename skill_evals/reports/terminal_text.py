@@ -27,7 +27,7 @@ def percent(share: float | None) -> str:
 def dollars(amount: float | None) -> str:
     if amount is None:
         return UNKNOWN
-    return f"${amount:,.{2 if amount >= 1 or amount == 0 else 3 if amount >= 0.01 else 4}f}"
+    return f"${amount:,.{2 if amount >= 0.1 or amount == 0 else 3 if amount >= 0.01 else 4}f}"
 
 
 def seconds(time: float | None) -> str:

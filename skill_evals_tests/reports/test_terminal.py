@@ -1,6 +1,7 @@
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 from skill_evals.reports.terminal import render
 from skill_evals_tests.benchmark.made_up import (
@@ -125,3 +126,12 @@ def test_colour_is_for_terminals_that_want_it(monkeypatch, terminal, no_color, c
     monkeypatch.setenv("NO_COLOR", no_color)
     monkeypatch.setenv("TERM", "xterm")
     assert ("\x1b[" in render([evaluate(*HELPS)])) == coloured
+
+
+def test_a_failed_trigger_is_shown_with_its_prompt():
+    case = replace(trigger("p-8ec6df", True, "n"), prompt="Break down\nthis snippet")
+    assert '"Break down this snippet" skill-evals show' in shown(evaluate(case))
+
+
+def test_too_little_evidence_is_said_once():
+    assert shown(evaluate(task("a", "p", "p"))).count("not enough evidence") == 1
