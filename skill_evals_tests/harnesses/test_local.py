@@ -174,7 +174,7 @@ def test_a_wrong_model_is_explained(extra, tmp_path, monkeypatch, model, message
 def test_without_the_extra_the_error_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
 
-    with pytest.raises(SetupError, match=r'pip install "\.\[local\]"'):
+    with pytest.raises(SetupError, match=r"pip install .*xllamacpp"):
         open_harness("local").identity()
 
 
