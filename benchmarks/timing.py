@@ -13,6 +13,7 @@ from pathlib import Path
 import click
 import psutil
 
+from benchmarks import stopwatch
 from skill_evals_tests.scripted import ScriptedModel
 
 SKILL_EVALS = Path(sys.executable).with_name("skill-evals")
@@ -27,7 +28,7 @@ class Cost:
     # Of the whole machine, less this process. A process tree's own count would favour us: it
     # leaves out agents that end together with their sandbox.
     cpu_seconds: float
-    # The peak of the largest process. Linux counts this one's peak too, so keep it small.
+    # The peak of the largest process.
     megabytes: float
 
 
@@ -43,23 +44,21 @@ def timed(
 ) -> tuple[Cost, str]:
     """What a command cost, and what it printed. Any other exit status ends the benchmark."""
     words = list(map(str, argv))
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
-        busy, began = _busy_seconds(), time.perf_counter()
-        process = subprocess.Popen(
-            words, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=errors
+    with tempfile.NamedTemporaryFile("r") as figures:
+        busy = _busy_seconds()
+        done = subprocess.run(
+            [sys.executable, "-IS", stopwatch.__file__, figures.name, *words],
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        cost = Cost(seconds, _busy_seconds() - busy, usage.ru_maxrss * 1024 / MEGABYTE)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        out.seek(0)
-        errors.seek(0)
-        printed = out.read()
-        said = f"{printed[-2000:]}{errors.read()[-2000:]}"
-    require(
-        process.returncode in statuses, f"{' '.join(words)} exited {process.returncode}\n{said}"
-    )
-    return cost, printed
+        cpu_seconds = _busy_seconds() - busy
+        said = f"{done.stdout[-2000:]}{done.stderr[-2000:]}"
+        require(done.returncode in statuses, f"{' '.join(words)} exited {done.returncode}\n{said}")
+        seconds, peak_bytes = map(float, figures.read().split())
+    return Cost(seconds, cpu_seconds, peak_bytes / MEGABYTE), done.stdout
 
 
 def median(costs: Iterable[Cost]) -> Cost:
