@@ -11,24 +11,33 @@ from skill_evals.benchmark.history import Recorded
 from skill_evals.defs.nightly import LastNight
 from skill_evals.grading.base import Finding
 from skill_evals.harnesses.base import Answer
+from skill_evals.improve.ablation.outcome import Ablation
+from skill_evals.improve.fixing.outcome import Fixes
+from skill_evals.improve.rewriting.outcome import Improvement
+from skill_evals.improve.rewriting.split import Placed
 from skill_evals.pipeline.automation.flags import Flags
 from skill_evals.pipeline.nightly.standing import Standing
 from skill_evals.pipeline.review.feedback import _Kept
 from skill_evals.pipeline.review.narrative import Narrative
 from skill_evals.pipeline.review.opinions import Opinion
 from skill_evals.planning.plan import Plan, Sample
+from skill_evals.planning.settled import _Note
 from skill_evals.records import encode
 from skill_evals.store.store import Store
 from skill_evals.traces.trace import Trace
 from skill_evals.trials.ledger import Spent
 from skill_evals.trials.record import LastError, Trial
-from skill_evals_tests.kept_stores.writing import KEPT, PLAN_REAL_HARNESSES, script, variables
+from skill_evals_tests.kept_stores.stories import PLAN_REAL_HARNESSES, STORIES, script
+from skill_evals_tests.kept_stores.writing import KEPT, variables
 from skill_evals_tests.reports.html.test_report import trials
 
 SHAPES = {
     "answers": Answer,
     "baselines": str,
     "errors": LastError,
+    "experiments/ablation": Ablation,
+    "experiments/fixes": Fixes,
+    "experiments/improvement": Improvement,
     "feedback": _Kept,
     "flags": Flags,
     "format": int,
@@ -41,13 +50,17 @@ SHAPES = {
     "pruned": Trace,
     "results": Recorded,
     "samples": Sample,
+    "settled": _Note,
+    "splits": list[Placed],
     "standings": Standing,
     "traces": Trace,
     "trials": Trial,
 }
 
+first_release = pytest.mark.parametrize("kept", ["0.1.0"], indirect=True)
 
-@pytest.fixture(params=sorted(path.parent.name for path in KEPT.glob("*/store")))
+
+@pytest.fixture(params=STORIES)
 def kept(request, author, monkeypatch):
     """The release's folder. Its project is now the author's, with a copy of its store."""
     folder = KEPT / request.param
@@ -78,18 +91,20 @@ def test_every_record_is_read_with_nothing_lost(author, kept):
 
     for path in records:
         name = path.relative_to(kept / "store").with_suffix("")
-        assert encode(store.get(str(name), SHAPES[name.parts[0]])) == path.read_bytes(), name
+        [shape] = (shape for folder, shape in SHAPES.items() if name.is_relative_to(folder))
+        assert encode(store.get(str(name), shape)) == path.read_bytes(), name
     assert all(store.has_blob(blob.name) for blob in blobs)
     assert min(len(records), len(blobs)) > 40
 
 
-def test_commands_still_print_what_that_release_printed(author, kept):
+def test_commands_print_what_that_release_printed_and_pay_for_nothing(author, kept):
     for asked in json.loads((kept / "printed.json").read_text()):
         printed = json.loads(author.cli(*asked["command"]).stdout)
         assert cut_to(printed, asked["printed"]) == asked["printed"], asked["command"]
     assert not author.model.requests
 
 
+@first_release
 def test_the_report_and_exports_hold_its_results(author, kept):
     def written(*arguments):
         return Path(author.cli(*arguments).stdout.strip())
@@ -106,6 +121,7 @@ def test_the_report_and_exports_hold_its_results(author, kept):
     assert verdicts[:3] == ["incomplete", "inconclusive", "helps"]
 
 
+@first_release
 @pytest.mark.parametrize("derived", [(), ("traces", "grades")], ids=["as kept", "graded again"])
 def test_a_rerun_starts_no_agent_and_asks_the_judge_nothing(author, kept, derived):
     for folder in derived:
@@ -119,6 +135,7 @@ def test_a_rerun_starts_no_agent_and_asks_the_judge_nothing(author, kept, derive
     assert ran.evaluation["score"] == {"with_skill": 1.0, "without_skill": 0.0}
 
 
+@first_release
 def test_an_edit_pays_only_for_the_tasks_with_the_skill(author, kept):
     author.skill(body="Begin with the word Ahoy.")
 
@@ -127,6 +144,7 @@ def test_an_edit_pays_only_for_the_tasks_with_the_skill(author, kept):
     assert (len(ran.launches), ran.exit_code) == (4, 0)
 
 
+@first_release
 @pytest.mark.parametrize("target", ["claude:sonnet", "codex"])
 def test_real_harnesses_have_the_same_keys(author, kept, target):
     def plans():
@@ -144,3 +162,10 @@ def test_real_harnesses_have_the_same_keys(author, kept, target):
         pytest.skip(f"the store was written with version {then.harness_version}")
     assert [trial.key for trial in now.trials()] == [trial.key for trial in then.trials()]
     assert now.judge_identity == then.judge_identity
+
+
+@pytest.mark.parametrize("kept", ["0.2.0"], indirect=True)
+def test_the_report_shows_its_experiments(author, kept):
+    page = Path(author.cli("report").stdout.strip()).read_text()
+
+    assert all(text in page for text in ("Be salty", "Lore", "hint"))

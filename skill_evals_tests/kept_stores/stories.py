@@ -1,0 +1,99 @@
+"""What an author did to make each kept store, on a scripted model.
+
+A story returns the commands that later versions repeat, with the keys of their JSON that must
+stay as they were; no keys means all.
+"""
+
+import json
+
+from skill_evals_tests.author import BODY, JUDGED, NEGATIVE, POSITIVE, greeter
+from skill_evals_tests.scripted import Fail, Reply, Say, WriteFile
+
+CARD = {
+    "name": "card",
+    "prompt": "Greet Ada on a card",
+    "files": [{"path": "crew.txt", "content": "Ada\n"}],
+    "checks": [{"answer_contains": "Ahoy"}, {"file_exists": "card.txt"}],
+}
+# Starts nothing, and leaves their plans, which hold the keys.
+PLAN_REAL_HARNESSES = ["run", "--target", "claude,codex", "--max-trials", "0", "--json"]
+QUESTIONS = [
+    ["history", "--all", "--json"],
+    ["sql", "--json", "select skill, target, verdict, lift from current_verdicts"],
+    *(
+        ["sql", "--json", f"select count(*) as found from {table}"]
+        for table in ("trials", "tool_calls", "grades", "verdicts")
+    ),
+    ["feedback", "export", "--target", "api", "--shape", "map"],
+    ["calibrate", "--json"],
+]
+
+
+def script(request):
+    wanted = request.schema["properties"] if request.schema else ()
+    if "summary" in wanted:
+        return Reply({"summary": "It said hello."})
+    if "fault" in wanted:
+        return Reply({"evidence": "the skill never says how", "fault": "agent"})
+    if "new" in wanted:
+        return Reply({"reason": "it is too plain", "old": BODY, "new": f"{BODY} Be salty."})
+    if not wanted and "Be salty" in request.text:
+        return Say("Ahoy matey")
+    if not wanted and request.step == 1 and "card" in request.prompt:
+        return WriteFile("card.txt", "For Ada\n")
+    return greeter(request)
+
+
+def overloaded(request):
+    return Fail(500, "overloaded") if "Sort" in request.prompt else script(request)
+
+
+def a_day(author, cli):
+    """Two versions, an outage, a baseline, a review, a night and a pruning."""
+    author.configure(targets=["api"], runs=2, retries=0, sandbox="none")
+    author.skill([CARD, JUDGED, POSITIVE, NEGATIVE], body="Be brief.")
+    author.model.script = overloaded
+    cli("run", "--fresh", "--json", exits=(3,))
+    author.model.script = script
+    first = cli("run", "--json", exits=(4,))["evaluations"][0]
+    cli("diagnose", "--json")
+    cli("show", first["cases"][0]["trials"][0]["id"], "--summary", "--json")
+
+    author.skill()
+    second = cli("run", "--baseline", "previous", "--json")["evaluations"][0]
+    [judged] = [case for case in second["cases"] if case["id"] == JUDGED["name"]]
+    trial = judged["trials"][0]["id"]
+    [grade] = cli("sql", "--json", f"select * from grades where trial = '{trial}'")
+    mark = {"trial": trial, "check": grade["check_id"], "passed": True, "right": False}
+    note = {"run_id": "eval-card-with_skill-run-1", "feedback": "too salty"}
+    feedback = {"reviews": [note], "marks": [mark | {"at": "2026-01-01T00:00:00Z"}]}
+    author.write("../feedback.json", json.dumps(feedback))
+    cli("feedback", "import", "../feedback.json")
+    cli("nightly", "--json")
+    cli("prune", "--older-than", "0", "--json")
+    cli(*PLAN_REAL_HARNESSES, exits=(3,))
+    return [(asked, ()) for asked in (*QUESTIONS, ["show", trial, "--json"])]
+
+
+def experiments(author, cli):
+    """Rounds of repeats, a retry with a hint, a rewrite and an ablation."""
+    checks = [{"answer_contains": "Ahoy"}, {"answer_contains": "matey"}]
+    cases = [
+        {"name": n, "prompt": f"Greet {n}", "checks": checks} for n in ("Al", "Bo", "Cy", "Di")
+    ]
+    author.configure(targets=["api"], runs=1, sandbox="none")
+    author.skill(cases, body=f"## Greeting\n\n{BODY}\n\n## Lore\n\nGulls nest on the wall.")
+    author.model.script = script
+    asked = {
+        "run --case Al --runs auto --max-runs 4": ("trials", "judge_calls"),
+        "run --case Al --fix-attempts 1": ("trials", "judge_calls"),
+        "improve --rounds 1 --confirm-runs 2": ("finding", "gain", "held_out", "diff", "trials"),
+        "ablate --case Al --margin 50 --budget 40": ("parts", "trials"),
+    }
+    commands = [([*words.split(), "--json"], keys) for words, keys in asked.items()]
+    for command, _ in commands:
+        cli(*command, exits=(0, 4))
+    return commands
+
+
+STORIES = {"0.1.0": a_day, "0.2.0": experiments}
