@@ -43,7 +43,7 @@ def was_searched(found: Ablation) -> bool:
 def earns(finding: Finding) -> str:
     if finding.earns is None:
         return ""
-    return f"{'' if finding.label == finding.hunch else '~'}{points(finding.earns)}"
+    return f"{'' if finding.label == finding.hunch else '≈'}{points(finding.earns)}"
 
 
 def reason(found: Ablation, finding: Finding) -> str:
@@ -76,11 +76,11 @@ def conclusions(found: Ablation) -> Iterator[str]:
     if findings.cut and findings.change:
         change = interval(findings.change, " points")
         yield f"On fresh trials the cut changes the score by {change}."
-        yield (
-            f"Safe to cut means that the cut as a whole loses under {margin} and breaks no check."
-        )
+        yield f"Safe to cut: together they lose under {margin}, and no check clearly falls."
         tasks = "this task" if len(found.tasks) == 1 else f"these {len(found.tasks)} tasks"
         yield f"That holds for {tasks} on this target only: a part that no task needs looks idle."
+        if any(part.label == "needed" for part in findings.parts):
+            yield "Needed: in the shorter skill, where a part that said the same may be gone."
     elif findings.change:
         change = interval(findings.change, " points")
         yield f"The cut that was tested changes the score by {change}, and may lose something."

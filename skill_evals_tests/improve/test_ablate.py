@@ -64,27 +64,20 @@ def test_a_cap_leaves_parts_not_known_and_the_next_command_carries_on(author):
     assert launches == 20 + resumed["trials"]["ran"] == resumed["budget"]["used"]
 
 
-def test_the_report_shows_it_as_text_though_the_skill_was_never_run(author):
-    author.skill([TASK], body=body({"Greeting": BODY, "<img src=x> \x1b[2J": "<script>1</script>"}))
+def test_a_reference_goes_with_its_pointer_and_the_report_shows_it_as_text(author):
+    kept = f"## <img src=x> \x1b[2J\n\n{BODY}"
+    folder = author.skill([TASK], body=f"{kept} For old songs see [this](references/songs.md).")
+    author.write(folder / "references/songs.md", "<script>1</script>\n" * 20)
 
-    printed = author.cli("ablate", *QUICK).stdout
+    printed = author.cli("ablate", *QUICK, "--apply").stdout
     report = (author.root / author.cli("report").stdout.strip()).read_text()
 
+    assert not (folder / "references/songs.md").exists()
+    assert (folder / "SKILL.md").read_text().endswith(f"\n{kept}\n")
     assert "\x1b" not in printed + report
     assert "1 of 2 parts can go" in report
     assert "-&lt;script&gt;1&lt;/script&gt;" in report
     assert "<img src=x>" not in report
-
-
-def test_a_reference_that_nothing_needs_goes_with_its_pointer(author):
-    folder = author.skill([TASK], body=f"{BODY} For old songs see [this](references/songs.md).")
-    author.write(folder / "references/songs.md", "Yo ho ho. " * 50)
-
-    found = ablate(author, *QUICK, "--apply")
-
-    assert found["labels"]["references/songs.md"] == "safe_to_cut"
-    assert not (folder / "references/songs.md").exists()
-    assert (folder / "SKILL.md").read_text().endswith(f"\n{BODY}\n")
 
 
 def test_a_file_that_a_case_or_the_plugin_uses_is_left_alone(author):
@@ -134,7 +127,7 @@ def test_a_skill_that_does_nothing_is_told_so_and_is_not_cut(author, loads, answ
     author.model.script = script
     author.skill([TASK], body=body(SMALL))
 
-    result = author.cli("ablate", "--apply", "--budget", 60)
+    result = author.cli("ablate", "--apply", "--budget", 40)
 
     assert result.exit_code == 4
     assert f"not ablated, since the skill {why}" in result.stdout

@@ -1,7 +1,5 @@
 """`skill-evals ablate`."""
 
-import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -49,15 +47,11 @@ def command(
       skill-evals ablate skills/triage --max-cost 20
       skill-evals ablate skills/triage --apply
     """
-    from skill_evals.cli import consent, progress
-    from skill_evals.improve import patches
+    from skill_evals.cli import consent, experimenting, progress
     from skill_evals.improve.ablation.ablating import DEFAULT_BUDGET, DEFAULT_MARGIN, Ablator
     from skill_evals.improve.experiment import open_experiment
     from skill_evals.pipeline.bench import Bench
-    from skill_evals.pipeline.outcome import run_of
-    from skill_evals.reports import ablations, runs
-    from skill_evals.reports.experiments import spent_json
-    from skill_evals.reports.text import printable
+    from skill_evals.reports import ablations
 
     with Bench(options.project([path], **flags)) as bench:
         experiment = open_experiment(bench, path, globs)
@@ -65,24 +59,6 @@ def command(
         consent.agree_to_experiment(bench, ablator.forecast(), yes=yes)
         with progress.showing(bench.tally):
             found = ablator.run()
-    spent = run_of(bench.tally, [])
-    for note in runs.note_lines(spent):
-        click.echo(note, err=True)
-    patch = patches.write_patch(experiment, found.edits, "ablate") if found.edits else None
-    applied = False
-    try:
-        if applies and found.edits:
-            patches.apply(experiment, found.edits)
-            applied = True
-    finally:
-        if as_json:
-            files = {"patch": patch and str(patch), "applied": applied}
-            result = ablations.ablation_json(found) | files | spent_json(spent)
-            click.echo(json.dumps(result, indent=2))
-        else:
-            click.echo(f"{ablations.ablation_text(found)}\n")
-            if patch:
-                state = "has been applied" if applied else "is applied by adding --apply"
-                click.echo(f"The cut is in {printable(os.path.relpath(patch))}, and {state}.")
-            click.echo(runs.closing_line(spent))
+    result = ablations.ablation_json(found) if as_json else ablations.ablation_text(found)
+    experimenting.finish(experiment, "ablate", found.edits, result, applies=applies)
     raise click.exceptions.Exit(found.exit_status)
