@@ -1,7 +1,6 @@
 """What Tab offers as a flag's value. Click completes commands, flags and paths by itself."""
 
 from collections.abc import Iterable
-from typing import get_args
 
 import click
 
@@ -11,12 +10,6 @@ def targets(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]
 
     earlier, comma, _ = typed.rpartition(",")
     return _starting(typed, (f"{earlier}{comma}{name}" for name in harness_types()))
-
-
-def sandboxes(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-    from skill_evals.settings import SandboxKind
-
-    return _starting(typed, get_args(SandboxKind))
 
 
 def examples(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:

@@ -1,5 +1,6 @@
 """The flags that commands share, so that each means the same everywhere."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from skill_evals.cli import completion
+from skill_evals.errors import InputError
 
 if TYPE_CHECKING:
     from skill_evals.settings import Project
@@ -46,7 +48,7 @@ judge = click.option(
 sandbox = click.option(
     "--sandbox",
     metavar="KIND",
-    shell_complete=completion.sandboxes,
+    type=click.Choice(["bubblewrap", "docker", "native", "none"], case_sensitive=False),
     help="bubblewrap, docker, native or none.",
 )
 _REPEATS = (
@@ -89,4 +91,9 @@ def settings_but_repeats(command: F) -> F:
 def project(given: Sequence[Path] = (), **flags: Any) -> "Project":
     from skill_evals.settings import open_project
 
-    return open_project(given[0] if given else Path()).overridden(**flags)
+    found = open_project(given[0] if given else Path())
+    try:
+        return found.overridden(**flags)
+    except InputError as error:
+        named = re.sub(r"^options: (\w+)", lambda m: f"--{m[1].replace('_', '-')}", error.message)
+        raise InputError(named, error.hint) from error

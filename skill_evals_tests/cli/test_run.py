@@ -80,7 +80,7 @@ def test_more_repeats_are_advised_with_their_judge_calls_unless_nothing_passes(a
         (["--target", "clod"], 'no harness is called "clod"'),
         (["--judge", "clod"], 'no harness is called "clod"'),
         (["--runs", "0"], "runs"),
-        (["--max-cost", "nan"], "max_cost"),
+        (["--max-cost", "nan"], "--max-cost"),
         (["--sandbox", "jail"], "sandbox"),
         (["--case", "nobody"], "no case matches"),
         (["missing"], "missing"),

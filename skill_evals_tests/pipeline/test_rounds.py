@@ -170,7 +170,11 @@ def test_snapshots_and_lint_take_the_setting(author):
 
 @pytest.mark.parametrize(
     ("flags", "said"),
-    [(("--runs", "often"), "or auto"), (("--runs", 0), ">= 1"), (("--max-runs", 2), ">= 3")],
+    [
+        (("--runs", "often"), "or auto"),
+        (("--runs", 0), ">= 1"),
+        (("--max-runs", 2), "--max-runs: "),
+    ],
 )
 def test_a_wrong_number_of_repeats_is_refused(author, flags, said):
     refused = author.cli("run", *flags)
