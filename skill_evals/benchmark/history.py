@@ -7,6 +7,8 @@ from skill_evals.benchmark.evaluation import Evaluation
 from skill_evals.records import Record, digest, encode
 from skill_evals.store.store import Store
 
+_NAME = re.compile(r"results/[^/]+/(?P<target>[^/]+)/[0-9]{8}-[^/]*")
+
 
 class Recorded(Record, frozen=True):
     id: str
@@ -45,10 +47,9 @@ def history(store: Store, skill: str | None = None, target: str | None = None) -
 
 def names(store: Store, skill: str | None = None, target: str | None = None) -> list[str]:
     """The store's names for the results of `history`, without reading any."""
-    wanted = ["[^/]+" if name is None else _folder(name) for name in (skill, target)]
-    pattern = re.compile(f"results/{'/'.join(wanted)}/[0-9]{{8}}-[^/]*")
-    known = 0 if skill is None else 1 if target is None else 2
-    return list(filter(pattern.fullmatch, store.names("/".join(["results", *wanted[:known]]))))
+    folders = [] if skill is None else [_folder(one) for one in (skill, target) if one is not None]
+    found = filter(None, map(_NAME.fullmatch, store.names("/".join(["results", *folders]))))
+    return [name[0] for name in found if target is None or name["target"] == _folder(target)]
 
 
 def number(name: str) -> int:

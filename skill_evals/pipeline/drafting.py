@@ -67,8 +67,11 @@ def draft_plan(
     target: str,
     globs: Sequence[str] = (),
     sample: Sample | None = None,
+    *,
+    to_run: bool = True,
 ) -> Draft:
-    """In the evaluation's current sample, unless another is given."""
+    """In the evaluation's current sample, unless another is given. Only a plan that is `to_run`
+    needs its commit, which is slow to find."""
     harness, sandbox = targets.harness(target), targets.sandbox(target)
     cases = [case for case in suite.cases if is_wanted(case.id, case.tags, globs)]
     _require_support(cases, harness, sandbox, project.settings.network)
@@ -85,7 +88,8 @@ def draft_plan(
         judge = str(targets.judge.target)
         judged_by = judge_identity(targets.judge, targets.identity(judge))
         plan = replace(plan, judge=judge, judge_identity=judged_by)
-    return Draft(replace(plan, commit=_commit(store, plan, suite.skill.folder)), snapshot)
+    commit = _commit(store, plan, suite.skill.folder) if to_run else None
+    return Draft(replace(plan, commit=commit), snapshot)
 
 
 def _require_support(cases: Sequence[Case], harness: Harness, sandbox: str, network: bool) -> None:

@@ -51,6 +51,7 @@ def select(
     *,
     fresh: bool = False,
     baseline: str | None = None,
+    to_run: bool = True,
 ) -> Selection:
     """A skill with an error gets no draft, and does not keep the others from theirs."""
     targets = bench.targets
@@ -66,7 +67,9 @@ def select(
             if names:
                 _require_own_name(suite, folders)
             drafts = [
-                draft_plan(bench.project, bench.store, targets, suite, target, globs, sample)
+                draft_plan(
+                    bench.project, bench.store, targets, suite, target, globs, sample, to_run=to_run
+                )
                 for target in names
             ]
             lacking = (p for d in drafts for p in missing_dependencies(bench, suite.skill, d.plan))

@@ -59,7 +59,7 @@ def foresee(
 
 
 def nothing_to_do(plan: Plan) -> Outlook:
-    steps = (Step(t.case.id, t.case.kind, t.arm, t.repeat, "reuse") for t in plan.trials())
+    steps = (Step(case.id, case.kind, arm, repeat, "reuse") for case, arm, repeat in plan.places())
     return Outlook(plan.skill, plan.target, tuple(steps), 0.0, plan.judge)
 
 

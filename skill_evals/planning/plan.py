@@ -80,14 +80,20 @@ class Plan(Record, frozen=True):
         return digest(self)
 
     def trials(self, arm: Arm | None = None) -> Iterator["PlannedTrial"]:
+        for case, one, repeat in self.places():
+            if arm in (None, one):
+                key = case.arms[one].spec.key(self.sample.id, repeat)
+                yield PlannedTrial(self, case, one, repeat, key)
+
+    def places(self) -> Iterator[tuple[PlannedCase, Arm, int]]:
         """In launch order: arms side by side, and each case once before any is repeated."""
         later = [case for case in self.cases if self.max_runs is None or case.is_scored]
         for repeat in range(1, self.runs + 1):
+            arms = ARMS if repeat % 2 else ARMS[::-1]
             for case in self.cases if repeat <= DEFAULT_RUNS else later:
-                for one in ARMS if repeat % 2 else reversed(ARMS):
-                    if one in case.arms and arm in (None, one):
-                        key = case.arms[one].spec.key(self.sample.id, repeat)
-                        yield PlannedTrial(self, case, one, repeat, key)
+                for arm in arms:
+                    if arm in case.arms:
+                        yield case, arm, repeat
 
 
 class PlannedTrial(NamedTuple):

@@ -36,6 +36,12 @@ class Planner:
         self._skill, self._siblings, self._snapshot = suite.skill, siblings, snapshot
         self._harness, self._identity, self._sandbox = harness, identity, sandbox
         self._docker = docker
+        self._target_parts = {
+            "model": digest(harness.name, identity.model(harness.target)),
+            "harness version": identity.version,
+            "endpoint": digest(identity.endpoint),
+            "harness settings": digest(identity.settings),
+        }
         *trees, self._plugin = installation(snapshot, harness, suite.skill, siblings)
         self._installed = {"with_skill": trees[0], "without_skill": trees[1]}
         self._installed_names = {arm: snapshot.name(tree) for arm, tree in self._installed.items()}
@@ -130,13 +136,10 @@ class Planner:
         if case.announced_files:
             where = f"Files for this task: {', '.join(case.announced_files)}"
             prompts = (f"{prompts[0]}\n\n{where}", *prompts[1:])
-        identity, trigger = self._identity, case.kind == "trigger"
+        trigger = case.kind == "trigger"
         installed = self._installed_names[arm]
         parts = {
-            "model": digest(self._harness.name, identity.model(self._harness.target)),
-            "harness version": identity.version,
-            "endpoint": digest(identity.endpoint),
-            "harness settings": digest(identity.settings),
+            **self._target_parts,
             "sandbox": digest(self._docker or self._sandbox, stage.network),
             "prompt": digest(case.kind, prompts),
             "fixtures": digest(stage.fixtures, stage.setup),

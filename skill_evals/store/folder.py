@@ -60,7 +60,7 @@ class Folder:
     def under(self, folder: str) -> list[str]:
         paths: list[str] = []
         for parent, _, names in os.walk(self._root / folder, onerror=self._raise_unless_missing):
-            start = Path(parent).relative_to(self._root).as_posix()
+            start = parent.removeprefix(f"{self._root}/")
             paths += (f"{start}/{name}" for name in names)
         return paths
 

@@ -36,7 +36,7 @@ def command(
     from skill_evals.reports import plans
 
     with Bench(options.project(paths, **flags)) as bench:
-        selection = select(bench, paths, globs, fresh=fresh, baseline=baseline)
+        selection = select(bench, paths, globs, fresh=fresh, baseline=baseline, to_run=False)
         consent.show_problems(selection)
         outlooks = selection.outlooks(bench)
         payers = bench.payers(outlooks, strict=False)
