@@ -1,7 +1,6 @@
 """Starts Dagster's web server and daemon for one project, and ends them with all their runs."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -12,17 +11,16 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import dagster as dg
-import psutil
 from filelock import FileLock, Timeout
 
 from skill_evals.defs import home, runs
 from skill_evals.defs.in_process import open_instance
+from skill_evals.defs.keeper import kept
 from skill_evals.errors import InputError, SetupError
 from skill_evals.settings import CONFIG_NAME, Project, WatchRules
 from skill_evals.store.store import Store
 
 HOST = "127.0.0.1"
-WIND_DOWN_SECONDS = 20
 
 
 class Server:
@@ -75,7 +73,7 @@ def serving(project: Project, port: int, switched_on: Sequence[str]) -> Iterator
             stdout=log,
             stderr=log,
         )
-        stack.callback(_end, psutil.Process(process.pid))
+        stack.enter_context(kept(process.pid))
         yield Server(process, port, Path(log.name))
 
 
@@ -115,15 +113,3 @@ def _stand_down(instance: dg.DagsterInstance) -> None:
     for run in instance.get_runs(runs.UNFINISHED):
         if not runs.is_owned(run):
             instance.report_run_canceled(run, "`skill-evals ui` was stopped.")
-
-
-def _end(dagster: psutil.Process) -> None:
-    """Dagster would leave its runs, and their agents, to finish in the background."""
-    processes = [dagster]
-    with suppress(psutil.Error):
-        processes += dagster.children(recursive=True)
-    for ending in (signal.SIGTERM, signal.SIGKILL):
-        for process in processes:
-            with suppress(psutil.Error):
-                process.send_signal(ending)
-        _, processes = psutil.wait_procs(processes, timeout=WIND_DOWN_SECONDS)
