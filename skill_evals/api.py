@@ -5,13 +5,13 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from traceback import walk_tb
 from typing import Any
 
 from skill_evals.benchmark import evaluation, history, tables
 from skill_evals.benchmark.history import Recorded
 from skill_evals.defs import home
-from skill_evals.errors import SetupError, UserError
+from skill_evals.defs.storage_faults import storage_fault
+from skill_evals.errors import SetupError
 from skill_evals.pipeline import rounds
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.measuring import measure
@@ -22,11 +22,9 @@ from skill_evals.pipeline.versions.comparing import ComparingStages
 from skill_evals.planning.plan import Plan
 from skill_evals.records import encode
 from skill_evals.settings import open_project
-from skill_evals.trials.ledger import DEFAULT_MAX_TRIALS
 
 # How long an interrupted Dagster run gets to record that it has ended.
 WIND_DOWN_SECONDS = 3
-STORAGE_MODULES = ("dagster._core.storage", "sqlalchemy", "alembic")
 
 
 def evaluate(
@@ -52,8 +50,8 @@ def evaluate(
 
 def carry_out(bench: Bench, selection: Selection, *, attended: bool) -> Run:
     """Where nobody has seen the plan and no cap is set, a default cap applies."""
-    if not attended and bench.ledger.max_trials is None:
-        bench.ledger.max_trials = DEFAULT_MAX_TRIALS
+    if not attended:
+        bench.ledger.cap_by_default()
     settings = bench.project.settings
     asked = [rounds.as_asked(draft.adopt(bench.store), settings) for draft in selection.drafts]
     baselines = {of: draft.save(bench.store) for of, draft in selection.baselines.items()}
@@ -91,7 +89,7 @@ def _see_through(stages: Stages, plans: Sequence[Plan]) -> bool:
         try:
             _materialise(stages, plans)
         except Exception as error:
-            if (fault := _database_fault(error)) is None:
+            if (fault := storage_fault(error)) is None:
                 raise
             bench.tally.note(
                 f"Dagster could not record this run ({fault}); the verdict does not depend on it. "
@@ -104,17 +102,6 @@ def _see_through(stages: Stages, plans: Sequence[Plan]) -> bool:
         bench.pool.finish()  # the agents that are running are being paid for
         raise
     return True
-
-
-def _database_fault(error: BaseException | None) -> BaseException | None:
-    """The first cause that came from Dagster's storage. Half-made tables, a cut file and a full
-    disk each raise another class."""
-    if error is None or isinstance(error, UserError):
-        return None
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
-    from_storage = any(module.startswith(STORAGE_MODULES) for module in modules)
-    earlier = _database_fault(error.__cause__ or error.__context__)
-    return earlier or (error if from_storage else None)
 
 
 def _materialise(stages: Stages, plans: Sequence[Plan]) -> None:

@@ -44,7 +44,7 @@ def _with_children(module: ModuleType, only: str | None) -> list[ModuleType]:
 def source_digest(*modules: str) -> str:
     """A hash of the code in each module's folder, so that what it made is made again once it
     changes. Used only for work that costs no money."""
-    folders = [Path(inspect.getfile(sys.modules[name])).parent for name in modules]
+    folders = dict.fromkeys(Path(inspect.getfile(sys.modules[name])).parent for name in modules)
     total = hashlib.sha256()
     for file in (file for folder in folders for file in sorted(folder.glob("*.py"))):
         total.update(file.read_bytes())

@@ -12,7 +12,6 @@ from skill_evals.planning.outlook import Outlook
 from skill_evals.reports import plans
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal_text import one_line
-from skill_evals.trials.ledger import DEFAULT_MAX_TRIALS
 
 if TYPE_CHECKING:
     from skill_evals.improve.experiment import Forecast
@@ -44,8 +43,8 @@ def agree_to_experiment(bench: Bench, forecast: "Forecast", *, yes: bool) -> Non
     from skill_evals.reports.experiments import forecast_lines
 
     click.echo("\n".join(forecast_lines(forecast)) + "\n", err=True)
-    if not _accepted(forecast.trials, forecast.cost, yes=yes) and bench.ledger.max_trials is None:
-        bench.ledger.max_trials = DEFAULT_MAX_TRIALS
+    if not _accepted(forecast.trials, forecast.cost, yes=yes):
+        bench.ledger.cap_by_default()
 
 
 def _accepted(trials: int, cost: float, *, yes: bool) -> bool:

@@ -20,7 +20,6 @@ from skill_evals.pipeline.stages import Stages
 from skill_evals.planning.plan import Plan, load_plan
 from skill_evals.records import Arm, digest
 from skill_evals.settings import Runs, open_project
-from skill_evals.trials.ledger import DEFAULT_MAX_TRIALS
 
 # On a run, this gives it the day's caps and ledger.
 UNATTENDED = "skill-evals/unattended"
@@ -124,8 +123,7 @@ class PipelineResource(dg.ConfigurableResource[Pipeline]):
         # A retry that Dagster makes by itself draws on what is left of the first run's caps.
         first = run.root_run_id if runs.RETRY in run.tags else run.run_id
         bench = Bench(project, ledger_name=run.tags.get(runs.BACKFILL, first))
-        if bench.ledger.max_trials is None:
-            bench.ledger.max_trials = DEFAULT_MAX_TRIALS
+        bench.ledger.cap_by_default()
         return bench
 
 

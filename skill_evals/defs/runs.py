@@ -79,8 +79,8 @@ def owning(store: Store) -> Iterator[dict[str, str]]:
 
 
 def is_owned(run: dg.DagsterRun) -> bool:
-    """A re-execution from the UI inherits the tag, but has a process of Dagster's."""
-    return OWNER in run.tags and not run.parent_run_id
+    """A copy launched from the UI inherits the tag, but has a process of Dagster's."""
+    return OWNER in run.tags and not run.parent_run_id and run.remote_job_origin is None
 
 
 def fail_abandoned_runs(instance: dg.DagsterInstance, store: Store) -> None:

@@ -191,6 +191,10 @@ class Harness(ABC):
         """Whether this skill, once registered, shows in the `Listing` event."""
         return True
 
+    def expands(self, skill: Skill) -> bool:
+        """Whether the harness itself loads what `invoke` names. Else the model is only asked to."""
+        return True
+
     @abstractmethod
     def invoke(self, skill: str, prompt: str, plugin: str | None) -> str:
         """`prompt`, in the form that makes this harness load the skill."""

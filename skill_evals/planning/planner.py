@@ -161,7 +161,7 @@ class Planner:
             installed=installed,
             plugin=self._plugin,
             listed=self._harness.lists(self._skill),
-            invoked=invoked and not trigger,
+            invoked=invoked and not trigger and self._harness.expands(self._skill),
             sets_model=arm == "with_skill" and "model" in self._skill.frontmatter,
         )
         return PlannedArm(spec, {name: part[:16] for name, part in parts.items()})

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from skill_evals.grading.base import CheckType, Finding
+from skill_evals.grading import programs
+from skill_evals.grading.base import NEEDS_NEW_TRIAL, CheckType, Finding
 from skill_evals.grading.registry import check_types
 from skill_evals.harnesses.base import Harness
 from skill_evals.planning.plan import PlannedCheck, PlannedTrial
@@ -73,7 +74,7 @@ class Stored:
         if not is_whole(self.store, self.trial):
             return "its output was pruned or damaged, and a grade needs it"
         undecided = (self.finding(check) for check in self.ungraded if not check.judged)
-        if self.trace and self.trace.damage and any(undecided):
+        if any(finding and NEEDS_NEW_TRIAL in finding.details for finding in undecided):
             return "a check could not be decided on its damaged trace"
         return ""
 
@@ -91,4 +92,4 @@ class Stored:
 
 
 def grading_code(kind: str) -> str:
-    return source_digest(CheckType.__module__, check_types()[kind].__module__)
+    return source_digest(CheckType.__module__, programs.__name__, check_types()[kind].__module__)

@@ -16,7 +16,6 @@ from skill_evals.pipeline.outcome import run_of
 from skill_evals.reports.runs import closing_line
 from skill_evals.reports.text import printable
 from skill_evals.settings import Project, open_project
-from skill_evals.trials.ledger import DEFAULT_MAX_TRIALS
 from skill_evals.trials.tally import Tally
 
 
@@ -39,8 +38,7 @@ class Account:
     def bench(self, path: Path, target: str | None = None) -> Iterator[Bench]:
         """A new one each time, since a test may have changed the provider's variables."""
         with Bench(self.project(path, target), self._ledger) as bench:
-            if bench.ledger.max_trials is None:
-                bench.ledger.max_trials = DEFAULT_MAX_TRIALS
+            bench.ledger.cap_by_default()
             self._tallies.append(bench.tally)
             yield bench
 

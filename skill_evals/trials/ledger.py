@@ -43,6 +43,11 @@ class Ledger:
         self._in_flight = 0
         self._changed = threading.Condition()
 
+    def cap_by_default(self) -> None:
+        """For a plan that nobody has accepted."""
+        if self.max_trials is None:
+            self.max_trials = DEFAULT_MAX_TRIALS
+
     @property
     def spent(self) -> Spent:
         if self._name is None:

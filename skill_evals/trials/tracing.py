@@ -44,7 +44,9 @@ def read_trace(store: Store, trial: Trial, harness: Harness) -> Trace:
 
 
 def parsing_code(harness: Harness) -> str:
-    return source_digest(type(harness).__module__, Harness.__module__, EventStream.__module__)
+    # One harness may read its output with the reader of another that it extends.
+    kinds = [kind for kind in type(harness).__mro__ if issubclass(kind, Harness)]
+    return source_digest(*(kind.__module__ for kind in kinds), EventStream.__module__)
 
 
 def _name(trial: Trial, harness: Harness) -> str:

@@ -63,6 +63,8 @@ def set_up(box: Box, stage: Stage, skills_folder: str) -> None:
     for part in ("objects", "refs", "info"):
         (git / part).mkdir(parents=True, exist_ok=True)
     (git / "HEAD").write_text("ref: refs/heads/main\n")
+    # Where it is missing, Claude Code's sandbox puts an unreadable one, and git then fails.
+    (git / "config").touch()
     # `git status` must read the same in both arms.
     (git / "info" / "exclude").write_text(f"/{skills_folder}/\n")
     for command in stage.setup:

@@ -50,8 +50,11 @@ class CopilotCli(SessionHarness):
     def loads_by_itself(self, skill: Skill) -> bool:
         return skill.frontmatter.get("disable-model-invocation") is not True
 
+    def expands(self, skill: Skill) -> bool:
+        return False  # only at a terminal
+
     def invoke(self, skill: str, prompt: str, plugin: str | None) -> str:
-        """Only at a terminal does it expand /name. The path serves where its tool refuses."""
+        """The path serves where its tool refuses."""
         return f"Use the /{skill} skill ({self.skills_folder}/{skill}/SKILL.md). {prompt}"
 
     def reader(self) -> Reader:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from skill_evals.cases.model import Skill
 from skill_evals.harnesses.base import Box, Identity, Login, Reader
 from skill_evals.harnesses.credentials import GOOGLE_FILE, without_credentials
 from skill_evals.harnesses.gemini import login
@@ -41,13 +42,16 @@ class GeminiCli(SessionHarness):
         given = login.provider_variables()[1]
         urls = [without_credentials(url) for name, url in given.items() if name.endswith("_URL")]
         settings = {name: given[name] for name in given if name.startswith("GOOGLE_GENAI_")}
+        settings["unignored"] = self.skills_folder
         return Identity(self.maker.version(self.target.version), " ".join(urls), settings)
 
     def login(self) -> Login:
         return login.find_access().login
 
+    def expands(self, skill: Skill) -> bool:
+        return False  # only at a terminal
+
     def invoke(self, skill: str, prompt: str, plugin: str | None) -> str:
-        """Only at a terminal does it expand /name."""
         return f'Activate the skill "{skill}" and follow it. {prompt}'
 
     def reader(self) -> Reader:

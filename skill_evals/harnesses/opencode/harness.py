@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from skill_evals.cases.model import Skill
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Box, Identity, Login, Reader
 from skill_evals.harnesses.opencode import login
@@ -41,6 +42,9 @@ class Opencode(SessionHarness):
     def login(self) -> Login:
         provider = login.find_provider(self.target)
         return provider.login("opencode", "~/.config/opencode/opencode.json")
+
+    def expands(self, skill: Skill) -> bool:
+        return skill.name not in COMMANDS
 
     def invoke(self, skill: str, prompt: str, plugin: str | None) -> str:
         if skill in COMMANDS:

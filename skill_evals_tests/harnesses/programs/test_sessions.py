@@ -7,6 +7,7 @@ import pytest
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.traces.events import Damage, Failed, Finished, Listing, SkillLoad, Tokens, ToolCall
+from skill_evals_tests.author import TASK as GREETING
 from skill_evals_tests.harnesses.programs.conversation import converse, skill
 from skill_evals_tests.scripted import CallTool, Fail, LoadSkill, Say, Shell, steps
 from skill_evals_tests.scripted.programs import TARGETS, log_in_everywhere
@@ -75,6 +76,29 @@ def test_what_copilot_masks_is_reported_as_lost(model):
 
     assert seen.outputs == ["******"]
     assert [damage.masked for damage in seen.of(Damage)] == [True]
+
+
+@pytest.mark.needs("copilot", "bwrap")
+def test_a_masked_trial_is_not_paid_for_again(author, monkeypatch):
+    log_in_everywhere(author.model, monkeypatch)
+    author.model.script = steps(Shell("echo $GITHUB_TOKEN"), Say("Done."))
+    case = {"prompt": "Print it", "checks": [{"command_not_ran": "git push"}]}
+    author.skill([case | {"env": {"GITHUB_TOKEN": "tok_0123456789abcdef"}}])
+    flags = ("--target", TARGETS["copilot"], "--runs", 1)
+    first, again = author.run(*flags), author.run(*flags)
+
+    assert (len(first.launches), len(again.launches)) == (2, 0)
+    assert again.evaluation["verdict"] == "incomplete"
+
+
+@pytest.mark.needs("gemini", "bwrap")
+def test_a_model_that_ignores_an_invocation_in_words_fails_the_task(author, monkeypatch):
+    log_in_everywhere(author.model, monkeypatch)
+    author.model.script = steps(Say("Hello"))
+    author.skill([GREETING | {"invoke_skill": True}])
+    [trial] = author.run("--target", TARGETS["gemini"], "--runs", 1).trials("ada")
+
+    assert (trial["outcome"], trial["score"]) == ("fail", 0)
 
 
 @pytest.mark.parametrize("name", ["pi", *DELEGATE])
