@@ -12,6 +12,8 @@ from skill_evals.records import encode
 from skill_evals.store.store import Store
 
 _BATCH_TRIALS = 10_000
+# DuckDB takes about 8 kB for each row of JSON that it parses.
+_ROWS_AT_ONCE = 500
 
 # Each table's new rows, by their key or else their position.
 Batch = dict[str, dict[object, Row]]
@@ -82,8 +84,9 @@ def _insert(database: duckdb.DuckDBPyConnection, table: str, rows: list[Row]) ->
 def _stage(database: duckdb.DuckDBPyConnection, table: str, rows: list[Row]) -> None:
     """Puts rows in the table `new`. As JSON, since importing pandas takes longer than a load."""
     shape = encode([TABLES[table]]).decode()
-    database.execute(
-        """CREATE OR REPLACE TEMPORARY TABLE new AS
-           SELECT unnest(from_json($rows, $shape), max_depth := 2)""",
-        {"rows": encode(rows).decode(), "shape": shape},
-    )
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        into = "INSERT INTO new" if start else "CREATE OR REPLACE TEMPORARY TABLE new AS"
+        database.execute(
+            f"{into} SELECT unnest(from_json($rows, $shape), max_depth := 2)",
+            {"rows": encode(rows[start : start + _ROWS_AT_ONCE]).decode(), "shape": shape},
+        )

@@ -79,6 +79,13 @@ def test_tool_calls_are_loaded_once_and_a_lost_trace_is_unknown(store):
         assert found == [(1,), (None,)]
 
 
+def test_more_calls_than_are_parsed_at_once_are_all_loaded(store):
+    events = [ToolCall(str(number), "Bash", "shell", 1) for number in range(1201)]
+    blob = store.put_blob(b"\n".join(map(encode, events)))
+    record(store, evaluate(having(task("a", "p", "f"), "without_skill", events=[blob])))
+    assert rows(store, "select count(*), count(distinct number) from tool_calls") == [(1201, 1201)]
+
+
 @pytest.mark.parametrize("fault", ["deleted", "damaged", "older"])
 def test_the_file_comes_back_from_the_store(store, fault, monkeypatch):
     record(store, evaluate(PRICED))
