@@ -57,12 +57,13 @@ def select(
     targets = bench.targets
     selection = Selection()
     folders: dict[str, Path] = {}
+    # One for all, so that two skills with the same task still share its baseline.
+    sample = fresh_sample("asked for with --fresh") if fresh else None
     for suite in load_suites(paths, bench.project):
         wanted = {case.id for case in suite.cases if is_wanted(case.id, case.tags, globs)}
         problems = [problem for problem in suite.problems if _bears_on(problem, wanted, globs)]
         suite = replace(suite, problems=tuple(problems))
         names = targets.names if wanted and not suite.has_error else []
-        sample = fresh_sample("asked for with --fresh") if fresh else None
         try:
             if names:
                 _require_own_name(suite, folders)

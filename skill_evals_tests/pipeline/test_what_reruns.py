@@ -229,6 +229,12 @@ def test_fresh_draws_both_arms_again_and_later_runs_stay_in_that_sample(author):
     assert author.sql("select count(*) as n from trials") == [{"n": 4}]
 
 
+def test_two_skills_with_one_task_share_its_baseline_in_a_fresh_sample_too(author):
+    author.skill([TASK])
+    author.skill([TASK], name="waver")
+    assert len(author.run().launches) == len(author.run("--fresh").launches) == 3
+
+
 @pytest.mark.dagster
 def test_a_new_model_under_an_alias_opens_a_sample_and_wastes_no_trial(author):
     author.skill([TASK])
