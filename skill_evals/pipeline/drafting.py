@@ -1,7 +1,6 @@
 """Checks a suite against this machine and the target, and drafts its plan."""
 
 import os
-import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -15,6 +14,7 @@ from skill_evals.errors import InputError, SetupError
 from skill_evals.grading.judge import judge_identity
 from skill_evals.grading.registry import check_types
 from skill_evals.harnesses.base import Harness
+from skill_evals.pipeline.git import committed_as
 from skill_evals.pipeline.suites import siblings_of
 from skill_evals.pipeline.targets import Targets
 from skill_evals.planning import samples
@@ -126,11 +126,4 @@ def _commit(store: Store, plan: Plan, folder: Path) -> str | None:
     seen = last.evaluation.measurement if last else None
     if seen and seen.version == plan.version and seen.commit:
         return seen.commit
-    argv = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--ignored=no"]
-    try:
-        status = subprocess.run([*argv, "--", "."], cwd=folder, capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    lines = status.stdout.decode(errors="replace").splitlines()
-    head = lines[0].removeprefix("# branch.oid ")
-    return head if head.isalnum() and all(line.startswith("#") for line in lines) else None
+    return committed_as(folder)

@@ -3,7 +3,10 @@
 import json
 import shutil
 
+import pytest
+
 from skill_evals_tests.author import POSITIVE, TASK
+from skill_evals_tests.versions.git import commit, git
 
 
 def results(author, *arguments):
@@ -41,3 +44,19 @@ def test_history_is_narrowed_by_target_and_names_a_misspelt_skill(author):
     wrong = author.cli("history", "greter")
     assert wrong.exit_code == 2
     assert 'did you mean "greeter"' in wrong.stderr
+
+
+@pytest.mark.needs("git")
+def test_a_version_gets_its_commit_in_a_git_hook_too(author, monkeypatch):
+    author.skill([TASK])
+    head = commit(author.root)
+    monkeypatch.setenv("GIT_DIR", str(author.root / ".git"))
+    assert author.run().evaluation["commit"] == head
+
+
+@pytest.mark.needs("git")
+def test_a_skill_that_was_never_added_has_no_commit_whatever_git_status_hides(author):
+    commit(author.root)
+    git(author.root, "config", "status.showUntrackedFiles", "no")
+    author.skill([TASK])
+    assert author.run().evaluation["commit"] is None

@@ -52,7 +52,7 @@ class Baselines(ExitStack):
         then = replace(suite, skill=earlier.skill)
         draft = draft_plan(
             bench.project, bench.store, bench.targets, then, plan.target, sample=plan.sample,
-            globs=[case.id for case in plan.cases],
+            globs=[case.id for case in plan.cases], to_run=False,
         )  # fmt: skip
         arms = {case.id: case.arms["with_skill"] for case in draft.plan.cases}
         # Today's checks count as they do today, whatever files the earlier version had.

@@ -1,7 +1,5 @@
 """Reads a skill as it was at a git commit, without touching the user's checkout or index."""
 
-import os
-import subprocess
 import tempfile
 from collections.abc import Iterable
 from functools import cached_property
@@ -16,18 +14,16 @@ from skill_evals.cases.repository import Repository
 from skill_evals.cases.skills import skill_file
 from skill_evals.cases.suite import read_suite
 from skill_evals.errors import InputError, SetupError
+from skill_evals.pipeline.git import git
 from skill_evals.settings import Project
 
-# Git sets these for its hooks, and they would aim every command here at the user's index.
-_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
-_PLAIN = ("-c", "core.fsmonitor=false", "-c", "core.splitIndex=false", "-c", "index.sparse=false")
 _LINK, _SUBMODULE = "120000", "160000"
 _MANIFEST = ".claude-plugin/plugin.json"
 
 
 def git_root(folder: Path, ref: str) -> Path:
     try:
-        return real(Path(_git(folder, "rev-parse", "--show-toplevel").rstrip("\n")))
+        return real(Path(git(folder, "rev-parse", "--show-toplevel").rstrip("\n")))
     except SetupError as error:
         raise InputError(f"--baseline {ref}: {folder}: {error.message}") from error
 
@@ -42,8 +38,8 @@ class Commit:
         try:
             # In two steps, since a ref such as ":/words" takes no suffix.
             verify = ("rev-parse", "--verify", "--end-of-options")
-            named = _git(root, *verify, ref).strip()
-            self.id = _git(root, *verify, f"{named}^{{commit}}").strip()
+            named = git(root, *verify, ref).strip()
+            self.id = git(root, *verify, f"{named}^{{commit}}").strip()
         except SetupError as error:
             raise InputError(
                 f'--baseline {ref}: {root} has no commit "{ref}"',
@@ -98,7 +94,7 @@ class Commit:
     @cached_property
     def _moves(self) -> dict[Path, Path]:
         renames = ("--find-renames", "--diff-filter=R", "--name-status", "-z")
-        parts = _git(self._root, "diff-index", *renames, self.id, "--", ":(icase)*SKILL.md")
+        parts = git(self._root, "diff-index", *renames, self.id, "--", ":(icase)*SKILL.md")
         pages = [(self._copy / part).parent for part in parts.split("\0")]
         moves = zip(pages[2::3], pages[1::3], strict=True)
         return {new: old for new, old in moves if old in self._skills}
@@ -106,7 +102,7 @@ class Commit:
     @cached_property
     def _paths(self) -> dict[str, str]:
         """Each file of the commit, with its mode."""
-        _git(self._copy.parent, "init", "--quiet", "--template=", str(self._copy))
+        git(self._copy.parent, "init", "--quiet", "--template=", str(self._copy))
         self._git_with_own_index("read-tree", self.id)
         entries = self._git_with_own_index("ls-files", "--stage", "-z").split("\0")[:-1]
         return {entry.partition("\t")[2]: entry[:6] for entry in entries}
@@ -136,7 +132,7 @@ class Commit:
 
     def _git_with_own_index(self, *arguments: str, text: str = "") -> str:
         index = str(self._copy / ".git" / "index")
-        return _git(self._root, *arguments, text=text, GIT_INDEX_FILE=index)
+        return git(self._root, *arguments, text=text, GIT_INDEX_FILE=index)
 
     def _inside(self, path: Path) -> str:
         return path.relative_to(self._copy).as_posix()
@@ -148,21 +144,3 @@ def _is_page(path: str) -> bool:
 
 def _in_memory(files: Iterable[InputFile]) -> tuple[InputFile, ...]:
     return tuple(replace(file, source=file.read()) for file in files)
-
-
-def _git(folder: Path, *arguments: str, text: str = "", **variables: str) -> str:
-    env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
-    try:
-        done = subprocess.run(
-            ["git", "--no-optional-locks", *_PLAIN, *arguments],
-            cwd=folder,
-            env=env | variables,
-            input=os.fsencode(text),
-            capture_output=True,
-            check=False,
-        )
-    except OSError as error:
-        raise SetupError(f"cannot run git: {error.strerror}") from error
-    if done.returncode:
-        raise SetupError(f"git {arguments[0]}: {done.stderr.decode(errors='replace').strip()}")
-    return os.fsdecode(done.stdout)
