@@ -1,8 +1,10 @@
 """What got worse or better since a baseline: another version, or an accepted result."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Literal
+
+from msgspec.structs import replace
 
 from skill_evals.benchmark import scores
 from skill_evals.benchmark.measurement import CaseResult, Measurement, TrialResult
@@ -101,9 +103,10 @@ def match_cases(
         # Two cases may have one prompt; their checks and then their names tell them apart.
         old = max(alike, key=lambda c: (len(checks & scores.scored_checks(c)), c.id == case.id))
         unused = [other for other in unused if other is not old]
+        required = {grade.check: grade.required for trial in case.trials for grade in trial.grades}
         common = checks & scores.scored_checks(old) or None
         shared = {trial.id for trial in old.arm(arm) if trial.id and trial.status == "done"}
-        before = [_score(case, trial, common) for trial in old.arm(arm)]
+        before = [_score(case, _as_required(trial, required), common) for trial in old.arm(arm)]
         after = [_score(case, trial, common) for trial in case.arm(arm) if trial.id not in shared]
         yield Match(case, scores.known(before), scores.known(after), before.count(None))
 
@@ -122,6 +125,12 @@ def _gated(measurement: Measurement) -> list[CaseResult]:
         for case in measurement.cases
         if scores.counts_in_score(case) or (case.kind == "trigger" and not case.known_issue)
     ]
+
+
+def _as_required(trial: TrialResult, required: Mapping[str, bool]) -> TrialResult:
+    """By today's rule, or making a check required would pass for a change in the skill."""
+    grades = (replace(g, required=required.get(g.check, g.required)) for g in trial.grades)
+    return replace(trial, grades=tuple(grades))
 
 
 def _score(case: CaseResult, trial: TrialResult, checks: set[str] | None) -> float | None:

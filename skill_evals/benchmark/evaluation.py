@@ -148,10 +148,7 @@ def _objections(found: Evaluation) -> Iterator[Reason]:
         )
     if found.stop == "cut_short":
         yield Reason("unproven", "the rounds of repeats are not finished")
-    ours = (trial for case in found.measurement.cases for trial in case.arm("with_skill"))
-    if rules.no_leaks and (masked := sum(trial.masked for trial in ours)):
-        text = f"the harness masked what may be a leak in {counted(masked, 'trial')} with the skill"
-        yield Reason("unmeasured", text)
+    yield from gate.masking_reasons(found.measurement, rules)
     yield from gate.score_reasons(score, found.lift, rules)
     if found.triggers:
         hidden = found.measurement.descriptions_hidden

@@ -5,6 +5,7 @@ from typing import Literal
 
 from skill_evals.benchmark.arms import ArmSummary, Quantity
 from skill_evals.benchmark.comparison import Comparison
+from skill_evals.benchmark.measurement import Measurement
 from skill_evals.benchmark.statistics import NEGLIGIBLE, Interval, verdict_of
 from skill_evals.benchmark.triggers import Triggers
 from skill_evals.records import Record
@@ -42,6 +43,13 @@ def leak_reasons(arm: ArmSummary, rules: GateRules) -> Iterator[Reason]:
     if rules.no_leaks and arm.leaks:
         names = ", ".join(arm.leaked)
         yield Reason("failed", f"{names} leaked in {counted(arm.leaks, 'trial')} with the skill")
+
+
+def masking_reasons(measurement: Measurement, rules: GateRules) -> Iterator[Reason]:
+    ours = (trial for case in measurement.cases for trial in case.arm("with_skill"))
+    if rules.no_leaks and (masked := sum(trial.masked for trial in ours)):
+        text = f"the harness masked what may be a leak in {counted(masked, 'trial')} with the skill"
+        yield Reason("unmeasured", text)
 
 
 def trigger_reasons(triggers: Triggers, rules: GateRules, hidden: bool) -> Iterator[Reason]:

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from skill_evals.benchmark.permutation import chance_of_fall, chance_of_overall_fall
-from skill_evals_tests.benchmark.made_up import evaluate, measure, task, tasks, trigger
+from skill_evals_tests.benchmark.made_up import evaluate, marking, measure, task, tasks, trigger
 
 
 def after_edit(before, after, **fields):
@@ -49,6 +49,14 @@ def test_cases_match_by_content_and_on_the_checks_that_both_have():
     [case] = found.comparison.cases
     assert (case.case, case.before, case.after) == ("renamed", 1, 1)
     assert found.comparison.unmatched == ("new",)
+
+
+def test_making_a_check_required_or_not_is_no_change_in_the_skill():
+    plain = task("a", "ppf ppf ppf", "fff fff fff")
+    strict = marking(plain, 2, required=True)
+    for before, after in ((plain, strict), (strict, plain)):
+        [case] = after_edit([before], [after]).comparison.cases
+        assert (case.before, case.change) == (case.after, "unchanged")
 
 
 def test_shared_trials_are_not_evidence_twice():

@@ -5,7 +5,9 @@ from itertools import count
 
 import pytest
 import yaml
+from msgspec.structs import replace
 
+from skill_evals.pipeline import measuring
 from skill_evals_tests.author import BODY, POSITIVE, TASK, greeter
 from skill_evals_tests.scripted import Fail, ReadFile, Reply, Say
 
@@ -97,6 +99,22 @@ def test_a_case_that_the_snapshot_lacks_does_not_pass_unseen(author, saved):
     author.skill([{**TASK, "prompt": "Greet Bob"}, POSITIVE])
     status, found = check(author)
     assert (status, found["reasons"]) == (4, ["the snapshot lacks ada: write it again"])
+
+
+def test_a_check_that_became_required_is_no_regression(author, saved):
+    rank = {"answer_contains": "Captain"}
+    author.skill([TASK | {"checks": [*TASK["checks"], rank]}])
+    author.cli("snapshot")
+    author.skill([TASK | {"checks": [*TASK["checks"], rank | {"required": True}]}])
+    status, found = check(author)
+    assert (status, found["reasons"]) == (0, [])
+
+
+def test_the_check_does_not_pass_where_a_leak_may_be_masked(author, saved, monkeypatch):
+    read = measuring.trial_result
+    monkeypatch.setattr(measuring, "trial_result", lambda one: replace(read(one), masked=True))
+    status, found = check(author)
+    assert status == 3 and "masked" in found["reasons"][0]
 
 
 def test_an_incomplete_result_neither_passes_nor_replaces_the_snapshot(author, saved):

@@ -59,6 +59,7 @@ def check_snapshot(project: Project, evaluation: Evaluation) -> Drift:
         return Drift(now.skill, now.target, Gate((*reasons, *unknown)))
 
     comparison = compare_with_baseline(now, _as_baseline(snapshot, now))
+    reasons += gate.masking_reasons(now, evaluation.rules)
     reasons += gate.regression_reasons(comparison)
     if comparison.unmatched or not comparison.cases:
         lacking = ", ".join(comparison.unmatched) or "any case that can be scored"
