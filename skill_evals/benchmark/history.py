@@ -1,6 +1,7 @@
 """Every result of every evaluation, in order, under results/<skill>/<target>/ in the store."""
 
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from skill_evals.benchmark.evaluation import Evaluation
@@ -35,8 +36,13 @@ def record(store: Store, evaluation: Evaluation) -> Recorded:
 
 
 def latest(store: Store, skill: str, target: str) -> Recorded | None:
+    return next(newest_first(store, skill, target), None)
+
+
+def newest_first(store: Store, skill: str, target: str) -> Iterator[Recorded]:
+    """Each is read only when it is asked for."""
     found = (store.get(name, Recorded) for name in reversed(names(store, skill, target)))
-    return next(filter(None, found), None)
+    return filter(None, found)
 
 
 def history(store: Store, skill: str | None = None, target: str | None = None) -> list[Recorded]:

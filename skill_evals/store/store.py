@@ -81,6 +81,10 @@ class Store:
         found = self._files.under(folder)
         return sorted(path.removesuffix(".json") for path in found if path.endswith(".json"))
 
+    def records(self, folder: str, shape: type[T]) -> Iterator[T]:
+        """Those under `folder` that can be read, by name."""
+        return filter(None, (self.get(name, shape) for name in self.names(folder)))
+
     def lock(
         self, key: str, give_up: threading.Event | None = None
     ) -> AbstractContextManager[None]:

@@ -70,7 +70,7 @@ def remember_runs(bench: Bench, plan: Plan, runs: Runs) -> None:
 
 
 def all_flags(store: Store) -> list[Flags]:
-    return list(filter(None, (store.get(name, Flags) for name in store.names("flags"))))
+    return list(store.records("flags", Flags))
 
 
 def _repeats(used: Settings, configured: Settings) -> dict[str, Runs]:

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from skill_evals.benchmark import history
 from skill_evals.benchmark.evaluation import gaps
-from skill_evals.benchmark.history import Recorded
 from skill_evals.benchmark.measurement import Measurement
 from skill_evals.benchmark.regression import Finding
 from skill_evals.records import Record, digest
@@ -40,18 +39,16 @@ def save_standing(store: Store, standing: Standing) -> None:
 
 def open_standings(store: Store) -> list[Standing]:
     """Those with a regression, or a model that has caught up."""
-    found = filter(None, (store.get(name, Standing) for name in store.names("standings")))
-    waiting = [standing for standing in found if standing.finding != UNCHANGED]
+    waiting = [one for one in store.records("standings", Standing) if one.finding != UNCHANGED]
     return sorted(waiting, key=lambda one: (one.accepted.skill, one.accepted.target))
 
 
 def last_whole(store: Store, skill: str, target: str) -> Measurement | None:
     """The latest result that has every trial of every case."""
-    for name in reversed(history.names(store, skill, target)):
-        if recorded := store.get(name, Recorded):
-            measured = recorded.evaluation.measurement
-            if not measured.partial and not any(gaps(measured)):
-                return _first_round(measured) if measured.max_runs else measured
+    for recorded in history.newest_first(store, skill, target):
+        measured = recorded.evaluation.measurement
+        if not measured.partial and not any(gaps(measured)):
+            return _first_round(measured) if measured.max_runs else measured
     return None
 
 

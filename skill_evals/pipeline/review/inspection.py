@@ -71,9 +71,8 @@ def latest_results(
 def inspect_trial(store: Store, start: str) -> Inspected:
     trial = find_trial(store, start)
     trace = read_trace(store, trial, open_harness(trial.target))
-    for name in reversed(history.names(store, trial.skill, trial.target)):
-        recorded = store.get(name, Recorded)
-        for case in recorded.evaluation.measurement.cases if recorded else ():
+    for recorded in history.newest_first(store, trial.skill, trial.target):
+        for case in recorded.evaluation.measurement.cases:
             for result in case.trials:
                 if result.id == trial.id:
                     return Inspected(store, trial, trace, case, result)

@@ -134,8 +134,7 @@ def _last_other_version(store: Store, plan: Plan) -> Measurement | None:
         trials = (trial for case in found.cases for trial in case.arm("with_skill"))
         return found.version != plan.version and any(t.status == "done" for t in trials)
 
-    names = reversed(history.names(store, plan.skill, plan.target))
-    last = next(filter(is_other, filter(None, (store.get(n, Recorded) for n in names))), None)
+    last = next(filter(is_other, history.newest_first(store, plan.skill, plan.target)), None)
     if last is None:
         anywhere = filter(is_other, history.history(store, plan.skill))
         last = max(anywhere, key=lambda recorded: recorded.at, default=None)

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime
-from typing import TypeVar
 
 from skill_evals.benchmark import history
 from skill_evals.benchmark.evaluation import Evaluation
@@ -22,8 +21,6 @@ from skill_evals.trials.record import Trial, look_up
 from skill_evals.trials.tracing import read_trace
 
 PATIENCE_SECONDS = 0.5
-
-T = TypeVar("T")
 
 
 class Pruned(Record, frozen=True):
@@ -48,7 +45,7 @@ def prune(
     if not store.names("trials"):
         return Pruned(0, 0, 0, 0)
     with nullcontext() if dry_run else _alone(store, waiting):
-        trials = list(_all(store, "trials", Trial))
+        trials = list(store.records("trials", Trial))
         old = {trial.id for trial in trials if datetime.fromisoformat(trial.started) < before}
         needed = old & set(_needed(store))
         going = [trial for trial in trials if trial.id in old and trial.id not in needed]
@@ -106,10 +103,10 @@ def _current(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
 def _always_kept(store: Store, trials: Sequence[Trial]) -> set[str]:
     """Every version and fixture, each trace's events, and the lists of files in workspaces."""
     inputs = {trial.installed for trial in trials}
-    for plan in _all(store, "plans", Plan):
+    for plan in store.records("plans", Plan):
         specs = [arm.spec for case in plan.cases for arm in case.arms.values()]
         inputs |= {plan.version, *(t for s in specs for t in (s.installed, s.stage.fixtures))}
-    traces = (*_all(store, "traces", Trace), *_all(store, "pruned", Trace))
+    traces = (*store.records("traces", Trace), *store.records("pruned", Trace))
     lists = {tree for trial in trials for tree in (trial.before, trial.after)}
     return {*inputs, *_files(store, inputs), *lists, *(trace.events for trace in traces)}
 
@@ -130,7 +127,3 @@ def _keep_trace(store: Store, trial: Trial) -> None:
     with suppress(InputError, LostBlobError):  # its harness is uninstalled, or its output lost
         trace = read_trace(store, trial, open_harness(trial.target))
         store.put(sharded("pruned", trial.id), trace)
-
-
-def _all(store: Store, folder: str, shape: type[T]) -> Iterator[T]:
-    return filter(None, (store.get(name, shape) for name in store.names(folder)))
