@@ -16,7 +16,7 @@ from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.drafting import is_wanted, suite_secrets
 from skill_evals.pipeline.offered import loads_by_itself, offered
 from skill_evals.pipeline.suites import load_suites
-from skill_evals.planning.invocation import read_invocation
+from skill_evals.planning.invocation import invokes
 from skill_evals.records import Record
 from skill_evals.trials.secrets import Secrets
 from skill_evals.trials.spending import HaltedError
@@ -77,15 +77,12 @@ def suites_to_estimate(bench: Bench, paths: Sequence[Path], globs: Sequence[str]
 
 
 def open_triggers(suite: Suite, globs: Sequence[str]) -> list[Case]:
-    def invokes(case: Case) -> bool:
-        return case.invoke_skill or read_invocation(case.prompt, suite.skill).arguments is not None
-
     return [
         case
         for case in suite.cases
         if case.kind == "trigger"
         and is_wanted(case.id, case.tags, globs)
-        and not (case.should_trigger and invokes(case))
+        and not (case.should_trigger and invokes(case, suite.skill))
     ]
 
 

@@ -8,7 +8,7 @@ from skill_evals.pipeline.suites import siblings_of
 from skill_evals.settings import Project
 
 # Claude Code cuts a description and its `when_to_use` here.
-LONGEST_DESCRIPTION = 1536
+LONGEST_LISTING = 1536
 
 
 def loads_by_itself(skill: Skill) -> bool:
@@ -27,4 +27,4 @@ def offered(suite: Suite, project: Project) -> dict[str, str]:
 
 def _description(skill: Skill) -> str:
     whole = f"{skill.description} {skill.frontmatter.get('when_to_use') or ''}"
-    return " ".join(whole.split())[:LONGEST_DESCRIPTION]
+    return " ".join(whole.split())[:LONGEST_LISTING]

@@ -2,7 +2,7 @@
 
 import re
 
-from skill_evals.cases.model import Skill
+from skill_evals.cases.model import Case, Skill
 from skill_evals.records import Record
 
 # Elsewhere in a sentence, `/name` is more likely a path or a URL.
@@ -26,3 +26,8 @@ def read_invocation(prompt: str, skill: Skill) -> Wording:
         return Wording(prompt, None)
     leading = re.match(rf"\s*[$/]{name}\s*", prompt)
     return Wording(plain, prompt[leading.end() :] if leading else plain)
+
+
+def invokes(case: Case, skill: Skill) -> bool:
+    """Whether its first prompt leaves the agent no choice about loading the skill."""
+    return case.invoke_skill or read_invocation(case.prompt, skill).arguments is not None

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from skill_evals.errors import SetupError
+from skill_evals.store.folder import Folder
 
 MEBIBYTES = 16
-HINT = "make room or allow writing there, or move it with SKILL_EVALS_HOME"
 
 T = TypeVar("T")
 
@@ -34,8 +34,7 @@ class Reserve:
                 try:
                     self._release = weakref.finalize(self, os.close, self._take())
                 except OSError as error:
-                    message = f"cannot write to {self._folder}: {error.strerror}"
-                    raise SetupError(message, HINT) from error
+                    raise Folder(self._folder).cannot_write(error) from error
 
     def keep(self, save: Callable[[], T]) -> T:
         """`save`, and if the store refuses, once more in the space that was set aside."""

@@ -8,7 +8,7 @@ from skill_evals.benchmark.statistics import NEGLIGIBLE, Interval, difference, m
 from skill_evals.benchmark.triggers import is_right
 from skill_evals.improve.rewriting.outcome import CaseScores, Confirmation
 from skill_evals.improve.rewriting.split import ROLES
-from skill_evals.pipeline.review.skill_text import BYTES_A_TOKEN
+from skill_evals.pipeline.review.skill_text import tokens_in
 
 
 def case_scores(case: CaseResult) -> tuple[float, ...]:
@@ -22,7 +22,7 @@ def mean_score(cases: Iterable[CaseResult]) -> float:
 
 
 def tokens_of(page: str) -> int:
-    return -(-len(page.encode()) // BYTES_A_TOKEN)
+    return tokens_in(len(page.encode()))
 
 
 def broken_trigger(before: Sequence[CaseResult], after: Sequence[CaseResult]) -> str:

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from skill_evals.benchmark.statistics import compare
 from skill_evals.cases.model import Case, Problem, Skill, Suite
 from skill_evals.cases.written import problem, quoted
-from skill_evals.documents import read_yaml
-from skill_evals.errors import InputError
 from skill_evals.grading.arm_dependence import only_with_skill
 from skill_evals.grading.registry import build_check
-from skill_evals.planning.invocation import read_invocation
+from skill_evals.harnesses.registry import open_harness
+from skill_evals.planning.invocation import invokes
 
 _PLACEHOLDER = re.compile(r"__[A-Z]+(?:_[A-Z]+)+__|(?<!\$)\{\{\w+\}\}|<[A-Z]+_(?:PATH|DIR)>")
 _ASKS_ABOUT_THE_SKILL = re.compile(
@@ -84,7 +83,7 @@ def _can_find_help(cases: int, runs: int) -> bool:
 
 
 def _triggers(suite: Suite, triggers: Sequence[Case]) -> Iterator[Problem]:
-    unaided = [c for c in triggers if c.should_trigger and not _is_explicit(c, suite.skill)]
+    unaided = [c for c in triggers if c.should_trigger and not invokes(c, suite.skill)]
     if barrier := _barrier(suite.skill):
         if unaided:
             message = f"{barrier[1]}, so these cannot trigger: {quoted(c.id for c in unaided)}"
@@ -112,20 +111,12 @@ def _triggers(suite: Suite, triggers: Sequence[Case]) -> Iterator[Problem]:
             yield problem("error", suite.skill.folder, case.source, message, case=case.id)
 
 
-def _is_explicit(case: Case, skill: Skill) -> bool:
-    return case.invoke_skill or read_invocation(case.prompt, skill).arguments is not None
-
-
 def _barrier(skill: Skill) -> tuple[str, str] | None:
     """The file and the setting that keep the skill from loading by itself."""
-    if str(skill.frontmatter.get("disable-model-invocation")).lower() == "true":
+    if not open_harness("claude").loads_by_itself(skill):
         return "SKILL.md", "disable-model-invocation hides the skill from Claude Code's model"
-    try:
-        policy = read_yaml(skill.folder / "agents/openai.yaml")["policy"]
-        if policy["allow_implicit_invocation"] is False:
-            return "agents/openai.yaml", "allow_implicit_invocation hides the skill from Codex"
-    except (InputError, KeyError, TypeError):
-        pass
+    if not open_harness("codex").loads_by_itself(skill):
+        return "agents/openai.yaml", "allow_implicit_invocation hides the skill from Codex"
     return None
 
 

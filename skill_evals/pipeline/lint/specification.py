@@ -10,12 +10,12 @@ from typing import Any
 from skill_evals.cases.frontmatter import Page
 from skill_evals.cases.model import Problem, Skill
 from skill_evals.cases.written import Severity
+from skill_evals.pipeline.offered import LONGEST_LISTING
 
 Fault = tuple[Severity, str, str]
 
 MAX_LINES = 500
 _LENGTHS = {"name": 64, "description": 1024, "compatibility": 500}
-_CLAUDE_LISTING = 1536
 _KEYS = (
     *("name", "description", "license", "compatibility", "metadata", "allowed-tools"),
     # Claude Code's own.
@@ -81,8 +81,8 @@ def _required(skill: Skill, fields: dict[str, Any]) -> Iterator[Fault]:
             "",
         )
     listed = len(skill.description) + len(str(fields.get("when_to_use") or ""))
-    if fields.get("when_to_use") and listed > _CLAUDE_LISTING:
-        message = f"Claude Code cuts description and when_to_use at {_CLAUDE_LISTING:,} characters"
+    if fields.get("when_to_use") and listed > LONGEST_LISTING:
+        message = f"Claude Code cuts description and when_to_use at {LONGEST_LISTING:,} characters"
         yield "warning", message, f"they have {listed:,}"
 
 

@@ -35,11 +35,9 @@ def ask_about(
 ) -> dict[str, Any]:
     """`question` is given the characters that it may use; `answer` has each field's schema.
     Raises SetupError where there is no answer: a cap, a provider's failure, pruned output."""
-    store = bench.store
-    if not is_whole(store, trial):
+    if not is_whole(bench.store, trial):
         raise SetupError(f"the output of trial {trial.id[:8]} was pruned or damaged")
-    trace = read_trace(store, trial, bench.targets.harness(trial.target))
-    evidence = Evidence(store, trial.skill, trace, None, trial.before, trial.after, _no_box)
+    evidence = evidence_to_show(bench, trial, trial.skill)
     model = bench.judge(judge)
     size, sees = model.harness.question_size, model.harness.sees_images
     asked = question(size // 2)
@@ -47,7 +45,7 @@ def ask_about(
         evidence,
         trial.prompts,
         evidence.events(),
-        trace.answer,
+        evidence.trace.answer,
         size - len(asked),
         with_images=sees,
     )
@@ -57,6 +55,12 @@ def ask_about(
         )
     except (ProviderError, HaltedError) as error:
         raise SetupError(f"no answer from {judge}: {error}") from error
+
+
+def evidence_to_show(bench: Bench, trial: Trial, skill: str) -> Evidence:
+    """`skill` need not be the trial's own, since skills share baselines."""
+    trace = read_trace(bench.store, trial, bench.targets.harness(trial.target))
+    return Evidence(bench.store, skill, trace, None, trial.before, trial.after, _no_box)
 
 
 def _no_box() -> AbstractContextManager[Box]:

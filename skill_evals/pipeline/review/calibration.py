@@ -3,25 +3,23 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import NamedTuple
 
 from skill_evals.benchmark.agreement import Agreement, agreement
 from skill_evals.benchmark.history import Recorded
 from skill_evals.benchmark.measurement import Grade, Measurement
-from skill_evals.grading.base import Evidence, Finding, JudgedCheck
+from skill_evals.grading.base import Finding, JudgedCheck
 from skill_evals.grading.judge import Judge
 from skill_evals.grading.registry import build_check
-from skill_evals.harnesses.base import Box
 from skill_evals.pipeline.bench import Bench
+from skill_evals.pipeline.review.asking import evidence_to_show
 from skill_evals.pipeline.review.feedback import Mark, load_feedback
 from skill_evals.planning.plan import load_plan
 from skill_evals.records import Record
 from skill_evals.store.store import LostBlobError, Store
 from skill_evals.trials.record import load_trial
 from skill_evals.trials.spending import HaltedError
-from skill_evals.trials.tracing import read_trace
 
 PROGRESS_EVERY = 10
 
@@ -115,8 +113,7 @@ def _grade(bench: Bench, judge: Judge, marked: Marked) -> Finding:
     check = build_check(planned.check)
     assert isinstance(check, JudgedCheck)
     try:
-        trace = read_trace(store, trial, bench.targets.harness(trial.target))
-        evidence = Evidence(store, plan.skill, trace, None, trial.before, trial.after, _no_box)
+        evidence = evidence_to_show(bench, trial, plan.skill)
         blind = not planned.depends_on_arm
         return judge.grade(check, evidence, case.plain_prompts, trial.installed, blind=blind)
     except LostBlobError:
@@ -128,7 +125,3 @@ def _grade(bench: Bench, judge: Judge, marked: Marked) -> Finding:
 def _judgement(marked: Marked, found: Finding) -> Judgement:
     place = (marked.measurement.skill, marked.case, marked.mark.trial, marked.text)
     return Judgement(*place, marked.mark.truth, found.passed, found.evidence)
-
-
-def _no_box() -> AbstractContextManager[Box]:
-    raise AssertionError("a judged check runs no command")
