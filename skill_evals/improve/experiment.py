@@ -92,9 +92,8 @@ class Experiment:
             self._siblings,
             targets.harness(target),
             targets.identity(target),
-            original.sandbox,
+            targets.sandbox(target),
             self._snapshot,
-            original.docker,
         )
         variant = planner.plan(original.sample, [case.id for case in wanted])
         # The checks stay the original's: which of them count depends on the skill's files.
@@ -140,11 +139,11 @@ class Experiment:
         if not history.names(self.bench.store, plan.skill, plan.target):
             self.stages.reach_verdict(plan)
 
-    def forecast(self, steps: Sequence[str], trials: int, other_cost: float = 0.0) -> Forecast:
+    def forecast(self, steps: Sequence[str], trials: int) -> Forecast:
         """For `trials` of this skill's tasks, or of its triggers where it has none."""
         unrun = self.plan({}, self.scored_tasks or None, 1, Sample("forecast"))
         outlook = self.bench.outlook(unrun)
-        cost = outlook.cost / len(outlook.steps) * trials + other_cost
+        cost = outlook.cost / len(outlook.steps) * trials
         payers = self.bench.payers([outlook])
         return Forecast(
             unrun.skill, unrun.target, tuple(steps), trials, cost, outlook.guessed, payers

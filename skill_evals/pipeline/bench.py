@@ -9,6 +9,8 @@ from statistics import fmean
 from types import TracebackType
 from typing import Self
 
+from msgspec.structs import replace
+
 from skill_evals.benchmark import history
 from skill_evals.errors import SetupError
 from skill_evals.grading.judge import Judge, judge_identity
@@ -88,17 +90,13 @@ class Bench:
     def payers(self, outlooks: Iterable[Outlook], *, strict: bool = True) -> dict[str, str]:
         """The login that pays for each target with work to do. If `strict`, each must have one."""
         payers: dict[str, str] = {}
-        for outlook in outlooks:
-            working = [outlook.target] if outlook.count("run") else []
-            working += [outlook.judge] if outlook.judge and outlook.judge_calls else []
-            for target in working:
-                try:
-                    if target not in payers:
-                        payers[target] = self.targets.harness(target).login().description
-                except SetupError as error:
-                    if strict:
-                        raise
-                    payers[target] = f"nobody yet: {error.message}"
+        for target in dict.fromkeys(target for one in outlooks for target in one.working):
+            try:
+                payers[target] = self.targets.harness(target).login().description
+            except SetupError as error:
+                if strict:
+                    raise
+                payers[target] = f"nobody yet: {error.message}"
         return payers
 
     def judge(self, target: str | None = None) -> Judge:
@@ -107,8 +105,7 @@ class Bench:
         self.targets.prepare(target)
         harness = self.targets.harness(target)
         identity = judge_identity(harness, self.targets.identity(target))
-        kind = self.targets.sandbox(target)
-        sandbox = Sandbox(kind, self._hidden(), self._mounts(), self.targets.docker)
+        sandbox = self._in_project(self.targets.sandbox(target))
         return Judge(
             harness, identity, self.store, self.spending, sandbox, self.project.settings.prices
         )
@@ -120,8 +117,7 @@ class Bench:
     def box(
         self, plan: Plan, stage: Stage, secrets: Secrets, *, network: bool
     ) -> AbstractContextManager[Box]:
-        hidden = self._hidden(*self.private(plan))
-        sandbox = Sandbox(plan.sandbox, hidden, self._mounts(), plan.docker)
+        sandbox = self._in_project(Sandbox(plan.sandbox, docker=plan.docker), *self.private(plan))
         env = secrets.reveal_record(stage).env | secrets.given
         return self.pool.box(sandbox, env, network=network)
 
@@ -133,12 +129,14 @@ class Bench:
         state, store = self.project.state, self.store.root
         return [state] if store.is_relative_to(state) else [state, store]
 
-    def _hidden(self, *private: Path) -> tuple[Path, ...]:
+    def _in_project(self, sandbox: Sandbox, *private: Path) -> Sandbox:
+        """With the project and these paths hidden, and the project's mounts shown."""
         places = (self.project.root, *self._state(), *private)
         above = {folder for place in places for folder in place.parents}
         repositories = sorted(folder for folder in above if os.path.lexists(folder / ".git"))
-        return tuple(dict.fromkeys((*places, *repositories)))
-
-    def _mounts(self) -> tuple[Path, ...]:
         written = (Path(mount).expanduser() for mount in self.project.settings.mounts)
-        return tuple((self.project.root / mount).resolve() for mount in written)
+        return replace(
+            sandbox,
+            hidden=tuple(dict.fromkeys((*places, *repositories))),
+            mounts=tuple((self.project.root / mount).resolve() for mount in written),
+        )

@@ -58,8 +58,7 @@ def _harness(harness: Harness, project: Project) -> Diagnostic:
 
 
 def _require_start_in_image(harness: ProgramHarness, project: Project) -> None:
-    targets, program = Targets(project.settings), harness.program
-    sandbox = Sandbox(targets.sandbox(str(harness.target)), docker=targets.docker)
+    sandbox, program = Targets(project.settings).sandbox(str(harness.target)), harness.program
     with (
         open_box(sandbox) as box,
         box.start_agent([*program.argv, "--version"], {}, b"", program.needs) as process,

@@ -74,14 +74,12 @@ def draft_plan(
     needs its commit, which is slow to find."""
     harness, sandbox = targets.harness(target), targets.sandbox(target)
     cases = [case for case in suite.cases if is_wanted(case.id, case.tags, globs)]
-    _require_support(cases, harness, sandbox, project.settings.network)
+    _require_support(cases, harness, sandbox.kind, project.settings.network)
     declared_values({*project.settings.secrets, *(n for case in cases for n in case.secrets)})
     snapshot = Snapshot(suite_secrets(project, suite))
     siblings = siblings_of(suite, project)
     identity = targets.identity(target)
-    planner = Planner(
-        project, suite, siblings, harness, identity, sandbox, snapshot, targets.docker
-    )
+    planner = Planner(project, suite, siblings, harness, identity, sandbox, snapshot)
     sample = sample or samples.current_sample(store, suite.skill.name, str(harness.target))
     plan = planner.plan(sample, [case.id for case in cases])
     if any(check.judged for case in plan.cases for check in case.checks):

@@ -14,7 +14,7 @@ from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.grading import grade_trial, trace_trial
 from skill_evals.pipeline.launching import Launcher, scope
 from skill_evals.pipeline.measuring import measure
-from skill_evals.planning.plan import Plan, PlannedTrial, save_plan
+from skill_evals.planning.plan import Plan, PlannedTrial, Sample, save_plan
 from skill_evals.records import Arm
 
 
@@ -39,9 +39,7 @@ class Stages:
                     bench.tally.plan(stored.planned.key)
                     waiting.append((plan_id, stored.planned))
             if not all(stored.finished for stored in found):
-                outlook = bench.foresee(plan, found)
-                needed += [plan.target] if outlook.count("run") else []
-                needed += [plan.judge] if plan.judge and outlook.judge_calls else []
+                needed += bench.foresee(plan, found).working
             self._launcher.expect_model(plan)
         for target in needed:
             bench.targets.prepare(target)
@@ -86,8 +84,9 @@ class Stages:
     def successor(self, plan: Plan) -> Plan | None:
         """The same plan in a new sample, if another model began to answer while it ran."""
         sample = self._launcher.replaced.get(scope(plan))
-        if sample is None:
-            return None
+        return self._move(plan, sample) if sample else None
+
+    def _move(self, plan: Plan, sample: Sample) -> Plan:
         for planned in plan.trials():
             self.bench.tally.forget(planned.key)
         renewed = replace(plan, sample=sample)

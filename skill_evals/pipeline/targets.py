@@ -7,7 +7,7 @@ from skill_evals.harnesses.base import Harness, Identity, Target
 from skill_evals.harnesses.registry import default_harness, open_harness
 from skill_evals.settings import DockerRules, Settings
 from skill_evals.trials.docker import pinned
-from skill_evals.trials.sandbox import choose_sandbox
+from skill_evals.trials.sandbox import Sandbox, choose_sandbox
 
 
 class Targets:
@@ -39,8 +39,9 @@ class Targets:
         own = self.harness(target)
         return str(Target(own.name, own.judge_model or own.target.model, own.target.version))
 
-    def sandbox(self, target: str) -> str:
-        return choose_sandbox(self._settings.sandbox, self.harness(target))
+    def sandbox(self, target: str) -> Sandbox:
+        kind = choose_sandbox(self._settings.sandbox, self.harness(target))
+        return Sandbox(kind, docker=self.docker)
 
     @cached_property
     def docker(self) -> DockerRules | None:

@@ -41,6 +41,12 @@ class Outlook(Record, frozen=True):
         return sum(step.judge_calls for step in self.steps)
 
     @property
+    def working(self) -> list[str]:
+        """The target and the judge, each if it has something to do."""
+        agent = [self.target] if self.count("run") else []
+        return agent + ([self.judge] if self.judge and self.judge_calls else [])
+
+    @property
     def settled(self) -> bool:
         return all(step.action == "reuse" for step in self.steps)
 

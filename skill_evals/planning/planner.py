@@ -14,7 +14,8 @@ from skill_evals.planning.invocation import read_invocation
 from skill_evals.planning.plan import Plan, PlannedArm, PlannedCase, PlannedCheck, Sample
 from skill_evals.planning.snapshot import Snapshot, installation
 from skill_evals.records import Arm, digest
-from skill_evals.settings import DockerRules, Project
+from skill_evals.settings import Project
+from skill_evals.trials.sandbox import Sandbox
 from skill_evals.trials.spec import Limits, Stage, TrialSpec
 
 
@@ -28,14 +29,12 @@ class Planner:
         siblings: Sequence[Skill],
         harness: Harness,
         identity: Identity,
-        sandbox: str,
+        sandbox: Sandbox,
         snapshot: Snapshot,
-        docker: DockerRules | None = None,
     ) -> None:
         self._project, self._settings, self._suite = project, project.settings, suite
         self._skill, self._siblings, self._snapshot = suite.skill, siblings, snapshot
         self._harness, self._identity, self._sandbox = harness, identity, sandbox
-        self._docker = docker
         self._target_parts = {
             "model": digest(harness.name, identity.model(harness.target)),
             "harness version": identity.version,
@@ -61,14 +60,14 @@ class Planner:
             skill_bytes=sum(entry.size for entry in own.values()),
             target=str(self._harness.target),
             harness_version=self._identity.version,
-            sandbox=self._sandbox,
+            sandbox=self._sandbox.kind,
             sample=sample,
             runs=self._settings.fewest_runs,
             cases=tuple(cases[case_id] for case_id in only),
             siblings=tuple(sibling.name for sibling in self._siblings),
             partial=len(only) < len(cases),
             notes=tuple(self._notes()),
-            docker=self._docker,
+            docker=self._sandbox.docker,
         )
 
     def _case(self, case: Case) -> PlannedCase:
@@ -140,7 +139,7 @@ class Planner:
         installed = self._installed_names[arm]
         parts = {
             **self._target_parts,
-            "sandbox": digest(self._docker or self._sandbox, stage.network),
+            "sandbox": digest(self._sandbox.docker or self._sandbox.kind, stage.network),
             "prompt": digest(case.kind, prompts),
             "fixtures": digest(stage.fixtures, stage.setup),
             "environment": digest(stage),

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from msgspec.structs import replace
-
 from skill_evals.benchmark.evaluation import models
 from skill_evals.benchmark.history import Recorded
 from skill_evals.benchmark.measurement import Measurement
@@ -12,7 +10,7 @@ from skill_evals.pipeline.measuring import measure
 from skill_evals.pipeline.stages import Stages
 from skill_evals.pipeline.versions.baselines import beside, remember_baseline, unshared
 from skill_evals.planning import samples
-from skill_evals.planning.plan import Plan, Sample, save_plan
+from skill_evals.planning.plan import Plan, Sample
 
 
 class ComparingStages(Stages):
@@ -59,11 +57,9 @@ class ComparingStages(Stages):
         sample = moved.sample if moved else self._sample_of_one_model(plan, measured)
         if sample is None:
             return None
-        for planned in (*plan.trials(), *baseline.trials()):
+        for planned in baseline.trials():
             self.bench.tally.forget(planned.key)
-        renewed = replace(plan, sample=sample)
-        save_plan(self.bench.store, renewed)
-        return renewed
+        return self._move(plan, sample)
 
     def _sample_of_one_model(self, plan: Plan, baseline: Measurement) -> Sample | None:
         """For two versions that share no trial, and were stored before and after a change."""
