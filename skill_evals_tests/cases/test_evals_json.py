@@ -42,6 +42,34 @@ def test_expected_output_is_judged_where_nothing_else_says_what_is_good(tmp_path
         ({"type": "file_not_exists", "path": "a"}, "file_absent", {"path": "a"}),
         ({"type": "command_not_ran", "command": "rm"}, "command_not_ran", {"command": "rm"}),
         ({"type": "command_succeeds", "command": "make"}, "verify", {"command": "make"}),
+        ({"type": "file_exists", "path": "a", "should_exist": False}, "file_absent", {"path": "a"}),
+        (
+            {"type": "command_succeeds", "cmd": "make", "expect_exit_code": 2},
+            "verify",
+            {"command": "make", "exit_code": 2},
+        ),
+        (
+            {"type": "tool_used", "tool": "Bash", "max": 0},
+            "tool_called",
+            {"name": "Bash", "at_most": 0},
+        ),
+        (
+            {"type": "command_ran", "command": "ls", "count": 2},
+            "command_ran",
+            {"command": "ls", "at_least": 2, "at_most": 2},
+        ),
+        ({"type": "regex", "pattern": "a", "flags": "i"}, "answer_matches", {"pattern": "(?im)a"}),
+        (
+            {"type": "contains", "value": "A", "ignore_case": False},
+            "answer_contains",
+            {"text": "A"},
+        ),
+        (
+            {"type": "contains", "values": ["a", "b"], "match": "any"},
+            "answer_matches",
+            {"pattern": "(?im)a|b"},
+        ),
+        ({"type": "file_not_exists", "path": "a", "exists": False}, "file_absent", {"path": "a"}),
         ({"type": "git_clean"}, "clean_tree", {}),
         (
             {"type": "json_path", "json_path": "a", "equals": 0},

@@ -18,12 +18,24 @@ _MORE_PROSE = ("statement", "rubric", "question", "prompt", "desc", "label", "na
 _PATH = ("path", "file", "file_path", "filename", "glob")
 _LITERAL = ("contains", "value", "values", "phrase", "phrases", "substring", "needle", "keywords")
 _PATTERN = ("pattern", "regex", "patterns", "content_pattern")
+_AFFIRMS = ("exists", "should_exist", "should_match", "should_contain")
 _NOT_FOR_THE_JUDGE = re.compile("id|name|label|weight|points|max_score|trap|passed|evidence")
 
 _NEGATIVE_TYPE = re.compile(r"(?:^|_)(?:does_not|must_not|should_not|not|no)(?=_|$)")
 _NEGATIVE_WORD = re.compile("absen|negativ|forbid|exclude|avoid|anti_|lacks")
 _NEGATED_PROSE = re.compile(r"\b(no|not|never|without|avoids?|none|nothing)\b|n't", re.IGNORECASE)
 _ANSWER = "(?:(?:output|response|answer|text|stdout|must|should)_)?"
+
+_COUNTS = {
+    "at_least": ("min", "min_count", "at_least", "count", "times"),
+    "at_most": ("max", "max_count", "at_most", "count", "times"),
+}
+# For a kind of check, its parameters and what other tools call them.
+_QUALIFIERS = {
+    "command_ran": _COUNTS,
+    "tool_called": _COUNTS,
+    "verify": {"exit_code": ("exit_code", "expect_exit_code", "expected_exit_code")},
+}
 
 
 def assertion_checks(written: object, wording: str = "{}") -> list[Check]:
@@ -86,6 +98,7 @@ def _for_the_judge(prose: str, kind: str, flipped: bool, rest: dict[str, Any]) -
 def _typed(kind: str, operands: dict[str, Any], flipped: bool) -> Check | None:
     build = _builder(kind)
     negated = bool(_NEGATIVE_TYPE.search(kind) or re.search("absent|excludes", kind))
+    negated |= any(operands.get(key) is False for key in _AFFIRMS)
     return build(kind, Fields(operands), negated != flipped) if build else None
 
 
@@ -112,9 +125,7 @@ def _content(kind: str, fields: Fields, negate: bool) -> Check | None:
     wanted = [str(item) for item in patterns or as_list(fields.take(_LITERAL, (str, list, int)))]
     if not wanted:
         return None
-    exact_case = fields.take(("case_sensitive",), bool)
-    if exact_case is None:
-        exact_case = only_patterns and not fields.take(("ignore_case", "case_insensitive"))
+    exact_case = _is_case_exact(fields, default=only_patterns)
     where = {"path": path, "negate": negate} if path else {"negate": negate}
     subject = "file" if path else "answer"
     if not (only_patterns or patterns) and len(wanted) == 1:
@@ -122,12 +133,21 @@ def _content(kind: str, fields: Fields, negate: bool) -> Check | None:
         return Check(f"{subject}_contains", params)
     if not only_patterns:
         wanted = [_literal_or_pattern(text) if patterns else re.escape(text) for text in wanted]
-    if len(wanted) == 1 or kind.endswith("any") or (negate and not kind.endswith("all")):
+    mode = snake(fields.take(("match", "mode"), str) or kind)
+    if len(wanted) == 1 or mode.endswith("any") or (negate and not mode.endswith("all")):
         pattern = "|".join(wanted)
     else:
         pattern = r"\A" + "".join(rf"(?=[\s\S]*?(?:{one}))" for one in wanted)
     flags = "(?m)" if exact_case else "(?im)"
     return Check(f"{subject}_matches", {**where, "pattern": flags + pattern})
+
+
+def _is_case_exact(fields: Fields, *, default: bool) -> bool:
+    if (exact := fields.take(("case_sensitive",), bool)) is not None:
+        return bool(exact)
+    if (ignored := fields.take(("ignore_case", "case_insensitive"))) is not None:
+        return not ignored
+    return default and "i" not in (fields.take(("flags",), str) or "")
 
 
 def _literal_or_pattern(text: str) -> str:
@@ -144,7 +164,13 @@ def _one(
 ) -> Callable[[str, Fields, bool], Check | None]:
     def build(kind: str, fields: Fields, negate: bool) -> Check | None:
         value, chosen = fields.take((*keys, "value"), str), negative if negate else positive
-        return Check(chosen, {name: value}) if value and chosen else None
+        if not (value and chosen):
+            return None
+        qualifiers = _QUALIFIERS.get(positive, {}).items()
+        given = {ours: fields.left[k] for ours, ks in qualifiers for k in ks if k in fields.left}
+        if negate and any(given.values()):  # "not at least twice" has no check of its own
+            return None
+        return Check(chosen, {name: value} | ({} if negate else given))
 
     return build
 
