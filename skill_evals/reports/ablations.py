@@ -11,7 +11,7 @@ from skill_evals.improve.ablation.evidence import LEAK
 from skill_evals.improve.ablation.outcome import Ablation
 from skill_evals.improve.ablation.study import Finding
 from skill_evals.reports.experiments import diff_text
-from skill_evals.reports.terminal_text import columns, interval, one_line, points, whole
+from skill_evals.reports.terminal_text import case_names, columns, interval, one_line, points, whole
 
 _COLOURS = {"needed": "green", "harmful": "red", "safe_to_cut": "cyan", "not_known": "yellow"}
 _OBSTACLES = {
@@ -53,7 +53,7 @@ def reason(found: Ablation, finding: Finding) -> str:
         return "" if finding.label == "safe_to_cut" else "seemed idle"
     checks = {check for named in finding.where.values() for check in named}
     tasks = list(finding.where)
-    where = ", ".join(tasks) if len(tasks) <= 3 else counted(len(tasks), "task")
+    where = case_names(tasks) if len(tasks) <= 3 else counted(len(tasks), "task")
     side = "without it" if finding.hunch == "needed" else "with it"
     if checks == {LEAK}:
         said = f"a secret leaked {side} in {where}"

@@ -8,7 +8,7 @@ import msgspec
 
 from skill_evals.benchmark.measurement import Measurement
 from skill_evals.pipeline.review.diagnosis import Bucket, Diagnosis
-from skill_evals.reports.terminal_text import one_line
+from skill_evals.reports.terminal_text import case_name, one_line
 
 HEADINGS: dict[Bucket, str] = {
     "description": "Fix the description",
@@ -25,7 +25,7 @@ def diagnosis_lines(measurement: Measurement, diagnoses: Sequence[Diagnosis]) ->
         yield "  no finished case failed with the skill"
     for found in diagnoses:
         heading = click.style(HEADINGS[found.bucket], bold=True)
-        yield f"\n  {heading}: {one_line(found.case, 60)} failed {found.failed} of {found.done}"
+        yield f"\n  {heading}: {case_name(found.case, 60)} failed {found.failed} of {found.done}"
         yield f"    {one_line(found.evidence, 400)}"
         if found.opinion_of:
             yield f"    the opinion of {one_line(found.opinion_of)}: {one_line(found.opinion, 400)}"

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from skill_evals.benchmark.gate import counted
 from skill_evals.pipeline.estimates import Estimate, Guess
-from skill_evals.reports.terminal_text import columns, one_line
+from skill_evals.reports.terminal_text import case_name, columns, one_line
 
 CAVEAT = "An estimate from names and descriptions: no agent ran. `skill-evals run` measures."
 
@@ -27,10 +27,10 @@ def estimate_lines(estimate: Estimate) -> Iterator[str]:
 
 def _row(guess: Guess) -> list[str]:
     if guess.error:
-        return [f"! {one_line(guess.case, 32)}", f"no answer: {one_line(guess.error)}"]
+        return [f"! {case_name(guess.case, 32)}", f"no answer: {one_line(guess.error)}"]
     should = "should load" if guess.should_trigger else "should not load"
     return [
-        f"{'~' if guess.known_issue else '✗'} {one_line(guess.case, 32)}",
+        f"{'~' if guess.known_issue else '✗'} {case_name(guess.case, 32)}",
         f"{should}; would load {one_line(guess.skill or 'no skill')}: {one_line(guess.reason)}",
     ]
 

@@ -8,10 +8,10 @@ from skill_evals.improve.experiment import Forecast
 from skill_evals.improve.patches import diff
 from skill_evals.improve.variants import Edit
 from skill_evals.pipeline.outcome import Run
+from skill_evals.reports.plans import cost_notes
 from skill_evals.reports.runs import run_json
 from skill_evals.reports.terminal_text import dollars, one_line
 from skill_evals.reports.text import printable
-from skill_evals.trials.ledger import ESTIMATES
 
 
 def forecast_lines(forecast: Forecast) -> Iterator[str]:
@@ -19,13 +19,7 @@ def forecast_lines(forecast: Forecast) -> Iterator[str]:
     title = one_line(f"{forecast.skill} on {forecast.target}")
     yield f"{title}: up to {counted(forecast.trials, 'trial')}, {cost}; stored ones are reused"
     yield from (f"  {one_line(step, 400)}" for step in forecast.steps)
-    if forecast.guessed:
-        each = [
-            f"${ESTIMATES[k]:.2f} a {k.replace('judge', 'judge call')}" for k in forecast.guessed
-        ]
-        yield f"with no figures yet, the cost assumes {', '.join(each)}"
-    for target, payer in forecast.payers.items():
-        yield one_line(f"{target} is paid by {payer}", 400)
+    yield from cost_notes(forecast.guessed, forecast.payers)
 
 
 def diff_text(edits: Sequence[Edit]) -> str:

@@ -11,7 +11,7 @@ from skill_evals.improve.fixing.outcome import Fixes, TaskFix
 from skill_evals.pipeline.outcome import Run
 from skill_evals.reports.experiments import spent_json
 from skill_evals.reports.runs import closing_line
-from skill_evals.reports.terminal_text import one_line
+from skill_evals.reports.terminal_text import case_name, one_line
 
 CAVEAT = (
     "These attempts count toward no score or gate. One pass is a lead, not proof: "
@@ -61,7 +61,7 @@ class Retried:
 def _lines(fixes: Fixes) -> Iterator[str]:
     yield f"{one_line(f'{fixes.skill} on {fixes.target}')}, retried with hints"
     for task in fixes.tasks:
-        yield f"  {_SIGNS[task.status]} {one_line(task.case)}   {summary(task)}"
+        yield f"  {_SIGNS[task.status]} {case_name(task.case)}   {summary(task)}"
         last = task.attempts[-1]
         for line in last.hint if last.outcome == "pass" else ():
             label = "new hint" if len(task.attempts) > 1 and line in last.added else "hint"

@@ -8,7 +8,14 @@ from msgspec.structs import asdict
 
 from skill_evals.improve.rewriting.outcome import CaseScores, Finding, Improvement, Round
 from skill_evals.reports.experiments import diff_text
-from skill_evals.reports.terminal_text import columns, interval, one_line, percent
+from skill_evals.reports.terminal_text import (
+    case_name,
+    case_names,
+    columns,
+    interval,
+    one_line,
+    percent,
+)
 
 FINDINGS: dict[Finding, str] = {
     "gain": "gain",
@@ -73,7 +80,7 @@ def _headline(found: Improvement) -> Iterator[str]:
 def _held_out(found: Improvement) -> Iterator[str]:
     if cases := found.confirmation.cases:
         head = [f"held out, {len(cases[0].before)} fresh repeats each", "before", "after"]
-        rows = [[one_line(case.case, 60), *means(case)] for case in cases]
+        rows = [[case_name(case.case, 60), *means(case)] for case in cases]
         yield from (f"  {line}" for line in columns([head, *rows], right=(1, 2)))
 
 
@@ -82,12 +89,12 @@ def _rounds(found: Improvement) -> Iterator[str]:
         yield f"  Rounds on the shown cases. {ROUNDS_CAVEAT}"
     for number, one in enumerate(found.rounds, 1):
         yield f"  {number}. {one.proposal.part}, {one_line(round_result(one), 400)}"
-        yield f"     for {one_line(', '.join(one.cases))}: {one_line(one.proposal.reason, 300)}"
+        yield f"     for {case_names(one.cases)}: {one_line(one.proposal.reason, 300)}"
         if one.kept and one.taken:
             yield f"     taken from the checks: {one_line(', '.join(one.taken), 300)}"
     yield f"  stopped: {found.stopped}"
     for case, why in found.set_aside.items():
-        yield f"  left alone: {one_line(case)}: {one_line(why, 300)}"
+        yield f"  left alone: {case_name(case)}: {one_line(why, 300)}"
 
 
 def _diff(found: Improvement) -> Iterator[str]:

@@ -9,7 +9,7 @@ from skill_evals.pipeline.nightly.night import Entry, Night
 from skill_evals.pipeline.nightly.probe import Probe
 from skill_evals.pipeline.nightly.standing import Standing
 from skill_evals.reports.runs import closing_line, run_json
-from skill_evals.reports.terminal_text import one_line, percent
+from skill_evals.reports.terminal_text import case_name, one_line, percent
 
 MOST_ALARMS = 30
 # The worst first.
@@ -95,7 +95,9 @@ def alarm_text(standings: Sequence[Standing]) -> str:
 
 
 def finding_text(finding: Finding) -> str:
-    moves = [f"{c.case} {percent(c.before)} to {percent(c.after)}" for c in finding.cases]
+    moves = [
+        f"{case_name(c.case)} {percent(c.before)} to {percent(c.after)}" for c in finding.cases
+    ]
     moves += [f"the {kind}s as a whole" for kind in finding.suites]
     return _WORDS[finding.status] + (f" ({one_line(', '.join(moves), 1000)})" if moves else "")
 

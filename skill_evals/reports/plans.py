@@ -1,14 +1,14 @@
 """A plan, before anything is spent."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from skill_evals.benchmark.gate import counted
 from skill_evals.planning.outlook import Outlook
-from skill_evals.reports.terminal_text import dollars, one_line
+from skill_evals.reports.terminal_text import case_names, dollars, one_line
 from skill_evals.trials.ledger import ESTIMATES
 
 
@@ -20,7 +20,7 @@ def plan_lines(outlooks: Sequence[Outlook], payers: Mapping[str, str]) -> Iterat
             steps = [s for s in outlook.steps if (s.action, s.reason) == (action, reason)]
             arms = {step.arm for step in steps}
             cases = list(dict.fromkeys(step.case for step in steps))
-            which = ", ".join(cases) if len(cases) <= 3 else counted(len(cases), "case")
+            which = case_names(cases) if len(cases) <= 3 else counted(len(cases), "case")
             where = "both arms" if len(arms) > 1 else arms.pop()
             yield f"  {action} {count}: {one_line(f'{reason} ({which}; {where})')}"
         if outlook.at_most:
@@ -29,9 +29,14 @@ def plan_lines(outlooks: Sequence[Outlook], payers: Mapping[str, str]) -> Iterat
         yield f"in all: {_summary(outlooks)}"
         if any(outlook.at_most for outlook in outlooks):
             yield f"in all, at most: {_summary(at_most(outlooks))}"
-    if guessed := sorted({kind for outlook in outlooks for kind in outlook.guessed}):
-        each = [f"${ESTIMATES[k]:.2f} a {k.replace('judge', 'judge call')}" for k in guessed]
-        yield f"with no figures yet, the cost assumes {', '.join(each)}"
+    yield from cost_notes({kind for outlook in outlooks for kind in outlook.guessed}, payers)
+
+
+def cost_notes(guessed: Iterable[str], payers: Mapping[str, str]) -> Iterator[str]:
+    if each := [
+        f"${ESTIMATES[k]:.2f} a {k.replace('judge', 'judge call')}" for k in sorted(guessed)
+    ]:
+        yield f"the cost assumes {', '.join(each)}"
     yield from (one_line(f"{target} is paid by {payer}", 400) for target, payer in payers.items())
 
 

@@ -11,7 +11,7 @@ from skill_evals.benchmark.arms import count_outcomes
 from skill_evals.benchmark.gate import counted
 from skill_evals.benchmark.measurement import CaseResult, Measurement, TrialResult
 from skill_evals.benchmark.triggers import is_right, taker
-from skill_evals.reports.terminal_text import columns, one_line
+from skill_evals.reports.terminal_text import case_name, columns, one_line
 
 MOST_CASES = 8
 # The worst first: could not be measured, failed, and shown but not gated.
@@ -30,7 +30,7 @@ def case_lines(measurement: Measurement) -> list[str]:
     rows = []
     for case, (mark, text, trial) in found[:MOST_CASES]:
         tally = count_outcomes([case], "with_skill")
-        name = f"{click.style(mark, fg=_MARKS[mark])} {one_line(case.id, 32)}"
+        name = f"{click.style(mark, fg=_MARKS[mark])} {case_name(case.id, 32)}"
         rows.append([name, f"{tally.passed}/{len(case.arm('with_skill'))}", text])
         if trial.id and trial.status != "missing":
             # Most formats give a trigger no name, so its id says nothing.

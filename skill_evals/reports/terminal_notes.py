@@ -8,7 +8,7 @@ from skill_evals.benchmark.comparison import CaseChange, Comparison
 from skill_evals.benchmark.gate import counted
 from skill_evals.benchmark.measurement import Measurement
 from skill_evals.benchmark.observations import Pattern
-from skill_evals.reports.terminal_text import columns, one_line, percent, seconds, whole
+from skill_evals.reports.terminal_text import case_name, columns, one_line, percent, seconds, whole
 
 _MOST = 4
 _MOST_ROWS = 12
@@ -41,7 +41,7 @@ def baseline_lines(comparison: Comparison) -> Iterator[str]:
         if cases:
             yield f"  {label}: {_some([_moved(case) for case in cases])}"
     if comparison.unmatched:
-        yield f"  not in the baseline: {_some([one_line(c, 32) for c in comparison.unmatched])}"
+        yield f"  not in the baseline: {_some([case_name(c, 32) for c in comparison.unmatched])}"
 
 
 def confusion_lines(measurement: Measurement) -> list[str]:
@@ -55,7 +55,7 @@ def confusion_lines(measurement: Measurement) -> list[str]:
         return table[case].total() - ours if wanted[case] else ours
 
     rows = [
-        [one_line(case, 32), "yes" if wanted[case] else "no"]
+        [case_name(case, 32), "yes" if wanted[case] else "no"]
         + [str(table[case][name] or "·") for name in takers]
         for case in sorted(table, key=mistakes, reverse=True)
     ]
@@ -65,7 +65,7 @@ def confusion_lines(measurement: Measurement) -> list[str]:
 
 def field_lines(measurement: Measurement) -> list[str]:
     rows = [
-        [one_line(found.case, 32), found.arm.removesuffix("_skill"), percent(found.completeness)]
+        [case_name(found.case, 32), found.arm.removesuffix("_skill"), percent(found.completeness)]
         + ["-" if s is None else percent(s) for s in (found.field_agreement, found.value_agreement)]
         for found in fields.extractions(measurement)
     ]
@@ -79,7 +79,7 @@ def observation_lines(measurement: Measurement) -> Iterator[str]:
         yield f"checks that pass: {', '.join(parts)}"
     for name in ("only_without", "always_fails"):
         named = [
-            f'"{one_line(found.text, 40)}" ({one_line(found.case, 32)})'
+            f'"{one_line(found.text, 40)}" ({case_name(found.case, 32)})'
             for found in patterns
             if found.pattern == name
         ]
@@ -91,7 +91,7 @@ def observation_lines(measurement: Measurement) -> Iterator[str]:
         if outlier.quantity == "seconds":
             value, usual = seconds(outlier.value), seconds(outlier.usual)
         show = f"; skill-evals show {outlier.trial[:8]}" if outlier.trial else ""
-        yield f"far out: {one_line(outlier.case, 32)} took {value}, usually {usual}{show}"
+        yield f"far out: {case_name(outlier.case, 32)} took {value}, usually {usual}{show}"
 
 
 def caveat_lines(measurement: Measurement) -> Iterator[str]:
@@ -118,7 +118,7 @@ def _table(header: list[str], rows: list[list[str]], first_number: int) -> list[
 
 
 def _moved(case: CaseChange) -> str:
-    return f"{one_line(case.case, 32)} ({percent(case.before)} to {percent(case.after)})"
+    return f"{case_name(case.case, 32)} ({percent(case.before)} to {percent(case.after)})"
 
 
 def _some(items: Sequence[str], most: int = _MOST) -> str:

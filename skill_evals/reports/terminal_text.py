@@ -17,6 +17,17 @@ def one_line(text: str, most: int = 160) -> str:
     return line if len(line) <= most else f"{line[: most - 1]}…"
 
 
+def case_name(case: str, most: int = 160) -> str:
+    """Most evals.json files number their cases, and a bare number reads as a count."""
+    return f"case {one_line(case, most)}" if case.isdecimal() else one_line(case, most)
+
+
+def case_names(cases: Sequence[str]) -> str:
+    if len(cases) > 1 and all(case.isdecimal() for case in cases):
+        return one_line(f"cases {', '.join(cases)}")
+    return one_line(", ".join(map(case_name, cases)))
+
+
 def percent(share: float | None) -> str:
     """Only all is 100%, and only none is 0%."""
     if share is None:

@@ -135,3 +135,11 @@ def test_a_failed_trigger_is_shown_with_its_prompt():
 
 def test_too_little_evidence_is_said_once():
     assert shown(evaluate(task("a", "p", "p"))).count("not enough evidence") == 1
+
+
+def test_a_numbered_case_does_not_read_as_a_count():
+    text = shown(
+        evaluate(task("0", "f f", "f f"), version="v2", baseline=measure(task("0", "p f")))
+    )
+    assert "✗ case 0 0/2" in text
+    assert "case 0 (50% to 0%)" in text
