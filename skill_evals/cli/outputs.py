@@ -36,12 +36,14 @@ def prepare_anywhere(path: Path, project: Project) -> None:
     prepare(path, project, load_suites(around, project) if around else [])
 
 
-def write_reports(run: Run, project: Project, *, markdown: Path | None, junit: Path | None) -> None:
+def write_reports(
+    run: Run, project: Project, kept: Sequence[str], *, markdown: Path | None, junit: Path | None
+) -> None:
     if markdown:
         from skill_evals.reports.markdown import run_markdown
 
         with _writing(markdown):
-            markdown.write_text(run_markdown(run, project.root), "utf-8", "replace")
+            markdown.write_text(run_markdown(run, project.root, kept), "utf-8", "replace")
     if junit:
         from skill_evals.reports.junit import run_junit
 

@@ -39,7 +39,7 @@ def run_junit(run: Run) -> str:
 
 def _suite(evaluation: Evaluation) -> Element:
     suite = Element("testsuite", name=f"{evaluation.skill} on {evaluation.target}")
-    gate, shown = _test(suite, "gate"), render([evaluation], colour=False)
+    gate, shown = _test(suite, "gate"), click.unstyle(render([evaluation]))
     if evaluation.gate.passed:
         SubElement(gate, "system-out").text = shown
     else:

@@ -3,7 +3,7 @@ markup, link or mention acts."""
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -27,7 +27,7 @@ _HEADER = (
 _GATES = {0: "✅ passed", 1: "❌ failed", 3: "⚠️ could not measure", 4: "❔ not enough evidence"}
 
 
-def run_markdown(run: Run, root: Path) -> str:
+def run_markdown(run: Run, root: Path, kept: Sequence[str] = ()) -> str:
     """Gates that did not pass come first, and are the last to be cut."""
     ranked = sorted(run.evaluations, key=lambda e: (e.gate.passed, e.exit_status))
     passed = sum(evaluation.gate.passed for evaluation in ranked)
@@ -39,7 +39,7 @@ def run_markdown(run: Run, root: Path) -> str:
         blocks.append(_fenced(click.unstyle("\n".join(faults))[:10_000]))
     room = MOST_CHARACTERS - sum(map(len, blocks))
     for place, evaluation in enumerate(ranked):
-        details = "\n\n".join(_details(evaluation, root))
+        details = "\n\n".join(_details(evaluation, root, kept))
         room -= len(details) + 2
         if room < 0 or place == _MOST_ROWS:
             blocks.append(
@@ -86,11 +86,11 @@ def _against_baseline(evaluation: Evaluation) -> str:
     return ", ".join(moved) or ("no change" if found.cases else "-")
 
 
-def _details(evaluation: Evaluation, root: Path) -> Iterator[str]:
+def _details(evaluation: Evaluation, root: Path, kept: Sequence[str]) -> Iterator[str]:
     name = html.escape(one_line(f"{evaluation.skill} on {evaluation.target}"))
     opening = "<details>" if evaluation.gate.passed else "<details open>"
     yield f"{opening}<summary><code>{name}</code></summary>"
-    yield _fenced(render([evaluation], root, colour=False))
+    yield _fenced(click.unstyle(render([evaluation], root, kept)))
     yield "</details>"
 
 

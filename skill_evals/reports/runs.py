@@ -1,6 +1,6 @@
 """A whole command: its progress, its results and what it spent."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +26,8 @@ def progress_line(tally: Tally) -> str:
     return ", ".join(parts)
 
 
-def run_text(run: Run, root: Path) -> str:
-    results = [render(run.evaluations, root), ""] if run.evaluations else []
+def run_text(run: Run, root: Path, kept: Sequence[str]) -> str:
+    results = [render(run.evaluations, root, kept), ""] if run.evaluations else []
     broken = ", ".join(suite.skill.name for suite in run.broken)
     left_out = [f"not run, because of the errors above: {one_line(broken, 400)}"] if broken else []
     return "\n".join([*results, closing_line(run), *left_out])

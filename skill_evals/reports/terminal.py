@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -29,21 +28,17 @@ _GATES = {
 
 
 def render(
-    evaluations: Sequence[Evaluation], root: Path | None = None, colour: bool | None = None
+    evaluations: Sequence[Evaluation], root: Path | None = None, kept: Sequence[str] = ()
 ) -> str:
-    """Text with no final newline. Given the project's `root`, commands work from the current
-    folder. Colour is by default for a terminal on standard output, unless NO_COLOR is set."""
-    blocks = [block for evaluation in evaluations for block in _blocks(evaluation, root)]
+    """Coloured text with no final newline. Given the project's `root`, commands work from the
+    current folder. They repeat the flags in `kept`."""
+    blocks = [block for evaluation in evaluations for block in _blocks(evaluation, root, kept)]
     if len(evaluations) > 1:
         blocks.append(_matrix(evaluations))
-    result = "\n\n".join("\n".join(block) for block in blocks if block)
-    if colour is None:
-        unwanted = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-        colour = sys.stdout.isatty() and not unwanted
-    return result if colour else click.unstyle(result)
+    return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def _blocks(evaluation: Evaluation, root: Path | None) -> Iterator[list[str]]:
+def _blocks(evaluation: Evaluation, root: Path | None, kept: Sequence[str]) -> Iterator[list[str]]:
     measurement = evaluation.measurement
     yield [_headline(evaluation), *_indented(_gate_lines(evaluation))]
     yield _indented(_arm_lines(evaluation))
@@ -53,7 +48,7 @@ def _blocks(evaluation: Evaluation, root: Path | None) -> Iterator[list[str]]:
     yield _indented(notes.confusion_lines(measurement))
     yield _indented(notes.field_lines(measurement))
     yield _indented([*notes.observation_lines(measurement), *notes.caveat_lines(measurement)])
-    yield _indented(_next_step(evaluation, root))
+    yield _indented(_next_step(evaluation, root, kept))
 
 
 def _headline(evaluation: Evaluation) -> str:
@@ -129,13 +124,14 @@ def _triggers(found: Triggers) -> str:
     return ", ".join(parts)
 
 
-def _next_step(evaluation: Evaluation, root: Path | None) -> Iterator[str]:
+def _next_step(evaluation: Evaluation, root: Path | None, kept: Sequence[str]) -> Iterator[str]:
     measurement = evaluation.measurement
     words, flags = next_step(evaluation)
     if flags:
         path = os.path.relpath(root / measurement.path) if root else measurement.path
-        command = ["skill-evals", "run", path, "--target", measurement.target, *flags]
-        yield f"{words}{', with the same --case' if measurement.partial else ''}:"
+        command = ["skill-evals", "run", path, "--target", measurement.target, *kept, *flags]
+        lacks_cases = measurement.partial and "--case" not in kept
+        yield f"{words}{', with the same --case' if lacks_cases else ''}:"
         yield f"  {printable(shlex.join(command))}"
     elif words:
         yield words

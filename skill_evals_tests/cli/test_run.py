@@ -1,4 +1,6 @@
+import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -72,6 +74,17 @@ def test_more_repeats_are_advised_with_their_judge_calls_unless_nothing_passes(a
     assert "judge calls):" in author.cli("run").stdout
     author.skill(body="Say nothing special.")
     assert "no check passes in either arm" in author.cli("run").stdout
+
+
+def test_the_advised_command_pays_only_for_the_next_rounds(author):
+    author.skill([JUDGED, TASK])
+    flags = ["--target", "api,api:other", "--case", "gr*", "--timeout", 77, "--runs", 2]
+    *_, advised = (line for line in author.cli("run", *flags).stdout.splitlines() if "auto" in line)
+    words = shlex.split(advised)[2:]
+    assert words[words.index("--judge") + 1].startswith("api:claude-haiku")
+    plan = json.loads(author.cli("plan", "--json", *words).stdout)
+    assert plan["trials"]["reuse"] == 4
+    assert author.reasons(*words) == {"more repeats"}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,4 @@
-import sys
-
-import pytest
+from click import unstyle
 from msgspec.structs import replace
 
 from skill_evals.reports.terminal import render
@@ -18,12 +16,12 @@ HELPS = tasks(3, "p p p", "f f f")
 
 
 def shown(*evaluations, **options):
-    return " ".join(render(evaluations, **options).split())
+    return " ".join(unstyle(render(evaluations, **options)).split())
 
 
 def test_the_answer_comes_first_and_a_failing_case_leads_to_its_trial():
     found = evaluate(*HELPS, task("timezones", "pp pf pf", "ff ff ff"))
-    first, *rest = render([found]).splitlines()
+    first, *rest = unstyle(render([found])).splitlines()
     assert first.startswith("triage on claude:sonnet    helps    +92 points (95%: ")
     assert first.endswith("gate passed")
     assert len(rest) < 20
@@ -113,19 +111,9 @@ def test_other_peoples_text_cannot_act_on_the_terminal():
     evil = "\x1b]0;x\x07\nforged"
     case = marking(task(evil, "f f E", "f f f"), 0, text=evil)
     case = having(case, leaks=[(evil,)] * 3, error=[evil] * 3, damage=[(evil,)] * 3)
-    text = render([evaluate(case, skill=evil, target=evil, notes=(evil,))] * 2, colour=True)
+    text = render([evaluate(case, skill=evil, target=evil, notes=(evil,))] * 2)
     assert "\x1b]" not in text
     assert "\nforged" not in text
-
-
-@pytest.mark.parametrize(
-    ("terminal", "no_color", "coloured"), [(True, "", True), (True, "1", False), (False, "", False)]
-)
-def test_colour_is_for_terminals_that_want_it(monkeypatch, terminal, no_color, coloured):
-    monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
-    monkeypatch.setenv("NO_COLOR", no_color)
-    monkeypatch.setenv("TERM", "xterm")
-    assert ("\x1b[" in render([evaluate(*HELPS)])) == coloured
 
 
 def test_a_failed_trigger_is_shown_with_its_prompt():

@@ -2,13 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from skill_evals.cli import fixing, options
 
+if TYPE_CHECKING:
+    from skill_evals.pipeline.selection import Selection
+
 _FILE = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path)
+_KEPT = ("judge", "timeout", "sandbox", "jobs", "max_cost", "max_trials")
 
 
 @click.command()
@@ -65,13 +69,28 @@ def command(
             run = carry_out(bench, selection, attended=attended)
         wanted = fix or fix_attempts
         retried = fixing.retry_failures(bench, run, fix_attempts, yes=yes) if wanted else None
+    kept = _kept_flags(selection, globs, flags)
     for note in runs.note_lines(run):
         click.echo(note, err=True)
     if as_json:
         click.echo(json.dumps(runs.run_json(run) | {"fix": retried and retried.json()}, indent=2))
     else:
-        click.echo(runs.run_text(run, project.root))
+        click.echo(runs.run_text(run, project.root, kept))
         if retried:
             click.echo(f"\n{retried.text()}")
-    outputs.write_reports(run, project, markdown=markdown, junit=junit)
+    outputs.write_reports(run, project, kept, markdown=markdown, junit=junit)
     raise click.exceptions.Exit(run.exit_status)
+
+
+def _kept_flags(selection: "Selection", globs: tuple[str, ...], flags: dict[str, Any]) -> list[str]:
+    """What a suggested `run` must repeat, or it would pay for other trials and grades."""
+    given = {name: flags[name] for name in _KEPT}
+    plans = [draft.plan for draft in selection.drafts]
+    if len({plan.target for plan in plans}) > 1:  # the default judge goes by the first target
+        given["judge"] = next((plan.judge for plan in plans if plan.judge), None)
+    words = [word for glob in globs for word in ("--case", glob)]
+    for name, value in given.items():
+        if value is not None:
+            typed = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+            words += [f"--{name.replace('_', '-')}", typed]
+    return words
