@@ -1,6 +1,6 @@
 """What the commands that look at stored results share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,7 @@ import click
 from skill_evals.cli import completion, options
 
 if TYPE_CHECKING:
+    from skill_evals.benchmark.history import Recorded
     from skill_evals.pipeline.bench import Bench
     from skill_evals.settings import Project
 
@@ -31,6 +32,14 @@ def model_flags(command: options.F) -> options.F:
     """Pass them on to `options.project`."""
     asked = judge("The model to ask. [default: the trial's own provider's]")
     return asked(max_cost(options.sandbox(command)))
+
+
+def warn_of_edits(project: "Project", results: Sequence["Recorded"]) -> None:
+    """Else the last verdict is taken for that of the files as they are now."""
+    from skill_evals.reports.edits import edit_warnings
+
+    for line in edit_warnings(project, [result.evaluation.measurement for result in results]):
+        click.echo(line, err=True)
 
 
 @contextmanager

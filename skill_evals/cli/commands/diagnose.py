@@ -28,7 +28,9 @@ def command(paths: tuple[Path, ...], only: tuple[str, ...], as_json: bool, **fla
     from skill_evals.reports.diagnoses import diagnosis_json, diagnosis_lines
 
     project = options.project(paths, **flags)
-    measured = [result.evaluation.measurement for result in latest_results(project, paths, only)]
+    results = latest_results(project, paths, only)
+    reviewing.warn_of_edits(project, results)
+    measured = [result.evaluation.measurement for result in results]
     with reviewing.asking(project) as bench:
         found = [(measurement, diagnose(bench, measurement)) for measurement in measured]
     if as_json:

@@ -52,6 +52,7 @@ def command(
     results = latest_results(project, paths, only)
     output = output or project.state / "report.html"
     outputs.prepare_anywhere(output, project)
+    reviewing.warn_of_edits(project, results)
     if asks:
         with reviewing.asking(project) as bench:
             found = [one for r in results for one in diagnose(bench, r.evaluation.measurement)]

@@ -150,3 +150,12 @@ def test_what_is_too_large_or_gone_is_said_to_be(author, monkeypatch):
     trial, _ = trials(report(author))
     assert "pruned" in trial["gone"]
     assert trial["grades"][0]["passed"]
+
+
+@pytest.mark.parametrize("command", ["report", "diagnose"])
+def test_a_result_is_not_passed_off_as_that_of_an_edited_skill(author, command):
+    author.skill([TASK])
+    author.run()
+    assert "edited" not in author.cli(command).stderr
+    author.skill(body="Say nothing special.")
+    assert "warning: greeter has been edited since its result" in author.cli(command).stderr
