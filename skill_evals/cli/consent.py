@@ -35,7 +35,7 @@ def agree(bench: Bench, outlooks: Sequence[Outlook], *, yes: bool) -> bool:
         click.echo("\n".join(plans.plan_lines(waiting, bench.payers(waiting))) + "\n", err=True)
     most = plans.at_most(waiting)
     trials = sum(outlook.count("run") for outlook in most)
-    return _accepted(trials, sum(outlook.cost for outlook in most), yes=yes)
+    return accepted(trials, sum(outlook.cost for outlook in most), yes=yes)
 
 
 def agree_to_experiment(bench: Bench, forecast: "Forecast", *, yes: bool) -> None:
@@ -43,11 +43,12 @@ def agree_to_experiment(bench: Bench, forecast: "Forecast", *, yes: bool) -> Non
     from skill_evals.reports.experiments import forecast_lines
 
     click.echo("\n".join(forecast_lines(forecast)) + "\n", err=True)
-    if not _accepted(forecast.trials, forecast.cost, yes=yes):
+    if not accepted(forecast.trials, forecast.cost, yes=yes):
         bench.ledger.cap_by_default()
 
 
-def _accepted(trials: int, cost: float, *, yes: bool) -> bool:
+def accepted(trials: int, cost: float, *, yes: bool) -> bool:
+    """Asks only at a terminal, and only about a large plan. Exits if it is turned down."""
     if yes:
         return True
     if not (sys.stdin.isatty() and sys.stderr.isatty()):

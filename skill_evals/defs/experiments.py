@@ -1,4 +1,4 @@
-"""What the jobs that experiment on a skill share."""
+"""What the jobs on one evaluation share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,19 +9,27 @@ from skill_evals.defs.resources import Pipeline, plainly
 from skill_evals.improve.experiment import Experiment
 from skill_evals.pipeline.automation.fleet import Fleet
 from skill_evals.pipeline.outcome import run_of
+from skill_evals.planning.plan import Plan
 from skill_evals.reports.runs import closing_line
 
 
 @contextmanager
-def experimenting(context: dg.OpExecutionContext, pipeline: Pipeline) -> Iterator[Experiment]:
-    """On the run's partition, with the cases and caps of the `pipeline` resource."""
+def on_partition(context: dg.OpExecutionContext, pipeline: Pipeline) -> Iterator[Plan]:
+    """The plan of the run's evaluation. Afterwards, logs what was spent."""
     if not context.has_partition_key:
         raise dg.Failure("choose an evaluation as the partition, at the top of the launchpad")
-    bench, plan = pipeline.bench, pipeline.plan(context.partition_key)
     with plainly():
+        yield pipeline.plan(context.partition_key)
+    spent = run_of(pipeline.bench.tally, [])
+    for line in (*spent.notes, closing_line(spent)):
+        context.log.info(line)
+
+
+@contextmanager
+def experimenting(context: dg.OpExecutionContext, pipeline: Pipeline) -> Iterator[Experiment]:
+    """With the cases and caps of the `pipeline` resource."""
+    bench = pipeline.bench
+    with on_partition(context, pipeline) as plan:
         member = Fleet(bench).member(plan.skill, plan.target)
         project = member.project.overridden(runs=plan.runs)
         yield Experiment(bench, member.suite, plan.target, [c.id for c in plan.cases], project)
-    spent = run_of(bench.tally, [])
-    for line in (*spent.notes, closing_line(spent)):
-        context.log.info(line)

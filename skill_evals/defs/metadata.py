@@ -9,7 +9,7 @@ import dagster as dg
 from skill_evals.benchmark import scores
 from skill_evals.benchmark.arms import count_outcomes
 from skill_evals.benchmark.evaluation import Evaluation
-from skill_evals.benchmark.measurement import CaseResult
+from skill_evals.benchmark.measurement import CaseResult, Grade, TrialResult
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.measuring import trial_result
 from skill_evals.planning.plan import Plan
@@ -73,16 +73,11 @@ def of_grades(bench: Bench, plan: Plan, arm: Arm, *, judged: bool) -> Metadata:
         if bool(grade.judge) == judged
     ]
     passed = [grade.passed for *_, grade in grades]
-    failures = (
-        {"case": case, "check": g.text, "evidence": g.evidence, "trial": (trial.id or "")[:8]}
-        for case, trial, g in grades
-        if not g.passed
-    )
     return {
         "passed": passed.count(True),
         "failed": passed.count(False),
         "undecided": passed.count(None),
-        **table("failed_checks", failures),
+        **_failed_checks(grades),
         **(_stopped(bench) if judged else {}),
     }
 
@@ -90,12 +85,11 @@ def of_grades(bench: Bench, plan: Plan, arm: Arm, *, judged: bool) -> Metadata:
 def of_verdict(found: Evaluation) -> Metadata:
     """What is unknown is left out, so that no plot shows it as zero."""
     lift, triggers, measured = found.lift, found.triggers, found.measurement
-    failures = (
-        {"case": case.id, "check": g.text, "evidence": g.evidence, "trial": (trial.id or "")[:8]}
+    grades = (
+        (case.id, trial, grade)
         for case in measured.cases
         for trial in case.arm("with_skill")
-        for g in trial.grades
-        if not g.passed
+        for grade in trial.grades
     )
     # The scores of an incomplete evaluation are not a fair sample.
     arms = () if found.verdict == "incomplete" else ARMS
@@ -113,7 +107,7 @@ def of_verdict(found: Evaluation) -> Metadata:
         "gate": "passed" if found.gate.passed else f"not passed: {gate_reasons(found)}",
         **{name: round(float(n), 4) for name, n in numbers.items() if isinstance(n, int | float)},
         **table("cases", map(_case_row, measured.cases)),
-        **table("failed_checks", failures),
+        **_failed_checks(grades),
         "repeats": measured.runs,
         "version": measured.version[:12],
     }
@@ -131,6 +125,15 @@ def table(name: str, rows: Iterable[Mapping[str, Any]]) -> Metadata:
     ]
     left_out = {f"{name}_left_out": len(records) - MOST_ROWS} if len(records) > MOST_ROWS else {}
     return {name: dg.MetadataValue.table(records[:MOST_ROWS]), **left_out} if records else {}
+
+
+def _failed_checks(grades: Iterable[tuple[str, TrialResult, Grade]]) -> Metadata:
+    rows = (
+        {"case": case, "check": g.text, "evidence": g.evidence, "trial": (trial.id or "")[:8]}
+        for case, trial, g in grades
+        if not g.passed
+    )
+    return table("failed_checks", rows)
 
 
 def _case_row(case: CaseResult) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """`skill-evals calibrate`."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +30,7 @@ def command(
       skill-evals calibrate skills/triage
       skill-evals calibrate --judge claude:sonnet --max-cost 1
     """
-    from skill_evals.cli.consent import LARGE_TRIALS
+    from skill_evals.cli import consent
     from skill_evals.pipeline.review import calibration
     from skill_evals.pipeline.versions.past import past_results
     from skill_evals.reports import calibrations
@@ -51,9 +50,7 @@ def command(
     if flags["judge"]:
         with reviewing.asking(project) as bench:
             click.echo(calibrations.plan_line(bench.targets.judge, len(marked)), err=True)
-            asks = len(marked) > LARGE_TRIALS and sys.stdin.isatty() and sys.stderr.isatty()
-            if asks and not yes and not click.confirm("Go ahead?", err=True):
-                raise click.exceptions.Exit(130)
+            consent.accepted(len(marked), 0, yes=yes)
             found = [calibration.ask_judge(bench, marked)]
     else:
         found = calibration.as_graded(marked)
