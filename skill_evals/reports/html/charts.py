@@ -44,13 +44,13 @@ def lift_chart(evaluation: Evaluation) -> Markup | None:
 
 
 def history_chart(versions: Sequence[Evaluation]) -> Markup | None:
-    """Numbered from 1, the oldest first."""
+    """Numbered from 1, the oldest first. A run of only some cases would look like a change."""
     drawn = [
         Point(
             n, lift.estimate * 100, str(one.verdict), y_interval=(lift.low * 100, lift.high * 100)
         )
         for n, one in enumerate(versions, 1)
-        if (lift := one.lift)
+        if (lift := one.lift) and not one.measurement.partial
     ]
     if len(drawn) < 2:
         return None

@@ -159,3 +159,11 @@ def test_a_result_is_not_passed_off_as_that_of_an_edited_skill(author, command):
     assert "edited" not in author.cli(command).stderr
     author.skill(body="Say nothing special.")
     assert "warning: greeter has been edited since its result" in author.cli(command).stderr
+
+
+def test_a_run_of_some_cases_is_not_drawn_as_a_change_in_the_lift(author):
+    record(author, task("a", "p p", "f f"), task("b", "f f", "f f"))
+    record(author, task("b", "f f", "f f"), partial=True)
+    assert "The lift of each version" not in report(author)
+    record(author, task("a", "p p", "f f"), task("b", "p p", "f f"), version="v2")
+    assert "The lift of each version" in report(author)
