@@ -26,12 +26,12 @@ _NEGATIVE_WORD = re.compile("absen|negativ|forbid|exclude|avoid|anti_|lacks")
 _NEGATED_PROSE = re.compile(r"\b(no|not|never|without|avoids?|none|nothing)\b|n't", re.IGNORECASE)
 _ANSWER = "(?:(?:output|response|answer|text|stdout|must|should)_)?"
 
-_COUNTS = {
+_COUNTS: dict[str, tuple[str, ...]] = {
     "at_least": ("min", "min_count", "at_least", "count", "times"),
     "at_most": ("max", "max_count", "at_most", "count", "times"),
 }
 # For a kind of check, its parameters and what other tools call them.
-_QUALIFIERS = {
+_QUALIFIERS: dict[str, dict[str, tuple[str, ...]]] = {
     "command_ran": _COUNTS,
     "tool_called": _COUNTS,
     "verify": {"exit_code": ("exit_code", "expect_exit_code", "expected_exit_code")},
