@@ -1,6 +1,5 @@
 """Measures variants of one skill on one target, and records no result."""
 
-import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from skill_evals.pipeline.drafting import draft_plan
 from skill_evals.pipeline.one_suite import one_suite
 from skill_evals.pipeline.selection import select
 from skill_evals.pipeline.stages import Stages
-from skill_evals.pipeline.suites import siblings_of
+from skill_evals.pipeline.suites import require_sound, siblings_of
 from skill_evals.pipeline.targets import Targets
 from skill_evals.planning.plan import Plan, Sample, save_plan
 from skill_evals.planning.planner import Planner
@@ -160,11 +159,7 @@ def open_experiment(bench: Bench, path: Path, globs: Sequence[str] = ()) -> Expe
             f"name one, as in --target {target}",
         )
     [suite] = [one for one in select(bench, [path], globs).suites if one.skill.folder == folder]
-    for problem in suite.problems:
-        if problem.severity == "error":
-            case = f", case {problem.case}" if problem.case else ""
-            where = os.path.relpath(folder / problem.file)
-            raise InputError(f"{where}{case}: {problem.message}", problem.hint)
+    require_sound(suite)
     experiment = Experiment(bench, suite, target, globs)
     if not experiment.original.cases:
         raise InputError(f"no eval cases for {suite.skill.name}", f"see {manual('writing-evals')}")

@@ -27,7 +27,10 @@ def load_suites(paths: Sequence[Path], project: Project) -> list[Suite]:
     roots: dict[Path, Path] = {}
     for path in paths or [Path()]:
         if not exists(path):
-            raise InputError(f"{path}: no such file or folder")
+            shelves = (project.root / "skills", *project.root.glob("*/skills"))
+            named = (os.path.relpath(shelf / path) for shelf in shelves if exists(shelf / path))
+            hint = next((f"did you mean {folder}?" for folder in named), "")
+            raise InputError(f"{path}: no such file or folder", hint)
         folders = find_skills(path)
         if not folders:
             raise InputError(f"no SKILL.md in or under {path}", _where_to_look(path))
@@ -36,6 +39,14 @@ def load_suites(paths: Sequence[Path], project: Project) -> list[Suite]:
     repository = cache(lambda root: Repository(root, project))
     suites = [_validated(read_suite(one, repository(root)), root) for one, root in roots.items()]
     return _without_copies(suites)
+
+
+def require_sound(suite: Suite) -> None:
+    for found in suite.problems:
+        if found.severity == "error":
+            where = os.path.relpath(suite.skill.folder / found.file)
+            case = f", case {found.case}" if found.case else ""
+            raise InputError(f"{where}{case}: {found.message}", found.hint)
 
 
 def siblings_of(suite: Suite, project: Project) -> tuple[Skill, ...]:

@@ -21,6 +21,12 @@ def wait_for(condition):
         time.sleep(0.05)
 
 
+def heed_signals():
+    """The tests may be running in the background, or under nohup."""
+    for ending in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(ending, signal.SIG_DFL)
+
+
 @pytest.fixture
 def sleeper():
     """A command that detaches itself, and a function that finds it among all processes."""
@@ -48,7 +54,7 @@ def test_the_next_run_carries_on(author, sleeper, target, sandbox, ending, statu
     author.model.script = lambda r: Say("Ahoy") if r.offers("greeter") else hangs(r)
     author.configure(targets=[target], runs=1, jobs=1, sandbox=sandbox)
     author.skill([TASK])
-    process = author.start("run", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    process = author.start("run", preexec_fn=heed_signals)
     wait_for(running)
     agents = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(ending)

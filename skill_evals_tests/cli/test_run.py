@@ -195,3 +195,8 @@ def test_python_has_evaluate_and_compare(author):
     [evaluation] = run.evaluations
     assert (evaluation.verdict, run.ran, run.exit_status) == ("helps", 10, 0)
     assert skill_evals.compare([[1] * 5], [[0] * 5]).low == evaluation.lift.low
+
+
+def test_a_skill_s_name_in_place_of_its_folder_gets_a_suggestion(author):
+    author.skill([TASK])
+    assert "did you mean skills/greeter?" in author.run("greeter").stderr

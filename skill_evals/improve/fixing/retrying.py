@@ -47,7 +47,7 @@ class Retrier:
         return Forecast(
             skill=listed(list(dict.fromkeys(plan.skill for plan, _ in waiting))),
             target=listed(list(dict.fromkeys(plan.target for plan, _ in waiting))),
-            steps=(f"--fix: up to {counted(self._attempts, 'attempt')} at each of {cases}",),
+            steps=(f"--fix: up to {counted(self._attempts, 'attempt')} at each task ({cases})",),
             trials=sum(attempts for _, attempts in waiting),
             cost=sum(one.cost * left for one, (_, left) in zip(outlooks, waiting, strict=True)),
             guessed=tuple(sorted({kind for outlook in outlooks for kind in outlook.guessed})),

@@ -12,7 +12,7 @@ from skill_evals.pipeline.automation.flags import Flags, all_flags
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.drafting import Draft, draft_plan
 from skill_evals.pipeline.rounds import as_asked, due_round
-from skill_evals.pipeline.suites import load_suites
+from skill_evals.pipeline.suites import load_suites, require_sound
 from skill_evals.pipeline.targets import Targets
 from skill_evals.settings import Project, Runs
 
@@ -98,11 +98,7 @@ class Fleet:
 
 def _sound(namesakes: list[Suite]) -> Suite:
     suite, *others = namesakes
-    for problem in suite.problems:
-        if problem.severity == "error":
-            case = f", case {problem.case}" if problem.case else ""
-            place = f"{suite.skill.folder / problem.file}{case}"
-            raise InputError(f"{place}: {problem.message}", problem.hint)
+    require_sound(suite)
     if others:
         raise InputError(
             f"the skills in {suite.skill.folder} and {others[0].skill.folder} have one name",
