@@ -1,4 +1,4 @@
-"""A model's view of a failed trial: was the agent wrong, or the check?"""
+"""A model's view of a failed trial: was the skill wrong, the agent, or the check?"""
 
 from skill_evals.benchmark import scores
 from skill_evals.benchmark.measurement import Grade, TrialResult
@@ -9,13 +9,16 @@ from skill_evals.pipeline.review.inspection import find_trial
 from skill_evals.records import Record, digest
 from skill_evals.store.store import Store, sharded
 
+# Without "skill", an agent that obeys a wrong instruction has done right, and the check is blamed.
 QUESTION = (
-    "Who is at fault? Compare the work in the record with what the task and the skill ask for. "
-    'Give as "evidence" one short sentence on that. Then give as "fault" "agent" if the work is '
-    'wrong or missing, or "check" if the work is right and every failed check above is mistaken '
-    "or demands what neither the task nor the skill asks for."
+    'Who is at fault? Give as "evidence" one short sentence on how the work differs from what the '
+    'failed checks demand, and whether the skill told the agent to do that. Then give as "fault" '
+    '"skill" if the agent obeyed the skill and the skill goes against a failed check, "agent" if '
+    'the work is wrong or missing, or "check" if the work is right and every failed check is '
+    "mistaken about it or demands something on which the task and the skill are silent."
 )
-_ANSWER = {"evidence": {"type": "string"}, "fault": {"type": "string", "enum": ["agent", "check"]}}
+_FAULT = {"type": "string", "enum": ["skill", "agent", "check"]}
+_ANSWER = {"evidence": {"type": "string"}, "fault": _FAULT}
 
 
 class Opinion(Record, frozen=True):

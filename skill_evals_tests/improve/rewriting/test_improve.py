@@ -56,7 +56,7 @@ def test_a_bad_description_is_mended(author):
 
 
 def test_a_bad_body_is_mended_and_run_does_not_reuse_the_trials_that_chose_it(author):
-    author.model.script = Crew(MENDS_BODY)
+    author.model.script = Crew(MENDS_BODY, fault="skill")
     folder = author.skill(TASKS + TRIGGERS, body=WRONG)
     author.run()
     ran = improve(author, "--apply")
