@@ -42,8 +42,9 @@ def ask_opinion(bench: Bench, judge: str, trial: TrialResult, instructions: str)
     found = stored_opinion(bench.store, trial)
     if found and found.model == judge:
         return found
+    # A check's text is a statement, which a small model takes for a false report of the work.
     failed = "\n".join(
-        f"- {grade.text}\n  why it failed: {excerpt(grade.evidence, 600)}"
+        f"- demanded: {grade.text}\n  found instead: {excerpt(grade.evidence, 600)}"
         for grade in failed_grades(trial)
     )
 
