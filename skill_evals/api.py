@@ -68,7 +68,12 @@ def carry_out(bench: Bench, selection: Selection, *, attended: bool) -> Run:
         tables.update(bench.store)
     for recorded in results if shown else ():
         home.mark_shown(bench.store, recorded)
-    return run_of(bench.tally, [recorded.evaluation for recorded in results], selection.broken)
+    return run_of(
+        bench.tally,
+        [recorded.evaluation for recorded in results],
+        selection.broken,
+        selection.unevaluated,
+    )
 
 
 def _as_recorded(stages: ComparingStages, plan: Plan) -> Recorded | None:

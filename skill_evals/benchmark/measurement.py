@@ -5,6 +5,7 @@ from typing import Any, Literal
 from skill_evals.cases.model import CaseKind
 from skill_evals.records import Arm, Record
 from skill_evals.traces.events import SkillLoad, Tokens
+from skill_evals.traces.faults import Fault, Need
 
 
 class Grade(Record, frozen=True):
@@ -22,6 +23,10 @@ class Grade(Record, frozen=True):
     known_issue: str = ""
     judge: str | None = None
     details: dict[str, Any] = {}
+    # Whose fault it is that there is no result.
+    fault: Fault | None = None
+    # The judge refused to answer, and is not asked again.
+    refused: bool = False
 
 
 class TrialResult(Record, frozen=True):
@@ -49,6 +54,14 @@ class TrialResult(Record, frozen=True):
     damage: tuple[str, ...] = ()
     # The blob of this trial's events.
     events: str | None = None
+    # Whose fault an error is.
+    fault: Fault | None = None
+    # The provider's reason for refusing to go on. Such a trial is done, and has no grades.
+    refusal: str = ""
+    # What it or its checks looked for, and the sandbox lacks.
+    missing: tuple[Need, ...] = ()
+    # The same repeat in the other arm ran at another time, so their times cannot be compared.
+    drawn_apart: bool = False
 
 
 class CaseResult(Record, frozen=True):

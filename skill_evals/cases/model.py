@@ -40,6 +40,14 @@ class Skill(Record, frozen=True):
     plugin: Plugin | None = None
 
 
+class CheckFile(Record, frozen=True):
+    """A script or data that grading needs, and that the workspace does not hold."""
+
+    path: str
+    content: bytes
+    executable: bool = False
+
+
 class Check(Record, frozen=True):
     """`kind` names a check type; `params` is its mapping, or the one value of its short form."""
 
@@ -48,6 +56,8 @@ class Check(Record, frozen=True):
     text: str = ""
     required: bool = False
     known_issue: str = ""
+    # A plan holds these as a tree instead.
+    files: tuple[CheckFile, ...] = ()
 
 
 class McpServer(Record, frozen=True, forbid_unknown_fields=True):

@@ -12,6 +12,7 @@ from skill_evals.records import Record
 from skill_evals.store.store import Store
 from skill_evals.store.trees import Tree, get_tree
 from skill_evals.traces.events import Event
+from skill_evals.traces.faults import Fault, Need
 from skill_evals.traces.trace import Trace
 
 # In an undecided finding's details, where the fault is in this trial's output and not the check.
@@ -24,6 +25,15 @@ class Finding(Record, frozen=True):
     passed: bool | None
     evidence: str
     details: dict[str, Any] = {}
+    # Why there is no result: what the sandbox lacks, else whose fault it is if not the check's.
+    missing: tuple[Need, ...] = ()
+    fault: Fault | None = None
+    # It failed by running out of time. `faults.timeout_is_the_checks` has the last word.
+    timed_out: bool = False
+    # The judge refused to answer. That is stored, and it is not asked again.
+    refused: bool = False
+    # The model that answered as the judge.
+    model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,8 @@ class Evidence:
     tree_after: str
     # A box that holds a fresh copy of the finished workspace.
     restore: Callable[[], AbstractContextManager[Box]]
+    # The tree of the check's own `files`, if it has any.
+    check_files: str = ""
 
     def events(self) -> Iterator[Event]:
         return self.trace.read_events(self.store)

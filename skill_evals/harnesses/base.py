@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 from skill_evals.cases.model import McpServer, Skill
 from skill_evals.records import Record
@@ -13,15 +13,16 @@ from skill_evals.traces.events import Cause, Event, Tokens
 
 
 class Target(Record, frozen=True):
-    """`harness[@version][:model]`."""
+    """`harness[@version][:model][+effort]`."""
 
     harness: str
     model: str | None = None
     version: str | None = None
+    effort: str | None = None
 
     def __str__(self) -> str:
-        version = f"@{self.version}" if self.version else ""
-        return f"{self.harness}{version}{f':{self.model}' if self.model else ''}"
+        parts = (("@", self.version), (":", self.model), ("+", self.effort))
+        return self.harness + "".join(mark + part for mark, part in parts if part)
 
 
 class Identity(Record, frozen=True):
@@ -132,6 +133,8 @@ class Answer(Record, frozen=True):
     model: str | None = None
     tokens: Tokens | None = None
     cost: float | None = None
+    # Why the provider ended the reply before it was an answer.
+    stopped: Literal["refusal", "max_tokens"] | None = None
 
 
 class ProviderError(Exception):
@@ -157,6 +160,8 @@ class Harness(ABC):
     default_model: ClassVar[str | None] = None
     # The default judge on this login; None means the target's own model.
     judge_model: ClassVar[str | None] = None
+    # The reasoning efforts that a target may name.
+    efforts: ClassVar[tuple[str, ...]] = ()
     max_jobs: ClassVar[int | None] = None
     # How many characters of trace and files a question to the judge may hold.
     question_size: ClassVar[int] = 120_000
@@ -202,7 +207,8 @@ class Harness(ABC):
     @abstractmethod
     def run(self, job: Job, box: Box) -> Iterator[bytes]:
         """Raw output as lines of JSON, live. Ends by itself soon after the last prompt is
-        answered or the box is stopped, having told its reader of any failure."""
+        answered or the box is stopped, having told its reader of any failure. An empty line is
+        not stored, and says that the model's reply is still arriving."""
 
     @abstractmethod
     def reader(self) -> Reader: ...

@@ -1,12 +1,15 @@
 """Finds the harness for a target."""
 
 import inspect
+import re
 from contextlib import suppress
 from functools import cache
 
 from skill_evals.errors import InputError, SetupError
 from skill_evals.harnesses.base import Harness, Target
 from skill_evals.plugins import plugin_classes
+
+_EFFORT = re.compile(r"\+([A-Za-z]+)$")
 
 
 @cache
@@ -16,7 +19,8 @@ def harness_types(only: str | None = None) -> dict[str, type[Harness]]:
 
 
 def open_harness(target: str) -> Harness:
-    head, _, model = target.strip().partition(":")
+    effort = _EFFORT.search(target.strip())
+    head, _, model = _EFFORT.sub("", target.strip()).partition(":")
     name, _, version = head.partition("@")
     # A harness is usually in a module of its own name, which saves importing the others.
     kind = harness_types(name.lower()).get(name.lower()) or harness_types().get(name.lower())
@@ -25,7 +29,13 @@ def open_harness(target: str) -> Harness:
             f'target "{target}": no harness is called "{name}"',
             f"write harness[:model], with one of {', '.join(sorted(harness_types()))}",
         )
-    return kind(Target(kind.name, model or kind.default_model, version or None))
+    level = effort[1].lower() if effort else None
+    if level and level not in kind.efforts:
+        raise InputError(
+            f'target "{target}": {kind.name} has no reasoning effort "{level}"',
+            f"use {', '.join(kind.efforts)}" if kind.efforts else f"leave out +{level}",
+        )
+    return kind(Target(kind.name, model or kind.default_model, version or None, level))
 
 
 def default_harness() -> Harness:

@@ -33,7 +33,9 @@ def grade_trial(bench: Bench, planned: PlannedTrial, *, judged: bool) -> None:
                 bench.store.put(stored.grade_name(check), finding)
 
 
-def evidence_of(bench: Bench, stored: Stored, *, network: bool = False) -> Evidence:
+def evidence_of(
+    bench: Bench, stored: Stored, files: str = "", *, network: bool = False
+) -> Evidence:
     trial, trace, planned = stored.trial, stored.trace, stored.planned
     assert trial and trace
     stage = planned.spec.stage
@@ -51,13 +53,15 @@ def evidence_of(bench: Bench, stored: Stored, *, network: bool = False) -> Evide
                 raise SetupError(growth.NO_ROOM)
 
     skill = planned.plan.skill
-    return Evidence(bench.store, skill, trace, stored.cost, trial.before, trial.after, restore)
+    return Evidence(
+        bench.store, skill, trace, stored.cost, trial.before, trial.after, restore, files
+    )
 
 
 def _grade(bench: Bench, stored: Stored, check: PlannedCheck) -> Finding:
     planned, built = stored.planned, build_check(check.check)
     network = planned.spec.stage.network and not built.private_network
-    evidence = evidence_of(bench, stored, network=network)
+    evidence = evidence_of(bench, stored, check.files, network=network)
     if isinstance(built, JudgedCheck):
         return bench.judge(planned.plan.judge).grade(
             built,

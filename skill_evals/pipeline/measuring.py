@@ -7,6 +7,7 @@ from skill_evals.grading.base import Finding
 from skill_evals.pipeline.bench import Bench
 from skill_evals.planning.plan import Plan, PlannedCheck
 from skill_evals.planning.stored import Stored
+from skill_evals.traces.trace import Trace
 from skill_evals.trials.record import last_error
 
 
@@ -15,7 +16,7 @@ def measure(bench: Bench, plan: Plan) -> Measurement:
     hidden = False
     for stored in bench.all_stored(plan):
         trials[stored.planned.case.id].append(trial_result(stored))
-        hidden |= bool(stored.trace and stored.trace.descriptions_hidden)
+        hidden |= bool(stored.trace and _hid_description(stored.trace, plan.skill))
     cases = tuple(
         CaseResult(
             id=case.id,
@@ -51,6 +52,10 @@ def measure(bench: Bench, plan: Plan) -> Measurement:
     )
 
 
+def _hid_description(trace: Trace, skill: str) -> bool:
+    return trace.descriptions_hidden or skill in trace.undescribed
+
+
 def trial_result(stored: Stored) -> TrialResult:
     planned, trial, trace = stored.planned, stored.trial, stored.trace
     if trial is None or trace is None:
@@ -78,6 +83,7 @@ def trial_result(stored: Stored) -> TrialResult:
         seconds=trace.seconds,
         damage=(*trace.damage, *trial.left_out),
         events=trace.events,
+        refusal=trace.refusal,
     )
 
 
@@ -95,4 +101,5 @@ def _grade(stored: Stored, planned: PlannedCheck) -> Grade:
         known_issue=check.known_issue,
         judge=stored.planned.plan.judge if planned.judged else None,
         details=finding.details,
+        refused=finding.refused,
     )

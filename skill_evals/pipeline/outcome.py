@@ -10,6 +10,12 @@ from skill_evals.records import Record
 from skill_evals.trials.tally import Tally
 
 
+class Unevaluated(Record, frozen=True):
+    """A skill with no eval cases."""
+
+    skill: str
+
+
 class Run(Record, frozen=True):
     """`cost` includes `estimated_cost`, the stand-in for work whose cost is unknown."""
 
@@ -24,13 +30,19 @@ class Run(Record, frozen=True):
     estimated_cost: float
     saved: float
     notes: tuple[str, ...]
+    unevaluated: tuple[Unevaluated, ...] = ()
 
     @property
     def exit_status(self) -> int:
         return InputError.exit_status if self.broken else evaluation.exit_status(self.evaluations)
 
 
-def run_of(tally: Tally, evaluations: Sequence[Evaluation], broken: Sequence[Suite] = ()) -> Run:
+def run_of(
+    tally: Tally,
+    evaluations: Sequence[Evaluation],
+    broken: Sequence[Suite] = (),
+    unevaluated: Sequence[Unevaluated] = (),
+) -> Run:
     return Run(
         evaluations=tuple(evaluations),
         broken=tuple(broken),
@@ -43,4 +55,5 @@ def run_of(tally: Tally, evaluations: Sequence[Evaluation], broken: Sequence[Sui
         estimated_cost=tally.estimated,
         saved=tally.saved,
         notes=tuple(tally.notes),
+        unevaluated=tuple(unevaluated),
     )

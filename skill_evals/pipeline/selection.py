@@ -13,6 +13,7 @@ from skill_evals.errors import InputError
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.dependencies import missing_dependencies
 from skill_evals.pipeline.drafting import Draft, draft_plan, is_wanted
+from skill_evals.pipeline.outcome import Unevaluated
 from skill_evals.pipeline.rounds import foresee_rounds
 from skill_evals.pipeline.suites import load_suites
 from skill_evals.pipeline.versions.baselines import Baselines, baseline_outlook
@@ -32,6 +33,10 @@ class Selection:
     @property
     def broken(self) -> list[Suite]:
         return [suite for suite in self.suites if suite.has_error]
+
+    @property
+    def unevaluated(self) -> list[Unevaluated]:
+        return [Unevaluated(s.skill.name) for s in self.suites if not (s.cases or s.has_error)]
 
     def outlooks(self, bench: Bench) -> list[Outlook]:
         """Each evaluation's, then its baseline's where that has trials of its own."""

@@ -14,10 +14,12 @@ class PlannedCheck(Record, frozen=True):
     check: Check
     judged: bool
     depends_on_arm: bool
+    # The tree of the check's own files, if it has any.
+    files: str = ""
 
     @property
     def key(self) -> str:
-        return digest(self.check.kind, self.check.params)
+        return digest(self.check.kind, self.check.params, *filter(None, [self.files]))
 
 
 class PlannedArm(Record, frozen=True):

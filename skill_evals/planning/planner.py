@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from skill_evals.cases.model import Case, Check, Skill, Suite
+from msgspec.structs import replace
+
+from skill_evals.cases.model import Case, Check, InputFile, Skill, Suite
 from skill_evals.grading.arm_dependence import only_with_skill
 from skill_evals.grading.base import JudgedCheck
 from skill_evals.grading.registry import build_check
@@ -75,7 +77,7 @@ class Planner:
         stage = redact(self._stage(case))
         written = [redact(prompt) for prompt in (case.prompt, *case.follow_ups)]
         plain, prompts, explicit = self._prompts(case, written)
-        checks = tuple(self._check(redact(check), case) for check in case.checks)
+        checks = tuple(self._check(check, case) for check in case.checks)
         ours = self._arm(case, "with_skill", prompts, stage, invoked=explicit)
         arms: dict[Arm, PlannedArm] = {"with_skill": ours}
         if case.kind == "task" and not all(check.depends_on_arm for check in checks):
@@ -166,9 +168,12 @@ class Planner:
         return PlannedArm(spec, {name: part[:16] for name, part in parts.items()})
 
     def _check(self, check: Check, case: Case) -> PlannedCheck:
+        own = [InputFile(file.path, file.content, file.executable) for file in check.files]
+        files = self._snapshot.name(self._snapshot.tree(own)) if own else ""
+        check = self._snapshot.secrets.redact_record(replace(check, files=()))
         built = build_check(check)
         by_arm = only_with_skill(built, self._skill, case)
-        return PlannedCheck(check, isinstance(built, JudgedCheck), by_arm)
+        return PlannedCheck(check, isinstance(built, JudgedCheck), by_arm, files)
 
     def _numbered(self, content: str) -> str:
         self._twins[content] += 1

@@ -50,8 +50,9 @@ class Stored:
 
     @property
     def checks(self) -> list[PlannedCheck]:
-        """A trial that used up a limit has failed already, so nobody is paid to grade it."""
-        return [] if self.trial and self.trial.limit else self.planned.checks
+        """Nobody is paid to grade a trial that used up a limit, or that the provider refused."""
+        cut_off = (self.trial and self.trial.limit) or (self.trace and self.trace.refusal)
+        return [] if cut_off else self.planned.checks
 
     def finding(self, check: PlannedCheck) -> Finding | None:
         return self.store.get(self.grade_name(check), Finding) if self.trace else None

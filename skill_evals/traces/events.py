@@ -18,6 +18,9 @@ Cause = Literal[
     "setup",
     "stall",
     "contaminated",
+    "policy",
+    "too_large",
+    "missing",
 ]
 
 
@@ -53,6 +56,8 @@ class Listing(Tagged, frozen=True):
     descriptions_hidden: bool = False
     # What the harness said about skills that it rejected.
     complaint: str = ""
+    # Skills that the model was shown by name alone.
+    undescribed: tuple[str, ...] = ()
 
 
 class Model(Tagged, frozen=True):
@@ -87,6 +92,8 @@ class ToolResult(Tagged, frozen=True):
     failed: bool = False
     denied: bool = False
     exit_code: int | None = None
+    # The harness turned the call down as unknown or malformed, so nothing ran.
+    rejected: bool = False
 
 
 class SkillLoad(Tagged, frozen=True):
@@ -129,6 +136,12 @@ class Finished(Tagged, frozen=True):
     answer: str = ""
 
 
+class Refused(Tagged, frozen=True):
+    """The provider ended the main agent's reply with a refusal as its stop reason."""
+
+    reason: str
+
+
 class Failed(Tagged, frozen=True):
     """The trial cannot go on, through no doing of the agent."""
 
@@ -147,5 +160,6 @@ Event = (
     | Retry
     | Damage
     | Finished
+    | Refused
     | Failed
 )

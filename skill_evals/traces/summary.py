@@ -11,6 +11,7 @@ from skill_evals.traces.events import (
     Listing,
     Message,
     Model,
+    Refused,
     SkillLoad,
     ToolCall,
     ToolResult,
@@ -32,6 +33,8 @@ class Summary:
         self.damage: list[str] = []
         self.masked = False
         self.descriptions_hidden = False
+        self.undescribed: tuple[str, ...] = ()
+        self.refusal = ""
 
     def add(self, event: Event) -> None:
         match event:
@@ -52,6 +55,9 @@ class Summary:
                 self.skill_loads.append(event)
             case Listing():
                 self.descriptions_hidden = event.descriptions_hidden
+                self.undescribed = event.undescribed
+            case Refused():
+                self.refusal = event.reason
             case Damage():
                 self.damage = [*self.damage, event.reason][:DAMAGE_KEPT]
                 self.masked |= event.masked

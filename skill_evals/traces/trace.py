@@ -37,6 +37,8 @@ class Trace(Record, frozen=True):
     damage: tuple[str, ...] = ()
     masked: bool = False
     descriptions_hidden: bool = False
+    undescribed: tuple[str, ...] = ()
+    refusal: str = ""
 
     @property
     def skills_loaded(self) -> tuple[str, ...]:

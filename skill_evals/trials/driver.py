@@ -68,6 +68,8 @@ def run_trial(
         try:
             with growth.limited(box.workspace.parent, watch) as overgrown:
                 for line in harness.run(job, box):
+                    if not line:
+                        continue
                     events = list(stream.feed(_keep(line, raw, aliases, secrets)))
                     watch.see(events)
                     for event in events:

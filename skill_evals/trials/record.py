@@ -39,6 +39,8 @@ class Trial(Record, frozen=True):
     leaked_to_files: tuple[str, ...] = ()
     # What of the workspace could not be kept.
     left_out: tuple[str, ...] = ()
+    # The same for all trials that one command ran. Empty up to 0.2.0.
+    batch: str = ""
 
 
 class Lookup(Record, frozen=True):

@@ -13,8 +13,8 @@ from skill_evals.trials.pool import Pool
 from skill_evals.trials.tally import Tally
 
 # Asking again cannot mend these.
-ENDS_TARGET: tuple[Cause, ...] = ("login", "usage_limit", "bad_model")
-NOT_RETRIED: tuple[Cause, ...] = ("not_registered", "setup", "contaminated")
+ENDS_TARGET: tuple[Cause, ...] = ("login", "usage_limit", "bad_model", "policy")
+NOT_RETRIED: tuple[Cause, ...] = ("not_registered", "setup", "contaminated", "too_large")
 FAILURES_IN_A_ROW = 5
 
 T = TypeVar("T")

@@ -79,6 +79,8 @@ def _parse(store: Store, trial: Trial, harness: Harness) -> Trace:
         damage=tuple(summary.damage),
         masked=summary.masked,
         descriptions_hidden=summary.descriptions_hidden,
+        undescribed=summary.undescribed,
+        refusal=summary.refusal,
     )
 
 

@@ -63,6 +63,13 @@ class Drop:
     """Start a reply, then close the connection."""
 
 
+@dataclass
+class Hang:
+    """Send nothing more until the harness hangs up: from the start, or `midway` in a reply."""
+
+    midway: bool = False
+
+
 def steps(*replies):
     """A script that gives these replies in turn in each conversation, then repeats the last."""
     return lambda request: replies[min(request.step, len(replies) - 1)]

@@ -1,6 +1,7 @@
 """Serves a script on loopback."""
 
 import json
+import select
 import threading
 import time
 from contextlib import suppress
@@ -11,9 +12,10 @@ from skill_evals_tests.scripted.anthropic_messages import MessagesRequest
 from skill_evals_tests.scripted.chat_completions import ChatRequest
 from skill_evals_tests.scripted.gemini_contents import GeminiRequest
 from skill_evals_tests.scripted.openai_responses import ResponsesRequest
-from skill_evals_tests.scripted.replies import Drop, Fail, Say
+from skill_evals_tests.scripted.replies import Drop, Fail, Hang, Say
 
 WIRES = (MessagesRequest, ResponsesRequest, ChatRequest, GeminiRequest)
+LONGEST_HANG = 600
 
 
 class ScriptedModel(ThreadingHTTPServer):
@@ -27,7 +29,8 @@ class ScriptedModel(ThreadingHTTPServer):
         self.requests = []
         # As a proxy it refuses everything, and notes the hosts that were asked for.
         self.proxied = []
-        self.answers_as = None
+        # The model behind every name, and the one behind the judge's alone.
+        self.answers_as = self.judges_as = None
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def __enter__(self):
@@ -78,13 +81,22 @@ class _Handler(BaseHTTPRequestHandler):
             body = json.dumps(request.error(reply)).encode()
             self._send(reply.status, "application/json", body, len(body), reply.headers)
             return
-        dropped = isinstance(reply, Drop)
-        model = self.server.answers_as or request.model
+        if reply == Hang(midway=False):
+            self._wait_for_hang_up()
+            return
+        dropped = isinstance(reply, Drop | Hang)
+        judge = self.server.judges_as if request.schema else None
+        model = judge or self.server.answers_as or request.model
         whole = b"".join(chunks := request.respond(Say("") if dropped else reply, model))
         kind = "text/event-stream" if request.streams else "application/json"
         self._send(HTTPStatus.OK, kind, chunks[0][:-1] if dropped else whole, len(whole))
-        if dropped and request.wire == "chat":
+        if isinstance(reply, Hang):
+            self._wait_for_hang_up()
+        elif dropped and request.wire == "chat":
             time.sleep(0.5)  # or opencode never reads the part that it was sent
+
+    def _wait_for_hang_up(self):
+        select.select([self.connection], [], [], LONGEST_HANG)
 
     def _send(self, status, kind, body, length, headers=None):
         self.send_response(status)

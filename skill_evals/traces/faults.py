@@ -1,0 +1,92 @@
+"""Whose fault an outcome is. Only the agent's doing is scored.
+
+Every line between the agent and what surrounds it is drawn here, and described in
+docs/verdicts.md.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from skill_evals.records import Record
+from skill_evals.traces.events import Cause
+
+Fault = Literal["agent", "environment", "provider", "check"]
+NeedKind = Literal["program", "Python module", "Node module", "path"]
+
+LONGEST_SILENCE = 120.0
+_OF_THE_PROVIDER: tuple[Cause, ...] = (
+    "login",
+    "usage_limit",
+    "rate_limit",
+    "outage",
+    "bad_model",
+    "stall",
+)
+_NAME = r"([\w+][\w.+-]*)"
+_PATH = r"(?<![\w.~/-])(/[\w.@+/-]+)"
+_COMPLAINTS: dict[NeedKind, tuple[str, ...]] = {
+    "program": (
+        rf": {_NAME}: command not found\s*$",
+        rf": command not found: {_NAME}",
+        rf"(?::(?: line)? \d+|sh|: exec): {_NAME}: not found\s*$",
+        rf"\b(?:env|xargs|make(?:\[\d+\])?|nohup): [^\w/.]?{_NAME}\W?: No such file",
+        rf"\bfailed to run command \W{_NAME}\W: No such file",
+        rf"\bspawn(?:Sync)? {_NAME} ENOENT",
+        rf"_execute_child\n.*\nFileNotFoundError: .* directory: '{_NAME}'",
+        rf'exec: "{_NAME}": executable file not found',
+    ),
+    "Python module": (r"No module named '?([A-Za-z_][\w.]*)(?![\w.']*; )",),
+    "Node module": (r"Cannot find (?:module|package) '((?:@[\w.-]+/)?\w[\w.-]*)",),
+    "path": (
+        rf"{_PATH}\W?: (?:No such file or directory|not found)",
+        rf"(?:No such file or directory:|can't open file|cannot open) '?{_PATH}",
+    ),
+}
+_WORTH_A_SEARCH = re.compile("not found|No such file|ENOENT|No module named|Cannot find|t open")
+_SEARCHED = 100_000
+
+
+class Need(Record, frozen=True, order=True):
+    """Something that a trial or a check looked for on the machine."""
+
+    kind: NeedKind
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+    @property
+    def remedy(self) -> str:
+        return {
+            "program": "install it, list its folder under `mounts`, or give it `stand_ins`",
+            "Python module": "install it for the python3 that is first on PATH",
+            "Node module": "install it in `setup`, or under `mounts` with NODE_PATH in `env`",
+            "path": "list it under `mounts`",
+        }[self.kind]
+
+
+def fault_of(cause: Cause) -> Fault:
+    """Of a trial that ended in an error, which is never the agent's."""
+    return "provider" if cause in _OF_THE_PROVIDER else "environment"
+
+
+def provider_hung(silence: float, limit: float) -> bool:
+    """Whether a trial's timeout is the provider's, given its longest silent request."""
+    return silence >= min(LONGEST_SILENCE, limit / 2)
+
+
+def timeout_is_the_checks(timed_out: Iterable[bool]) -> bool:
+    """Given whether a check ran out of time on each trial of its case."""
+    return all(timed_out)
+
+
+def missing_in(output: str) -> Iterator[Need]:
+    """What a command's output says was not there. The output may be quoting, so ask the sandbox
+    before believing it."""
+    ends = output if len(output) <= _SEARCHED else f"{output[:5000]}\n{output[-_SEARCHED:]}"
+    if _WORTH_A_SEARCH.search(ends):
+        ends = "\n".join(line[-300:] for line in ends.splitlines())
+        for kind, complaints in _COMPLAINTS.items():
+            for complaint in complaints:
+                yield from (Need(kind, name) for name in re.findall(complaint, ends, re.MULTILINE))
