@@ -96,6 +96,12 @@ class ToolResult(Tagged, frozen=True):
     rejected: bool = False
 
 
+class Backgrounded(Tagged, frozen=True):
+    """The harness no longer waits for this call, whose result may come later or never."""
+
+    id: str
+
+
 class SkillLoad(Tagged, frozen=True):
     """An attempt to load a skill. Reads of a SKILL.md are found by `traces.loads` instead.
 
@@ -155,6 +161,7 @@ Event = (
     | Message
     | ToolCall
     | ToolResult
+    | Backgrounded
     | SkillLoad
     | Usage
     | Retry

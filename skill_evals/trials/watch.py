@@ -12,6 +12,7 @@ from skill_evals.traces.events import (
     Finished,
     Listing,
     Message,
+    Refused,
     Retry,
     SkillLoad,
     ToolCall,
@@ -89,7 +90,7 @@ class Watch:
             self._stop()
 
     def _see(self, event: Event) -> None:
-        if isinstance(event, ToolCall | Finished) or (
+        if isinstance(event, ToolCall | Finished | Refused) or (
             isinstance(event, Message) and event.role == "assistant"
         ):
             self.replied = True
@@ -109,6 +110,8 @@ class Watch:
                 self._see_result(event)
             case SkillLoad():
                 self._see_load(event)
+            case Refused():
+                self.end(stop=False)  # the harness may still have usage to report
             case Finished():
                 self._answers += 1
                 if self._answers == len(self._spec.prompts):

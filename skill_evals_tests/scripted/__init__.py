@@ -2,11 +2,13 @@
 
 from skill_evals_tests.scripted.replies import (
     CallTool,
+    CutOff,
     Drop,
     Fail,
     Hang,
     LoadSkill,
     ReadFile,
+    Refuse,
     Reply,
     Say,
     Shell,
@@ -18,11 +20,13 @@ from skill_evals_tests.scripted.server import ScriptedModel
 
 __all__ = [
     "CallTool",
+    "CutOff",
     "Drop",
     "Fail",
     "Hang",
     "LoadSkill",
     "ReadFile",
+    "Refuse",
     "Reply",
     "Request",
     "Say",

@@ -14,6 +14,7 @@ ERROR_TYPES = {
     429: "rate_limit_error",
     529: "overloaded_error",
 }
+STOPS = {replies.Refuse: "refusal", replies.CutOff: "max_tokens"}
 ADDED_BY_HARNESS = ("<system-reminder>", "Base directory for this skill")
 
 
@@ -66,22 +67,29 @@ class MessagesRequest(Request):
             "cache_creation_input_tokens": 0,
             "output_tokens": replies.OUTPUT_TOKENS,
         }
-        ending = {"stop_reason": "end_turn" if is_text else "tool_use", "stop_sequence": None}
+        stop = STOPS.get(type(reply), "end_turn" if is_text else "tool_use")
+        ending = {"stop_reason": stop, "stop_sequence": None}
+        if stop == "refusal":
+            ending["stop_details"] = {"type": "refusal", "category": None, "explanation": None}
+        blocks = [] if reply == replies.Refuse() else [block]
         message = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": model}
         if not self.body.get("stream"):
-            return [json.dumps(message | ending | {"content": [block], "usage": usage}).encode()]
+            return [json.dumps(message | ending | {"content": blocks, "usage": usage}).encode()]
         if is_text:
             empty, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
         else:
             empty = {"input": {}}
             delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
         start = message | {"content": [], "usage": usage | {"output_tokens": 1}}
+        content = [
+            {"type": "content_block_start", "index": 0, "content_block": block | empty},
+            {"type": "content_block_delta", "index": 0, "delta": delta},
+            {"type": "content_block_stop", "index": 0},
+        ]
         return event_stream(
             [
                 {"type": "message_start", "message": start},
-                {"type": "content_block_start", "index": 0, "content_block": block | empty},
-                {"type": "content_block_delta", "index": 0, "delta": delta},
-                {"type": "content_block_stop", "index": 0},
+                *(content if blocks else ()),
                 {"type": "message_delta", "delta": ending, "usage": usage},
                 {"type": "message_stop"},
             ]
@@ -90,7 +98,7 @@ class MessagesRequest(Request):
     def _block(self, reply):
         is_claude_code = "Read" in self.tools
         match reply:
-            case replies.Say(text):
+            case replies.Say(text) | replies.Refuse(text) | replies.CutOff(text):
                 return {"type": "text", "text": text}
             case replies.Reply(value) if self._answer_tool:
                 return _tool_use(self._answer_tool, value)

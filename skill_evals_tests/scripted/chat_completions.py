@@ -7,6 +7,7 @@ from skill_evals_tests.scripted import replies
 from skill_evals_tests.scripted.request import Request, data_stream, new_id, schema_in, texts
 
 DONE = b"data: [DONE]\n\n"
+STOPS = {replies.Refuse: "content_filter", replies.CutOff: "length"}
 ADDED_BY_HARNESS = re.compile(
     r"<(current_datetime|system_reminder|reminder|skill-context)\b.*?</\1>", re.DOTALL
 )
@@ -45,7 +46,8 @@ class ChatRequest(Request):
 
     def respond(self, reply, model):
         message = self._message(reply) | {"role": "assistant"}
-        ending = {"index": 0, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
+        stop = STOPS.get(type(reply), "tool_calls" if "tool_calls" in message else "stop")
+        ending = {"index": 0, "finish_reason": stop}
         usage = {
             "prompt_tokens": replies.PROMPT_TOKENS,
             "prompt_tokens_details": {"cached_tokens": replies.CACHED_TOKENS},
@@ -71,7 +73,7 @@ class ChatRequest(Request):
         is_copilot, is_opencode = "view" in self.tools, "todowrite" in self.tools
         path_field = "filePath" if is_opencode else "path"
         match reply:
-            case replies.Say(text):
+            case replies.Say(text) | replies.Refuse(text) | replies.CutOff(text):
                 return {"content": text}
             case replies.Reply(value):
                 return {"content": json.dumps(value)}

@@ -6,6 +6,7 @@ import re
 from skill_evals_tests.scripted import replies
 from skill_evals_tests.scripted.request import Request, data_stream, schema_in, strings, texts
 
+STOPS = {replies.Refuse: "SAFETY", replies.CutOff: "MAX_TOKENS"}
 ADDED_BY_HARNESS = ("<session_context>",)
 
 
@@ -63,13 +64,15 @@ class GeminiRequest(Request):
             {"candidates": [{"content": {"role": "model", "parts": [part]}}], "modelVersion": model}
             for part in parts
         ]
-        chunks[-1]["candidates"][0]["finishReason"] = "STOP"
+        chunks[-1]["candidates"][0]["finishReason"] = STOPS.get(type(reply), "STOP")
+        if reply == replies.Refuse():
+            del chunks[-1]["candidates"][0]["content"]
         chunks[-1]["usageMetadata"] = usage
         return data_stream(chunks) if self.streams else [json.dumps(chunks[0]).encode()]
 
     def _part(self, reply):
         match reply:
-            case replies.Say(text):
+            case replies.Say(text) | replies.Refuse(text) | replies.CutOff(text):
                 return {"text": text}
             case replies.Reply(value):
                 return {"text": json.dumps(value)}

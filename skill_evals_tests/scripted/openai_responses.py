@@ -8,6 +8,7 @@ from skill_evals_tests.scripted import replies
 from skill_evals_tests.scripted.request import Request, event_stream, new_id, strings, texts
 
 CALLS = ("function_call", "custom_tool_call")
+STOPS = {replies.Refuse: "content_filter", replies.CutOff: "max_output_tokens"}
 ADDED_BY_HARNESS = ("<environment_context>", "<skill>", "# AGENTS.md")
 
 
@@ -67,17 +68,21 @@ class ResponsesRequest(Request):
             "output_tokens_details": {"reasoning_tokens": 0},
             "total_tokens": replies.PROMPT_TOKENS + replies.OUTPUT_TOKENS,
         }
+        ending = {"status": "completed", "usage": usage}
+        if stop := STOPS.get(type(reply)):
+            ending |= {"status": "incomplete", "incomplete_details": {"reason": stop}}
+        items = [] if reply == replies.Refuse() else [self._item(reply)]
         return event_stream(
             [
                 {"type": "response.created", "response": response},
-                {"type": "response.output_item.done", "item": self._item(reply)},
-                {"type": "response.completed", "response": response | {"usage": usage}},
+                *({"type": "response.output_item.done", "item": item} for item in items),
+                {"type": f"response.{ending['status']}", "response": response | ending},
             ]
         )
 
     def _item(self, reply):
         match reply:
-            case replies.Say(text):
+            case replies.Say(text) | replies.Refuse(text) | replies.CutOff(text):
                 content = [{"type": "output_text", "text": text}]
                 return {"type": "message", "role": "assistant", "content": content}
             case replies.Reply(value):

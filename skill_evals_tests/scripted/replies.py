@@ -13,6 +13,20 @@ class Say:
 
 
 @dataclass
+class Refuse:
+    """The provider's stop reason for a refusal, after any `text`."""
+
+    text: str = ""
+
+
+@dataclass
+class CutOff:
+    """Text that stops at the most tokens a reply may have."""
+
+    text: str
+
+
+@dataclass
 class Shell:
     command: str
 
