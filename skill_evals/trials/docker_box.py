@@ -20,7 +20,6 @@ from skill_evals.trials.box import HOME, FolderBox
 from skill_evals.trials.process import Child
 from skill_evals.trials.view import View, base_environment
 
-NOBODY = 65534
 # Holds the script that sets the variables, which the engine and its command line never see.
 START = "/run/start"
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -38,7 +37,7 @@ class DockerBox(FolderBox):
         self._view = view
         self._env = base_environment() | dict(env) | {"HOME": HOME, "TMPDIR": "/tmp"}
         self._env.pop("PATH", None)
-        self._user = (os.getuid(), os.getgid()) if os.getuid() else (NOBODY, NOBODY)
+        self._user = (os.getuid(), os.getgid()) if os.getuid() else (confine.NOBODY,) * 2
 
     @contextmanager
     def start_agent(

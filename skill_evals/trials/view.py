@@ -1,13 +1,14 @@
 """What a confined process may see of this machine: its programs, and nothing of the operator's."""
 
 import os
-import shutil
 import sys
 import sysconfig
-from collections.abc import Iterable
 from pathlib import Path
 
 from skill_evals.records import Record
+from skill_evals.trials.toolchains import Programs, lies_in
+
+__all__ = ["PROXIES", "View", "base_environment", "container_view", "lies_in", "machine_view"]
 
 SYSTEM = tuple(
     map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix"))
@@ -19,7 +20,8 @@ ALWAYS_HIDDEN = (
         Path("/etc", name)
         for name in ("claude-code", "codex", "gemini-cli", "github-copilot", "opencode")
     ),
-    *(Path("/etc", name) for name in ("shadow", "ssh", "ssl/private")),
+    *(Path("/etc", name) for name in ("shadow", "shadow-", "gshadow", "gshadow-")),
+    *(Path("/etc", name) for name in ("ssh", "ssl/private")),
     Path(__file__).resolve().parents[1],
     Path(sysconfig.get_path("purelib"), "skill_evals"),
 )
@@ -44,50 +46,44 @@ class View(Record, frozen=True):
     shown: tuple[Path, ...]
     hidden: tuple[Path, ...]
     path: tuple[str, ...]
+    # Other names for what is shown, and the variables by which toolchains find their parts.
+    links: dict[Path, Path] = {}
+    variables: dict[str, str] = {}
 
 
 def machine_view(hidden: tuple[Path, ...], mounts: tuple[Path, ...]) -> View:
     home = Path.home().resolve()
     private = [path for path in hidden if path != home and path not in home.parents]
-    shown = [*SYSTEM, *mounts, Path("/etc/resolv.conf").resolve(), *_certificates()]
-    programs = [Path(entry) for entry in os.get_exec_path() if Path(entry).is_absolute()]
-    programs += [Path(sys.base_prefix, "bin"), *map(Path, ("/usr/local/bin", "/usr/bin", "/bin"))]
-    # A virtual environment's python is a link to an installation elsewhere.
-    linked = [Path(found).resolve().parent for found in filter(None, [shutil.which("python3")])]
-    for folder in (*programs, *linked):
-        prefix = folder.parent
-        if (
-            folder.name == "bin"
-            and (prefix / "lib").is_dir()
-            and not (home / ".local").is_relative_to(prefix.resolve())
-            and not lies_in(prefix.resolve(), private)
-            and not lies_in(prefix, shown)
-        ):
-            shown.append(prefix)
-    usable = [str(folder) for folder in programs if lies_in(folder, shown)]
+    given = [*SYSTEM, *mounts, Path("/etc/resolv.conf").resolve(), *_certificates()]
+    folders = [Path(os.path.normpath(entry)) for entry in os.get_exec_path() if entry[:1] == "/"]
+    folders += [Path(sys.base_prefix, "bin"), *map(Path, ("/usr/local/bin", "/usr/bin", "/bin"))]
+    programs = Programs(given, private)
+    usable = [folder for folder in dict.fromkeys(folders) if programs.add(folder)]
+    # A project under /opt or /usr is shown with the system, but its secrets are not.
+    beside = [one / ".env" for folder in usable for one in (folder, folder.parent)]
+    secrets = [path for path in beside if lies_in(path, SYSTEM) and not lies_in(path, mounts)]
     return View(
-        shown=tuple(dict.fromkeys(path for path in shown if path.exists())),
-        hidden=tuple(
-            path
-            for path in dict.fromkeys((home, *hidden, *ALWAYS_HIDDEN))
-            if os.path.exists(path)  # noqa: PTH110 - Path.exists raises where it may not look
-            and path not in _SYSTEM_AND_ABOVE
-        ),
-        path=tuple(dict.fromkeys(usable)),
+        shown=tuple(dict.fromkeys(path for path in (*given, *programs.shown) if path.exists())),
+        hidden=_hidden(*hidden, *programs.masked, *filter(os.path.isfile, secrets)),
+        path=tuple(map(str, usable)),
+        links=programs.links,
+        variables=programs.variables,
     )
 
 
 def container_view(hidden: tuple[Path, ...], mounts: tuple[Path, ...]) -> View:
     """The image brings the programs, so only mounts and certificates are shown."""
     shown = (*mounts, *_certificates())
-    hidden = machine_view(hidden, mounts).hidden
-    return View(tuple(path for path in shown if path.exists()), hidden, path=())
+    return View(tuple(path for path in shown if path.exists()), _hidden(*hidden), path=())
 
 
-def lies_in(path: Path, folders: Iterable[Path]) -> bool:
-    """Ten times quicker than `is_relative_to`, and every trial asks some hundred times."""
-    parts = path.parts
-    return any(parts[: len(folder.parts)] == folder.parts for folder in folders)
+def _hidden(*paths: Path) -> tuple[Path, ...]:
+    return tuple(
+        path
+        for path in dict.fromkeys((Path.home().resolve(), *paths, *ALWAYS_HIDDEN))
+        if os.path.exists(path)  # noqa: PTH110 - Path.exists raises where it may not look
+        and path not in _SYSTEM_AND_ABOVE
+    )
 
 
 def _certificates() -> list[Path]:
