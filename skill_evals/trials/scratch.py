@@ -12,15 +12,27 @@ from pathlib import Path
 
 from skill_evals.errors import SetupError
 
+# A socket's path may have 103 bytes on macOS. A box's own folders take 27 of them, and the name
+# of a socket in Claude Code's sandbox takes 35.
+LONGEST_SHORT_ROOT = 41
 _lock = threading.Lock()
 _reapers: dict[Path, subprocess.Popen[bytes]] = {}
 
 
-def scratch_root(hidden: tuple[Path, ...]) -> Path:
-    """The parent of all this user's boxes, outside the folders that agents may not see."""
+def scratch_root(hidden: tuple[Path, ...], *, short: bool = False) -> Path:
+    """The parent of all this user's boxes, outside the folders that agents may not see.
+
+    A `short` one leaves room for the sockets that a harness's own sandbox makes in a box.
+    """
+    name = f"work-{os.getuid()}"
     places = [Path(place).resolve() for place in (tempfile.gettempdir(), "/tmp", "/var/tmp")]
     outside = [place for place in places if not any(map(place.is_relative_to, hidden))]
-    root = (outside or places)[0] / f"work-{os.getuid()}"
+    fitting = [
+        place
+        for place in (outside if short else ())
+        if len(bytes(place / name)) <= LONGEST_SHORT_ROOT and os.access(place, os.W_OK)
+    ]
+    root = (fitting or outside or places)[0] / name
     root.mkdir(mode=0o700, exist_ok=True)
     if root.is_symlink() or root.stat().st_uid != os.getuid():
         raise SetupError(f"{root} belongs to another user", "remove it, or set TMPDIR")
