@@ -78,6 +78,8 @@ class CaseResult(Record, frozen=True):
     tags: tuple[str, ...] = ()
     known_issue: str = ""
     draft: bool = False
+    # Differs between trials that had other mounts or programs.
+    conditions: str = ""
 
     def arm(self, arm: Arm) -> tuple[TrialResult, ...]:
         return tuple(trial for trial in self.trials if trial.arm == arm)

@@ -57,7 +57,7 @@ class Experiment:
         )
         files = tuple(replace(file, source=file.read()) for file in suite.skill.files)
         self.suite = replace(suite, skill=replace(suite.skill, files=files))
-        draft = draft_plan(self.project, bench.store, self._targets, self.suite, target, globs)
+        draft = draft_plan(self.project, bench, self._targets, self.suite, target, globs)
         self.original, self._snapshot = draft.plan, draft.snapshot
         self.secrets = draft.snapshot.secrets
         self.files = {file.path: self.secrets.redact(file.read()) for file in files}

@@ -20,10 +20,11 @@ from skill_evals.planning.outlook import Outlook, foresee, nothing_to_do
 from skill_evals.planning.plan import Plan, PlannedTrial, load_plan
 from skill_evals.planning.settled import Settled
 from skill_evals.planning.stored import Stored
-from skill_evals.records import Arm
+from skill_evals.records import Arm, digest
 from skill_evals.settings import Project
 from skill_evals.store.store import Store
 from skill_evals.trials.ledger import Ledger
+from skill_evals.trials.machine import Machine
 from skill_evals.trials.pool import Pool
 from skill_evals.trials.sandbox import Sandbox
 from skill_evals.trials.secrets import Secrets, declared_values, decoy_values, proxy_passwords
@@ -40,10 +41,17 @@ class Bench:
         self.project = project
         self.store = Store(project.state)
         self.targets = Targets(settings)
+        self.batch = os.urandom(6).hex()
+        self.machine = Machine()
+        # Why a case, by its key and draw, has left its stored trials behind.
+        self.redrawn: dict[tuple[str, str], str] = {}
+        # The evaluations, by `judge_model_name`, whose judge has turned out to be another model.
+        self.judge_moved: set[str] = set()
         self.tally = Tally()
         self.pool = Pool(settings.jobs)
         self.ledger = Ledger(self.store, settings.max_cost, settings.max_trials, ledger_name)
         self.spending = Spending(self.pool, self.ledger, self.tally, settings.retries)
+        self._sandboxes: dict[str, Sandbox] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -85,7 +93,7 @@ class Bench:
         if plan.judge and self.targets.harness(plan.judge).free:
             costs["judge"] = 0.0
         previous = load_plan(self.store, last.evaluation.measurement.plan) if last else None
-        return foresee(plan, found, previous, costs)
+        return foresee(plan, found, previous, costs, self.redrawn)
 
     def payers(self, outlooks: Iterable[Outlook], *, strict: bool = True) -> dict[str, str]:
         """The login that pays for each target with work to do. If `strict`, each must have one."""
@@ -117,9 +125,15 @@ class Bench:
     def box(
         self, plan: Plan, stage: Stage, secrets: Secrets, *, network: bool
     ) -> AbstractContextManager[Box]:
-        sandbox = self._in_project(Sandbox(plan.sandbox, docker=plan.docker), *self.private(plan))
         env = secrets.reveal_record(stage).env | secrets.given
-        return self.pool.box(sandbox, env, network=network)
+        return self.pool.box(self.sandbox(plan), env, network=network)
+
+    def sandbox(self, plan: Plan) -> Sandbox:
+        key = digest(plan.sandbox, plan.docker, plan.private)
+        if key not in self._sandboxes:
+            plain = Sandbox(plan.sandbox, docker=plan.docker)
+            self._sandboxes[key] = self._in_project(plain, *self.private(plan))
+        return self._sandboxes[key]
 
     def private(self, plan: Plan) -> list[Path]:
         """The skill's source, its answer key and our state."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from skill_evals.cases.model import InputFile, Plugin, Problem, Skill
+from skill_evals.cases.model import Case, InputFile, Plugin, Problem, Skill
 from skill_evals.cases.written import quoted
 from skill_evals.documents import parse_yaml
 from skill_evals.errors import InputError
@@ -32,6 +32,13 @@ class Need(NamedTuple):
     kind: Kind
     names: tuple[str, ...]
     file: str = "SKILL.md"
+
+
+def declared_programs(skill: Skill, case: Case) -> list[tuple[str, ...]]:
+    """Those that the case leaves to the machine. Any one name of each will do."""
+    stage = Stage("", case.setup, stand_ins=case.stand_ins)
+    programs = dict.fromkeys(need.names for need in _declared(skill) if need.kind == "program")
+    return [names for names in programs if not any(_gives(stage, "program", n) for n in names)]
 
 
 def missing_dependencies(bench: Bench, skill: Skill, plan: Plan) -> list[Problem]:
@@ -60,7 +67,8 @@ def missing_dependencies(bench: Bench, skill: Skill, plan: Plan) -> list[Problem
             names, cases = (list(dict.fromkeys(part)) for part in zip(*lacking, strict=True))
             what = f"{kind}{'s' * (len(names) > 1)} {quoted(names, 20)}"
             where = "every task" if len(cases) == len(waiting) else quoted(cases)
-            message = f"the skill declares the {what}, which {where} would run without"
+            fate = "cannot run" if kind == "program" else "would run"
+            message = f"the skill declares the {what}, which {where} {fate} without"
             problems.append(Problem("warning", file, message, _HINTS[kind]))
     return problems
 

@@ -14,6 +14,8 @@ from skill_evals.errors import InputError, SetupError
 from skill_evals.grading.judge import judge_identity
 from skill_evals.grading.registry import check_types
 from skill_evals.harnesses.base import Harness
+from skill_evals.pipeline.bench import Bench
+from skill_evals.pipeline.conditions import for_this_machine
 from skill_evals.pipeline.git import committed_as
 from skill_evals.pipeline.suites import siblings_of
 from skill_evals.pipeline.targets import Targets
@@ -61,7 +63,7 @@ def suite_secrets(project: Project, suite: Suite) -> Secrets:
 
 def draft_plan(
     project: Project,
-    store: Store,
+    bench: Bench,
     targets: Targets,
     suite: Suite,
     target: str,
@@ -72,6 +74,7 @@ def draft_plan(
 ) -> Draft:
     """In the evaluation's current sample, unless another is given. Only a plan that is `to_run`
     needs its commit, which is slow to find."""
+    store = bench.store
     harness, sandbox = targets.harness(target), targets.sandbox(target)
     cases = [case for case in suite.cases if is_wanted(case.id, case.tags, globs)]
     _require_support(cases, harness, sandbox.kind, project.settings.network)
@@ -82,6 +85,7 @@ def draft_plan(
     planner = Planner(project, suite, siblings, harness, identity, sandbox, snapshot)
     sample = sample or samples.current_sample(store, suite.skill.name, str(harness.target))
     plan = planner.plan(sample, [case.id for case in cases])
+    plan = for_this_machine(bench, plan, suite, snapshot)
     if any(check.judged for case in plan.cases for check in case.checks):
         judge = str(targets.judge.target)
         judged_by = judge_identity(targets.judge, targets.identity(judge))

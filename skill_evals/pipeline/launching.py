@@ -1,19 +1,24 @@
 """Gets a planned trial: from the store if it is there, else by running it, once."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import ProviderError
 from skill_evals.pipeline.bench import Bench
+from skill_evals.pipeline.conditions import Conditions
 from skill_evals.planning import samples
 from skill_evals.planning.plan import Plan, PlannedTrial, Sample
 from skill_evals.records import digest
 from skill_evals.trials.driver import run_trial
 from skill_evals.trials.prices import with_own_prices
-from skill_evals.trials.record import LastError, Trial, give_up, note_error, save_trial
+from skill_evals.trials.record import LastError, Trial, give_up, note_error, note_leaks, save_trial
 from skill_evals.trials.spending import HaltedError, Pay
 from skill_evals.trials.tally import Outcome
+from skill_evals.trials.tracing import read_trace
 
 
 class Launcher:
@@ -36,6 +41,7 @@ class Launcher:
             stored = bench.stored(planned)
             while stored.trial and (reason := stored.lost):
                 give_up(bench.store, stored.trial, reason)
+                note_leaks(bench.store, key, stored.trace.leaks if stored.trace else ())
                 stored = bench.stored(planned)  # another may be stored behind it
             if stored.trial:
                 bench.tally.settle(key, "reused", stored.cost)
@@ -45,6 +51,9 @@ class Launcher:
     def _run(self, planned: PlannedTrial) -> Outcome:
         bench, plan = self._bench, planned.plan
         setup_scope = digest(scope(plan), planned.spec.stage)
+        if obstacle := self._obstacle(planned):
+            note_error(bench.store, planned.key, LastError(f"missing: {obstacle}"))
+            return "error"
         try:
             bench.targets.prepare(plan.target)
             bench.spending.attempt(
@@ -63,6 +72,17 @@ class Launcher:
                 bench.spending.halt(setup_scope, f"{where}: setup failed: {error}")
             return "error"
         return "ran"
+
+    def _obstacle(self, planned: PlannedTrial) -> str:
+        """Why this machine must not run a task, if it must not."""
+        case = planned.case
+        if case.lacks:
+            return f"the skill declares the {case.lacks[0]}, and the sandbox lacks it"
+        if case.kind == "task" and (
+            found := Conditions(self._bench, planned.plan, case).differences()
+        ):
+            return f"this machine is unlike the one that ran the case's other trials: {found[0]}"
+        return ""
 
     def _attempt(self, planned: PlannedTrial, pay: Pay) -> None:
         bench, plan, spec = self._bench, planned.plan, planned.spec
@@ -89,6 +109,7 @@ class Launcher:
         except OSError as error:
             raise SetupError(f"cannot run a trial: {error}", "see `skill-evals doctor`") from error
         if trial.error:
+            note_leaks(bench.store, planned.key, read_trace(bench.store, trial, harness).leaks)
             bench.pool.check()  # being interrupted is not an error of the trial's
         prices = bench.project.settings.prices
         cost = with_own_prices(prices, harness.target, trial.model, trial.tokens, trial.cost)
@@ -100,7 +121,14 @@ class Launcher:
             raise ProviderError(error_seen.cause, error_seen.message)
 
     def _save(self, planned: PlannedTrial, trial: Trial) -> Trial:
-        return save_trial(self._bench.store, self._key_for(planned, trial), planned.spec, trial)
+        bench = self._bench
+        trial = replace(trial, batch=bench.batch)
+        if planned.case.kind == "task" and not trial.error:
+            conditions = Conditions(bench, planned.plan, planned.case)
+            with suppress(SetupError, OSError):  # a trial that was paid for is kept all the same
+                trial = replace(trial, conditions=conditions.of_new(trial))
+                conditions.draws.note(trial.conditions)
+        return save_trial(bench.store, self._key_for(planned, trial), planned.spec, trial)
 
     def _key_for(self, planned: PlannedTrial, trial: Trial) -> str:
         """A trial from another model opens a new sample, and is its first."""
@@ -115,7 +143,7 @@ class Launcher:
         samples.open_sample(self._bench.store, plan.skill, plan.target, sample)
         message = f"{plan.skill} on {plan.target}: {sample.reason}, so both arms start a new sample"
         self._bench.spending.halt(scope(plan), message)
-        key = planned.spec.key(sample.id, planned.repeat)
+        key = planned.case.trial_key(planned.arm, sample, planned.repeat)
         self._bench.tally.refile(planned.key, key)
         return key
 

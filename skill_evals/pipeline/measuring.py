@@ -1,21 +1,30 @@
 """Gathers a plan's trials and grades from the store into a measurement."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+from msgspec.structs import replace
 
 from skill_evals.benchmark.measurement import CaseResult, Grade, Measurement, TrialResult
 from skill_evals.grading.base import Finding
 from skill_evals.pipeline.bench import Bench
+from skill_evals.pipeline.conditions import Conditions
 from skill_evals.planning.plan import Plan, PlannedCheck
 from skill_evals.planning.stored import Stored
+from skill_evals.records import ARMS
+from skill_evals.traces.faults import fault_of
 from skill_evals.traces.trace import Trace
-from skill_evals.trials.record import last_error
+from skill_evals.trials.record import Trial, earlier_leaks, last_error
+
+TOGETHER_SECONDS = 900
 
 
 def measure(bench: Bench, plan: Plan) -> Measurement:
-    trials: defaultdict[str, list[TrialResult]] = defaultdict(list)
+    found: defaultdict[str, list[Stored]] = defaultdict(list)
     hidden = False
     for stored in bench.all_stored(plan):
-        trials[stored.planned.case.id].append(trial_result(stored))
+        found[stored.planned.case.id].append(stored)
         hidden |= bool(stored.trace and _hid_description(stored.trace, plan.skill))
     cases = tuple(
         CaseResult(
@@ -23,12 +32,13 @@ def measure(bench: Bench, plan: Plan) -> Measurement:
             kind=case.kind,
             prompt=case.prompt,
             key=case.key,
-            trials=tuple(sorted(trials[case.id], key=lambda trial: (trial.arm, trial.repeat))),
+            trials=_trials(Conditions(bench, plan, case), found[case.id]),
             should_trigger=case.should_trigger,
             explicit=case.explicit,
             tags=case.tags,
             known_issue=case.known_issue,
             draft=case.draft,
+            conditions=case.conditions,
         )
         for case in plan.cases
     )
@@ -52,17 +62,81 @@ def measure(bench: Bench, plan: Plan) -> Measurement:
     )
 
 
+def _trials(conditions: Conditions, found: Sequence[Stored]) -> tuple[TrialResult, ...]:
+    """Those of one case, with what can be told only from all of them."""
+    is_task = any(stored.planned.case.kind == "task" for stored in found)
+    mixed = conditions.draws.current().mixed if is_task else []
+    apart = _drawn_apart(found)
+    results = []
+    for stored in found:
+        result = trial_result(stored)
+        if result.status == "done" and mixed:
+            why = f"the {mixed[0]} changed while the trials ran; the next run draws both arms again"
+            result = TrialResult(
+                result.arm,
+                result.repeat,
+                "error",
+                result.id,
+                why,
+                leaks=result.leaks,
+                fault="environment",
+            )
+        elif result.status == "done" and stored.trace:
+            missing = (
+                (*conditions.missing(stored.trace.missing), *result.missing)
+                if stored.trace.missing
+                else result.missing
+            )
+            result = replace(
+                result, missing=tuple(dict.fromkeys(missing)), drawn_apart=result.repeat in apart
+            )
+        results.append(result)
+    return tuple(sorted(results, key=lambda trial: (trial.arm, trial.repeat)))
+
+
+def _drawn_apart(found: Sequence[Stored]) -> set[int]:
+    """The repeats whose two trials did not meet the provider at the same time."""
+    ours, theirs = (
+        {s.planned.repeat: s.trial for s in found if s.trial and s.planned.arm == arm}
+        for arm in ARMS
+    )
+    pairs = {repeat: (ours[repeat], theirs[repeat]) for repeat in ours.keys() & theirs.keys()}
+    # Trials with no batch were drawn together if the arms took turns.
+    starts = [sorted(pair[side].started for pair in pairs.values()) for side in (0, 1)]
+    took_turns = len(pairs) < 2 or (starts[0][0] <= starts[1][-1] and starts[1][0] <= starts[0][-1])
+
+    def is_apart(one: Trial, other: Trial) -> bool:
+        gap = abs(datetime.fromisoformat(one.started) - datetime.fromisoformat(other.started))
+        is_late = gap.total_seconds() > TOGETHER_SECONDS + max(one.seconds, other.seconds)
+        return one.batch != other.batch or is_late or not (one.batch or took_turns)
+
+    return {repeat for repeat, pair in pairs.items() if is_apart(*pair)}
+
+
 def _hid_description(trace: Trace, skill: str) -> bool:
     return trace.descriptions_hidden or skill in trace.undescribed
 
 
 def trial_result(stored: Stored) -> TrialResult:
     planned, trial, trace = stored.planned, stored.trial, stored.trace
-    if trial is None or trace is None:
+    leaked = tuple(earlier_leaks(stored.store, planned.key))
+    if trial is None or trace is None or trace.spoiled:
         error = None if trial else last_error(stored.store, planned.key)
         if error is None:
-            return TrialResult(planned.arm, planned.repeat, "missing")
-        return TrialResult(planned.arm, planned.repeat, "error", error.trial, error.message)
+            return TrialResult(planned.arm, planned.repeat, "missing", leaks=leaked)
+        return TrialResult(
+            planned.arm,
+            planned.repeat,
+            "error",
+            error.trial,
+            error.message,
+            leaks=leaked,
+            fault=fault_of(error.message.partition(":")[0]),
+            missing=planned.case.lacks,
+        )
+    findings = [
+        (check, stored.finding(check) or Finding(None, "not graded yet")) for check in stored.checks
+    ]
     own = f"{planned.plan.skill}/"
     too_late = planned.case.kind == "trigger" and trial.limit is not None
     return TrialResult(
@@ -71,11 +145,11 @@ def trial_result(stored: Stored) -> TrialResult:
         status="done",
         id=trial.id,
         limit=trial.limit,
-        grades=tuple(_grade(stored, check) for check in stored.checks),
+        grades=tuple(_grade(stored, check, finding) for check, finding in findings),
         loaded=planned.plan.skill in trace.skills_loaded and not too_late,
         skill_loads=trace.skill_loads,
         references=tuple(p.removeprefix(own) for p in trace.references if p.startswith(own)),
-        leaks=trace.leaks,
+        leaks=tuple(sorted({*trace.leaks, *leaked})),
         masked=trace.masked,
         model=None if planned.spec.sets_model else trace.model,
         tokens=trace.tokens,
@@ -84,12 +158,13 @@ def trial_result(stored: Stored) -> TrialResult:
         damage=(*trace.damage, *trial.left_out),
         events=trace.events,
         refusal=trace.refusal,
+        missing=tuple(dict.fromkeys(need for _, finding in findings for need in finding.missing)),
     )
 
 
-def _grade(stored: Stored, planned: PlannedCheck) -> Grade:
-    finding = stored.finding(planned) or Finding(None, "not graded yet")
+def _grade(stored: Stored, planned: PlannedCheck, finding: Finding) -> Grade:
     check = planned.check
+    fault = finding.fault or ("environment" if finding.missing else "check")
     return Grade(
         check=planned.key,
         kind=check.kind,
@@ -101,5 +176,6 @@ def _grade(stored: Stored, planned: PlannedCheck) -> Grade:
         known_issue=check.known_issue,
         judge=stored.planned.plan.judge if planned.judged else None,
         details=finding.details,
+        fault=fault if finding.passed is None else None,
         refused=finding.refused,
     )

@@ -74,7 +74,7 @@ def select(
                 _require_own_name(suite, folders)
             drafts = [
                 draft_plan(
-                    bench.project, bench.store, targets, suite, target, globs, sample, to_run=to_run
+                    bench.project, bench, targets, suite, target, globs, sample, to_run=to_run
                 )
                 for target in names
             ]

@@ -1,5 +1,6 @@
 """The stages of the pipeline. Each does only what the store lacks."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -15,7 +16,10 @@ from skill_evals.pipeline.grading import grade_trial, trace_trial
 from skill_evals.pipeline.launching import Launcher, scope
 from skill_evals.pipeline.measuring import measure
 from skill_evals.planning.plan import Plan, PlannedTrial, Sample, save_plan
+from skill_evals.planning.stored import judge_model_name
 from skill_evals.records import Arm
+
+JUDGE_CHANGES = 3
 
 
 class Stages:
@@ -23,6 +27,8 @@ class Stages:
         self.bench = bench
         self._launcher = Launcher(bench)
         self._started: dict[tuple[str, str], Future[None]] = {}
+        # An evaluation's plans, its baseline among them, by `judge_model_name` and id.
+        self._judged: defaultdict[str, dict[str, Plan]] = defaultdict(dict)
 
     def start(self, plans: Sequence[Plan]) -> None:
         """Send every unfinished trial through all four stages, ahead of being asked. Arms then
@@ -32,6 +38,7 @@ class Stages:
         needed: list[str] = []
         for plan in plans:
             found, plan_id = list(bench.all_stored(plan)), plan.id
+            self._judged[judge_model_name(plan)][plan_id] = plan
             for stored in found:
                 if stored.finished:
                     bench.tally.settle(stored.planned.key, "reused", stored.cost)
@@ -54,6 +61,8 @@ class Stages:
     def run_agents(self, plan: Plan, arm: Arm | None = None) -> None:
         self._launcher.expect_model(plan)
         self._each(plan, arm, self._launcher.obtain)
+        if self.has_started(plan):
+            self._keep_to_one_judge(plan)
 
     def read_traces(self, plan: Plan, arm: Arm | None = None) -> None:
         self._each(plan, arm, partial(trace_trial, self.bench))
@@ -63,6 +72,7 @@ class Stages:
 
     def grade_judged(self, plan: Plan, arm: Arm | None = None) -> None:
         self._each(plan, arm, partial(grade_trial, self.bench, judged=True))
+        self._keep_to_one_judge(plan)
 
     def reach_verdict(self, plan: Plan, baseline: Measurement | None = None) -> Recorded:
         bench = self.bench
@@ -99,6 +109,23 @@ class Stages:
         grade_trial(self.bench, planned, judged=False)
         grade_trial(self.bench, planned, judged=True)
 
+    def _keep_to_one_judge(self, plan: Plan) -> None:
+        """Where another model began to answer as the judge, it grades what the last one did."""
+        bench, name = self.bench, judge_model_name(plan)
+        for _ in range(JUDGE_CHANGES):
+            if name not in bench.judge_moved:
+                return
+            bench.judge_moved.discard(name)
+            stale = {
+                stored.planned.key: stored.planned
+                for one in (plan, *self._judged[name].values())
+                for stored in bench.all_stored(one)
+                if any(stored.stored_finding(c) and not stored.finding(c) for c in stored.checks)
+            }
+            grade = partial(grade_trial, bench, judged=True)
+            for future in [bench.pool.submit(partial(grade, one)) for one in stale.values()]:
+                future.result()
+
     def _each(self, plan: Plan, arm: Arm | None, stage: Callable[[PlannedTrial], None]) -> None:
         bench, plan_id = self.bench, plan.id
         futures = []
@@ -115,4 +142,6 @@ class Stages:
 
 
 def _is_graded(trial: TrialResult) -> bool:
-    return trial.status == "done" and all(grade.passed is not None for grade in trial.grades)
+    return trial.status == "done" and all(
+        grade.passed is not None or grade.refused for grade in trial.grades
+    )

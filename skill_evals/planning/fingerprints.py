@@ -11,7 +11,11 @@ def arm_version(plan: Plan, arm: Arm) -> str:
 
     judge = plan.judge_identity
     trials = (
-        digest(t.key, t.spec.limits, sorted((c.key, c.judged and judge) for c in t.checks))
+        digest(
+            t.key,
+            t.spec.limits,
+            sorted((c.key + c.environment, c.judged and judge) for c in t.checks),
+        )
         for t in plan.trials(arm)
     )
     return digest(sorted(trials))[:16]

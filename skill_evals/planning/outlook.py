@@ -52,10 +52,15 @@ class Outlook(Record, frozen=True):
 
 
 def foresee(
-    plan: Plan, found: Iterable[Stored], previous: Plan | None, costs: Mapping[str, float]
+    plan: Plan,
+    found: Iterable[Stored],
+    previous: Plan | None,
+    costs: Mapping[str, float],
+    redrawn: Mapping[tuple[str, str], str],
 ) -> Outlook:
-    """`costs` is what a task, a trigger and a judge call have cost before, where known."""
-    steps = tuple(_step(stored, previous) for stored in found)
+    """`costs` is what a task, a trigger and a judge call have cost before, where known.
+    `redrawn` says why a case, by its key and draw, has left its stored trials behind."""
+    steps = tuple(_step(stored, previous, redrawn) for stored in found)
     work = [step.kind for step in steps if step.action == "run"]
     kinds = [*work, *["judge"] * sum(step.judge_calls for step in steps)]
     cost = sum(costs.get(kind, ESTIMATES[kind]) for kind in kinds)
@@ -69,39 +74,64 @@ def nothing_to_do(plan: Plan) -> Outlook:
     return Outlook(plan.skill, plan.target, tuple(steps), 0.0, plan.judge)
 
 
-def _step(stored: Stored, previous: Plan | None) -> Step:
+def _step(stored: Stored, previous: Plan | None, redrawn: Mapping[tuple[str, str], str]) -> Step:
     planned = stored.planned
     place = (planned.case.id, planned.case.kind, planned.arm, planned.repeat)
     if stored.finished:
         return Step(*place, "reuse")
     if stored.trial and not stored.lost:
-        why = "a check or the judge changed" if stored.trace else "its trace is to be read again"
+        why = _why_graded(stored, previous)
         return Step(*place, "grade", why, sum(check.judged for check in stored.ungraded))
     if stored.trial:
         why = stored.lost
+    elif planned.case.lacks:
+        why = f"not until the sandbox has the {planned.case.lacks[0]}"
     elif last_error(stored.store, planned.key) and not stored.lookup.passed_over:
         why = "the last attempt ended in an error"
     else:
-        why = stored.lookup.passed_over or _what_changed(planned, previous)
+        drawn_anew = redrawn.get((planned.case.key, planned.case.conditions))
+        why = stored.lookup.passed_over or _what_changed(planned, previous, drawn_anew)
     return Step(*place, "run", why, sum(check.judged for check in planned.checks))
 
 
-def _what_changed(planned: PlannedTrial, previous: Plan | None) -> str:
+def _why_graded(stored: Stored, previous: Plan | None) -> str:
+    if stored.trace is None:
+        return "its trace is to be read again"
+    check = stored.ungraded[0]
+    if stored.stored_finding(check):
+        is_stale = stored.finding(check) is None
+        return (
+            f"{stored.judge_model} now answers as the judge"
+            if is_stale
+            else "a check gave no result"
+        )
+    cases = (
+        [case for case in previous.cases if case.key == stored.planned.case.key] if previous else []
+    )
+    before = [old.environment for case in cases for old in case.checks if old.key == check.key]
+    if any(before) and check.environment not in before:
+        return "the mounts, programs or modules of a check changed"
+    return "a check or the judge changed"
+
+
+def _what_changed(planned: PlannedTrial, previous: Plan | None, drawn_anew: str | None) -> str:
     plan = planned.plan
     if previous is None:
-        return "never run"
+        return drawn_anew or "never run"
     if previous.sample.id != plan.sample.id:
         return f"a new sample: {plan.sample.reason}"
     same = [case for case in previous.cases if case.key == planned.case.key]
     same = same or [case for case in previous.cases if case.id == planned.case.id]
     if not same or planned.arm not in same[0].arms:
-        return "a new case"
+        return drawn_anew or "a new case"
     before, now = same[0].arms[planned.arm].parts, planned.case.arms[planned.arm].parts
     part = next((part for part in sorted(now, key=_rank) if now[part] != before.get(part)), None)
     if part == "harness version":
         return f"the harness went from {previous.harness_version} to {plan.harness_version}"
     if part == "skill" and previous.version == plan.version:
         return "its plugin or a sibling changed"
+    if not part and same[0].conditions != planned.case.conditions:
+        return drawn_anew or "the mounts or programs changed"
     if part:
         return f"the {part} changed"
     return "more repeats" if planned.repeat > previous.runs else "not run yet"

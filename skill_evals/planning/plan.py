@@ -7,7 +7,13 @@ from skill_evals.cases.model import CaseKind, Check
 from skill_evals.records import ARMS, Arm, Record, digest
 from skill_evals.settings import DEFAULT_RUNS, DockerRules
 from skill_evals.store.store import Store, sharded
+from skill_evals.traces.faults import Need
 from skill_evals.trials.spec import TrialSpec
+
+
+class Sample(Record, frozen=True):
+    id: str = "first"
+    reason: str = ""
 
 
 class PlannedCheck(Record, frozen=True):
@@ -16,6 +22,8 @@ class PlannedCheck(Record, frozen=True):
     depends_on_arm: bool
     # The tree of the check's own files, if it has any.
     files: str = ""
+    # For a check that runs commands: a hash of the programs and modules that it finds.
+    environment: str = ""
 
     @property
     def key(self) -> str:
@@ -42,16 +50,18 @@ class PlannedCase(Record, frozen=True):
     tags: tuple[str, ...] = ()
     known_issue: str = ""
     draft: bool = False
+    # The id of its draw (see `planning.conditions`), which is part of its trials' keys.
+    conditions: str = ""
+    # Programs that the skill declares and the sandbox lacks. No trial is then run or scored.
+    lacks: tuple[Need, ...] = ()
+
+    def trial_key(self, arm: Arm, sample: Sample, repeat: int) -> str:
+        return self.arms[arm].spec.key(sample.id + self.conditions, repeat)
 
     @property
     def is_scored(self) -> bool:
         scored = any(not (c.depends_on_arm or c.check.known_issue) for c in self.checks)
         return self.kind == "task" and not self.known_issue and scored
-
-
-class Sample(Record, frozen=True):
-    id: str = "first"
-    reason: str = ""
 
 
 class Plan(Record, frozen=True):
@@ -84,7 +94,7 @@ class Plan(Record, frozen=True):
     def trials(self, arm: Arm | None = None) -> Iterator["PlannedTrial"]:
         for case, one, repeat in self.places():
             if arm in (None, one):
-                key = case.arms[one].spec.key(self.sample.id, repeat)
+                key = case.trial_key(one, self.sample, repeat)
                 yield PlannedTrial(self, case, one, repeat, key)
 
     def places(self) -> Iterator[tuple[PlannedCase, Arm, int]]:

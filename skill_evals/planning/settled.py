@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from skill_evals.harnesses.base import Harness
 from skill_evals.planning.plan import Plan
-from skill_evals.planning.stored import grading_code
+from skill_evals.planning.stored import grading_code, judge_model
 from skill_evals.records import Record, digest
 from skill_evals.settings import Price
 from skill_evals.store.store import Store, sharded
@@ -25,7 +25,7 @@ class Settled:
         self, store: Store, plan: Plan, harness: Harness, prices: Mapping[str, Price]
     ) -> None:
         kinds = sorted({check.check.kind for case in plan.cases for check in case.checks})
-        code = [parsing_code(harness), *map(grading_code, kinds)]
+        code = [parsing_code(harness), *map(grading_code, kinds), judge_model(store, plan)]
         self._store = store
         self._name = sharded("settled", digest(replace(plan, commit=None), code, prices))
 

@@ -2,8 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
+
+import msgspec
 
 from skill_evals.cases.model import InputFile, Skill
 from skill_evals.documents import parse_yaml
@@ -30,6 +32,11 @@ class Snapshot:
 
     def name(self, tree: Tree) -> str:
         return self._add(encode(tree))
+
+    def contents(self, tree: str) -> Iterator[tuple[str, bytes]]:
+        """The files of a tree that `name` has named."""
+        entries = msgspec.json.decode(self._blobs[tree], type=Tree) if tree else {}
+        return ((path, self._blobs[entry.blob]) for path, entry in entries.items())
 
     def save(self, store: Store) -> None:
         for content in self._blobs.values():

@@ -8,15 +8,17 @@ from skill_evals.grading import programs
 from skill_evals.grading.base import NEEDS_NEW_TRIAL, CheckType, Finding
 from skill_evals.grading.registry import check_types
 from skill_evals.harnesses.base import Harness
-from skill_evals.planning.plan import PlannedCheck, PlannedTrial
+from skill_evals.planning.plan import Plan, PlannedCheck, PlannedTrial
 from skill_evals.plugins import source_digest
 from skill_evals.records import digest
 from skill_evals.settings import Price
 from skill_evals.store.store import Store, sharded
+from skill_evals.traces.faults import timeout_is_the_checks
 from skill_evals.traces.trace import Trace
 from skill_evals.trials.prices import with_own_prices
+from skill_evals.trials.recognition import why_spoiled
 from skill_evals.trials.record import Lookup, Trial, is_whole, look_up
-from skill_evals.trials.tracing import stored_trace
+from skill_evals.trials.tracing import replay, stored_trace
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ class Stored:
 
     @cached_property
     def lookup(self) -> Lookup:
-        return look_up(self.store, self.planned.key, self.planned.spec)
+        found = look_up(self.store, self.planned.key, self.planned.spec)
+        return Lookup(found.id) if self.planned.case.lacks else found
 
     @property
     def trial(self) -> Trial | None:
@@ -54,26 +57,54 @@ class Stored:
         cut_off = (self.trial and self.trial.limit) or (self.trace and self.trace.refusal)
         return [] if cut_off else self.planned.checks
 
-    def finding(self, check: PlannedCheck) -> Finding | None:
+    @cached_property
+    def judge_model(self) -> str | None:
+        return judge_model(self.store, self.planned.plan)
+
+    def stored_finding(self, check: PlannedCheck) -> Finding | None:
         return self.store.get(self.grade_name(check), Finding) if self.trace else None
+
+    def finding(self, check: PlannedCheck) -> Finding | None:
+        """The stored one as it counts today. None also where another model judged it."""
+        found = self.stored_finding(check)
+        if found and found.model and self.judge_model not in (None, found.model):
+            return None
+        if found and found.timed_out and timeout_is_the_checks(self.finisher(check) is not None):
+            why = f"{found.evidence}, on every trial of the case; raise the check's `timeout`"
+            return Finding(None, why)
+        return found
+
+    def finisher(self, check: PlannedCheck) -> str | None:
+        """The id of a trial of this case on which the check ended in time."""
+        return self.store.get(self._finisher_name(check), str)
+
+    def note_finished(self, check: PlannedCheck) -> None:
+        if self.finisher(check) is None:
+            self.store.put(self._finisher_name(check), self.lookup.id)
 
     @cached_property
     def ungraded(self) -> list[PlannedCheck]:
-        """Those with no grade, and those that could not be decided last time."""
+        """Those with no grade, and those that could not be decided last time and might be now."""
         findings = ((check, self.finding(check)) for check in self.checks)
-        return [check for check, finding in findings if finding is None or finding.passed is None]
+        return [
+            check
+            for check, finding in findings
+            if finding is None or (finding.passed is None and not finding.refused)
+        ]
 
     @property
     def finished(self) -> bool:
-        return self.trace is not None and not self.ungraded
+        return self.trace is not None and not self.trace.spoiled and not self.ungraded
 
-    @property
+    @cached_property
     def lost(self) -> str:
-        """Why the stored trial cannot give the grades that it lacks, if it cannot."""
+        """Why the stored trial must run again after all, if it must."""
         if self.trial is None or self.finished:
             return ""
         if not is_whole(self.store, self.trial):
             return "its output was pruned or damaged, and a grade needs it"
+        if spoiled := self._spoiled(self.trial):
+            return f"the stored trial did not measure the agent: {spoiled}"
         undecided = (self.finding(check) for check in self.ungraded if not check.judged)
         if any(finding and NEEDS_NEW_TRIAL in finding.details for finding in undecided):
             return "a check could not be decided on its damaged trace"
@@ -85,11 +116,30 @@ class Stored:
         code = grading_code(check.check.kind)
         plan, case = self.planned.plan, self.planned.case
         judged = (plan.judge_identity, case.plain_prompts) if check.judged else None
-        return sharded("grades", digest(code, check.key, plan.skill, self._graded, judged))
+        graded_by = (code, check.key, check.environment, judged)
+        return sharded("grades", digest(graded_by, plan.skill, self._graded))
+
+    def _finisher_name(self, check: PlannedCheck) -> str:
+        case = self.planned.case
+        return sharded("finishers", digest(case.plain_prompts, check.key, check.environment))
+
+    def _spoiled(self, trial: Trial) -> str:
+        if self.trace or trial.batch:
+            return self.trace.spoiled if self.trace else ""
+        return why_spoiled(trial, replay(self.store, trial, self.harness))
 
     @cached_property
     def _graded(self) -> str:
         return digest(self.lookup.id, self.trial and self.trial.after, self.trace, self.cost)
+
+
+def judge_model_name(plan: Plan) -> str:
+    return sharded("judges", digest(plan.skill, plan.target, plan.judge_identity))
+
+
+def judge_model(store: Store, plan: Plan) -> str | None:
+    """The model that last answered as this evaluation's judge. Only its grades count."""
+    return store.get(judge_model_name(plan), str) if plan.judge else None
 
 
 def grading_code(kind: str) -> str:

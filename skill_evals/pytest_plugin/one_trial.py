@@ -21,7 +21,7 @@ def one_trial(
 ) -> tuple[Trial, Trace, float | None]:
     """With its trace and cost. Earlier repeats are already stored. Raises SetupError."""
     suite = replace(suite, cases=(replace(case, checks=_BOTH_ARMS),))
-    draft = draft_plan(bench.project, bench.store, bench.targets, suite, bench.targets.names[0])
+    draft = draft_plan(bench.project, bench, bench.targets, suite, bench.targets.names[0])
     [planned] = draft.plan.cases
     only = replace(planned, arms={arm: planned.arms[arm]}, checks=())
     plan = Draft(replace(draft.plan, cases=(only,), runs=repeat), draft.snapshot).save(bench.store)

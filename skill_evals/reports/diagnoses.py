@@ -11,6 +11,7 @@ from skill_evals.pipeline.review.diagnosis import Bucket, Diagnosis
 from skill_evals.reports.terminal_text import case_name, one_line
 
 HEADINGS: dict[Bucket, str] = {
+    "environment": "Fix the environment",
     "description": "Fix the description",
     "body": "Fix the body",
     "eval": "Fix the eval",
@@ -31,7 +32,8 @@ def diagnosis_lines(measurement: Measurement, diagnoses: Sequence[Diagnosis]) ->
             yield f"    the opinion of {one_line(found.opinion_of)}: {one_line(found.opinion, 400)}"
         if found.unread:
             yield f"    never read: {one_line(', '.join(found.unread), 400)}"
-        yield click.style(f"    skill-evals show {found.trial[:8]}", dim=True)
+        if found.trial:
+            yield click.style(f"    skill-evals show {found.trial[:8]}", dim=True)
 
 
 def diagnosis_json(measurement: Measurement, diagnoses: Sequence[Diagnosis]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from skill_evals.benchmark.gate import PLACE_UNPROVEN
 from skill_evals.benchmark.triggers import Triggers
 from skill_evals.reports import terminal_notes as notes
 from skill_evals.reports import terminal_text as text
+from skill_evals.reports.missing import missing_lines
 from skill_evals.reports.settling import next_step, stop_line
 from skill_evals.reports.terminal_cases import case_lines
 from skill_evals.reports.terminal_text import columns, one_line
@@ -40,6 +41,7 @@ def render(
 
 def _blocks(evaluation: Evaluation, root: Path | None, kept: Sequence[str]) -> Iterator[list[str]]:
     measurement = evaluation.measurement
+    yield [click.style(f"! {line}", fg="yellow") for line in missing_lines(measurement)]
     yield [_headline(evaluation), *_indented(_gate_lines(evaluation))]
     yield _indented(_arm_lines(evaluation))
     if evaluation.comparison:

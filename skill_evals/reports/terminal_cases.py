@@ -92,7 +92,9 @@ def _task_remark(
 ) -> Remark:
     [(failure, _)] = Counter(map(_failure, failed)).most_common(1)
     trial = next(trial for trial in failed if _failure(trial) == failure)
-    if trial.loaded:
+    if trial.missing:
+        text = f"{failure}; the sandbox lacks the {one_line(str(trial.missing[0]), 60)}"
+    elif trial.loaded:
         text = f"loaded the skill, then {failure}: look at the body"
     else:
         text = f"{failure}; {_why_not_loaded(case, trial, measurement)}"

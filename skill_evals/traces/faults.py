@@ -5,7 +5,7 @@ docs/verdicts.md.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Literal
 
 from skill_evals.records import Record
@@ -56,6 +56,11 @@ class Need(Record, frozen=True, order=True):
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
 
+    @classmethod
+    def named(cls, text: str) -> "Need":
+        kind = next(kind for kind in _COMPLAINTS if text.startswith(f"{kind} "))
+        return cls(kind, text.removeprefix(f"{kind} "))
+
     @property
     def remedy(self) -> str:
         return {
@@ -66,7 +71,7 @@ class Need(Record, frozen=True, order=True):
         }[self.kind]
 
 
-def fault_of(cause: Cause) -> Fault:
+def fault_of(cause: str) -> Fault:
     """Of a trial that ended in an error, which is never the agent's."""
     return "provider" if cause in _OF_THE_PROVIDER else "environment"
 
@@ -76,9 +81,9 @@ def provider_hung(silence: float, limit: float) -> bool:
     return silence >= min(LONGEST_SILENCE, limit / 2)
 
 
-def timeout_is_the_checks(timed_out: Iterable[bool]) -> bool:
-    """Given whether a check ran out of time on each trial of its case."""
-    return all(timed_out)
+def timeout_is_the_checks(another_finished: bool) -> bool:
+    """Whether a check that ran out of time is at fault, given how it did on the case's others."""
+    return not another_finished
 
 
 def missing_in(output: str) -> Iterator[Need]:

@@ -8,6 +8,7 @@ import msgspec
 from skill_evals.records import Record
 from skill_evals.store.store import Store
 from skill_evals.traces.events import Event, SkillLoad, Tokens
+from skill_evals.traces.faults import Need
 
 # Every trace names the workspace by this path, wherever it really was.
 WORKSPACE = "/workspace"
@@ -39,6 +40,10 @@ class Trace(Record, frozen=True):
     descriptions_hidden: bool = False
     undescribed: tuple[str, ...] = ()
     refusal: str = ""
+    # What its commands said was not there, other than files of the workspace.
+    missing: tuple[Need, ...] = ()
+    # Why it measured something other than the agent, if it did.
+    spoiled: str = ""
 
     @property
     def skills_loaded(self) -> tuple[str, ...]:

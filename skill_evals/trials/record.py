@@ -1,5 +1,6 @@
 """A finished trial as it is stored, and the rule for when a stored one is reused."""
 
+from collections.abc import Iterable
 from itertools import count
 from typing import Literal
 
@@ -41,6 +42,8 @@ class Trial(Record, frozen=True):
     left_out: tuple[str, ...] = ()
     # The same for all trials that one command ran. Empty up to 0.2.0.
     batch: str = ""
+    # A task's fingerprints of the mounts, and of each program and module that it needed.
+    conditions: dict[str, str] = {}
 
 
 class Lookup(Record, frozen=True):
@@ -95,6 +98,16 @@ def note_error(store: Store, key: str, error: LastError) -> None:
 
 def last_error(store: Store, key: str) -> LastError | None:
     return store.get(sharded("errors", key), LastError)
+
+
+def note_leaks(store: Store, key: str, names: Iterable[str]) -> None:
+    """Of an attempt that is not the one to be scored. Call it under the key's lock."""
+    if leaks := sorted({*names, *earlier_leaks(store, key)}):
+        store.put(sharded("leaks", key), leaks)
+
+
+def earlier_leaks(store: Store, key: str) -> list[str]:
+    return store.get(sharded("leaks", key), list[str]) or []
 
 
 def is_whole(store: Store, trial: Trial) -> bool:

@@ -1,16 +1,62 @@
 """Makes a stored trial's trace from its raw output, again whenever the parser has changed."""
 
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import PurePosixPath
+
+from msgspec.structs import replace
 
 from skill_evals.harnesses.base import Harness
 from skill_evals.plugins import source_digest
 from skill_evals.records import digest, encode
 from skill_evals.store.store import Store, sharded, spool
 from skill_evals.store.trees import Tree, get_tree
+from skill_evals.traces.events import Event, ToolCall, ToolResult
+from skill_evals.traces.faults import Need, missing_in
 from skill_evals.traces.stream import EventStream
 from skill_evals.traces.summary import Summary
-from skill_evals.traces.trace import FileChange, Trace
+from skill_evals.traces.trace import WORKSPACE, FileChange, Trace
+from skill_evals.trials.box import HOME
+from skill_evals.trials.recognition import why_spoiled
 from skill_evals.trials.record import Trial
+
+MOST_MISSING = 50
+
+
+class Complaints:
+    """Gathers what a trial's commands said was not there. `files` are those of its workspace: a
+    module or program by one of their names was the agent's to write or install."""
+
+    def __init__(self, files: Tree) -> None:
+        self._files = files
+        self._commands: set[str] = set()
+        self._said: dict[Need, None] = {}
+
+    def see(self, event: Event) -> None:
+        if isinstance(event, ToolCall) and event.command:
+            self._commands.add(event.id)
+        elif isinstance(event, ToolResult) and event.id in self._commands:
+            self._said |= dict.fromkeys(
+                islice(missing_in(event.output), MOST_MISSING - len(self._said))
+            )
+
+    @property
+    def missing(self) -> tuple[Need, ...]:
+        parts = {part for path in self._files for part in path.split("/")} if self._said else ()
+        own = {name for part in parts for name in (part, part.partition(".")[0])}
+        return tuple(
+            dict.fromkeys(
+                replace(need, name=need.name.partition(".")[0])
+                if need.kind == "Python module"
+                else need
+                for need in self._said
+                if (
+                    not need.name.startswith((WORKSPACE, HOME))
+                    if need.kind == "path"
+                    else need.name.rpartition("/")[2].partition(".")[0] not in own
+                )
+            )
+        )
 
 
 def installed_skills(installed: Tree) -> dict[str, list[str]]:
@@ -43,26 +89,46 @@ def read_trace(store: Store, trial: Trial, harness: Harness) -> Trace:
     return trace
 
 
+def replay(store: Store, trial: Trial, harness: Harness) -> Iterator[Event]:
+    """Its events as today's parser reads them, with nothing written to the store."""
+    yield from _events(store, trial, _stream(store, trial, harness))
+
+
 def parsing_code(harness: Harness) -> str:
     # One harness may read its output with the reader of another that it extends.
     kinds = [kind for kind in type(harness).__mro__ if issubclass(kind, Harness)]
-    return source_digest(*(kind.__module__ for kind in kinds), EventStream.__module__)
+    return source_digest(*(kind.__module__ for kind in kinds), EventStream.__module__, __name__)
 
 
 def _name(trial: Trial, harness: Harness) -> str:
     return sharded("traces", digest(trial.id, trial.raw, parsing_code(harness)))
 
 
-def _parse(store: Store, trial: Trial, harness: Harness) -> Trace:
+def _stream(store: Store, trial: Trial, harness: Harness) -> EventStream:
     installed = installed_skills(get_tree(store, trial.installed))
-    stream, summary = EventStream(harness.reader().read, trial.prompts, installed), Summary()
-    with store.open_blob(trial.raw) as raw, spool() as events:
+    return EventStream(harness.reader().read, trial.prompts, installed)
+
+
+def _events(store: Store, trial: Trial, stream: EventStream) -> Iterator[Event]:
+    with store.open_blob(trial.raw) as raw:
         for line in raw:
-            for event in stream.feed(line.rstrip(b"\n")):
-                summary.add(event)
-                events.write(encode(event) + b"\n")
+            yield from stream.feed(line.rstrip(b"\n"))
+
+
+def _parse(store: Store, trial: Trial, harness: Harness) -> Trace:
+    before, after = get_tree(store, trial.before), get_tree(store, trial.after)
+    stream, summary, complaints = (
+        _stream(store, trial, harness),
+        Summary(),
+        Complaints(before | after),
+    )
+    with spool() as events:
+        for event in _events(store, trial, stream):
+            summary.add(event)
+            complaints.see(event)
+            events.write(encode(event) + b"\n")
         events_blob = store.put_blob(events)
-    return Trace(
+    trace = Trace(
         events=events_blob,
         answer=summary.answer,
         model=summary.model,
@@ -74,14 +140,18 @@ def _parse(store: Store, trial: Trial, harness: Harness) -> Trace:
         denials=summary.counts["denials"],
         skill_loads=tuple(summary.skill_loads),
         references=tuple(stream.references),
-        files_changed=_changes(get_tree(store, trial.before), get_tree(store, trial.after)),
+        files_changed=_changes(before, after),
         leaks=tuple(sorted({*summary.marks, *trial.leaked_to_files})),
         damage=tuple(summary.damage),
         masked=summary.masked,
         descriptions_hidden=summary.descriptions_hidden,
         undescribed=summary.undescribed,
         refusal=summary.refusal,
+        missing=complaints.missing,
     )
+    # Since 0.2.0 such a trial is an error from the start.
+    is_old = not (trial.batch or trial.error)
+    return replace(trace, spoiled=why_spoiled(trial, trace.read_events(store))) if is_old else trace
 
 
 def _changes(before: Tree, after: Tree) -> tuple[FileChange, ...]:

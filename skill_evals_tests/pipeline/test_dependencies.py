@@ -31,7 +31,7 @@ def test_each_kind_is_looked_for_in_the_trial_and_not_on_this_machine(author, mo
     assert warnings(author) == [
         'MCP servers "crm", "sea", which every task would run without',
         'MCP server "charts", which every task would run without',
-        'program "sextant", which every task would run without',
+        'program "sextant", which every task cannot run without',
         'variable "CREW_ID", which every task would run without',
     ]
     assert not author.model.requests
@@ -43,12 +43,23 @@ def test_what_a_case_declares_is_not_missing_from_that_case(author):
     stood_in = equipped | {"name": "bo", "stand_ins": {"sextant": "echo 51N"}}
     author.skill([equipped, stood_in, POSITIVE], extra=DECLARED)
     assert warnings(author, "--target", "claude") == [
-        'program "sextant", which "ada" would run without'
+        'program "sextant", which "ada" cannot run without'
     ]
 
 
-def test_an_unchanged_rerun_opens_no_sandbox(author, monkeypatch):
-    author.skill([TASK], extra="""metadata: {requires: '{"bins": ["sextant"]}'}\n""")
-    assert "sextant" in author.run().stderr
+def test_a_declared_program_that_is_missing_is_an_error_before_anything_is_spent(author):
+    needs = """metadata: {requires: '{"bins": ["sextant"]}'}\n"""
+    author.skill([TASK], extra=needs)
+    ran = author.run()
+    assert (ran.exit_code, ran.evaluation["verdict"], ran.requests) == (3, "incomplete", [])
+    assert author.cli("run").stdout.startswith("! missing in 2 trials: the program sextant; ")
+
+    author.skill([TASK | {"stand_ins": {"sextant": "echo 51N"}}], extra=needs)
+    assert author.run().json["trials"] == {"ran": 2, "reused": 0, "errors": 0}
+
+
+def test_an_unchanged_rerun_that_needs_no_program_opens_no_sandbox(author, monkeypatch):
+    author.skill([TASK], extra=DECLARED.partition("metadata")[0])
+    assert "crm" in author.run().stderr
     monkeypatch.delattr(LocalBox, "run_command")
     assert author.run().json["trials"]["reused"] == 2

@@ -74,6 +74,9 @@ def find_faults(bench: Bench, shown: Measurement, reviews: Reviews, *, ask: bool
     faults, cases = Faults(), {case.id: case for case in shown.cases}
     for found in diagnose(bench, shown) if ask else stored_diagnosis(bench.store, shown):
         case = cases[found.case]
+        if found.bucket == "environment":
+            faults.set_aside[case.id] = f"the skill is not at fault. {found.evidence}"
+            continue
         trial = next(trial for trial in case.trials if trial.id == found.trial)
         if ask and found.bucket == "undecided" and can_be_read(bench.store, trial):
             raise SetupError(f"no model said what is at fault in {case.id}")

@@ -61,7 +61,7 @@ class Fleet:
         """With `runs: auto`, of the round that is due."""
         bench, project = self._bench, member.project.overridden(runs=runs)
         targets = bench.targets if member.project is bench.project else Targets(project.settings)
-        draft = draft_plan(project, bench.store, targets, member.suite, member.target, globs)
+        draft = draft_plan(project, bench, targets, member.suite, member.target, globs)
         if not draft.plan.cases:
             raise InputError(f"no case of {member.skill} matches {', '.join(globs)}")
         return Draft(due_round(bench, as_asked(draft.plan, project.settings)), draft.snapshot)

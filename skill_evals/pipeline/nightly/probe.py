@@ -38,7 +38,7 @@ def probe(stages: Stages, target: str) -> Probe:
     suite = Suite(skill, (Case(NAME, "trigger", PROMPT, project.state, should_trigger=False),))
     try:
         sample = fresh_sample("a probe")
-        draft = draft_plan(project, bench.store, bench.targets, suite, target, sample=sample)
+        draft = draft_plan(project, bench, bench.targets, suite, target, sample=sample)
         [measured] = stages.complete([draft.save(bench.store)])
     except UserError as error:
         return Probe(target, error=str(error))

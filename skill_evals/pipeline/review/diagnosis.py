@@ -21,7 +21,7 @@ from skill_evals.store.store import Store
 
 # `undecided` is the body or the eval, until a model is asked. `elsewhere` is no fault of the
 # skill or its evals: a load that was denied, a description that the harness hid.
-Bucket = Literal["description", "body", "eval", "undecided", "elsewhere"]
+Bucket = Literal["environment", "description", "body", "eval", "undecided", "elsewhere"]
 
 
 class Diagnosis(Record, frozen=True):
@@ -87,6 +87,15 @@ def _facts(measurement: Measurement) -> Iterator[tuple[Diagnosis, list[TrialResu
     for case in measurement.cases:
         done = [trial for trial in case.arm("with_skill") if trial.status == "done"]
         failed = [trial for trial in done if scores.outcome(case, trial) == "fail"]
+        if hindered := [t for t in case.trials if _hindrance(t) and not case.known_issue]:
+            trial, count = hindered[0], len(case.arm(hindered[0].arm))
+            same_arm = sum(other.arm == trial.arm for other in hindered)
+            evidence = _hindrance(trial)
+            yield (
+                Diagnosis(case.id, "environment", evidence, trial.id or "", same_arm, count),
+                hindered,
+            )
+            continue
         if not failed or case.known_issue or (case.kind == "trigger" and is_right(case)):
             continue
         by_bucket: defaultdict[Bucket, list[TrialResult]] = defaultdict(list)
@@ -97,7 +106,20 @@ def _facts(measurement: Measurement) -> Iterator[tuple[Diagnosis, list[TrialResu
         yield Diagnosis(case.id, bucket, evidence, alike[0].id or "", len(failed), len(done)), alike
 
 
+def _hindrance(trial: TrialResult) -> str:
+    """How the environment kept a trial from having a result, if it did."""
+    said = [trial.error] if trial.fault == "environment" else []
+    said += [grade.evidence for grade in trial.grades if grade.fault == "environment"]
+    return _lack(trial) if said and trial.missing else next(iter(said), "")
+
+
+def _lack(trial: TrialResult) -> str:
+    return f"The sandbox lacks the {trial.missing[0]}: {trial.missing[0].remedy}."
+
+
 def _fact(measurement: Measurement, case: CaseResult, trial: TrialResult) -> tuple[Bucket, str]:
+    if trial.missing:
+        return "environment", _lack(trial)
     wanted = case.should_trigger is not False
     if trial.loaded == wanted:
         start = "The skill loaded" if wanted else "The skill rightly stayed out"

@@ -51,7 +51,7 @@ class Baselines(ExitStack):
             return None
         then = replace(suite, skill=earlier.skill)
         draft = draft_plan(
-            bench.project, bench.store, bench.targets, then, plan.target, sample=plan.sample,
+            bench.project, bench, bench.targets, then, plan.target, sample=plan.sample,
             globs=[case.id for case in plan.cases], to_run=False,
         )  # fmt: skip
         arms = {case.id: case.arms["with_skill"] for case in draft.plan.cases}

@@ -29,6 +29,7 @@ from skill_evals.reports.html import charts, grid
 from skill_evals.reports.html.sections import Section
 from skill_evals.reports.html.timeline import shortened
 from skill_evals.reports.html.trial_data import TrialData
+from skill_evals.reports.missing import missing_lines
 from skill_evals.reports.text import printable
 from skill_evals.reports.trials import grade_remarks
 from skill_evals.store.store import Store
@@ -101,6 +102,7 @@ def _template() -> jinja2.Template:
         notes=terminal_notes,
         observations=observations,
         settling=settling,
+        missing_lines=missing_lines,
         text=terminal_text,
     )
     return environment.get_template("page.html")

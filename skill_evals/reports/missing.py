@@ -1,0 +1,20 @@
+"""What the sandbox lacked, which every form of a result says before anything else."""
+
+from collections import Counter
+
+from skill_evals.benchmark.gate import counted
+from skill_evals.benchmark.measurement import Measurement
+from skill_evals.reports.terminal_text import one_line
+
+MOST_NAMED = 5
+
+
+def missing_lines(measurement: Measurement) -> list[str]:
+    trials = (trial for case in measurement.cases for trial in case.trials)
+    counts = Counter(need for trial in trials for need in trial.missing)
+    lines = [
+        f"missing in {counted(count, 'trial')}: the {one_line(str(need))}; {need.remedy}"
+        for need, count in counts.most_common(MOST_NAMED)
+    ]
+    more = len(counts) - MOST_NAMED
+    return lines + ([f"and {more} more are missing; --json has all"] if more > 0 else [])
