@@ -66,7 +66,8 @@ class Conditions:
         """Of a trial that has just ended, whose complaints the sandbox can still confirm."""
         used, missed = self._needs_of(trial)
         worth_naming = {need for need in missed if need.kind != "path" or self._is_unshown(need)}
-        return self.now(map(self._portable, used | worth_naming), again=missed)
+        again = missed | {need for need in used if need.kind != "path"}
+        return self.now(map(self._portable, used | worth_naming), again)
 
     def of_stored(self, trial: Trial) -> list[dict[str, str]]:
         """Up to 0.2.0 none were recorded. Such a trial is taken to have had what is here now, and

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
+from skill_evals.shell import programs_sought
 from skill_evals.traces.faults import Need
 
 LONGEST_TEXT = 200_000
@@ -37,9 +38,7 @@ _STARTED = re.compile(
 def in_command(command: str) -> Iterator[Need]:
     """With those of any code in it."""
     command = command[:LONGEST_TEXT]
-    yield from _programs(
-        re.findall(r"(?:^|[;&|(\n]|which |command -v )\s*([\w./+-]+)(?=[\s;|&)]|$)", command)
-    )
+    yield from _programs(programs_sought(command))
     yield from in_code(command)
 
 

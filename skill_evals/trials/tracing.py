@@ -17,6 +17,7 @@ from skill_evals.traces.stream import EventStream
 from skill_evals.traces.summary import Summary
 from skill_evals.traces.trace import WORKSPACE, FileChange, Trace
 from skill_evals.trials.box import HOME
+from skill_evals.trials.pages import reader_for
 from skill_evals.trials.recognition import why_spoiled
 from skill_evals.trials.record import Trial
 
@@ -105,8 +106,8 @@ def _name(trial: Trial, harness: Harness) -> str:
 
 
 def _stream(store: Store, trial: Trial, harness: Harness) -> EventStream:
-    installed = installed_skills(get_tree(store, trial.installed))
-    return EventStream(harness.reader().read, trial.prompts, installed)
+    tree = get_tree(store, trial.installed)
+    return EventStream(reader_for(harness, store, tree).read, trial.prompts, installed_skills(tree))
 
 
 def _events(store: Store, trial: Trial, stream: EventStream) -> Iterator[Event]:
