@@ -13,7 +13,8 @@ from skill_evals.harnesses.base import CommandResult, Confinement
 from skill_evals.traces.trace import WORKSPACE
 from skill_evals.trials import confine, scratch
 from skill_evals.trials.process import Child
-from skill_evals.trials.view import View, base_environment, lies_in
+from skill_evals.trials.toolchains import lies_in
+from skill_evals.trials.view import View, base_environment
 
 HOME = "/home/agent"
 OUTPUT_KEPT = 1 << 20
@@ -32,6 +33,7 @@ class FolderBox:
         self._lock = threading.Lock()
         for made in (self.workspace, self.home, folder / "tmp"):
             made.mkdir()
+            made.chmod(0o755)
         (self.home / ".gitconfig").write_text(GIT_CONFIG)
 
     def inside(self, path: Path) -> str:
@@ -87,7 +89,7 @@ class LocalBox(FolderBox):
             denied = view.hidden if self.confined else ()
             own = [p for p in os.get_exec_path() if not lies_in(Path(p), denied)]
             path = (*own, *path)
-        self._env = base_environment() | dict(env)
+        self._env = base_environment() | view.variables | dict(env)
         self._env |= {
             "HOME": self.inside(self.home),
             "TMPDIR": "/tmp" if kind == "bubblewrap" else str(folder / "tmp"),
@@ -113,7 +115,9 @@ class LocalBox(FolderBox):
     def start_agent(
         self, argv: Sequence[str], env: Mapping[str, str], stdin: bytes, needs: Sequence[Path] = ()
     ) -> Iterator[Child]:
-        wrapper = self._bubblewrap(needs, network=True) if self._kind == "bubblewrap" else []
+        wrapper = confine.without_root() if self._kind == "native" else []
+        if self._kind == "bubblewrap":
+            wrapper = self._bubblewrap(needs, network=True)
         with self._start([*wrapper, *argv], env, stdin, merge_streams=False) as child:
             yield child
 

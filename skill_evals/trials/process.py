@@ -38,9 +38,10 @@ class Child:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT if merge_streams else self._errors,
                 start_new_session=True,
+                umask=0o022,  # the modes that an agent leaves are graded
             )
 
-    def chunks(self, deadline: float = float("inf")) -> Iterator[bytes]:
+    def chunks(self, deadline: float = float("inf"), *, pauses: bool = False) -> Iterator[bytes]:
         """Output until the process exits, even if a child of its own keeps the pipe open."""
         assert self._popen.stdout
         pipe = self._popen.stdout.fileno()
@@ -58,10 +59,14 @@ class Child:
                     self._popen.wait(0.1)
             if exited:
                 return
+            if pauses:
+                yield b""
 
-    def lines(self) -> Iterator[bytes]:
+    def lines(self, *, pauses: bool = False) -> Iterator[bytes]:
         pending = bytearray()
-        for chunk in self.chunks():
+        for chunk in self.chunks(pauses=pauses):
+            if not chunk:
+                yield b""
             *ended, rest = chunk.split(b"\n")
             for part in ended:
                 yield bytes(pending + part)

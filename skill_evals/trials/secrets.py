@@ -4,8 +4,8 @@ import base64
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO, TypeVar
 from urllib.parse import quote, urlsplit
 
 import msgspec
@@ -17,6 +17,8 @@ from skill_evals.trials.view import PROXIES
 
 # Anything shorter turns up by chance in ordinary text.
 SHORTEST = 8
+WINDOW = 4 << 20
+LONGEST_MARK = 512
 
 T = TypeVar("T")
 
@@ -67,6 +69,18 @@ class Secrets:
 
     def reveal(self, content: bytes) -> bytes:
         return self._reveal(content, {name: value.encode() for name, value in self.given.items()})
+
+    def reveal_file(self, file: IO[bytes]) -> Iterator[bytes]:
+        pending = b""
+        while chunk := file.read(WINDOW):
+            pending += chunk
+            # A mark near the end may go on in the next chunk.
+            cut = max(0, len(pending) - LONGEST_MARK)
+            begun = pending.rfind(b"[secret:", max(0, cut - LONGEST_MARK), cut + len("[secret:"))
+            cut = cut if begun < 0 else begun
+            yield self.reveal(pending[:cut])
+            pending = pending[cut:]
+        yield self.reveal(pending)
 
     def reveal_record(self, record: T) -> T:
         escaped = {name: encode(value)[1:-1] for name, value in self.given.items()}

@@ -54,7 +54,7 @@ def test_an_agent_that_prints_without_end_is_stopped_and_fails(author, monkeypat
 @pytest.mark.parametrize(
     ("command", "reported"),
     [
-        ("mkfifo pipe", "pipe is a pipe"),
+        ("mkfifo pipe", "pipe was not kept: it is a pipe"),
         ("ln -s loop loop; ln -s / root; ln -s /dev/zero zero; ln -s .. up", None),
         ("mkdir shut; touch shut/in $'\\xff\\n'; chmod 0 shut/in shut done", None),
         ("mkdir -p $(printf 'a/%.0s' {1..1500})", "over 100 folders deep"),

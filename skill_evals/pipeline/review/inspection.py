@@ -32,6 +32,8 @@ class Inspected:
 
     def blob_of(self, path: str) -> str:
         entry = get_tree(self.store, self.trial.after).get(path.removeprefix("./"))
+        if entry and entry.left_out:
+            raise InputError(f'"{path}" was not kept: {entry.left_out}')
         if entry is None or not entry.blob:
             changed = ", ".join(change.path for change in self.trace.files_changed[:10])
             raise InputError(f'the trial left no file "{path}"', f"it changed: {changed or 'none'}")

@@ -48,6 +48,8 @@ def _write_files(
     for path in shallow_first[:MOST_FILES]:
         if path not in after:
             yield f"{path} was deleted"
+        elif after[path].left_out:
+            yield f"{path} was not kept: {after[path].left_out}"
         elif not store.has_blob(after[path].blob):
             yield f"{path} was pruned from the store, or is damaged"
         elif after[path].kind == "link":
