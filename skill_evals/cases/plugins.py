@@ -1,9 +1,9 @@
 """The Claude Code plugin that a skill ships in."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from skill_evals.cases.folders import children, is_file
 from skill_evals.cases.model import InputFile, Plugin, Skill
@@ -11,6 +11,8 @@ from skill_evals.cases.skills import installable, skill_name
 from skill_evals.documents import read_json
 
 _MANIFEST = ".claude-plugin/plugin.json"
+_HOOKS = "hooks/hooks.json"
+_LARGEST_SCRIPT = 1 << 20
 # What a plugin at a repository's root would otherwise bring along: notes that repeat the skill.
 _ABOUT_THE_PLUGIN = re.compile(
     r"(README|CHANGELOG|CONTRIBUTING|CLAUDE|AGENTS).*|docs|tests?|testing|\.github"
@@ -48,3 +50,31 @@ class Plugins:
     def _list(self, home: Path) -> list[InputFile]:
         about = [Path(one) for one in children(home) if _ABOUT_THE_PLUGIN.fullmatch(one.name)]
         return installable(home, self._root, {self._state, *about}).files
+
+
+def hook_source(files: Iterable[tuple[str, bytes]]) -> str:
+    """The text of a plugin's hooks and of the scripts that they name, given its files' paths and
+    contents. Empty if it has no hooks."""
+    waiting = {
+        path: content.decode(errors="replace")
+        for path, content in files
+        if not path.endswith(".md") and len(content) <= _LARGEST_SCRIPT
+    }
+    manifest = waiting.pop(_MANIFEST, "")
+    found = [waiting.pop(_HOOKS, ""), manifest if re.search(r'"hooks"\s*:', manifest) else ""]
+    for text in found:  # it grows as scripts are found
+        words = set(re.findall(r"[\w.-]+", text))
+        for path in list(waiting):
+            script = PurePosixPath(path)
+            if script.name in words or (script.parts[0] == "hooks" and script.stem in words):
+                found.append(waiting.pop(path))
+    return "\n".join(filter(None, found))
+
+
+def read_by_hooks(source: str, skill: str, path: str) -> bool:
+    """Whether hooks with this source seem to read the file at `path` in a skill's folder."""
+
+    def named(name: str) -> bool:
+        return bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", source))
+
+    return named(skill) and named(PurePosixPath(path).name)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Harness
+from skill_evals.harnesses.claude import ClaudeCode
 from skill_evals.harnesses.program_harness import ProgramHarness
 from skill_evals.harnesses.registry import harness_types, open_harness
 from skill_evals.pipeline.targets import Targets
@@ -45,6 +46,8 @@ def _harness(harness: Harness, project: Project) -> Diagnostic:
         harness.identity()
         if project.settings.sandbox == "docker" and isinstance(harness, ProgramHarness):
             _require_start_in_image(harness, project)
+        if isinstance(harness, ClaudeCode):
+            _require_own_sandbox(harness, project)
         found.append(f"paid by {harness.login().description}")
     except SetupError as error:
         found += filter(None, (error.message, error.hint))
@@ -53,8 +56,7 @@ def _harness(harness: Harness, project: Project) -> Diagnostic:
         found.append("runs under bubblewrap, docker or native")
         return Diagnostic(harness.name, True, "; ".join(found))
     found.append("has no sandbox of its own, so needs bubblewrap or docker, with the network on")
-    kind = project.settings.sandbox or ("native" if sys.platform == "darwin" else "bubblewrap")
-    return Diagnostic(harness.name, kind != "native", "; ".join(found))
+    return Diagnostic(harness.name, _kind(project) != "native", "; ".join(found))
 
 
 def _require_start_in_image(harness: ProgramHarness, project: Project) -> None:
@@ -68,6 +70,19 @@ def _require_start_in_image(harness: ProgramHarness, project: Project) -> None:
                 f"it does not start in the image: {process.stderr.strip()[:300]}",
                 "the image needs the libraries that it is linked to",
             )
+
+
+def _require_own_sandbox(harness: ClaudeCode, project: Project) -> None:
+    settings = project.settings
+    if _kind(project) == "native" or not settings.network:
+        sandbox = Targets(settings).sandbox(str(harness.target))
+        with open_box(sandbox, network=settings.network) as box:
+            if box.own_sandbox:
+                harness.try_own_sandbox(box)
+
+
+def _kind(project: Project) -> str:
+    return project.settings.sandbox or ("native" if sys.platform == "darwin" else "bubblewrap")
 
 
 def _version(harness: Harness) -> str:

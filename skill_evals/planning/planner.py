@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from skill_evals.cases.model import Case, Check, InputFile, Skill, Suite
+from skill_evals.cases.plugins import read_by_hooks
 from skill_evals.grading.arm_dependence import only_with_skill
 from skill_evals.grading.base import JudgedCheck
 from skill_evals.grading.registry import build_check
@@ -43,9 +44,13 @@ class Planner:
             "endpoint": digest(identity.endpoint),
             "harness settings": digest(identity.settings),
         }
-        *trees, self._plugin = installation(snapshot, harness, suite.skill, siblings)
-        self._installed = {"with_skill": trees[0], "without_skill": trees[1]}
-        self._installed_names = {arm: snapshot.name(tree) for arm, tree in self._installed.items()}
+        plugin = suite.skill.plugin
+        self._hooks = snapshot.hooks(snapshot.tree(plugin.files)) if plugin else ""
+        running = self._hooks if harness.takes_plugins else ""
+        *trees, self._plugin = installation(snapshot, harness, suite.skill, siblings, running)
+        self._listed = snapshot.as_listed(trees[0], running)
+        installed = {"with_skill": trees[0], "without_skill": trees[1]}
+        self._installed_names = {arm: snapshot.name(tree) for arm, tree in installed.items()}
         self._twins: Counter[str] = Counter()
 
     def plan(self, sample: Sample, only: Sequence[str]) -> Plan:
@@ -145,7 +150,7 @@ class Planner:
             "prompt": digest(case.kind, prompts),
             "fixtures": digest(stage.fixtures, stage.setup),
             "environment": digest(stage),
-            "skill": self._snapshot.as_listed(self._installed[arm]) if trigger else installed,
+            "skill": self._listed if trigger else installed,
         }
         turns = self._settings.trigger_budget if trigger else case.max_turns
         spec = TrialSpec(
@@ -184,6 +189,13 @@ class Planner:
             yield "this skill cannot load by itself here: tasks invoke it, and no trigger can"
         if self._skill.frontmatter.get("paths"):
             yield "on Claude Code, `paths` hides the skill until the agent touches a matching file"
+        if self._hooks and not self._harness.takes_plugins:
+            yield f"{self._harness.name} runs no hooks here, so the skill is without its plugin's"
+        elif read_by_hooks(self._hooks, self._skill.name, "SKILL.md"):
+            yield (
+                "a hook of the plugin reads this skill: where it prints it, that counts as a load "
+                "whatever the description says; in the control it finds an empty file"
+            )
         if "model" in self._skill.frontmatter:
             yield "the skill's frontmatter sets a model, so the arms may differ in that too"
 

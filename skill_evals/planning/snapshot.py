@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from skill_evals.cases.model import InputFile, Skill
+from skill_evals.cases.plugins import hook_source, read_by_hooks
 from skill_evals.documents import parse_yaml
 from skill_evals.errors import InputError
 from skill_evals.harnesses.base import Harness
@@ -42,14 +43,20 @@ class Snapshot:
         for content in self._blobs.values():
             store.put_blob(content)
 
-    def as_listed(self, installed: Tree) -> str:
-        """A hash of only what a harness lists skills by, which is all that a trigger sees."""
+    def hooks(self, plugin: Tree) -> str:
+        """The source of the hooks in a plugin's files."""
+        return hook_source((path, self._blobs[entry.blob]) for path, entry in plugin.items())
+
+    def as_listed(self, installed: Tree, hooks: str = "") -> str:
+        """A hash of all that a trigger sees: what skills are listed by, and what hooks read."""
         pages = [path for path in installed if path.endswith("/SKILL.md")]
         folders = tuple(path.removesuffix("SKILL.md") for path in pages)
         outside = {
             path: entry
             for path, entry in installed.items()
-            if not path.startswith(folders) or path.endswith("/agents/openai.yaml")
+            if not path.startswith(folders)
+            or path.endswith("/agents/openai.yaml")
+            or (hooks and _is_hooked(path, folders, hooks))
         }
         heads = {path: _listed_part(self._blobs[installed[path].blob]) for path in pages}
         return digest(outside, heads)
@@ -71,7 +78,7 @@ class Snapshot:
 
 
 def installation(
-    snapshot: Snapshot, harness: Harness, skill: Skill, siblings: Iterable[Skill]
+    snapshot: Snapshot, harness: Harness, skill: Skill, siblings: Iterable[Skill], hooks: str = ""
 ) -> tuple[Tree, Tree, str | None]:
     """What is installed with the skill and without it, and where under HOME its plugin is."""
     skills = f"workspace/{harness.skills_folder}"
@@ -91,7 +98,16 @@ def installation(
     for sibling in siblings:
         if sibling.name != skill.name and sibling.folder.name not in in_plugin:
             without |= snapshot.tree(sibling.files, f"{skills}/{sibling.name}")
-    return without | snapshot.tree(skill.files, own), without, plugin_folder
+    # In the control a hook finds an empty file, so it neither prints the skill nor complains, and
+    # still does the rest of its work. Claude Code does not offer a plugin's empty skill.
+    read = [file for file in skill.files if read_by_hooks(hooks, skill.name, file.path)]
+    blanks = snapshot.tree((InputFile(file.path, b"", file.executable) for file in read), own)
+    return without | snapshot.tree(skill.files, own), without | blanks, plugin_folder
+
+
+def _is_hooked(path: str, folders: Iterable[str], hooks: str) -> bool:
+    inside = (folder for folder in folders if path.startswith(folder) and path.startswith("home/"))
+    return any(read_by_hooks(hooks, PurePosixPath(folder).name, path) for folder in inside)
 
 
 def _listed_part(page: bytes) -> bytes:

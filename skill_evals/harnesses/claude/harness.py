@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from skill_evals.cases.model import McpServer, Skill
+from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Answer, Box, Identity, Job, Login, Question, Reader
-from skill_evals.harnesses.claude import login, permissions
+from skill_evals.harnesses.claude import listing, login, permissions
+from skill_evals.harnesses.claude.login import is_on
 from skill_evals.harnesses.claude.plugin import plugin_servers
-from skill_evals.harnesses.claude.reader import BUILT_INS, ClaudeReader
+from skill_evals.harnesses.claude.reader import BUILT_INS, UNDESCRIBED, ClaudeReader
 from skill_evals.harnesses.credentials import GOOGLE_FILE, without_credentials
 from skill_evals.harnesses.lines import own_line, parse
 from skill_evals.harnesses.program_harness import (
@@ -22,6 +24,7 @@ from skill_evals.harnesses.program_harness import (
 )
 from skill_evals.harnesses.programs import Maker
 from skill_evals.harnesses.questions import content_of
+from skill_evals.traces.events import Failed
 
 FLAGS = (
     *("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
@@ -43,6 +46,8 @@ ENV = {
 }
 # Otherwise an @path in the text being judged is replaced by that file.
 QUESTION_ENV = {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1", "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1"}
+# The command fails on purpose, which ends the prompt before any model is asked.
+PROBE = "---\ndescription: Tries the sandbox.\n---\n!`echo works > proof; exit 3`\n"
 INITIALIZE = {"type": "control_request", "request_id": "1", "request": {"subtype": "initialize"}}
 
 
@@ -69,11 +74,11 @@ class ClaudeCode(ProgramHarness):
         return login.find_access().login
 
     def loads_by_itself(self, skill: Skill) -> bool:
-        return not _is_on(skill.frontmatter.get("disable-model-invocation"))
+        return not is_on(skill.frontmatter.get("disable-model-invocation"))
 
     def lists(self, skill: Skill) -> bool:
         written = skill.frontmatter
-        for_users = _is_on(written.get("user-invocable", True))
+        for_users = is_on(written.get("user-invocable", True))
         return for_users and bool(written.get("description")) and not written.get("paths")
 
     def invoke(self, skill: str, prompt: str, plugin: str | None) -> str:
@@ -86,20 +91,51 @@ class ClaudeCode(ProgramHarness):
         servers = {name: _mcp_server(server) for name, server in job.mcp_servers.items()}
         servers |= plugin_servers(job.plugin, box)
         flags = [*TRIAL_FLAGS, *permissions.permission_flags(job, box, self.program, servers)]
-        listed = write_at_home(box, ".claude/mcp.json", json.dumps({"mcpServers": servers}))
-        flags += ["--mcp-config", listed]
-        flags += ["--plugin-dir", box.inside(job.plugin)] if job.plugin else []
+        config = write_at_home(box, ".claude/mcp.json", json.dumps({"mcpServers": servers}))
+        flags += ["--mcp-config", config]
+        if job.plugin:
+            flags += ["--plugin-dir", box.inside(job.plugin), "--include-hook-events"]
         # A case's own key or URL is for its commands, and must not change who is asked or pays.
         access = {name: "" for name in job.env if name.startswith("ANTHROPIC_")}
         access |= login.find_access().env
         env = access | permissions.permission_env(box)
         env["CLAUDE_ENV_FILE"] = write_at_home(box, ".claude/env.sh", hiding(access, job.env))
-        session = str(uuid.uuid4())
+        session, listed = str(uuid.uuid4()), None
+        for line in self._conversation(job, session, flags, env, box):
+            # The transcript lags the output by a tenth of a second, and is whole at a result.
+            if line and listed is None:
+                listed = listing.recorded_undescribed(box.home, session)
+                if listed is not None:
+                    yield own_line(UNDESCRIBED, names=listed)
+            yield line
+
+    def _conversation(
+        self, job: Job, session: str, flags: list[str], env: dict[str, str], box: Box
+    ) -> Iterator[bytes]:
         for number, prompt in enumerate(job.prompts, 1):
             which = ["--session-id" if number == 1 else "--resume", session]
             more = number < len(job.prompts)
             if not (yield from self._prompt(prompt, [*flags, *which], env, box, more=more)):
                 return
+
+    def try_own_sandbox(self, box: Box) -> None:
+        """Raises SetupError unless a command runs in it. Needs no login, and asks no model."""
+        page = box.workspace / self.skills_folder / "probe" / "SKILL.md"
+        page.parent.mkdir(parents=True)
+        page.write_text(PROBE)
+        flags = [*TRIAL_FLAGS, *permissions.permission_flags(Job(()), box, self.program, ())]
+        lines = self._prompt("/probe", flags, permissions.permission_env(box), box, more=False)
+        reader = self.reader()
+        events = [event for line in lines for event in reader.read(parse(line))]
+        failures = [event for event in events if isinstance(event, Failed)]
+        if forbidden := [failure for failure in failures if failure.cause == "policy"]:
+            raise SetupError(forbidden[0].message)
+        if not (box.workspace / "proof").exists():
+            said = " ".join(failures[0].message.split()) if failures else "it gave no reason"
+            raise SetupError(
+                f"no command runs in its own sandbox: {said}",
+                "on Linux it needs bubblewrap and socat",
+            )
 
     def ask(self, question: Question, box: Box) -> Answer:
         flags = ["--tools", "", "--disable-slash-commands", "--setting-sources", ""]
@@ -133,10 +169,6 @@ class ClaudeCode(ProgramHarness):
         return False
 
 
-def _is_on(flag: object) -> bool:
-    return str(flag).lower() in login.ON
-
-
 def _worth_keeping(line: bytes, record: dict[str, Any]) -> Iterator[bytes]:
     match record:
         case {"type": "control_response", "response": {"response": {"commands": list(commands)}}}:
@@ -144,7 +176,7 @@ def _worth_keeping(line: bytes, record: dict[str, Any]) -> Iterator[bytes]:
             names = [command["name"] for command in commands if command.get("builtin")]
             yield own_line(BUILT_INS, names=names)
         case {"type": "stream_event", "event": {"type": kind}} if kind != "message_delta":
-            pass  # a secret that is split over pieces of text could not be redacted
+            yield b""  # a secret that is split over pieces of text could not be redacted
         case _:
             yield line
 

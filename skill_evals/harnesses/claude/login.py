@@ -19,8 +19,6 @@ from skill_evals.harnesses.credentials import (
 from skill_evals.harnesses.lines import parse
 from skill_evals.records import Record
 
-# What Claude Code takes for true, in a variable or in frontmatter.
-ON = ("1", "true", "yes", "on")
 KEYS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN")
 # A cloud's switch, its name, and its own variables.
 CLOUDS = {
@@ -59,13 +57,18 @@ class Subscription(Record, frozen=True, rename="camel"):
     expires_at: float | None = None
 
 
+def is_on(flag: object) -> bool:
+    """What Claude Code takes for true, in a variable or in frontmatter."""
+    return str(flag).lower() in ("1", "true", "yes", "on")
+
+
 def provider_variables() -> dict[str, str]:
     """Those that Claude Code would take from the operator's environment and settings."""
     written = _read(_config_folder() / "settings.json").get("env")
     given = dict(os.environ) | (written if isinstance(written, dict) else {})
     given = {name: str(value) for name, value in given.items() if value != ""}
     for switch in CLOUDS:
-        if given.get(switch, "").lower() not in ON:
+        if not is_on(given.get(switch)):
             given.pop(switch, None)
     clouds = [names for switch, (_, names) in CLOUDS.items() if switch in given]
     wanted = "|".join((CHANGES_BEHAVIOUR.pattern, CONNECTS.pattern, *(clouds or KEYS)))

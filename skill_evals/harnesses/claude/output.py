@@ -57,13 +57,22 @@ class McpStatus(Record, frozen=True):
     status: str
 
 
-class Init(Record, frozen=True):
+class Init(Record, frozen=True, rename={"permission_mode": "permissionMode"}):
     skills: list[str]
     model: str
     mcp_servers: list[McpStatus] = []
+    tools: list[str] = []
+    permission_mode: str = ""
+    claude_code_version: str = ""
 
 
-class BuiltIns(Record, frozen=True):
+class Hook(Record, frozen=True):
+    hook_event: str = ""
+    stdout: str = ""
+    exit_code: int | None = None
+
+
+class Names(Record, frozen=True):
     names: set[str]
 
 
@@ -79,6 +88,9 @@ class Notice(Record, frozen=True):
     description: str = ""
     prompt: str = ""
     failure: Failure | None = None
+    tool_name: str = ""
+    message: str = ""
+    decision_reason_type: str | None = None
 
 
 class ModelUsage(Record, frozen=True, rename="camel"):
@@ -87,6 +99,7 @@ class ModelUsage(Record, frozen=True, rename="camel"):
     cache_read_input_tokens: int = 0
     cache_creation_input_tokens: int = 0
     cost_basis: str = ""
+    context_window: int = 0
 
 
 class Result(Record, frozen=True, rename={"model_usage": "modelUsage"}):

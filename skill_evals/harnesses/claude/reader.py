@@ -1,16 +1,16 @@
 """Turns Claude Code's stream-json output into events."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from msgspec import convert
 
 from skill_evals.harnesses.causes import cause_of, cause_of_status, subagent_failure
-from skill_evals.harnesses.claude import output
+from skill_evals.harnesses.claude import hooks, listing, output, policy
 from skill_evals.harnesses.claude.tools import tool_call, tool_result
 from skill_evals.harnesses.claude.usage import Tally
-from skill_evals.harnesses.program_reader import ProgramReader
+from skill_evals.harnesses.program_reader import Exit, ProgramReader
 from skill_evals.traces.events import (
     Cause,
     Event,
@@ -25,6 +25,9 @@ from skill_evals.traces.events import (
 )
 
 BUILT_INS = "skill_evals.built_ins"
+UNDESCRIBED = "skill_evals.undescribed"
+NO_SANDBOX = re.compile(r"(?i)(Error: )?sandbox (is )?required but (failed to init|unavailable).*")
+SKILL_DENIED = "Skill execution blocked by permission rules"
 INVOKED = re.compile(r"<command-message>.*\n<command-name>/(.+)</command-name>")
 SKILL_BODY = "Base directory for this skill"
 FORK_RESULT = "\nResult:\n"
@@ -47,8 +50,21 @@ class ClaudeReader(ProgramReader):
         self._forked: set[str | None] = set()
         self._broken_forks: set[str | None] = set()
         self._turn = 0
-        self._reply = self._model = self._asked_model = ""
+        self._reply = self._model = ""
         self._cause: Cause | None = None
+        self._started: output.Init | None = None
+        self._listing_known = False
+        self._pages: Callable[[], Mapping[str, str]] = dict
+        self._injected: dict[str, bool] = {}
+
+    def take_pages(self, pages: Callable[[], Mapping[str, str]]) -> None:
+        self._pages = pages
+
+    def exited(self, ending: Exit) -> Iterator[Event]:
+        if broken := NO_SANDBOX.search(ending.stderr):
+            yield _no_sandbox(broken[0])
+        else:
+            yield from super().exited(ending)
 
     def events(self, record: dict[str, Any]) -> Iterator[Event]:
         match record:
@@ -67,7 +83,15 @@ class ClaudeReader(ProgramReader):
                 refused = Failed("login", "the provider refused Claude Code's login (HTTP 401)")
                 yield refused if status == 401 else Retry(cause_of_status(status))
             case {"type": "system", "subtype": "permission_denied"}:
-                self._denied.add(convert(record, output.Notice).tool_use_id)
+                notice = convert(record, output.Notice)
+                self._denied.add(notice.tool_use_id)
+                if self._started:
+                    yield from policy.denial(notice, self._started.permission_mode)
+            case {"type": "system", "subtype": "hook_response"}:
+                if context := hooks.added_context(convert(record, output.Hook)):
+                    for name in hooks.skills_in(context, self._pages()):
+                        self._injected.setdefault(name, False)
+                    yield from self._hook_loads()
             case {"type": "system", "subtype": "task_started"}:
                 yield from self._task(convert(record, output.Notice))
             case {"type": "system", "subtype": "task_notification", "status": "failed"}:
@@ -81,16 +105,45 @@ class ClaudeReader(ProgramReader):
             case {"type": "result"}:
                 yield from self._result(convert(record, output.Result))
             case {"type": kind} if kind == BUILT_INS:
-                self._built_ins = convert(record, output.BuiltIns).names
+                self._built_ins = convert(record, output.Names).names
+            case {"type": kind} if kind == UNDESCRIBED:
+                yield from self._undescribed(convert(record, output.Names).names)
 
     def _init(self, init: output.Init) -> Iterator[Event]:
-        if not self._asked_model:
-            names = [name for name in init.skills if name not in self._built_ins]
-            yield Listing(tuple(map(self._skill_name, names)))
-        self._asked_model = init.model
+        first, self._started = self._started is None, init
+        if first:
+            yield Listing(tuple(map(self._skill_name, self._registered)))
+        yield from policy.withheld_tools(init)
+        yield from self._hook_loads()
         for server in init.mcp_servers:
             if server.status == "failed" and not server.name.startswith("plugin:"):
                 yield Failed("setup", f'the MCP server "{server.name}" did not start')
+
+    @property
+    def _registered(self) -> list[str]:
+        skills = self._started.skills if self._started else []
+        return [name for name in skills if name not in self._built_ins]
+
+    def _undescribed(self, names: set[str]) -> Iterator[Listing]:
+        self._listing_known = True
+        if self._started and (ours := sorted(map(self._skill_name, names - self._built_ins))):
+            yield Listing(tuple(map(self._skill_name, self._registered)), undescribed=tuple(ours))
+
+    def _infer_undescribed(self, result: output.Result) -> Iterator[Listing]:
+        init = self._started
+        if self._listing_known or not init or init.claude_code_version != listing.MEASURED_VERSION:
+            return
+        if self._registered and (used := result.model_usage.get(init.model)):
+            pages, window = self._pages(), used.context_window
+            names = listing.inferred_undescribed(self._registered, pages, init.model, window)
+            yield from self._undescribed(set(names))
+
+    def _hook_loads(self) -> Iterator[SkillLoad]:
+        """A load ends a trigger, so it waits until the listing has been checked."""
+        for name, told in self._injected.items():
+            if self._started and not told:
+                self._injected[name] = True
+                yield SkillLoad(name, loaded=True, reason="a hook gave the model its text")
 
     def _assistant(self, said: output.Said) -> Iterator[Event]:
         body, subagent = said.message, said.parent_tool_use_id is not None
@@ -120,12 +173,16 @@ class ClaudeReader(ProgramReader):
                 call = self._calls.pop(block.tool_use_id, None)
                 result = tool_result(block, call, denied=block.tool_use_id in self._denied)
                 yield result
+                if result.failed and result.exit_code is None and NO_SANDBOX.match(result.output):
+                    yield _no_sandbox(result.output)
                 if result.id in self._broken_forks:
                     yield from subagent_failure(result.output.rpartition(FORK_RESULT)[2])
                 if call and call.kind == "skill" and call.id not in self._forked:
                     name = self._skill_name(str(call.arguments.get("skill", "")))
                     reason = result.output if result.failed else ""
                     yield SkillLoad(name, not result.failed, reason=reason, call=call.id)
+                    if reason == SKILL_DENIED and name in self._pages():
+                        yield policy.denied_skill(name)
 
     def _task(self, task: output.Notice) -> Iterator[Event]:
         """A skill with `context: fork` is loaded by a sub-agent, long before its call returns."""
@@ -135,6 +192,7 @@ class ClaudeReader(ProgramReader):
 
     def _result(self, result: output.Result) -> Iterator[Event]:
         yield self._tally.settle(result)
+        yield from self._infer_undescribed(result)
         text = result.result or "; ".join(result.errors or [result.subtype])
         if result.subtype in GAVE_UP:
             yield Finished()
@@ -146,11 +204,16 @@ class ClaudeReader(ProgramReader):
         elif not self._turn and not result.model_usage:
             yield Failed("setup", f"Claude Code answered without asking a model: {text}")
         else:
-            if not self._model and self._asked_model:
-                yield Model(self._asked_model)
+            if not self._model and self._started:
+                yield Model(self._started.model)
             yield Finished(result.result or "")
 
     def _skill_name(self, called: str) -> str:
         """Claude Code has skills of its own, such as code-review, which a baseline may load."""
         name = called.strip().removeprefix("/")
         return f"built-in:{name}" if name in self._built_ins else name.rpartition(":")[2]
+
+
+def _no_sandbox(said: str) -> Failed:
+    why = said.partition(" Restart to retry")[0].strip()
+    return Failed("setup", f"Claude Code's own sandbox does not start: {why}")

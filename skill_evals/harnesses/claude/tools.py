@@ -21,6 +21,7 @@ KINDS: dict[str, ToolKind] = {
     "Task": "agent",
     "AskUserQuestion": "question",
 }
+REJECTED = re.compile(r"<tool_use_error>(Error: No such tool available|InputValidationError)")
 EXIT_CODE = re.compile(r"Exit code (\d{1,3})\n?")
 
 
@@ -40,7 +41,8 @@ def tool_result(block: Block, call: ToolCall | None, *, denied: bool) -> ToolRes
             exit_code = 0
         elif stated := EXIT_CODE.match(text):
             exit_code, text = int(stated[1]), text[stated.end() :]
-    return ToolResult(block.tool_use_id, text, failed, denied, exit_code)
+    rejected = failed and exit_code is None and bool(REJECTED.match(text))
+    return ToolResult(block.tool_use_id, text, failed, denied, exit_code, rejected)
 
 
 def _text(content: object) -> str:
