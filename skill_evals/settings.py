@@ -104,12 +104,18 @@ class Project(Record, frozen=True):
     root: Path
     state: Path
     settings: Settings
+    # `runs` was asked for, and is not just the default. No round goes past such a number.
+    runs_given: bool = False
 
     def overridden(self, **flags: Any) -> "Project":
         """This project with the flags that were given in place of its configuration."""
         given = {name: value for name, value in flags.items() if value not in (None, ())}
         merged = msgspec.to_builtins(self.settings) | given
-        return msgspec.structs.replace(self, settings=_settings(merged, "options"))
+        return msgspec.structs.replace(
+            self,
+            settings=_settings(merged, "options"),
+            runs_given=self.runs_given or "runs" in given,
+        )
 
 
 def open_project(start: Path) -> Project:
@@ -122,6 +128,7 @@ def open_project(start: Path) -> Project:
         root=root,
         state=Path(home).expanduser().resolve() if home else root / STATE_NAME,
         settings=_settings(written or {}, str(config)),
+        runs_given=isinstance(written, dict) and "runs" in written,
     )
 
 

@@ -41,6 +41,7 @@ class Comparison(Record, frozen=True):
     unmatched: tuple[str, ...] = ()
     # The baseline's trials that are errors or missing.
     unknown: int = 0
+    setup: str = ""
 
     def named(self, change: Change) -> tuple[CaseChange, ...]:
         return tuple(case for case in self.cases if case.change == change)
@@ -69,6 +70,7 @@ def compare_with_baseline(measurement: Measurement, baseline: Measurement) -> Co
     return Comparison(
         version=baseline.version,
         commit=baseline.commit,
+        setup=baseline.setup,
         cases=tuple(
             CaseChange(
                 match.case.id,

@@ -88,8 +88,12 @@ def decide(
         else None,
         stop=stop,
     )
-    # A leak is a fact however much else is unknown; every other rule waits for the whole sample.
-    reasons = (*gate.leak_reasons(found.with_skill, rules), *(unknown or _objections(found)))
+    # These are facts however much else is unknown; every other rule waits for the whole sample.
+    facts = (
+        *gate.leak_reasons(found.with_skill, rules),
+        *gate.dropping_reasons(measurement, rules),
+    )
+    reasons = (*facts, *(unknown or _objections(found)))
     return replace(found, gate=Gate(reasons))
 
 

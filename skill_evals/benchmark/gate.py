@@ -45,6 +45,15 @@ def leak_reasons(arm: ArmSummary, rules: GateRules) -> Iterator[Reason]:
         yield Reason("failed", f"{names} leaked in {counted(arm.leaks, 'trial')} with the skill")
 
 
+def dropping_reasons(measurement: Measurement, rules: GateRules) -> Iterator[Reason]:
+    if rules.no_regression and measurement.dropped:
+        yield Reason(
+            "failed",
+            f"{', '.join(measurement.dropped)}: deleted or marked as a known issue along with this "
+            "change, which hides its effect; do that in a change of its own",
+        )
+
+
 def masking_reasons(measurement: Measurement, rules: GateRules) -> Iterator[Reason]:
     ours = (trial for case in measurement.cases for trial in case.arm("with_skill"))
     if rules.no_leaks and (masked := sum(trial.masked for trial in ours)):
@@ -53,7 +62,7 @@ def masking_reasons(measurement: Measurement, rules: GateRules) -> Iterator[Reas
 
 
 def trigger_reasons(triggers: Triggers, rules: GateRules, hidden: bool) -> Iterator[Reason]:
-    excuse = " (this harness hides descriptions from the model)" if hidden else ""
+    excuse = " (the model never saw the description, only the name)" if hidden else ""
     for name, found, least in (
         ("recall", triggers.recall, rules.min_recall),
         ("precision", triggers.precision, rules.min_precision),

@@ -105,3 +105,9 @@ class Measurement(Record, frozen=True):
     notes: tuple[str, ...] = ()
     # Set where `runs` is a round of `--runs auto`.
     max_runs: int | None = None
+    # The hash of the skill with its plugin, siblings and instruction files. Empty up to 0.2.0.
+    setup: str = ""
+    # Cases that the baseline was gated on, and that this change to the set-up deletes or excuses.
+    dropped: tuple[str, ...] = ()
+    # The reasoning effort, from the target or the harness's own configuration.
+    effort: str = ""

@@ -37,7 +37,8 @@ targets = click.option(
     multiple=True,
     metavar="T[,T...]",
     shell_complete=completion.targets,
-    help="harness[:model], such as claude:sonnet, codex or local. [default: one that is logged in]",
+    help="harness[@version][:model][+effort], such as claude:sonnet, codex or local."
+    " [default: one that is logged in]",
 )
 judge = click.option(
     "--judge",

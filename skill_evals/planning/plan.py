@@ -86,10 +86,22 @@ class Plan(Record, frozen=True):
     docker: DockerRules | None = None
     # Set on a round of `--runs auto`. Only scored tasks are repeated after the first round.
     max_runs: int | None = None
+    # The hash of the skill with its plugin, siblings and instruction files. Empty up to 0.2.0.
+    setup: str = ""
+    # Cases that the baseline was gated on, and that this change to the set-up deletes or excuses.
+    dropped: tuple[str, ...] = ()
+    # The reasoning effort, from the target or the harness's own configuration.
+    effort: str = ""
+    # By case, the repeats with the skill that rounds against a baseline have raised it to.
+    raised: dict[str, int] = {}
 
     @property
     def id(self) -> str:
         return digest(self)
+
+    @property
+    def most_runs(self) -> int:
+        return max([self.runs, *self.raised.values()])
 
     def trials(self, arm: Arm | None = None) -> Iterator["PlannedTrial"]:
         for case, one, repeat in self.places():
@@ -99,13 +111,14 @@ class Plan(Record, frozen=True):
 
     def places(self) -> Iterator[tuple[PlannedCase, Arm, int]]:
         """In launch order: arms side by side, and each case once before any is repeated."""
-        later = [case for case in self.cases if self.max_runs is None or case.is_scored]
-        for repeat in range(1, self.runs + 1):
+        later = {case.id for case in self.cases if self.max_runs is None or case.is_scored}
+        for repeat in range(1, self.most_runs + 1):
             arms = ARMS if repeat % 2 else ARMS[::-1]
-            for case in self.cases if repeat <= DEFAULT_RUNS else later:
-                for arm in arms:
-                    if arm in case.arms:
-                        yield case, arm, repeat
+            for case in self.cases:
+                if repeat <= self.runs and (repeat <= DEFAULT_RUNS or case.id in later):
+                    yield from ((case, arm, repeat) for arm in arms if arm in case.arms)
+                elif repeat <= self.raised.get(case.id, 0):
+                    yield case, "with_skill", repeat
 
 
 class PlannedTrial(NamedTuple):

@@ -39,6 +39,7 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
         "version": measurement.version,
         "commit": measurement.commit,
         "harness_version": measurement.harness_version,
+        "effort": measurement.effort or None,
         "models": models(measurement),
         "runs": measurement.runs,
         "rounds": _rounds(evaluation),
@@ -61,6 +62,9 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
         "fields": _plain(fields.extractions(measurement)),
         "checks": _plain(observations.check_patterns(measurement)),
         "outliers": _plain(observations.outliers(measurement)),
+        "missing": _plain(
+            sorted({n for c in measurement.cases for t in c.trials for n in t.missing})
+        ),
         "notes": list(measurement.notes),
         "cases": [_case(case) for case in measurement.cases],
     }
@@ -101,6 +105,9 @@ def _trial(case: CaseResult, trial: TrialResult, scored: bool) -> dict[str, Any]
         "loaded": trial.loaded if done else None,
         "limit": trial.limit,
         "error": trial.error or None,
+        "fault": trial.fault or next((grade.fault for grade in trial.grades if grade.fault), None),
+        "missing": _plain(trial.missing),
+        "refusal": trial.refusal or None,
         "damage": list(trial.damage),
         "failed_checks": [grade.text for grade in trial.grades if grade.passed is False],
     }

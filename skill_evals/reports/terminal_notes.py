@@ -1,5 +1,6 @@
 """The lines under a result: baseline, siblings, extracted data, patterns and caveats."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -97,7 +98,7 @@ def observation_lines(measurement: Measurement) -> Iterator[str]:
 def caveat_lines(measurement: Measurement) -> Iterator[str]:
     notes = list(measurement.notes)
     if measurement.descriptions_hidden:
-        notes.append("the harness hid descriptions from the model, so loading does not test yours")
+        notes.append(_description_unseen(measurement.target))
     if measurement.partial:
         notes.append("only some of the suite's cases were run")
     if drafts := sum(case.draft for case in measurement.cases):
@@ -107,6 +108,18 @@ def caveat_lines(measurement: Measurement) -> Iterator[str]:
         reason = one_line(damaged[0].damage[0], 100)
         notes.append(f"damaged output in {counted(len(damaged), 'trial')}: {reason}{show}")
     return (f"note: {one_line(note, 400)}" for note in notes)
+
+
+def _description_unseen(target: str) -> str:
+    note = (
+        "the model never saw this skill's description, only its name, so loading does not test it"
+    )
+    if not re.match(r"claude(?:[@:+]|$)", target):
+        return note
+    return (
+        f"{note}; Claude Code drops descriptions past its listing budget: install fewer skills, "
+        "shorten their descriptions, or raise skillListingBudgetFraction in ~/.claude/settings.json"
+    )
 
 
 def _table(header: list[str], rows: list[list[str]], first_number: int) -> list[str]:
