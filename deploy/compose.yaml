@@ -34,6 +34,7 @@ x-machine: &machine
     AWS_REGION:
     ANTHROPIC_API_KEY:
     OPENAI_API_KEY:
+    SKILL_EVALS_UI_HOSTS:
 
 services:
   postgres:
@@ -66,7 +67,7 @@ services:
 
   webserver:
     <<: *machine
-    command: dagster-webserver -m skill_evals.defs.definitions --host 0.0.0.0 --port 3000
+    command: skill-evals-webserver -m skill_evals.defs.definitions --host 0.0.0.0 --port 3000
     # Dagster's UI has no login.
     ports:
       - 127.0.0.1:3000:3000

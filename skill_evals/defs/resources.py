@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import dagster as dg
 from pydantic import Field
@@ -14,7 +14,7 @@ from skill_evals.errors import UserError
 from skill_evals.pipeline import rounds
 from skill_evals.pipeline.automation.flags import remember_runs
 from skill_evals.pipeline.automation.fleet import Fleet
-from skill_evals.pipeline.automation.unattended import daily_bench
+from skill_evals.pipeline.automation.unattended import daily_bench, daily_caps
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.stages import Stages
 from skill_evals.planning.plan import Plan, load_plan
@@ -25,6 +25,8 @@ from skill_evals.settings import Runs, open_project
 UNATTENDED = "skill-evals/unattended"
 # "<run id> <plan id>". A re-execution inherits the tag, and the id tells it to look afresh.
 _SNAPSHOT = "skill-evals/snapshot"
+
+Cap = TypeVar("Cap", int, float)
 
 
 class Pipeline:
@@ -100,8 +102,8 @@ class PipelineResource(dg.ConfigurableResource[Pipeline]):
     # Dagster has no type for a number or a word. It is checked as the setting is.
     runs: Any = Field(default=None, description="Repeats of each case in each arm, or auto.")
     cases: list[str] = Field(default=[], description="Only these cases: globs of ids, or tag:NAME.")
-    max_cost: float | None = Field(default=None, description="US dollars for this run or backfill.")
-    max_trials: int | None = Field(default=None, description="Trials for this run or backfill.")
+    max_cost: float | None = Field(default=None, description="US dollars, up to the project's cap.")
+    max_trials: int | None = Field(default=None, description="Trials, up to the project's cap.")
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Pipeline]:
@@ -118,13 +120,24 @@ class PipelineResource(dg.ConfigurableResource[Pipeline]):
     def _bench(self, run: dg.DagsterRun) -> Bench:
         project = open_project(Path())
         if UNATTENDED in run.tags:
-            return daily_bench(project, self.max_cost, self.max_trials)
-        project = project.overridden(max_cost=self.max_cost, max_trials=self.max_trials)
+            cost, trials = daily_caps(project.settings)
+            return daily_bench(
+                project, _lower(cost, self.max_cost), _lower(trials, self.max_trials)
+            )
+        project = project.overridden(
+            max_cost=_lower(project.settings.max_cost, self.max_cost),
+            max_trials=_lower(project.settings.max_trials, self.max_trials),
+        )
         # A retry that Dagster makes by itself draws on what is left of the first run's caps.
         first = run.root_run_id if runs.RETRY in run.tags else run.run_id
         bench = Bench(project, ledger_name=run.tags.get(runs.BACKFILL, first))
         bench.ledger.cap_by_default()
         return bench
+
+
+def _lower(configured: Cap | None, asked: Cap | None) -> Cap | None:
+    """Whoever can reach the UI may lower the project's caps, and may not raise them."""
+    return min((cap for cap in (configured, asked) if cap is not None), default=None)
 
 
 @contextmanager

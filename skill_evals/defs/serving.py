@@ -1,19 +1,22 @@
-"""Starts Dagster's web server and daemon for one project, and ends them with all their runs."""
+"""Starts Dagster's three servers for one project, and ends them with all their runs."""
 
+import json
 import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+from typing import IO
 
 import dagster as dg
 from filelock import FileLock, Timeout
 
-from skill_evals.defs import home, runs
+from skill_evals.defs import home, runs, webserver
 from skill_evals.defs.in_process import open_instance
 from skill_evals.defs.keeper import kept
 from skill_evals.errors import InputError, SetupError
@@ -21,32 +24,70 @@ from skill_evals.settings import CONFIG_NAME, Project, WatchRules
 from skill_evals.store.store import Store
 
 HOST = "127.0.0.1"
+DEFINITIONS = "skill_evals.defs.definitions"
 
 
 class Server:
-    def __init__(self, process: subprocess.Popen[bytes], port: int, log: Path) -> None:
+    """What `dagster dev` starts, but with the web server that answers only its own pages."""
+
+    def __init__(
+        self, stack: ExitStack, folder: Path, variables: Mapping[str, str], port: int
+    ) -> None:
         self.url = f"http://{HOST}:{port}"
-        self._process, self._port, self._log = process, port, log
+        self._stack, self._folder, self._variables, self._port = stack, folder, variables, port
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._log: IO[bytes] = stack.enter_context((folder / "ui.log").open("wb"))
+        # A socket's path must be short, which the project's may not be.
+        self._socket = Path(stack.enter_context(tempfile.TemporaryDirectory()), "code")
+        code = ["code-server", "start", "-m", DEFINITIONS, "--socket", str(self._socket)]
+        self._start("dagster", *code, "--location-name", DEFINITIONS)
 
     def wait_until_up(self) -> None:
-        while self._process.poll() is None:
-            connection = HTTPConnection(HOST, self._port, timeout=5)
-            with suppress(OSError, HTTPException), closing(connection):
-                connection.request("GET", "/server_info")
-                if connection.getresponse().status == 200:
-                    return
-            time.sleep(0.2)
-        raise SetupError("Dagster did not start", f"see {self._log}")
+        self._wait_for(self._socket.exists, "Dagster did not start")
+        location = {"socket": str(self._socket), "location_name": DEFINITIONS}
+        workspace = self._socket.with_name("workspace.yaml")
+        workspace.write_text(json.dumps({"load_from": [{"grpc_server": location}]}))
+        address = ["--host", HOST, "--port", str(self._port), "--dagster-log-level", "warning"]
+        self._start(webserver.__name__, *address, "--workspace", str(workspace))
+        self._start("dagster._daemon", "run", "--workspace", str(workspace))
+        self._wait_for(self._answers, "Dagster did not start")
 
     def wait(self) -> None:
-        self._process.wait()
-        raise SetupError("Dagster has stopped", f"see {self._log}")
+        self._wait_for(lambda: False, "Dagster has stopped")
+
+    def _start(self, module: str, *arguments: str) -> None:
+        # Not in the project, where Dagster would read a .env and import the project's modules.
+        process = subprocess.Popen(
+            [sys.executable, "-m", module, *arguments, "--log-level", "warning"],
+            cwd=self._folder,
+            env={**os.environ, **self._variables},
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+        )
+        self._stack.enter_context(kept(process.pid))
+        self._processes.append(process)
+
+    def _wait_for(self, condition: Callable[[], bool], otherwise: str) -> None:
+        while all(process.poll() is None for process in self._processes):
+            if condition():
+                return
+            time.sleep(0.2)
+        raise SetupError(otherwise, f"see {self._log.name}")
+
+    def _answers(self) -> bool:
+        connection = HTTPConnection(HOST, self._port, timeout=5)
+        with suppress(OSError, HTTPException), closing(connection):
+            connection.request("GET", "/server_info")
+            return connection.getresponse().status == 200
+        return False
 
 
 @contextmanager
 def serving(project: Project, port: int, switched_on: Sequence[str]) -> Iterator[Server]:
     store = Store(project.state)
     _require_schedule(project.settings.watch)
+    webserver.named_hosts()  # a mistake in them is said here, not in the log
     with open_instance(store) as instance, ExitStack() as stack:
         folder = home.dagster_home(store)
         try:
@@ -62,19 +103,7 @@ def serving(project: Project, port: int, switched_on: Sequence[str]) -> Iterator
             home.PROJECT_VARIABLE: str(project.root),
             home.SWITCHED_ON_VARIABLE: " ".join(switched_on),
         }
-        argv = [sys.executable, "-m", "dagster", "dev", "-m", "skill_evals.defs.definitions"]
-        log = stack.enter_context((folder / "ui.log").open("wb"))
-        # Not in the project, where Dagster would read a .env and import the project's modules.
-        process = subprocess.Popen(
-            [*argv, "--host", HOST, "--port", str(port), "--log-level", "warning"],
-            cwd=folder,
-            env=os.environ | variables,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-        )
-        stack.enter_context(kept(process.pid))
-        yield Server(process, port, Path(log.name))
+        yield Server(stack, folder, variables, port)
 
 
 def _require_schedule(rules: WatchRules) -> None:

@@ -88,7 +88,7 @@ def open_box(
     sandbox: Sandbox, env: Mapping[str, str] | None = None, *, network: bool = True
 ) -> Iterator[Box]:
     view = (container_view if sandbox.docker else machine_view)(sandbox.hidden, sandbox.mounts)
-    folder = scratch.new_folder(scratch.scratch_root(view.hidden))
+    folder = scratch.new_folder(scratch.scratch_root(view.hidden, short=sandbox.kind == "native"))
     try:
         if sandbox.docker:
             yield DockerBox(sandbox.docker, view, folder, env or {}, network=network)

@@ -11,6 +11,7 @@ from skill_evals.defs import home, runs
 from skill_evals.defs.definitions import definitions
 from skill_evals.defs.in_process import QUIET, open_instance
 from skill_evals.defs.partitions import arm_key
+from skill_evals.defs.resources import UNATTENDED
 from skill_evals.store.store import Store
 from skill_evals_tests.author import BODY, JUDGED, TASK
 from skill_evals_tests.defs.instances import said
@@ -95,6 +96,15 @@ def test_the_sensor_reruns_each_settled_edit_once(author, daemon):
     author.skill(body="Written while the sensor was off.")
     ticks = [daemon.tick("rerun_edits", last_sensor_start_time=1.0) for _ in range(3)]
     assert [tick.run_requests for tick in ticks] == [[], [], []]
+
+
+@pytest.mark.parametrize("tags", [{}, {UNATTENDED: "yes"}])
+@pytest.mark.parametrize("cap", [{"max_trials": 1}, {"max_cost": 0.000001}])
+def test_the_launchpad_cannot_raise_the_projects_caps(author, daemon, cap, tags):
+    author.configure(targets=[TARGET], runs=3, **cap)
+    author.skill([TASK])
+    raised = {"max_trials": 9999, "max_cost": 1000.0}
+    assert daemon.launch("run_arm", arm_key(KEY, "with_skill"), tags, **raised) == [True]
 
 
 def test_the_launchpad_sets_cases_repeats_and_one_cap_for_a_backfill(author, daemon):

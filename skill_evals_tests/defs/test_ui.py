@@ -9,6 +9,7 @@ import shutil
 import signal
 import threading
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -66,13 +67,14 @@ class Team:
         assert "Error" not in result["__typename"]
 
     def launch(self, job, partition):
-        self.mutate(
-            f"""launchRun(executionParams: {{
+        self.mutate(self.launching(job, partition))
+
+    def launching(self, job, partition):
+        return f"""launchRun(executionParams: {{
                 selector: {{repositoryLocationName: "{LOCATION}", jobName: "{job}",
                            repositoryName: "__repository__"}}
                 executionMetadata: {{tags: [{{key: "{runs.PARTITION}", value: "{partition}"}}]}}
             }})"""
-        )
 
     def verdict(self, key=KEY):
         return said(self.instance, "verdicts", key)
@@ -86,8 +88,57 @@ class Team:
         return any(text in (tick.skip_reason or "") for some in ticks for tick in some)
 
 
-def materialise_an_evaluation_and_see_its_gate(team):
+class OtherSite(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+TRY_TO_LAUNCH = """async ([url, query]) => {
+    const asked = `${url}/graphql?query=${encodeURIComponent(query)}`;
+    const load = (tag, src) => new Promise(done => document.body.append(
+        Object.assign(document.createElement(tag), {src, onload: done, onerror: done})));
+    await load("img", asked);
+    await load("iframe", url);
+    await fetch(asked, {method: "POST", mode: "no-cors"}).catch(() => {});
+    document.body.append(Object.assign(document.createElement("a"), {href: url, text: "the UI"}));
+}"""
+OPENS_A_SOCKET = """url => new Promise(done => {
+    const socket = new WebSocket(`${url.replace("http", "ws")}/graphql`, "graphql-ws");
+    socket.onopen = () => done(true);
+    socket.onerror = () => done(false);
+})"""
+
+
+def visit_another_site_and_follow_its_link(team):
     wait_for(lambda: team.instance.has_dynamic_partition("evaluation", KEY))
+    query = f"mutation {{ {team.launching('evaluate', KEY)} {{ __typename }} }}"
+    page = team.page.context.browser.new_page()
+    page.set_default_timeout(PATIENCE * 1000)
+    answers = []
+    page.on("response", lambda answer: answers.append(answer.status))
+    with ThreadingHTTPServer(("127.0.0.1", 0), OtherSite) as site:
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        for host in ("127.0.0.1", "localhost"):
+            page.goto(f"http://{host}:{site.server_port}")
+            page.evaluate(TRY_TO_LAUNCH, [team.url, query])
+            assert not page.evaluate(OPENS_A_SOCKET, team.url)
+            assert "Dagster" not in page.frames[1].title()
+        site.shutdown()
+    assert 403 in answers
+    page.get_by_text("the UI").click()
+    page.get_by_role("link", name="Runs").first.wait_for()
+    assert page.evaluate(OPENS_A_SOCKET, team.url)
+    assert page.goto(team.url.replace("127.0.0.1", "other.localhost")).status == 400
+    page.close()
+    assert not team.instance.get_runs(dg.RunsFilter(job_name="evaluate"))
+
+
+def materialise_an_evaluation_and_see_its_gate(team):
     assert team.author.model.requests == []
     team.page.goto(f"{team.url}/locations/{LOCATION}/jobs/evaluate/playground")
     team.page.get_by_role("combobox", name="Partition").click()
@@ -194,6 +245,7 @@ def test_a_day_with_the_ui(author):
                 page.set_default_timeout(PATIENCE * 1000)
                 page.route(re.compile(f"^(?!{re.escape(url)})"), lambda route: route.abort())
                 team = Team(author, url, instance, page)
+                visit_another_site_and_follow_its_link(team)
                 materialise_an_evaluation_and_see_its_gate(team)
                 edit_the_skill_and_find_one_arm_stale(team)
             switch_the_sensor_on_and_edit_again(team)
