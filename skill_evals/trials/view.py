@@ -32,6 +32,13 @@ CERTIFICATES = (
     "REQUESTS_CA_BUNDLE",
     "CURL_CA_BUNDLE",
     "GIT_SSL_CAINFO",
+    "CODEX_CA_CERTIFICATE",
+    "CARGO_HTTP_CAINFO",
+    "BUNDLE_SSL_CA_CERT",
+    "npm_config_cafile",
+    "NPM_CONFIG_CAFILE",
+    "PIP_CERT",
+    "AWS_CA_BUNDLE",
 )
 PROXIES = tuple(
     spelling
