@@ -98,7 +98,7 @@ def main() -> None:
     # Dagster's command has no option for middleware, and this method is where it lists its own.
     theirs = DagsterWebserver.build_middleware
     DagsterWebserver.build_middleware = lambda self: [*ours, *theirs(self)]  # type: ignore[method-assign]
-    cli.main()
+    cli.main()  # type: ignore[no-untyped-call]
 
 
 if __name__ == "__main__":
