@@ -26,7 +26,7 @@ from skill_evals.cli import options
     "--apply",
     "applies",
     is_flag=True,
-    help="Write the change to SKILL.md, unless the held-out cases fail to bear it out.",
+    help="Write the change to SKILL.md, if the held-out cases confirm it.",
 )
 @options.yes
 @options.as_json

@@ -76,8 +76,8 @@ class Improvement(Record, frozen=True):
 
     @property
     def can_be_applied(self) -> bool:
-        """Not a change that the held-out cases have failed to bear out, or have yet to."""
-        return self.confirmation.finding in ("gain", "shorter", "too_few")
+        """Only a change that the held-out cases have borne out."""
+        return self.confirmation.finding in ("gain", "shorter")
 
     @property
     def exit_status(self) -> int:

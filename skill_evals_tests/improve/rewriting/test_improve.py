@@ -148,11 +148,23 @@ def test_a_change_that_leaks_is_not_kept(author, monkeypatch):
 
 def test_with_too_few_cases_it_says_so_first_and_claims_nothing(author):
     author.model.script = Crew(MENDS_DESCRIPTION)
-    author.skill(TASKS[:3], description=VAGUE)
-    ran = improve(author)
+    folder = author.skill(TASKS[:3], description=VAGUE)
+    before = files(folder)
+    ran = improve(author, "--apply")
+    assert files(folder) == before and not ran.json["applied"]
     assert "no gain can be claimed" in ran.stderr
     assert (ran.exit_code, ran.json["finding"], ran.json["gain"]) == (4, "too_few", None)
     assert DESCRIPTION in ran.json["diff"]
+
+
+def test_a_description_that_the_model_never_saw_is_left_alone(author, monkeypatch):
+    monkeypatch.setattr("skill_evals.pipeline.measuring._hid_description", lambda *_: True)
+    author.model.script = Crew(MENDS_DESCRIPTION)
+    author.skill(TASKS + TRIGGERS, description=VAGUE)
+    ran = improve(author)
+    assert (ran.json["finding"], ran.questions) == ("unchanged", [])
+    assert ran.json["set_aside"]
+    assert all("hid its description" in why for why in ran.json["set_aside"].values())
 
 
 def test_the_proposer_gets_all_the_evidence_and_nothing_that_is_held_out(author):
