@@ -3,6 +3,8 @@ import sys
 
 import psutil
 
+from skill_evals.defs.keeper import kept
+
 UI = """
 import subprocess, time
 from skill_evals.defs.keeper import kept
@@ -23,3 +25,28 @@ def test_nothing_goes_on_spending_after_the_ui_is_killed():
     assert len(started) == 3
     _, left = psutil.wait_procs(started, timeout=60)
     assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
+
+
+RUN = """
+import signal, subprocess, sys
+command = subprocess.Popen(["sleep", "300"], start_new_session=True)
+def stop(*_):
+    try:
+        print(command.wait(0.3))
+    except subprocess.TimeoutExpired:
+        print("still running")
+    command.kill()
+    command.wait()
+    sys.exit()
+signal.signal(signal.SIGTERM, stop)
+print(flush=True)
+signal.pause()
+"""
+
+
+def test_a_run_learns_of_the_end_before_its_agents_command_dies():
+    with subprocess.Popen([sys.executable, "-c", RUN], stdout=subprocess.PIPE, text=True) as run:
+        run.stdout.readline()
+        with kept(run.pid):
+            pass
+        assert run.stdout.read() == "still running\n"
