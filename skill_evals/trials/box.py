@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from skill_evals import cuts
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import CommandResult, Confinement
 from skill_evals.traces.trace import WORKSPACE
@@ -73,8 +74,11 @@ class FolderBox:
                 tail = (tail + chunk)[-OUTPUT_KEPT:]
         exit_code = None if self.stopped.is_set() else child.exit_code
         left_out = size - len(head) - len(tail)
-        gap = f"\n[{left_out} bytes left out]\n".encode() if left_out else b""
-        return CommandResult(exit_code, (head + gap + tail).decode(errors="replace"))
+        if not left_out:
+            return CommandResult(exit_code, (head + tail).decode(errors="replace"))
+        start, end = head.decode(errors="replace"), tail.decode(errors="replace")
+        start, end = cuts.head(start, len(start) - 1), cuts.tail(end, len(end) - 1)
+        return CommandResult(exit_code, f"{start}\n[about {left_out} bytes left out]\n{end}")
 
 
 class LocalBox(FolderBox):

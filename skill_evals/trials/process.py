@@ -11,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from skill_evals import cuts
+
 LONGEST_LINE = 32 << 20
 STDERR_KEPT = 16 << 10
 
@@ -73,8 +75,9 @@ class Child:
                 pending.clear()
             pending += rest
             if len(pending) > LONGEST_LINE:
-                yield bytes(pending)
-                pending.clear()
+                end = len(cuts.head(pending.decode("latin-1"), LONGEST_LINE))
+                yield bytes(pending[:end])
+                del pending[:end]
         if pending:
             yield bytes(pending)
 
@@ -88,7 +91,8 @@ class Child:
             return self._last_errors
         errors = self._errors.fileno()
         start = max(0, os.fstat(errors).st_size - STDERR_KEPT)
-        return os.pread(errors, STDERR_KEPT, start).decode(errors="replace")
+        text = os.pread(errors, STDERR_KEPT, start).decode(errors="replace")
+        return cuts.tail(text, len(text) - 1) if start else text
 
     def kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
