@@ -13,9 +13,11 @@ from skill_evals.cases.folders import (
     Listing,
     exists,
     input_file,
+    is_file,
     is_litter,
     matching,
     real,
+    require_room,
 )
 from skill_evals.cases.model import InputFile
 from skill_evals.cases.skills import is_credential, is_results_folder
@@ -30,6 +32,7 @@ class Found(Record, frozen=True):
     written: str
     target: str | None
     files: tuple[InputFile, ...]
+    size: int
     warning: str = ""
 
 
@@ -45,15 +48,29 @@ class Finder:
         bases = dict.fromkeys((*near, here / "files", here / "fixtures", root))
         self._bases = [base for base in bases if base.is_relative_to(root)]
         self._name = name
-        self._files = cache(self._list)
+        # Defaults give every case the same fixture, which is then found and held once.
+        self._files, self._found = cache(self._list), cache(self._found_or_not)
         self._here, self._skill, self._root, self._hidden = here, skill, root, hidden
 
     def find(self, fixture: Fixture) -> list[Found]:
+        found = self._found(fixture)
+        if isinstance(found, InputError):
+            raise InputError(found.message, found.hint)
+        return found
+
+    def _found_or_not(self, fixture: Fixture) -> list[Found] | InputError:
+        try:
+            return self._look_for(fixture)
+        except InputError as error:
+            return error
+
+    def _look_for(self, fixture: Fixture) -> list[Found]:
         target = None if fixture.target is None else _inside_workspace(fixture.target)
         if fixture.content is not None:
             if target in (None, "."):
                 raise InputError("a file with content needs a path")
-            return [Found("", target, (InputFile("", fixture.content.encode()),))]
+            content = fixture.content.encode()
+            return [Found("", target, (InputFile("", content),), len(content))]
         return [
             Found(
                 written,
@@ -77,10 +94,11 @@ class Finder:
             if exists(base / tail):
                 return [(written, self._allowed(base / tail, written))]
             if "*" in tail and (names := matching(tail, base)):
+                kept = [name for name in names if not any(map(is_litter, name.split("/")))]
+                kept = [name for name in kept if is_file(f"{base}/{name}")]
+                require_room(f'"{written}"', len(kept), 0)
                 if not all(real(base / name).is_relative_to(self._root) for name in names):
                     raise outside
-                files = [name for name in names if (base / name).is_file()]
-                kept = [name for name in files if not any(map(is_litter, name.split("/")))]
                 return [(name, self._allowed(base / name, name)) for name in kept]
         if not real(self._bases[0] / written).is_relative_to(self._root):
             raise outside
@@ -111,9 +129,10 @@ class Finder:
             raise InputError(f'"{written}" is not a file that can be read')
         return source
 
-    def _list(self, source: Path) -> tuple[tuple[InputFile, ...], str]:
+    def _list(self, source: Path) -> tuple[tuple[InputFile, ...], int, str]:
         if not source.is_dir():
-            return (input_file("", source),), ""
+            require_room(f'"{source.name}"', 1, size := source.stat().st_size)
+            return (input_file("", source),), size, ""
         ignored = GitIgnore(source, self._root)
         listing = Listing(
             source,
@@ -125,7 +144,7 @@ class Finder:
             raise InputError(f"the link {links} is broken, loops or leaves the repository")
         left = [name for name in listing.left_out if not is_litter(PurePosixPath(name).name)]
         why = "is an eval file or ignored by git, so it is left out of the workspace"
-        return tuple(listing.files), f"{quoted(left)} {why}" if left else ""
+        return tuple(listing.files), listing.size, f"{quoted(left)} {why}" if left else ""
 
     def _hint(self, written: str) -> str:
         places = dict.fromkeys(os.path.relpath(base, self._skill) for base in self._bases[:3])

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from skill_evals.cases.model import InputFile
+from skill_evals.documents import read_bytes
 from skill_evals.errors import InputError
 from skill_evals.settings import CONFIG_NAME, STATE_NAME
 
@@ -54,21 +55,25 @@ def input_file(path: str, source: Path) -> InputFile:
     return InputFile(path, source, bool(source.stat().st_mode & 0o100))
 
 
+def require_room(what: str, files: int, size: int) -> None:
+    if files > MAX_FILES or size > MAX_FOLDER_BYTES:
+        limit = f"{MAX_FILES:,} files or {MAX_FOLDER_BYTES // 10**6} MB"
+        raise InputError(f"{what} holds more than the limit of {limit}")
+
+
 class Listing:
     """`files` under `folder`, what was `left_out`, and the `bad_links` among those."""
 
     def __init__(self, folder: Path, root: Path, unwanted: Callable[[Path], bool]) -> None:
         self._root = root
         self._unwanted = unwanted
-        self._bytes = 0
+        self.size = 0
         self.left_out: list[str] = []
         self.bad_links: list[str] = []
         self.files: list[InputFile] = []
         for file in self._walk(folder, "", (folder,)):
             self.files.append(file)
-            if len(self.files) > MAX_FILES or self._bytes > MAX_FOLDER_BYTES:
-                limit = f"{MAX_FILES:,} files or {MAX_FOLDER_BYTES // 10**6} MB"
-                raise InputError(f'"{folder.name}" holds more than the limit of {limit}')
+            require_room(f'"{folder.name}"', len(self.files), self.size)
 
     def _walk(self, folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[InputFile]:
         for entry in children(folder):
@@ -88,7 +93,7 @@ class Listing:
             elif re.search("[\ud800-\udfff]", name):
                 raise InputError(f"the name {name!a} is not UTF-8", "rename the file")
             else:
-                self._bytes += source.stat().st_size
+                self.size += source.stat().st_size
                 yield input_file(name, source)
 
     def _may_follow(self, target: Path, above: tuple[Path, ...]) -> bool:
@@ -126,11 +131,11 @@ class GitIgnore:
         return self._rules[folder]
 
     def _own_rules(self, folder: Path) -> list[tuple[int, Any]]:
-        if not is_file(f"{folder}/.gitignore"):
+        if not (is_file(f"{folder}/.gitignore") and os.access(f"{folder}/.gitignore", os.R_OK)):
             return []
         try:
-            rules = _compiled((folder / ".gitignore").read_text("utf-8-sig", "replace"))
-        except (OSError, ValueError, re.error):
+            rules = _compiled(read_bytes(folder / ".gitignore").decode("utf-8-sig", "replace"))
+        except (ValueError, re.error):
             return []
         # Rules that ignore the whole folder cannot tell its litter from its content.
         inside = self._folder.is_relative_to(folder)

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from msgspec.structs import replace
 
 from skill_evals.cases.fixtures import Found
+from skill_evals.cases.folders import require_room
 from skill_evals.cases.model import Case, InputFile
 from skill_evals.cases.written import quoted
 from skill_evals.errors import InputError
@@ -20,6 +21,8 @@ _PATH_CHARACTER = r"[A-Za-z0-9_.-]"
 def staged(case: Case, found: Sequence[Found]) -> Case:
     """A file goes where the prompt names it, else where a check does, else beside its neighbours
     or at the top. The agent is told of those that the prompt does not name."""
+    count, size = sum(len(one.files) for one in found), sum(one.size for one in found)
+    require_room("its workspace", count, size)
     prompt = "\n".join((case.prompt, *case.follow_ups))
     checked = " ".join(str(check.params) for check in case.checks if check.kind != "judge")
     paths = [_tidy(one.written) for one in found if one.target is None]

@@ -2,11 +2,17 @@
 
 import io
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from skill_evals.errors import InputError
 
 MAX_BYTES = 5_000_000
+MAX_TOGETHER = 100_000_000
+
+_room: ContextVar[int | None] = ContextVar("room", default=None)
 
 
 class DocumentError(InputError):
@@ -18,6 +24,25 @@ class DocumentError(InputError):
         self.cause = cause
 
 
+@contextmanager
+def reading_together() -> Iterator[None]:
+    """What is read meanwhile has one limit, since each of 2,000 cases may name a file."""
+    before = _room.set(MAX_TOGETHER)
+    try:
+        yield
+    finally:
+        _room.reset(before)
+
+
+def make_room(size: int, where: object) -> None:
+    """Call it before reading that many bytes into memory."""
+    if (room := _room.get()) is not None:
+        if size > room:
+            limit = f"{MAX_TOGETHER // 10**6} MB"
+            raise DocumentError(where, f"the files that the cases name pass the limit of {limit}")
+        _room.set(room - size)
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         found = path.stat()
@@ -25,6 +50,7 @@ def read_bytes(path: Path) -> bytes:
             raise DocumentError(path, "not a regular file")
         if found.st_size > MAX_BYTES:
             raise DocumentError(path, f"larger than the limit of {MAX_BYTES // 10**6} MB")
+        make_room(found.st_size, path)
         return path.read_bytes()
     except OSError as error:
         raise DocumentError(path, error.strerror or str(error)) from error

@@ -1,11 +1,12 @@
 """JSON, and lines of JSON."""
 
 import json
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from skill_evals.documents.files import DocumentError, read_text
-from skill_evals.documents.limits import check_size, too_deep
+from skill_evals.documents.limits import MAX_VALUES, check_size, too_deep
 
 
 def read_json(path: Path) -> Any:
@@ -36,4 +37,7 @@ def parse_json(text: str, where: object, first_line: int = 1) -> Any:
 
 def read_json_lines(path: Path) -> list[Any]:
     lines = enumerate(read_text(path).split("\n"), 1)
-    return [parse_json(line, path, number) for number, line in lines if line.strip()]
+    filled = ((number, line) for number, line in lines if line.strip())
+    values = [parse_json(line, path, number) for number, line in islice(filled, MAX_VALUES)]
+    check_size(values, path)
+    return values

@@ -37,4 +37,4 @@ def hinted_plan(plan: Plan, case: PlannedCase, hint: Sequence[str], attempt: int
     identity = digest("fix", arm.spec.identity, told, attempt)
     spec = replace(arm.spec, identity=identity, prompts=(told, *later))
     hinted = replace(case, arms={"with_skill": replace(arm, spec=spec)})
-    return replace(plan, runs=1, cases=(hinted,), partial=True)
+    return replace(plan, runs=1, raised={}, cases=(hinted,), partial=True)
