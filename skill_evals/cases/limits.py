@@ -9,13 +9,10 @@ from skill_evals.cases.written import EvalFile
 from skill_evals.documents import MAX_TOGETHER
 from skill_evals.errors import InputError
 
-MAX_CASES = 2000
 MAX_FILES_OF_ALL_CASES = 1_000_000
 
 
 def require_within_limits(file: EvalFile, finder: Finder) -> None:
-    if len(file.cases) > MAX_CASES:
-        raise InputError(f"more than the limit of {MAX_CASES:,} cases")
     text, files, encoder = 0, 0, Encoder(enc_hook=str)
     for written in file.cases:
         text += len(encoder.encode(written.case))
