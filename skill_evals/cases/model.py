@@ -95,6 +95,8 @@ class Case(Record, frozen=True):
     tags: tuple[str, ...] = ()
     known_issue: str = ""
     draft: bool = False
+    # Globs of the given tests that the agent may change. Loading folds them into the checks.
+    may_edit: tuple[str, ...] = ()
 
 
 class Problem(Record, frozen=True):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from skill_evals.cases import answer_key, locations
 from skill_evals.cases.assembly import Assembly
+from skill_evals.cases.check_files import CheckFiles
 from skill_evals.cases.folders import children, exists, is_file, real
 from skill_evals.cases.formats.detection import UNKNOWN
 from skill_evals.cases.model import Case, Problem, Skill, Suite
@@ -59,6 +60,7 @@ def _read(folder: Path, repository: Repository) -> Suite:
 
     key |= of_checks
     skill = read_skill(folder, root, {state, *key})
+    used |= set(CheckFiles(skill, root).sources(assembly.cases))
     if spare := answer_key.only_for_evals(skill, used):
         key |= set(spare)
         skill = read_skill(folder, root, {state, *key})

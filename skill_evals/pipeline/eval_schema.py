@@ -8,12 +8,16 @@ import msgspec
 from skill_evals.cases.formats.eval_yaml import CheckOptions, Defaults, EvalCase
 from skill_evals.grading.base import CheckType
 from skill_evals.grading.registry import check_types
+from skill_evals.grading.running import Running
 
 
 def eval_schema() -> dict[str, Any]:
     kinds = dict(sorted(check_types().items()))
     records = [EvalCase, Defaults, CheckOptions, *kinds.values()]
     (case, defaults, *_), definitions = msgspec.json.schema_components(records)
+    for kind in (kind for kind in kinds.values() if issubclass(kind, Running)):
+        for filled_in in set(Running.__struct_fields__) - {"may_edit"}:
+            del definitions[kind.__name__]["properties"][filled_in]
     options = definitions.pop("CheckOptions")["properties"]
     shapes = {name: _shape(kind, definitions[kind.__name__]) for name, kind in kinds.items()}
     bare = [name for name, kind in kinds.items() if not definitions[kind.__name__]["required"]]

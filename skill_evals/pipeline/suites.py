@@ -2,24 +2,26 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import msgspec
 from msgspec.structs import replace
 
+from skill_evals.cases.check_files import RUNNING, CheckFiles, is_in_evals
 from skill_evals.cases.discovery import find_skills, repository_root
 from skill_evals.cases.folders import children, exists, matching, real
 from skill_evals.cases.model import Case, Check, Problem, Skill, Suite
 from skill_evals.cases.repository import Repository
 from skill_evals.cases.skills import skill_file
 from skill_evals.cases.suite import read_suite
-from skill_evals.cases.written import problem
+from skill_evals.cases.written import Severity, problem
 from skill_evals.errors import InputError
 from skill_evals.grading.registry import build_check
 from skill_evals.records import encode
 from skill_evals.settings import CONFIG_NAME, Project
+from skill_evals.shell import SCRIPT
 
 
 def load_suites(paths: Sequence[Path], project: Project) -> list[Suite]:
@@ -83,26 +85,45 @@ def _where_to_look(path: Path) -> str:
 
 def _validated(suite: Suite, root: Path) -> Suite:
     problems = list(suite.problems)
-    cases = tuple(_with_checks(case, suite.skill.folder, root, problems) for case in suite.cases)
+    folder, files = suite.skill.folder, CheckFiles(suite.skill, root)
+    cases = tuple(_with_checks(case, folder, root, files, problems) for case in suite.cases)
     return replace(suite, cases=cases, problems=tuple(problems))
 
 
-def _with_checks(case: Case, skill: Path, root: Path, problems: list[Problem]) -> Case:
+def _with_checks(
+    case: Case, skill: Path, root: Path, files: CheckFiles, problems: list[Problem]
+) -> Case:
     checks: dict[bytes, Check] = {}
     for written in case.checks:
         try:
             built = build_check(written).with_files(case.source.parent, root)
+            params = msgspec.to_builtins(built, str_keys=True)
+            check = replace(written, params=params, text=written.text or built.describe())
+            if check.kind in RUNNING:
+                check = files.bound(check, case)
+                build_check(check)  # for the case's `may_edit`
+                problems += _nowhere_problems(check, case, skill)
         except InputError as error:
             problems.append(
                 problem("error", skill, case.source, error.message, error.hint, case.id)
             )
             continue
-        params = msgspec.to_builtins(built, str_keys=True)
-        check = replace(written, params=params, text=written.text or built.describe())
-        key = encode([check.kind, params])
+        key = encode([check.kind, check.params])
         first = checks.setdefault(key, check)
         checks[key] = replace(first, required=first.required or check.required)
     return replace(case, checks=tuple(checks.values()))
+
+
+def _nowhere_problems(check: Check, case: Case, skill: Path) -> Iterator[Problem]:
+    for path in check.params.get("nowhere", ()):
+        if not any(PurePosixPath(path).name in command for command in case.setup):
+            is_certain = is_in_evals(path) and SCRIPT.fullmatch(path) and not case.setup
+            severity: Severity = "error" if is_certain else "warning"
+            message = (
+                f'{check.kind} needs "{path}", which is not in the skill, its evals or the case'
+            )
+            hint = "correct the path, or ask for the file in the prompt"
+            yield problem(severity, skill, case.source, message, hint, case.id)
 
 
 def _without_copies(suites: list[Suite]) -> list[Suite]:

@@ -80,6 +80,7 @@ class Trial:
             network = not built.private_network
             with open_box(Sandbox(sandbox, (self.folder,)), network=network) as box:
                 for path, text in self.after.items():
+                    (box.workspace / path).parent.mkdir(parents=True, exist_ok=True)
                     (box.workspace / path).write_text(text)
                 yield box
 

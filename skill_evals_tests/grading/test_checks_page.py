@@ -34,7 +34,8 @@ def test_a_line_lists_the_parameters_and_its_example_builds(tmp_path, example, k
     (tmp_path / "checks.py").write_text(block("# checks.py"))
     built = check(kind, parse_yaml(example, "the page")[kind]).with_files(tmp_path, tmp_path)
     assert built.describe()
-    fields = {field.encode_name for field in msgspec.structs.fields(built)} - {"source"}
+    filled_in = {"source", "supplied", "nowhere", "to_write"}
+    fields = {field.encode_name for field in msgspec.structs.fields(built)} - filled_in
     assert set(re.findall(r"\w+", parameters)) == fields
     assert re.findall(r"\*\*(\w+)", parameters) == ([built.short_form] if built.short_form else [])
 

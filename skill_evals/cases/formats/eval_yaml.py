@@ -61,6 +61,7 @@ class Defaults(_Strict, frozen=True, kw_only=True):
     expectations: tuple[str, ...] = ()
     checks: tuple[str | dict[str, Any], ...] = ()
     validators: tuple[Validator, ...] = ()
+    may_edit: tuple[str, ...] = ()
     fixture: str = ""
     files: tuple[str | File, ...] = ()
     setup: tuple[str, ...] | Setup = ()
@@ -97,7 +98,7 @@ class EvalDocument(_Strict, frozen=True):
 
 
 _CHECK_LISTS = ("expectations", "checks", "validators")
-_LISTS = (*_CHECK_LISTS, "files", "setup", "secrets", "decoys", "follow_ups", "tags")
+_LISTS = (*_CHECK_LISTS, "files", "setup", "secrets", "decoys", "follow_ups", "tags", "may_edit")
 _FLAGS = ("should_trigger", "invoke_skill", "network", "draft")
 
 

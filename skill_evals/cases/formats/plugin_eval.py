@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from skill_evals.cases.folders import is_file, is_folder, real
+from skill_evals.cases.folders import is_file, is_folder, is_litter, real
 from skill_evals.cases.formats.graders import grader_check
 from skill_evals.cases.formats.loose_inputs import variables
 from skill_evals.cases.frontmatter import Page, read_page
@@ -132,17 +132,44 @@ def _inputs(
     script = real(folder / context.scaffold_script)
     if not (script.is_relative_to(root) and script.is_file()):
         raise InputError(f'no scaffold script "{context.scaffold_script}" in the repository')
-    inside = f"{_SCAFFOLD}/{script.name}"
-    text = read_text(script)
-    fixtures.append(Fixture(target=inside, content=text))
-    for beside in sorted(script.parent.iterdir()):
-        if beside != script and f"/{beside.name}" in text:
-            source = os.path.relpath(beside, folder)
-            fixtures.append(Fixture(source, target=f"{_SCAFFOLD}/{beside.name}"))
+    needed = _needed_by(script, root)
+    top = os.path.commonpath([path.parent for path in (script, *needed)])
+    inside = f"{_SCAFFOLD}/{script.relative_to(top)}"
+    fixtures.append(Fixture(target=inside, content=read_text(script)))
+    for path in needed:
+        target = f"{_SCAFFOLD}/{path.relative_to(top)}"
+        fixtures.append(Fixture(os.path.relpath(path, folder), target=target))
     # The script expects an empty workspace, and the agent must not find it there.
     move = f'held=$(mktemp -d) && mv {_SCAFFOLD} "$held"'
     run = f'bash "$held"/{shlex.quote(inside)} && rm -rf "$held"'
     return tuple(fixtures), (f"{move} && {run}",)
+
+
+def _needed_by(script: Path, root: Path) -> list[Path]:
+    """What a scaffold names beside it or above it, and what those scripts name in turn."""
+    needed: list[Path] = []
+    scripts = [script]
+    for each in scripts:
+        text = read_text(each)
+        climbs = re.findall(r"(?:/\.\.)+|(?:\.\./)+|(?:dirname\W+)+(?=dirname)", text)
+        height = max((climb.count("..") + climb.count("dirname") for climb in climbs), default=0)
+        # A script that is sourced sees the first one's $0.
+        folders = dict.fromkeys((*each.parents[: height + 1], script.parent))
+        inside = (folder for folder in folders if folder.is_relative_to(root))
+        for path in (path for folder in inside for path in sorted(folder.iterdir())):
+            name = re.escape(path.name)
+            by_path = f"/{name}" if each == script and path.parent == each.parent else rf"/{name}\b"
+            is_named = re.search(rf"(?m){by_path}|(^\s*\.|\bsource|\bbash) {name}\b", text)
+            is_new = not script.is_relative_to(path) and path not in needed
+            if is_named and is_new and not is_litter(path.name):
+                needed.append(path)
+                held = [path, *(one for one in sorted(path.glob("*")) if one.name in text)]
+                scripts += [
+                    one
+                    for one in held
+                    if one.suffix in (".sh", ".bash") and real(one).is_relative_to(root)
+                ]
+    return needed
 
 
 def _about(case: Case, written: _Case, folder: Path, names: Collection[str]) -> tuple[str, ...]:

@@ -11,17 +11,19 @@ from msgspec.structs import asdict, replace
 from skill_evals.documents import read_text, suggest
 from skill_evals.errors import InputError
 from skill_evals.grading.arm_dependence import names_skill_folder
-from skill_evals.grading.base import CheckType, Evidence, Finding
+from skill_evals.grading.base import Evidence
 from skill_evals.grading.named_files import named_file
+from skill_evals.grading.needs import Demand
 from skill_evals.grading.programs import run_in_box
+from skill_evals.grading.running import Attempt, Running
+from skill_evals.harnesses.base import Box
 
 _SKILL_FIELDS = re.compile(r"\.(skills_loaded|references)\b|skillload")
 
 
-class PythonFunction(CheckType, frozen=True):
+class PythonFunction(Running, frozen=True):
     kind = "python"
     short_form = "function"
-    runs_commands = True
 
     function: str
     timeout: float = 120
@@ -29,6 +31,7 @@ class PythonFunction(CheckType, frozen=True):
     source: str = ""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.file.endswith(".py") or not self.name.isidentifier():
             raise ValueError('function must be written "file.py:name"')
         if not 0 < self.timeout <= 86_400:
@@ -54,24 +57,29 @@ class PythonFunction(CheckType, frozen=True):
         code = "\n".join(map(ast.unparse, self._definitions())) if self.source else ""
         return bool(_SKILL_FIELDS.search(code)) or names_skill_folder(code, skill)
 
-    def grade(self, evidence: Evidence) -> Finding:
+    def demand(self) -> Demand:
+        return Demand(source=self.source)
+
+    def attempt(self, evidence: Evidence, box: Box) -> Attempt:
         nodes = (node for each in self._definitions() for node in ast.walk(each))
-        with evidence.restore() as box:
-            events = box.home / "events.jsonl"
-            with events.open("wb") as lines:
-                for event in evidence.events():
-                    whole = {"type": type(event).__name__.lower(), **asdict(event)}
-                    lines.write(msgspec.json.encode(whole) + b"\n")
-            job = {
-                "file": self.file,
-                "name": self.name,
-                "source": self.source,
-                "asserts": any(isinstance(node, ast.Assert | ast.Raise) for node in nodes),
-                "trace": _summary(evidence),
-                "events": box.inside(events),
-            }
-            finding = run_in_box(box, "call_function", job, self.timeout)
-        return finding or Finding(False, f"{self.name} did not end in {self.timeout:g} s")
+        scripts = {path: held for path, held in self.supplied.items() if path != self.file}
+        replace(self, supplied=scripts).with_own_files("", evidence, box)
+        events = box.home / "events.jsonl"
+        with events.open("wb") as lines:
+            for event in evidence.events():
+                whole = {"type": type(event).__name__.lower(), **asdict(event)}
+                lines.write(msgspec.json.encode(whole) + b"\n")
+        job = {
+            "file": self.file,
+            "path": self.own_path(box, self.file) if self.file in self.supplied else "",
+            "name": self.name,
+            "source": self.source,
+            "asserts": any(isinstance(node, ast.Assert | ast.Raise) for node in nodes),
+            "trace": _summary(evidence),
+            "events": box.inside(events),
+        }
+        too_slow = f"{self.name} did not end in {self.timeout:g} s"
+        return run_in_box(box, "call_function", job, self.timeout, too_slow)
 
     def _definitions(self) -> list[ast.FunctionDef]:
         """The function, and those of its file that it uses. Nothing is run."""

@@ -5,17 +5,19 @@ import tempfile
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from skill_evals.grading.base import CheckType, Evidence, Finding
+from skill_evals.grading.base import Evidence, Finding
+from skill_evals.grading.needs import Demand
 from skill_evals.grading.programs import run_in_box
+from skill_evals.grading.running import Attempt, Running, require_not_killed
 from skill_evals.grading.wording import quoted
+from skill_evals.harnesses.base import Box
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _SECONDS_TO_SPARE = 15
 
 
-class SmokeTest(CheckType, frozen=True):
+class SmokeTest(Running, frozen=True):
     kind = "smoke_test"
-    runs_commands = True
     private_network = True
 
     start: str
@@ -25,6 +27,7 @@ class SmokeTest(CheckType, frozen=True):
     wait: float = 30
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.start.strip():
             raise ValueError("start is empty")
         url = urlsplit(self.url)
@@ -39,13 +42,22 @@ class SmokeTest(CheckType, frozen=True):
         with_text = f" with {quoted(self.contains)}" if self.contains else ""
         return f"after {quoted(self.start)}, {self.url} answers {self.status}{with_text}"
 
+    def demand(self) -> Demand:
+        return Demand(self.start)
+
     def grade(self, evidence: Evidence) -> Finding:
         from filelock import FileLock
 
+        # Not every sandbox has a private network, so trials also take turns on a port.
+        port = urlsplit(self.url).port
+        with FileLock(Path(tempfile.gettempdir(), f"skill-evals-{os.getuid()}-{port}.lock")):
+            return super().grade(evidence)
+
+    def attempt(self, evidence: Evidence, box: Box) -> Attempt:
         url = urlsplit(self.url)
         target = (url.path or "/") + (f"?{url.query}" if url.query else "")
         job = {
-            "start": self.start,
+            "start": self.with_own_files(self.start, evidence, box),
             "host": url.hostname,
             "port": url.port,
             "target": quote(target, safe="%/?&=:@+,;$!*'()[]"),
@@ -53,8 +65,10 @@ class SmokeTest(CheckType, frozen=True):
             "contains": self.contains,
             "wait": self.wait,
         }
-        # Not every sandbox has a private network, so trials also take turns on a port.
-        turn = FileLock(Path(tempfile.gettempdir(), f"skill-evals-{os.getuid()}-{url.port}.lock"))
-        with turn, evidence.restore() as box:
-            finding = run_in_box(box, "smoke_request", job, self.wait + _SECONDS_TO_SPARE)
-        return finding or Finding(False, f"the reply did not end in {self.wait:g} s")
+        too_slow = f"the reply did not end in {self.wait:g} s"
+        finding, output = run_in_box(
+            box, "smoke_request", job, self.wait + _SECONDS_TO_SPARE, too_slow
+        )
+        require_not_killed(finding.details.get("exit_code"), self.start)
+        # A server that answers as it should had all that it needs.
+        return Attempt(finding, "" if finding.passed else output)

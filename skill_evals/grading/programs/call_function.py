@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import subprocess
 import sys
 import traceback
 from collections.abc import Iterator
@@ -27,19 +28,46 @@ def explain(error: BaseException, job: dict[str, Any]) -> str:
     return f"{cause} ({job['file']}, line {numbers[-1]}: {line})"
 
 
+def show_errors_of_children() -> None:
+    """What a child process lacked is told from its complaints, which a function may swallow."""
+    communicate = subprocess.Popen.communicate
+
+    def and_show(self: Any, *arguments: Any, **options: Any) -> Any:
+        output, errors = communicate(self, *arguments, **options)
+        said = (errors or output or "")[-5000:] if self.returncode else ""
+        print(said.decode(errors="replace") if isinstance(said, bytes) else said, flush=True)
+        return output, errors
+
+    subprocess.Popen.communicate = and_show  # type: ignore[method-assign]
+
+
+def came_from(error: BaseException, workspace: Path) -> bool:
+    """Whether the workspace's code raised it, or could not be imported."""
+    files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+    files.append(str(getattr(error, "filename", "")))
+    return isinstance(error, ImportError) or any(name.startswith(f"{workspace}/") for name in files)
+
+
 def call(job: dict[str, Any]) -> tuple[bool | None, str]:
     workspace = Path.cwd()
-    # Last, so that a file of the agent's cannot stand in for a standard module.
-    sys.path.append(str(workspace))
     module = sys.modules["skill_check"] = ModuleType("skill_check")
+    if job["path"]:
+        module.__file__ = job["path"]
+        sys.path.append(str(Path(job["path"]).parent))
+    # Last, so that a file of the agent's cannot stand in for another module.
+    sys.path.append(str(workspace))
+    show_errors_of_children()
     try:
         exec(compile(job["source"], job["file"], "exec", dont_inherit=True), vars(module))
-    except Exception as error:
-        return None, f"{job['file']} did not load: {explain(error, job)}"
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        passed = False if came_from(error, workspace) else None
+        return passed, f"{job['file']} did not load: {explain(error, job)}"
     trace = SimpleNamespace(**job["trace"], events=lambda: read_events(job["events"]))
     try:
         returned = getattr(module, job["name"])(trace, workspace)
     except (Exception, SystemExit) as error:
+        traceback.print_exc()
         return False, explain(error, job)
     if isinstance(returned, bool):
         return returned, f"{job['name']} returned {returned}"
@@ -54,6 +82,8 @@ def main() -> None:
     written = Path(sys.argv[2])
     passed, evidence = call(json.loads(Path(sys.argv[1]).read_bytes()))
     evidence = evidence[:500].encode(errors="replace").decode()
+    if not passed:
+        print(evidence)
     written.write_text(json.dumps({"passed": passed, "evidence": evidence}))
 
 

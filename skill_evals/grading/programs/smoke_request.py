@@ -49,9 +49,14 @@ def log_ending(log: IO[bytes]) -> str:
     return f"; the server wrote: {text}" if text else ""
 
 
-def smoke_test(job: dict[str, Any], log: IO[bytes]) -> tuple[bool | None, str]:
+def finding(passed: bool | None, evidence: str, **more: Any) -> dict[str, Any]:
+    return {"passed": passed, "evidence": evidence, **more}
+
+
+def smoke_test(job: dict[str, Any], log: IO[bytes]) -> dict[str, Any]:
     if is_taken(job["host"], job["port"]):
-        return None, f"another program is using port {job['port']}; stop it or use another port"
+        cause = f"another program is using port {job['port']}; stop it or use another port"
+        return finding(None, cause, fault="environment")
     server = subprocess.Popen(
         ["bash", "-c", job["start"]], stdin=subprocess.DEVNULL, stdout=log, stderr=log
     )
@@ -63,24 +68,29 @@ def smoke_test(job: dict[str, Any], log: IO[bytes]) -> tuple[bool | None, str]:
         except (OSError, http.client.HTTPException):
             # Exit 0 may mean that the server went into the background.
             if server.poll():
-                return False, f"the server ended with exit {server.returncode}{log_ending(log)}"
+                ended = f"the server ended with exit {server.returncode}{log_ending(log)}"
+                return finding(False, ended, details={"exit_code": server.returncode})
         else:
             if status == job["status"]:
                 if job["contains"] in body:
-                    return True, f"status {status}"
+                    return finding(True, f"status {status}")
                 start = " ".join(body[:120].split())
-                return False, f'status {status}, but "{job["contains"]}" is not in "{start}"'
+                lack = f'"{job["contains"]}" is not in "{start}"'
+                return finding(False, f"status {status}, but {lack}")
             found = f"status {status}, not {job['status']}"
             if status not in (502, 503):  # these say that it is still starting
                 break
         time.sleep(0.05)
-    return False, found + log_ending(log)
+    still_starting = left <= 0 and server.poll() is None
+    return finding(False, found + log_ending(log), timed_out=still_starting)
 
 
 def main() -> None:
     with tempfile.TemporaryFile("a+b") as log:
-        passed, evidence = smoke_test(json.loads(Path(sys.argv[1]).read_bytes()), log)
-    Path(sys.argv[2]).write_text(json.dumps({"passed": passed, "evidence": evidence}))
+        found = smoke_test(json.loads(Path(sys.argv[1]).read_bytes()), log)
+        log.seek(max(0, log.seek(0, 2) - 100_000))
+        sys.stdout.buffer.write(log.read())
+    Path(sys.argv[2]).write_text(json.dumps(found))
 
 
 if __name__ == "__main__":
