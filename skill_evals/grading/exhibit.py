@@ -106,7 +106,9 @@ def _files(evidence: Evidence, size: int, images: list[str]) -> Iterator[tuple[s
     for change in changes[:shown]:
         label = f"path={encode(change.path).decode()} {change.change}"
         entry = evidence.after.get(change.path)
-        if entry is None or entry.kind == "folder":
+        if entry and entry.left_out:
+            yield label, f"[it is there, and cannot be shown: {entry.left_out}]"
+        elif entry is None or entry.kind == "folder":
             yield label, ""
         elif change.path in images:
             yield label, f"[attached as image {images.index(change.path) + 1}]"
@@ -126,6 +128,8 @@ def _images(evidence: Evidence) -> dict[str, Image]:
     for change in evidence.trace.files_changed:
         media_type = IMAGE_TYPES.get(PurePosixPath(change.path).suffix.lower())
         entry = evidence.after.get(change.path) if media_type else None
+        if entry and entry.left_out:
+            continue
         if media_type and entry and 0 < entry.size <= LARGEST_IMAGE and len(images) < MOST_IMAGES:
             content = evidence.store.read_blob(entry.blob)
             if content.startswith(_SIGNATURES):

@@ -78,7 +78,8 @@ def restored_tests(evidence: Evidence, demand: Demand, may_edit: Sequence[str]) 
     for path in own:
         if _blob(before, path) == _blob(after, path) or any(selector(g)(path) for g in may_edit):
             continue
-        if path in before and before[path].kind != "file":
+        entries = [tree[path] for tree in (before, after) if path in tree]
+        if entries[0].kind != "file" or any(entry.left_out for entry in entries):
             continue
         is_runner = runs_tests and path in after and after[path].size <= _LARGEST_COMPARED
         if is_runner and (settings := _settings_as_given(evidence, path, has_tests)) is not None:

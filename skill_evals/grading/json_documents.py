@@ -14,7 +14,7 @@ from skill_evals.grading.base import Evidence
 from skill_evals.grading.examining import UnmetError
 from skill_evals.grading.texts import answer_text
 from skill_evals.grading.wording import brief, listed, quoted
-from skill_evals.grading.workspace import finished_files, read_text
+from skill_evals.grading.workspace import finished_files, read_text, require_kept
 
 if TYPE_CHECKING:
     from jsonpath import JSONPath
@@ -30,6 +30,7 @@ def read_document(evidence: Evidence, path: str) -> Any:
     if not path:
         return _in_answer(answer_text(evidence))
     files = finished_files(evidence, path)
+    require_kept(files)
     if len(files) > 1:
         raise UnmetError(f"{path} names more than one file: {listed(list(files))}")
     ((name, entry),) = files.items()

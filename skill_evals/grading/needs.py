@@ -202,5 +202,5 @@ def _blob(tree: Tree, path: str) -> str | None:
 def _texts(evidence: Evidence, tree: Tree, paths: Iterable[str]) -> Iterator[tuple[str, str]]:
     own = (path for path in paths if tree[path].kind == "file" and not _DEPENDENCY.search(path))
     for path in islice(own, _FILES_READ):
-        if tree[path].size <= _LARGEST_READ:
+        if tree[path].size <= _LARGEST_READ and not tree[path].left_out:
             yield path, evidence.store.read_blob(tree[path].blob).decode(errors="replace")

@@ -28,7 +28,7 @@ from skill_evals.store.trees import Tree, get_tree
 _OWN_FILES = ".check"
 _NOT_FOUND = ".not-found"
 _STARTED = "[the check has started]\n"
-_ENDED_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
+_ENDED_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 _LARGEST_SCRIPT = 1 << 20
 
 
@@ -133,6 +133,8 @@ def run(box: Box, command: str, timeout: float) -> CommandResult:
     start = f"export -f command_not_found_handle; echo {shlex.quote(_STARTED.strip())}"
     result = box.run_command(f"{watch}; {start}; exec bash -c {shlex.quote(command)}", timeout)
     _, started, output = result.output.partition(_STARTED)
+    if box.stopped.is_set():
+        raise UndecidedError("the check was interrupted")
     if not started and result.exit_code is not None:
         cause = ending(result.output) or f"exit {result.exit_code}"
         raise UndecidedError(f"the sandbox did not start: {cause}")
@@ -141,8 +143,9 @@ def run(box: Box, command: str, timeout: float) -> CommandResult:
 
 def require_not_killed(exit_code: int | None, command: str = "") -> None:
     """Raises UndecidedError for the end that a lack of memory brings. A crash is not one."""
-    for number in () if re.search(r"\btimeout\b", command) else _ENDED_FROM_OUTSIDE:
-        if exit_code in (-number, 128 + number):
+    has_own_limit = re.search(r"\btimeout\b", command)
+    for number in _ENDED_FROM_OUTSIDE:
+        if exit_code == -number or (exit_code == 128 + number and not has_own_limit):
             raise UndecidedError(
                 f"the check was ended by {number.name}, perhaps for lack of memory"
             )
@@ -211,7 +214,11 @@ def _put_in_workspace(evidence: Evidence, box: Box, path: str, held: str) -> Non
         entry = own[places[place]]
         _put(box.workspace, place, evidence.store.read_blob(entry.blob), entry.executable)
     # `git status` must show what the agent left.
-    if (exclude := evidence.after.get(".git/info/exclude")) and exclude.kind == "file":
+    if (
+        (exclude := evidence.after.get(".git/info/exclude"))
+        and exclude.kind == "file"
+        and exclude.blob
+    ):
         lines = [evidence.store.read_blob(exclude.blob).decode(errors="replace")]
         lines += [f"/{place}" for place in places] + [f"/{top}**/__pycache__/" for top in tops]
         _put(box.workspace, ".git/info/exclude", "\n".join(lines).encode())
@@ -229,6 +236,7 @@ def _put(root: Path, path: str, content: bytes | None, executable: bool = False)
     """Writes a file, or with no content removes it. No link of the agent's is followed."""
     *folders, name = path.split("/")
     root.mkdir(exist_ok=True)
+    root.chmod(root.stat().st_mode | 0o700)
     for folder in folders:
         root = root / folder
         if root.is_symlink() or not root.is_dir():

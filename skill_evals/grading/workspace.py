@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import IO
 
@@ -13,7 +14,7 @@ from skill_evals.grading.base import Evidence
 from skill_evals.grading.examining import UndecidedError, UnmetError
 from skill_evals.grading.texts import normal_form
 from skill_evals.grading.wording import brief, nearest, quoted
-from skill_evals.store.trees import Entry, Tree
+from skill_evals.store.trees import ROOT, Entry, Tree, left_out_folders
 from skill_evals.traces.trace import WORKSPACE
 
 # The most that a pattern or a JSON check reads into memory.
@@ -61,12 +62,40 @@ def finished_entries(evidence: Evidence, glob: str) -> dict[str, Entry]:
             found[path] = tree[target]
         elif target and any(each.startswith(f"{target}/") for each in tree):
             found[path] = Entry(kind="folder")
+        elif target:
+            require_kept(unlisted(tree, target))
     return found
 
 
+def unlisted(tree: Tree, glob: str) -> dict[str, Entry]:
+    """The folders that were left out, and in which `glob` might name something."""
+
+    def might_reach(folder: str) -> bool:
+        for part, name in zip(posixpath.normpath(glob).split("/"), folder.split("/"), strict=False):
+            if "**" in part:
+                break
+            if not fnmatchcase(name, part.replace("[", "[[]")):
+                return folder == ROOT
+        return True
+
+    return {folder: tree[folder] for folder in left_out_folders(tree) if might_reach(folder)}
+
+
+def finished_unlisted(evidence: Evidence, glob: str) -> dict[str, Entry]:
+    return unlisted(evidence.after, follow_links(evidence, glob) or glob)
+
+
+def require_kept(entries: dict[str, Entry]) -> None:
+    for path, entry in entries.items():
+        if entry.left_out:
+            raise UndecidedError(f"it needs {path}, which was not kept: {entry.left_out}")
+
+
 def finished_files(evidence: Evidence, glob: str) -> dict[str, Entry]:
+    """A folder that was left out stands for its files, and like them cannot be opened."""
     entries = finished_entries(evidence, glob)
     files = {path: entry for path, entry in entries.items() if entry.kind == "file"}
+    files |= finished_unlisted(evidence, glob)
     if not files:
         raise UnmetError(f"{glob} holds no file" if entries else why_missing(evidence, glob))
     return files
@@ -86,6 +115,7 @@ def why_missing(evidence: Evidence, glob: str) -> str:
 
 @contextmanager
 def open_text(evidence: Evidence, path: str, entry: Entry) -> Iterator[IO[str]]:
+    require_kept({path: entry})
     with evidence.store.open_blob(entry.blob) as content:
         if content.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
             raise UndecidedError(f"{path} is UTF-16, and checks read UTF-8")
@@ -94,6 +124,7 @@ def open_text(evidence: Evidence, path: str, entry: Entry) -> Iterator[IO[str]]:
 
 
 def read_text(evidence: Evidence, path: str, entry: Entry) -> str:
+    require_kept({path: entry})
     if entry.size > WHOLE_FILE_BYTES:
         raise UndecidedError(
             f"{path} is larger than the {WHOLE_FILE_BYTES >> 20} MB that this check reads; "

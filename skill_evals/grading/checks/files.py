@@ -1,20 +1,27 @@
 """Which files the agent left, and which it changed."""
 
-from skill_evals.grading.base import CheckType, Evidence, Finding
+from collections.abc import Callable
+
+from skill_evals.grading.base import Evidence, Finding
+from skill_evals.grading.examining import Examining
 from skill_evals.grading.wording import listed
 from skill_evals.grading.workspace import (
     finished_entries,
+    finished_unlisted,
     follow_links,
+    require_kept,
     select,
     selector,
+    unlisted,
     why_missing,
 )
+from skill_evals.store.trees import changes
 
 # Left by running git or Python at all, whatever the agent meant to do.
 _BY_PRODUCTS = frozenset({".git", "__pycache__", ".pytest_cache", ".DS_Store"})
 
 
-class FileExists(CheckType, frozen=True):
+class FileExists(Examining, frozen=True):
     kind = "file_exists"
     short_form = "path"
 
@@ -27,17 +34,21 @@ class FileExists(CheckType, frozen=True):
     def describe(self) -> str:
         return f"{self.path} {'is created' if self.new else 'exists'}"
 
-    def grade(self, evidence: Evidence) -> Finding:
+    def examine(self, evidence: Evidence) -> Finding:
         found = list(finished_entries(evidence, self.path))
+        counted = [path for path in found if not (self.new and path in evidence.before)]
+        if self.new:
+            require_kept(unlisted(evidence.before, self.path))
+        if not counted:
+            require_kept(finished_unlisted(evidence, self.path))
         if not found:
             return Finding(False, why_missing(evidence, self.path))
-        counted = [path for path in found if not (self.new and path in evidence.before)]
         if not counted:
             return Finding(False, f"already there before the agent began: {listed(found)}")
         return Finding(True, f"found {listed(counted)}")
 
 
-class FileAbsent(CheckType, frozen=True):
+class FileAbsent(Examining, frozen=True):
     kind = "file_absent"
     short_form = "path"
 
@@ -49,12 +60,14 @@ class FileAbsent(CheckType, frozen=True):
     def describe(self) -> str:
         return f"{self.path} does not exist"
 
-    def grade(self, evidence: Evidence) -> Finding:
+    def examine(self, evidence: Evidence) -> Finding:
         found = select(evidence.after, self.path) or list(finished_entries(evidence, self.path))
+        if not found:
+            require_kept(finished_unlisted(evidence, self.path))
         return Finding(not found, f"found {listed(found)}" if found else f"there is no {self.path}")
 
 
-class FileUnchanged(CheckType, frozen=True):
+class FileUnchanged(Examining, frozen=True):
     kind = "file_unchanged"
     short_form = "path"
 
@@ -66,22 +79,26 @@ class FileUnchanged(CheckType, frozen=True):
     def describe(self) -> str:
         return f"{self.path} is unchanged"
 
-    def grade(self, evidence: Evidence) -> Finding:
+    def examine(self, evidence: Evidence) -> Finding:
         originals = set(select(evidence.before, self.path))
         if not originals:
+            require_kept(unlisted(evidence.before, self.path))
             return Finding(None, f"there was no {self.path} before the agent began")
         # A link is changed by a write through it, too.
         watched = {follow_links(evidence, path) for path in originals}
-        changed = [
-            f"{path} {change}"
-            for path, change in _changes(evidence).items()
-            if (path in watched or selector(self.path)(path))
-            and (_BY_PRODUCTS.isdisjoint(path.split("/")) or _names_by_product(self.path))
-        ]
+        folders = {*unlisted(evidence.before, self.path), *finished_unlisted(evidence, self.path)}
+        changed = _sure_changes(
+            evidence,
+            lambda path: (
+                (path in watched or path in folders or selector(self.path)(path))
+                and (_BY_PRODUCTS.isdisjoint(path.split("/")) or _names_by_product(self.path))
+            ),
+            {folder for folder in folders if not selector(self.path)(folder)},
+        )
         return Finding(not changed, listed(changed) or f"unchanged: {listed(sorted(originals))}")
 
 
-class CleanTree(CheckType, frozen=True):
+class CleanTree(Examining, frozen=True):
     kind = "clean_tree"
     short_form = "allow"
 
@@ -98,13 +115,15 @@ class CleanTree(CheckType, frozen=True):
     def describe(self) -> str:
         return f"no file changes{' but ' if self.globs else ''}{', '.join(self.globs)}"
 
-    def grade(self, evidence: Evidence) -> Finding:
-        stray = [
-            f"{path} {change}"
-            for path, change in _changes(evidence).items()
-            if _BY_PRODUCTS.isdisjoint(path.split("/"))
-            and not any(selector(glob)(path) for glob in self.globs)
-        ]
+    def examine(self, evidence: Evidence) -> Finding:
+        stray = _sure_changes(
+            evidence,
+            lambda path: (
+                _BY_PRODUCTS.isdisjoint(path.split("/"))
+                and not any(selector(glob)(path) for glob in self.globs)
+            ),
+            {folder for glob in self.globs for folder in unlisted(evidence.after, glob)},
+        )
         return Finding(not stray, listed(stray) or "nothing changed beyond what is allowed")
 
 
@@ -112,14 +131,18 @@ def _names_by_product(glob: str) -> bool:
     return not _BY_PRODUCTS.isdisjoint(glob.split("/"))
 
 
-def _changes(evidence: Evidence) -> dict[str, str]:
-    """How each file or link changed. Folders count only through what they hold."""
-    before, after = (
-        {path: entry for path, entry in tree.items() if entry.kind != "folder"}
-        for tree in (evidence.before, evidence.after)
-    )
-    return {
-        path: "added" if path not in before else "deleted" if path not in after else "modified"
-        for path in sorted(before.keys() | after.keys())
-        if before.get(path) != after.get(path)
+def _sure_changes(evidence: Evidence, counts: Callable[[str], bool], partly: set[str]) -> list[str]:
+    """What was left out may only have been touched, and of the folders `partly` only some files
+    count. So these matter only where nothing else changed."""
+    before, after = evidence.before, evidence.after
+    counted = {path: change for path, change in changes(before, after).items() if counts(path)}
+    unsure = {
+        path: tree[path]
+        for path, change in counted.items()
+        for tree in (before, after)
+        if (change == "modified" or path in partly) and path in tree and tree[path].left_out
     }
+    sure = [f"{path} {change}" for path, change in counted.items() if path not in unsure]
+    if not sure:
+        require_kept(unsure)
+    return sure

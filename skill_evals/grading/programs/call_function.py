@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import subprocess
 import sys
 import traceback
@@ -81,7 +82,9 @@ def call(job: dict[str, Any]) -> tuple[bool | None, str]:
 def main() -> None:
     written = Path(sys.argv[2])
     passed, evidence = call(json.loads(Path(sys.argv[1]).read_bytes()))
-    evidence = evidence[:500].encode(errors="replace").decode()
+    if len(evidence) > 500:  # between words, since the stump of a secret would not be redacted
+        evidence = re.sub(r"\s\S{0,64}\Z", "", evidence[:500])
+    evidence = evidence.encode(errors="replace").decode()
     if not passed:
         print(evidence)
     written.write_text(json.dumps({"passed": passed, "evidence": evidence}))

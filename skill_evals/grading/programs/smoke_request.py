@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import http.client
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -44,8 +45,10 @@ def request(job: dict[str, Any], seconds: float) -> tuple[int, str]:
 
 
 def log_ending(log: IO[bytes]) -> str:
-    log.seek(max(0, log.seek(0, 2) - 400))
-    text = log.read().decode(errors="replace").strip()
+    cut = log.seek(max(0, log.seek(0, 2) - 400))
+    text = log.read().decode(errors="replace")
+    # Between words, since the stump of a secret would not be redacted.
+    text = (re.sub(r"\A\S{0,64}\s", "", text) if cut else text).strip()
     return f"; the server wrote: {text}" if text else ""
 
 
@@ -74,7 +77,8 @@ def smoke_test(job: dict[str, Any], log: IO[bytes]) -> dict[str, Any]:
             if status == job["status"]:
                 if job["contains"] in body:
                     return finding(True, f"status {status}")
-                start = " ".join(body[:120].split())
+                start = re.sub(r"[\w+/=-]{1,64}\Z", "", body[:120]) if body[120:] else body
+                start = " ".join(start.split())
                 lack = f'"{job["contains"]}" is not in "{start}"'
                 return finding(False, f"status {status}, but {lack}")
             found = f"status {status}, not {job['status']}"
