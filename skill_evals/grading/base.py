@@ -50,6 +50,8 @@ class Evidence:
     restore: Callable[[], AbstractContextManager[Box]]
     # The tree of the check's own `files`, if it has any.
     check_files: str = ""
+    # The tree of the skills that the agent had, whose text is not its doing.
+    installed: str = ""
 
     def events(self) -> Iterator[Event]:
         return self.trace.read_events(self.store)
