@@ -11,10 +11,10 @@ from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.conditions import note_conditions
 from skill_evals.planning.plan import PlannedCheck, PlannedTrial
 from skill_evals.planning.stored import Stored, judge_model_name
-from skill_evals.store.trees import get_tree
 from skill_evals.traces.trace import Trace
 from skill_evals.trials import growth, workspace
 from skill_evals.trials.record import Trial, is_whole, load_trial
+from skill_evals.trials.restoring import LeftOutError, RestoredBox, why_failure_is_unsure
 from skill_evals.trials.spending import HaltedError
 from skill_evals.trials.tracing import read_trace
 
@@ -50,11 +50,9 @@ def _evidence(
     def restore() -> Iterator[Box]:
         secrets = bench.secrets(stage)
         with bench.box(planned.plan, stage, secrets, network=network) as box:
-            workspace.unpack(
-                bench.store, get_tree(bench.store, trial.after), box.workspace, secrets
-            )
+            restored = RestoredBox(box, bench.store, trial.after, secrets)
             workspace.add_stand_ins(box, secrets.reveal_record(stage))
-            yield box
+            yield restored
             if growth.lacks_room(box.workspace):  # a command that could not write has not failed
                 raise SetupError(growth.NO_ROOM)
 
@@ -102,7 +100,13 @@ def _is_slow_everywhere(
 
 def _examine(bench: Bench, check: CheckType, evidence: Evidence) -> Finding:
     try:
-        return check.grade(evidence)
+        finding = check.grade(evidence)
+        failed = check.runs_commands and finding.passed is False
+        if failed and (why := why_failure_is_unsure(evidence.after)):
+            return Finding(None, f"{why}; {finding.evidence}", fault="environment")
+        return finding
+    except LeftOutError as error:
+        return Finding(None, str(error), fault="environment")
     except (SetupError, OSError) as error:
         bench.pool.check()
         return Finding(None, f"the check could not run: {error}", fault="environment")

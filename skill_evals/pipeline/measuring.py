@@ -59,6 +59,9 @@ def measure(bench: Bench, plan: Plan) -> Measurement:
         partial=plan.partial,
         notes=plan.notes,
         max_runs=plan.max_runs,
+        setup=plan.setup,
+        dropped=plan.dropped,
+        effort=plan.effort,
     )
 
 

@@ -16,7 +16,7 @@ def arm_version(plan: Plan, arm: Arm) -> str:
             t.spec.limits,
             sorted((c.key + c.environment, c.judged and judge) for c in t.checks),
         )
-        for t in plan.trials(arm)
+        for t in replace(plan, raised={}).trials(arm)
     )
     return digest(sorted(trials))[:16]
 

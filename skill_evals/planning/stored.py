@@ -1,8 +1,10 @@
 """What the store already holds for a planned trial."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 
 from skill_evals.grading import programs
 from skill_evals.grading.base import NEEDS_NEW_TRIAL, CheckType, Finding
@@ -13,12 +15,19 @@ from skill_evals.plugins import source_digest
 from skill_evals.records import digest
 from skill_evals.settings import Price
 from skill_evals.store.store import Store, sharded
+from skill_evals.traces.events import ToolCall
 from skill_evals.traces.faults import timeout_is_the_checks
 from skill_evals.traces.trace import Trace
 from skill_evals.trials.prices import with_own_prices
 from skill_evals.trials.recognition import why_spoiled
 from skill_evals.trials.record import Lookup, Trial, is_whole, look_up
 from skill_evals.trials.tracing import replay, stored_trace
+
+# Up to 0.2.0 a stored file had mode 644 or 755.
+_SETS_MODES = re.compile(
+    r"\b(chmod\s+(?!\s|(-R\s+)?([ua]?\+x|0?755|0?644)\s)|umask\s+\d|ssh-keygen\b"
+    r"|(install|mkdir)\s+(-\w+\s+)*-m\b)"
+)
 
 
 @dataclass(frozen=True)
@@ -124,9 +133,14 @@ class Stored:
         return sharded("finishers", digest(case.plain_prompts, check.key, check.environment))
 
     def _spoiled(self, trial: Trial) -> str:
-        if self.trace or trial.batch:
-            return self.trace.spoiled if self.trace else ""
-        return why_spoiled(trial, replay(self.store, trial, self.harness))
+        if trial.batch:
+            return ""
+        events = partial(replay, self.store, trial, self.harness)
+        if any(check.environment for check in self.checks):
+            ran = (event.command or "" for event in events() if isinstance(event, ToolCall))
+            if any(map(_SETS_MODES.search, chain(self.planned.spec.stage.setup, ran))):
+                return "the modes of its files were not kept, and a check may look at them"
+        return self.trace.spoiled if self.trace else why_spoiled(trial, events())
 
     @cached_property
     def _graded(self) -> str:

@@ -10,6 +10,7 @@ from skill_evals.records import Record, digest
 from skill_evals.store.store import Store, sharded
 from skill_evals.store.trees import get_tree
 from skill_evals.traces.events import Failed, Tokens
+from skill_evals.traces.faults import provider_hung
 from skill_evals.trials.spec import Limits, TrialSpec
 
 Limit = Literal["time", "turns", "output"]
@@ -29,8 +30,10 @@ class Trial(Record, frozen=True):
     after: str
     installed: str
     id: str = ""
-    # Without the time spent waiting on the provider's retries.
+    # Without the time spent waiting on the provider's retries, or on a request that hung.
     seconds: float = 0.0
+    # The longest wait for a silent provider that `seconds` includes.
+    silence: float = 0.0
     turns: int = 0
     limit: Limit | None = None
     error: Failed | None = None
@@ -136,7 +139,8 @@ def _under_limits(trial: Trial, spec: TrialSpec) -> Trial:
     again would give the slow ones a second chance."""
     if trial.limit is None and trial.turns > spec.limits.turns:
         return msgspec.structs.replace(trial, limit="turns")
-    lowered = spec.limits.seconds < min(trial.seconds, trial.limits.seconds)
+    hung = provider_hung(trial.silence, spec.limits.seconds)
+    lowered = spec.limits.seconds < min(trial.seconds - hung * trial.silence, trial.limits.seconds)
     if trial.limit is None and spec.kind == "task" and lowered:
         return msgspec.structs.replace(trial, limit="time")
     return trial

@@ -10,7 +10,7 @@ from skill_evals.harnesses.base import Harness
 from skill_evals.plugins import source_digest
 from skill_evals.records import digest, encode
 from skill_evals.store.store import Store, sharded, spool
-from skill_evals.store.trees import Tree, get_tree
+from skill_evals.store.trees import Tree, changes, get_tree
 from skill_evals.traces.events import Event, ToolCall, ToolResult
 from skill_evals.traces.faults import Need, missing_in
 from skill_evals.traces.stream import EventStream
@@ -156,16 +156,5 @@ def _parse(store: Store, trial: Trial, harness: Harness) -> Trace:
 
 
 def _changes(before: Tree, after: Tree) -> tuple[FileChange, ...]:
-    old, new = (
-        {
-            path: entry
-            for path, entry in tree.items()
-            if entry.kind != "folder" and not path.startswith(".git/")
-        }
-        for tree in (before, after)
-    )
-    return tuple(
-        FileChange(path, "added" if path not in old else "modified" if path in new else "deleted")
-        for path in sorted(old.keys() | new.keys())
-        if old.get(path) != new.get(path)
-    )
+    changed = changes(before, after).items()
+    return tuple(FileChange(path, how) for path, how in changed if not path.startswith(".git/"))

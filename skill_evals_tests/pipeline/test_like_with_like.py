@@ -8,6 +8,7 @@ from itertools import count
 import msgspec
 import pytest
 
+from skill_evals.benchmark import history
 from skill_evals.store.store import Store, sharded
 from skill_evals.trials.record import Trial
 from skill_evals_tests.author import JUDGED, POSITIVE, TASK
@@ -298,3 +299,45 @@ def test_a_leak_counts_though_its_attempt_was_retried(author):
     for ran in (author.run(), author.run()):
         assert ran.trials("ada")[0]["outcome"] == "pass"
         assert (ran.evaluation["leaks"]["with_skill"], ran.exit_code) == (1, 1)
+
+
+@pytest.mark.parametrize(("mode", "again"), [("600", 2), ("+x", 0)])
+def test_a_trial_of_the_last_release_runs_again_where_it_lost_a_mode(author, mode, again):
+    author.model.script = working(f"touch key; chmod {mode} key")
+    author.skill([TASK | {"checks": [{"verify": "test -f key"}]}])
+    author.run()
+    as_stored_by_the_last_release(author)
+
+    assert len(author.run().launches) == again
+    assert author.run().requests == []
+
+
+def sleeping_check(timeout=1):
+    return [TASK | {"checks": [{"verify": {"command": "sh work.sh", "timeout": timeout}}]}]
+
+
+def test_a_check_that_ends_on_no_trial_gives_no_result(author):
+    author.model.script = working("echo sleep 30 > work.sh")
+    author.skill(sleeping_check(0.5))
+    ran = author.run()
+    assert (ran.evaluation["verdict"], ran.exit_code) == ("incomplete", 3)
+    assert ran.trials("ada")[0]["outcome"] == "error"
+
+
+def test_a_check_that_ends_on_another_trial_fails_the_one_that_hangs(author):
+    author.model.script = working("echo sleep 30 > work.sh", "echo true > work.sh")
+    author.skill(sleeping_check(3))
+    assert author.run().evaluation["score"] == {"with_skill": 0, "without_skill": 1}
+
+
+def test_time_is_compared_only_between_trials_that_were_drawn_together(author):
+    def apart():
+        [result] = history.history(Store(author.root / ".skill-evals"))[-1:]
+        return {trial.drawn_apart for trial in result.evaluation.measurement.cases[0].trials}
+
+    author.skill([TASK])
+    author.run("--runs", 2)
+    assert apart() == {False}
+    author.skill(body="Useless.")
+    author.run("--runs", 2)
+    assert apart() == {True}

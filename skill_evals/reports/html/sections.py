@@ -79,7 +79,11 @@ class Section:
                 break
             if (earlier := self.store.get(name, Recorded)) and earlier.id != self.recorded.id:
                 one, later = earlier.evaluation.measurement, found[-1].evaluation.measurement
-                same = (one.version, one.sample) == (later.version, later.sample)
+                same = (one.version, one.setup, one.sample) == (
+                    later.version,
+                    later.setup,
+                    later.sample,
+                )
                 if not one.partial and (later.partial or not same):
                     found.append(earlier)
         return found[::-1]

@@ -88,7 +88,9 @@ class TrialData:
         for change in changes:
             shown: dict[str, Any] = {"path": shortened(change.path, 400), "change": change.change}
             entry = after.get(change.path)
-            if entry and entry.kind == "folder":
+            if entry and entry.left_out:
+                shown["remark"] = f"Not kept: {entry.left_out}."
+            elif entry and entry.kind == "folder":
                 shown["remark"] = "Now an empty folder."
             elif entry and self._store.has_blob(entry.blob):
                 shown |= self._content(change.path, entry, self._size * 3 // 10 // len(changes))
