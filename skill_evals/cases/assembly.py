@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from skill_evals.cases.fixtures import Finder, Found
+from skill_evals.cases.limits import require_within_limits
 from skill_evals.cases.load_sentences import says_skill_loads
 from skill_evals.cases.model import Case, Check, Problem
 from skill_evals.cases.repository import Repository
@@ -32,6 +33,11 @@ class Assembly:
             self._error(file.path, InputError(f"more than the limit of {MAX_CASES:,} cases"))
             return
         finder = Finder(file.path, self._skill, self._name, self._root, self._hidden)
+        try:
+            require_within_limits(file, finder)
+        except InputError as error:
+            self._error(file.path, error)
+            return
         for written in file.cases:
             name = self._new_id(written, file.path)
             for error in written.errors:

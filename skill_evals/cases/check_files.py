@@ -12,6 +12,7 @@ from skill_evals.cases.folders import Listing, exists, is_file, is_folder, real
 from skill_evals.cases.locations import EVAL_FOLDER, has_eval_name
 from skill_evals.cases.model import Case, Check, CheckFile, InputFile, Skill
 from skill_evals.cases.skills import RESOURCE_FOLDERS, is_credential, is_results_folder
+from skill_evals.documents import make_room
 from skill_evals.errors import InputError
 from skill_evals.records import Record
 from skill_evals.shell import SCRIPT, read_command
@@ -328,5 +329,6 @@ def _text(file: InputFile) -> str:
 
 
 def _check_file(file: InputFile) -> CheckFile:
+    make_room(_size(file), file.path)
     content = file.read()
     return CheckFile(file.path, content, file.executable or content.startswith(b"#!"))

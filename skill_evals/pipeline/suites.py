@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from skill_evals.cases.check_files import RUNNING, CheckFiles, is_in_evals
 from skill_evals.cases.discovery import find_skills, repository_root
 from skill_evals.cases.folders import children, exists, matching, real
-from skill_evals.cases.model import Case, Check, Problem, Skill, Suite
+from skill_evals.cases.model import Case, Check, InputFile, Problem, Skill, Suite
 from skill_evals.cases.repository import Repository
 from skill_evals.cases.skills import skill_file
 from skill_evals.cases.suite import read_suite
 from skill_evals.cases.written import Severity, problem
+from skill_evals.documents import reading_together
 from skill_evals.errors import InputError
 from skill_evals.grading.registry import build_check
 from skill_evals.records import encode
@@ -68,9 +69,10 @@ def siblings_of(suite: Suite, project: Project) -> tuple[Skill, ...]:
     for folder in dict.fromkeys(map(real, folders)):
         # A skill that holds this one would bring it into the baseline.
         if not own.folder.is_relative_to(folder):
-            skill = read_suite(
-                folder, repository(repository_root(folder, folder, project.root))
-            ).skill
+            other = read_suite(folder, repository(repository_root(folder, folder, project.root)))
+            skill = other.skill
+            if not skill.files and "the limit of" in other.problems[0].message:
+                require_sound(other)  # it is a skill, so trials without it would mislead
             if skill.files and skill.name != own.name:
                 siblings.setdefault(skill.name, skill)
     return tuple(siblings.values())
@@ -83,6 +85,7 @@ def _where_to_look(path: Path) -> str:
     return "give a skill's folder, or a folder of skills"
 
 
+@reading_together()
 def _validated(suite: Suite, root: Path) -> Suite:
     problems = list(suite.problems)
     folder, files = suite.skill.folder, CheckFiles(suite.skill, root)
@@ -140,8 +143,8 @@ def _without_copies(suites: list[Suite]) -> list[Suite]:
 
 
 def _is_copy(suite: Suite, of: Suite) -> bool:
-    def files(skill: Skill) -> list[tuple[str, bytes]]:
-        return [(file.path, file.read()) for file in skill.files]
+    def same(one: InputFile, other: InputFile) -> bool:
+        return one.path == other.path and one.read() == other.read()
 
     def cases(one: Suite) -> list[tuple[str, tuple[Check, ...]]]:
         return [(case.prompt, case.checks) for case in one.cases]
@@ -150,5 +153,6 @@ def _is_copy(suite: Suite, of: Suite) -> bool:
         suite.skill.name == of.skill.name
         and suite.skill.files[:1] == of.skill.files[:1] != ()
         and cases(suite) in ([], cases(of))
-        and files(suite.skill) == files(of.skill)
+        and len(suite.skill.files) == len(of.skill.files)
+        and all(map(same, suite.skill.files, of.skill.files))
     )

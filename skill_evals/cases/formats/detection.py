@@ -11,7 +11,13 @@ from skill_evals.cases.formats import agent_exam, eval_yaml, evals_json, plugin_
 from skill_evals.cases.formats.aliases import Fields, as_list
 from skill_evals.cases.formats.loose_case import skill_names
 from skill_evals.cases.written import EvalFile
-from skill_evals.documents import DocumentError, read_json, read_json_lines, read_yaml
+from skill_evals.documents import (
+    DocumentError,
+    read_json,
+    read_json_lines,
+    read_yaml,
+    reading_together,
+)
 from skill_evals.errors import InputError
 
 UNKNOWN = "an unknown format"
@@ -51,7 +57,8 @@ def read_eval_file(path: Path, root: Path, names: Callable[[], Collection[str]])
     try:
         if not real(path).is_relative_to(root):
             raise InputError("it lies outside the repository, or is a link that leads there")
-        return _read(path, root, names) or EvalFile(path, unread=UNKNOWN)
+        with reading_together():
+            return _read(path, root, names) or EvalFile(path, unread=UNKNOWN)
     except DocumentError as error:
         cause = error.cause if str(error.where) == str(path) else error.message
         return EvalFile(path, error=InputError(cause, error.hint))

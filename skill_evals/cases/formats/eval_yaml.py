@@ -11,7 +11,7 @@ from skill_evals.cases.formats.loose_inputs import variables
 from skill_evals.cases.formats.sentences import sentence_check
 from skill_evals.cases.model import Case, Check, McpServer
 from skill_evals.cases.written import EvalFile, Fixture, WrittenCase, quoted
-from skill_evals.documents import convert
+from skill_evals.documents import check_repeated, convert
 from skill_evals.errors import InputError
 from skill_evals.records import Record
 
@@ -108,6 +108,7 @@ def read(path: Path, document: object) -> EvalFile:
     top = convert({"cases": [], **given}, EvalDocument, str(path))
     defaults = _tidied(top.defaults)
     convert(defaults, Defaults, "defaults")
+    check_repeated(defaults, len(top.cases), path)
     cases = (_case(row, number, defaults, path) for number, row in enumerate(top.cases, 1) if row)
     return EvalFile(path, tuple(cases), (top.skill,) if top.skill else ())
 
