@@ -106,4 +106,6 @@ def base_environment() -> dict[str, str]:
         "USER": "agent",
         "TZ": "UTC",
         "DO_NOT_TRACK": "1",
+        # Our package is hidden, and a pytest installed beside it would fail on its entry point.
+        "PYTEST_ADDOPTS": "-p no:skill_evals",
     }

@@ -160,6 +160,12 @@ def test_the_projects_own_programs_are_shown_only_as_a_mount(said):
     assert mounted == "hello\nhello"
 
 
+@confined
+def test_a_pytest_that_is_installed_beside_skill_evals_starts(said):
+    command = "echo 'def test(): pass' > test_a.py; python3 -m pytest -q"
+    assert "1 passed" in said(command, Path(sys.executable).parent)
+
+
 def test_the_macos_profile_lets_mktemp_write_and_go_verify_certificates():
     temporary = "/private/var/folders/ab/cdef/T"
     project = Path(temporary, "tmp.0123456789")
