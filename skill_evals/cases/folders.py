@@ -3,19 +3,20 @@
 import os
 import re
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from glob import glob
 from pathlib import Path
 from typing import Any
 
 from skill_evals.cases.model import InputFile
-from skill_evals.documents import read_bytes
+from skill_evals.documents import MAX_BYTES, read_bytes
 from skill_evals.errors import InputError
 from skill_evals.settings import CONFIG_NAME, STATE_NAME
 
 MAX_FILES = 20_000
 MAX_FOLDER_BYTES = 500_000_000
+MOST_SEARCHED = 50_000_000
 
 _LITTER = re.compile(
     r"\.(git|hg|svn|DS_Store|venv|tox|idea|ipynb_checkpoints|hypothesis|\w+_cache)"
@@ -53,6 +54,19 @@ def children(folder: Path) -> list[os.DirEntry[str]]:
 
 def input_file(path: str, source: Path) -> InputFile:
     return InputFile(path, source, bool(source.stat().st_mode & 0o100))
+
+
+def texts(files: Iterable[InputFile]) -> Iterator[tuple[str, str]]:
+    """Paths and texts to search, smallest first and as many as it is safe to hold at once."""
+    sized = [
+        (len(file.source) if isinstance(file.source, bytes) else file.source.stat().st_size, file)
+        for file in files
+    ]
+    room = MOST_SEARCHED
+    for size, file in sorted(sized, key=lambda pair: pair[0]):
+        if size > MAX_BYTES or (room := room - size) < 0:
+            return
+        yield file.path, file.read().decode(errors="replace")
 
 
 def require_room(what: str, files: int, size: int) -> None:

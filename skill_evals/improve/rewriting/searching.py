@@ -1,10 +1,13 @@
 """The rounds: diagnose, propose one change, try it on the shown cases, and keep it or not."""
 
 from collections.abc import Sequence
+from itertools import starmap
 
 from msgspec.structs import replace
 
 from skill_evals.benchmark.measurement import Measurement
+from skill_evals.cases.folders import texts
+from skill_evals.cases.model import InputFile
 from skill_evals.improve.experiment import Experiment
 from skill_evals.improve.rewriting import deciding
 from skill_evals.improve.rewriting.editing import InvalidError, rewritten
@@ -14,7 +17,7 @@ from skill_evals.improve.rewriting.outcome import Part, Proposal, Round
 from skill_evals.improve.rewriting.pasting import Pasting
 from skill_evals.improve.rewriting.proposing import Proposer
 from skill_evals.improve.rewriting.split import Split
-from skill_evals.improve.variants import PAGE, text_of
+from skill_evals.improve.variants import PAGE
 from skill_evals.planning.plan import Sample
 from skill_evals.records import digest
 
@@ -43,7 +46,7 @@ class Search:
         experiment.record_if_first(as_it_is)
         reviews = experiment.secrets.redact_record(reviews_of(bench.store, best, self._pasting))
         proposer = Proposer(bench, proposer_target, reviews)
-        files = map(text_of, experiment.files.values())
+        files = (text for _, text in texts(starmap(InputFile, experiment.files.items())))
         stated = "\n".join([*files, *reviews.notes.values()])
         while True:
             last = self.rounds[-PATIENCE:]
