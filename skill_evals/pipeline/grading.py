@@ -58,7 +58,15 @@ def _evidence(
 
     skill = planned.plan.skill
     return Evidence(
-        bench.store, skill, trace, stored.cost, trial.before, trial.after, restore, files
+        bench.store,
+        skill,
+        trace,
+        stored.cost,
+        trial.before,
+        trial.after,
+        restore,
+        files,
+        planned.spec.installed,
     )
 
 

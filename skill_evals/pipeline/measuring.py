@@ -1,7 +1,7 @@
 """Gathers a plan's trials and grades from the store into a measurement."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -10,10 +10,10 @@ from skill_evals.benchmark.measurement import CaseResult, Grade, Measurement, Tr
 from skill_evals.grading.base import Finding
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.conditions import Conditions
-from skill_evals.planning.plan import Plan, PlannedCheck
+from skill_evals.planning.plan import Plan, PlannedCase, PlannedCheck
 from skill_evals.planning.stored import Stored
 from skill_evals.records import ARMS
-from skill_evals.traces.faults import fault_of
+from skill_evals.traces.faults import Need, fault_of, missing_in
 from skill_evals.traces.trace import Trace
 from skill_evals.trials.record import Trial, earlier_leaks, last_error
 
@@ -32,7 +32,7 @@ def measure(bench: Bench, plan: Plan) -> Measurement:
             kind=case.kind,
             prompt=case.prompt,
             key=case.key,
-            trials=_trials(Conditions(bench, plan, case), found[case.id]),
+            trials=_trials(case, Conditions(bench, plan, case), found[case.id]),
             should_trigger=case.should_trigger,
             explicit=case.explicit,
             tags=case.tags,
@@ -65,36 +65,52 @@ def measure(bench: Bench, plan: Plan) -> Measurement:
     )
 
 
-def _trials(conditions: Conditions, found: Sequence[Stored]) -> tuple[TrialResult, ...]:
+def _trials(
+    case: PlannedCase, conditions: Conditions, found: Sequence[Stored]
+) -> tuple[TrialResult, ...]:
     """Those of one case, with what can be told only from all of them."""
-    is_task = any(stored.planned.case.kind == "task" for stored in found)
-    mixed = conditions.draws.current().mixed if is_task else []
+    mixed = conditions.draws.current().mixed if case.kind == "task" else []
     apart = _drawn_apart(found)
     results = []
     for stored in found:
         result = trial_result(stored)
         if result.status == "done" and mixed:
             why = f"the {mixed[0]} changed while the trials ran; the next run draws both arms again"
+            place = (result.arm, result.repeat)
             result = TrialResult(
-                result.arm,
-                result.repeat,
-                "error",
-                result.id,
-                why,
-                leaks=result.leaks,
-                fault="environment",
+                *place, "error", result.id, why, leaks=result.leaks, fault="environment"
             )
-        elif result.status == "done" and stored.trace:
-            missing = (
-                (*conditions.missing(stored.trace.missing), *result.missing)
-                if stored.trace.missing
-                else result.missing
-            )
-            result = replace(
-                result, missing=tuple(dict.fromkeys(missing)), drawn_apart=result.repeat in apart
-            )
-        results.append(result)
-    return tuple(sorted(results, key=lambda trial: (trial.arm, trial.repeat)))
+        elif stored.trace and stored.trace.missing:
+            missing = (*conditions.missing(stored.trace.missing), *result.missing)
+            result = replace(result, missing=tuple(dict.fromkeys(missing)))
+        results.append(replace(result, drawn_apart=result.repeat in apart))
+    results.sort(key=lambda trial: (trial.arm, trial.repeat))
+    return tuple(_without_stale_times(case, results))
+
+
+def _without_stale_times(
+    case: PlannedCase, results: Sequence[TrialResult]
+) -> Iterator[TrialResult]:
+    """A limit on seconds that only one of two trials kept may say how fast the provider was on
+    each day. The control's grade is then open, and is counted both ways."""
+    timed = {
+        c.key for c in case.checks if c.check.kind == "budget" and c.check.params.get("seconds")
+    }
+    ours = {
+        (trial.repeat, grade.check): grade.passed
+        for trial in results
+        for grade in trial.grades
+        if trial.arm == "with_skill" and trial.drawn_apart and grade.check in timed
+    }
+    why = "it ran at another time than the trial with the skill; --fresh draws both together"
+    for trial in results:
+        grades = (
+            replace(grade, passed=None, evidence=why, fault="provider", refused=True)
+            if ours.get((trial.repeat, grade.check), grade.passed) != grade.passed
+            else grade
+            for grade in trial.grades
+        )
+        yield replace(trial, grades=tuple(grades))
 
 
 def _drawn_apart(found: Sequence[Stored]) -> set[int]:
@@ -135,7 +151,7 @@ def trial_result(stored: Stored) -> TrialResult:
             error.message,
             leaks=leaked,
             fault=fault_of(error.message.partition(":")[0]),
-            missing=planned.case.lacks,
+            missing=planned.case.lacks or _missing_in_setup(error.message),
         )
     findings = [
         (check, stored.finding(check) or Finding(None, "not graded yet")) for check in stored.checks
@@ -163,6 +179,11 @@ def trial_result(stored: Stored) -> TrialResult:
         refusal=trace.refusal,
         missing=tuple(dict.fromkeys(need for _, finding in findings for need in finding.missing)),
     )
+
+
+def _missing_in_setup(error: str) -> tuple[Need, ...]:
+    said = missing_in(error) if error.startswith("setup:") else ()
+    return tuple(dict.fromkeys(need for need in said if need.kind != "path"))
 
 
 def _grade(stored: Stored, planned: PlannedCheck, finding: Finding) -> Grade:

@@ -128,6 +128,9 @@ def _what_changed(planned: PlannedTrial, previous: Plan | None, drawn_anew: str 
     part = next((part for part in sorted(now, key=_rank) if now[part] != before.get(part)), None)
     if part == "harness version":
         return f"the harness went from {previous.harness_version} to {plan.harness_version}"
+    if part == "harness settings" and previous.effort != plan.effort:
+        then, now_set = (one.effort or "the default" for one in (previous, plan))
+        return f"the effort went from {then} to {now_set}"
     if part == "skill" and previous.version == plan.version:
         return "its plugin or a sibling changed"
     if not part and same[0].conditions != planned.case.conditions:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
 
+from skill_evals import shell
 from skill_evals.grading import programs
 from skill_evals.grading.base import NEEDS_NEW_TRIAL, CheckType, Finding
 from skill_evals.grading.registry import check_types
@@ -157,4 +158,5 @@ def judge_model(store: Store, plan: Plan) -> str | None:
 
 
 def grading_code(kind: str) -> str:
-    return source_digest(CheckType.__module__, programs.__name__, check_types()[kind].__module__)
+    shared = (CheckType.__module__, programs.__name__, shell.__name__)
+    return source_digest(*shared, check_types()[kind].__module__)

@@ -56,6 +56,9 @@ def _blocks(evaluation: Evaluation, root: Path | None, kept: Sequence[str]) -> I
 def _headline(evaluation: Evaluation) -> str:
     words, colour = _GATES[evaluation.exit_status]
     name = f"{one_line(evaluation.skill)} on {one_line(evaluation.target)}"
+    effort = evaluation.measurement.effort
+    if effort and not evaluation.target.endswith(f"+{effort}"):
+        name += f" (effort {one_line(effort)})"
     parts = [click.style(name, bold=True), _verdict(evaluation)]
     if evaluation.lift:
         parts.append(text.interval(evaluation.lift, " points"))

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 from itertools import count
 
 import msgspec
@@ -341,3 +342,25 @@ def test_time_is_compared_only_between_trials_that_were_drawn_together(author):
     author.skill(body="Useless.")
     author.run("--runs", 2)
     assert apart() == {True}
+
+
+def test_a_limit_on_seconds_is_not_won_against_a_control_from_a_slow_day(author):
+    def slow(request):
+        time.sleep(4)
+        return Say("Ahoy")
+
+    author.model.script = slow
+    author.skill([TASK | {"checks": [{"budget": {"seconds": 3.9}}]}])
+    author.run("--runs", 5, "--jobs", 10)
+    author.model.script = lambda request: Say("Ahoy")
+    author.skill(body="Useless.")
+
+    ran = author.run("--runs", 5)
+
+    assert ran.evaluation["verdict"] != "helps"
+    assert ran.exit_code != 0
+
+
+def test_a_program_that_setup_lacks_is_named_first(author):
+    author.skill([TASK | {"setup": ["hail"]}])
+    assert "the program hail" in author.cli("run").stdout.splitlines()[0]
