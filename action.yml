@@ -146,6 +146,13 @@ runs:
           cat "$results/summary.md" >>"$GITHUB_STEP_SUMMARY"
           printf 'markdown=%s\njunit=%s\n' "$results/summary.md" "$results/junit.xml" >>"$GITHUB_OUTPUT"
         fi
+        if [ "$status" = 4 ]; then
+          advice="No loss was shown, but the trials are too few to pass. The reason under each"
+          advice+=" skill says what it needs: more tasks, or more repeats (--max-runs in arguments;"
+          advice+=" an explicit --runs stops the rounds). Running the job again changes nothing."
+          echo "::error title=Not enough evidence::$advice"
+          printf '\n%s\n' "$advice" >>"$GITHUB_STEP_SUMMARY"
+        fi
         "$ours/venv/bin/skill-evals" prune || true
         exit "$status"
 

@@ -10,6 +10,7 @@ from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.selection import Selection
 from skill_evals.planning.outlook import Outlook
 from skill_evals.reports import plans
+from skill_evals.reports.runs import why_lost
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal_text import one_line
 
@@ -26,6 +27,8 @@ def show_problems(selection: Selection) -> None:
     if bare := [suite.skill.name for suite in selection.suites if not suite.cases]:
         names = one_line(", ".join(bare), 400)
         click.echo(f"warning: no eval cases were found for {names}", err=True)
+    for skill in (one for one in selection.unevaluated if one.lost):
+        click.echo(f"warning: {one_line(skill.skill)}: {why_lost(skill)}", err=True)
 
 
 def agree(bench: Bench, outlooks: Sequence[Outlook], *, yes: bool) -> bool:

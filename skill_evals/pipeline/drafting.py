@@ -9,7 +9,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from skill_evals.benchmark import history
-from skill_evals.cases.model import Case, Suite
+from skill_evals.cases.folders import real
+from skill_evals.cases.instructions import instructions_in
+from skill_evals.cases.model import Case, Skill, Suite
+from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError, SetupError
 from skill_evals.grading.judge import judge_identity
 from skill_evals.grading.registry import check_types
@@ -23,6 +26,7 @@ from skill_evals.planning import samples
 from skill_evals.planning.plan import Plan, Sample, save_plan
 from skill_evals.planning.planner import Planner
 from skill_evals.planning.snapshot import Snapshot
+from skill_evals.records import digest
 from skill_evals.settings import Project
 from skill_evals.store.store import Store
 from skill_evals.trials.sandbox import required_sandbox
@@ -71,16 +75,17 @@ def draft_plan(
     sample: Sample | None = None,
     *,
     to_run: bool = True,
+    siblings: Sequence[Skill] | None = None,
 ) -> Draft:
-    """In the evaluation's current sample, unless another is given. Only a plan that is `to_run`
-    needs its commit, which is slow to find."""
+    """In the evaluation's current sample and among today's siblings, unless others are given.
+    Only a plan that is `to_run` needs its commit, which is slow to find."""
     store = bench.store
     harness, sandbox = targets.harness(target), targets.sandbox(target)
     cases = [case for case in suite.cases if is_wanted(case.id, case.tags, globs)]
     _require_support(cases, harness, sandbox.kind, project.settings.network)
     declared_values({*project.settings.secrets, *(n for case in cases for n in case.secrets)})
     snapshot = Snapshot(suite_secrets(project, suite))
-    siblings = siblings_of(suite, project)
+    siblings = siblings_of(suite, project) if siblings is None else siblings
     identity = targets.identity(target)
     planner = Planner(project, suite, siblings, harness, identity, sandbox, snapshot)
     sample = sample or samples.current_sample(store, suite.skill.name, str(harness.target))
@@ -90,7 +95,8 @@ def draft_plan(
         judge = str(targets.judge.target)
         judged_by = judge_identity(targets.judge, targets.identity(judge))
         plan = replace(plan, judge=judge, judge_identity=judged_by)
-    commit = _commit(store, plan, suite.skill.folder) if to_run else None
+    plan = replace(plan, setup=_setup(plan, suite, snapshot))
+    commit = _commit(project, store, plan, suite, siblings) if to_run else None
     return Draft(replace(plan, commit=commit), snapshot)
 
 
@@ -122,10 +128,33 @@ def _require_support(cases: Sequence[Case], harness: Harness, sandbox: str, netw
             required_sandbox(None)  # raises, and says what to install
 
 
-def _commit(store: Store, plan: Plan, folder: Path) -> str | None:
-    """The first commit that this version was seen in; None while it has uncommitted edits."""
+def _setup(plan: Plan, suite: Suite, snapshot: Snapshot) -> str:
+    """The same whichever cases are asked for."""
+    installed = {case.arms["with_skill"].spec.installed for case in plan.cases}
+    trees = (snapshot.tree(instructions_in(case.files).values()) for case in suite.cases)
+    instructions = {(path, entry.blob) for tree in trees for path, entry in tree.items()}
+    return digest(sorted(installed), sorted(instructions))
+
+
+def _commit(
+    project: Project, store: Store, plan: Plan, suite: Suite, siblings: Sequence[Skill]
+) -> str | None:
+    """The first commit that this set-up was seen in; None while part of it is not committed."""
     last = history.latest(store, plan.skill, plan.target)
     seen = last.evaluation.measurement if last else None
-    if seen and seen.version == plan.version and seen.commit:
+    if seen and seen.setup == plan.setup and seen.commit:
         return seen.commit
-    return committed_as(folder)
+    skill, skills = suite.skill, (suite.skill, *siblings)
+    files = {real(skill_file(one.folder) or one.folder) for one in skills}
+    folders = {one.folder for one in skills}
+    installed = [file for one in skills for file in one.files]
+    if skill.plugin:
+        installed += skill.plugin.files
+        folders.add(skill.folder.parents[skill.plugin.skill_path.count("/")])
+    files |= {file.source for file in installed if isinstance(file.source, Path)}
+    for case in suite.cases:
+        for file in instructions_in(case.files).values():
+            source = file.source if isinstance(file.source, Path) else real(case.source)
+            files.add(source)
+            folders.add(source.parent)
+    return committed_as(project, skill.folder, files, folders)

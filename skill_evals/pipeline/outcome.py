@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from skill_evals.benchmark import evaluation
 from skill_evals.benchmark.evaluation import Evaluation
+from skill_evals.benchmark.gate import EXIT_STATUS
 from skill_evals.cases.model import Suite
 from skill_evals.errors import InputError
 from skill_evals.records import Record
@@ -14,6 +15,8 @@ class Unevaluated(Record, frozen=True):
     """A skill with no eval cases."""
 
     skill: str
+    # The cases that its baseline had. Losing them fails the gate.
+    lost: tuple[str, ...] = ()
 
 
 class Run(Record, frozen=True):
@@ -34,7 +37,11 @@ class Run(Record, frozen=True):
 
     @property
     def exit_status(self) -> int:
-        return InputError.exit_status if self.broken else evaluation.exit_status(self.evaluations)
+        if self.broken:
+            return InputError.exit_status
+        if any(skill.lost for skill in self.unevaluated):
+            return EXIT_STATUS["failed"]
+        return evaluation.exit_status(self.evaluations)
 
 
 def run_of(

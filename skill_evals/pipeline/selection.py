@@ -29,6 +29,8 @@ class Selection:
     suites: list[Suite] = field(default_factory=list)
     # By the skill and target that each is the baseline of.
     baselines: dict[tuple[str, str], Draft] = field(default_factory=dict)
+    # For each skill that has no cases, those that its baseline had.
+    lost: dict[Path, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def broken(self) -> list[Suite]:
@@ -36,7 +38,8 @@ class Selection:
 
     @property
     def unevaluated(self) -> list[Unevaluated]:
-        return [Unevaluated(s.skill.name) for s in self.suites if not (s.cases or s.has_error)]
+        bare = (suite.skill for suite in self.suites if not (suite.cases or suite.has_error))
+        return [Unevaluated(skill.name, self.lost.get(skill.folder, ())) for skill in bare]
 
     def outlooks(self, bench: Bench) -> list[Outlook]:
         """Each evaluation's, then its baseline's where that has trials of its own."""
@@ -86,7 +89,9 @@ def select(
                 suite, problems=(*problems, Problem("error", "", error.message, error.hint))
             )
         selection.suites.append(suite)
-    if not selection.drafts and not selection.broken:
+    if baseline is not None:
+        _add_baselines(bench, selection, baseline, globs)
+    if not (selection.drafts or selection.broken or any(selection.lost.values())):
         ids = [case.id for suite in selection.suites for case in suite.cases]
         if ids:
             raise InputError(f"no case matches {', '.join(globs)}", f"try {', '.join(ids[:8])}")
@@ -96,21 +101,24 @@ def select(
             f"no eval cases for {', '.join(suite.skill.name for suite in selection.suites)}{why}",
             f"`skill-evals init` drafts a first set; see {manual('writing-evals')}",
         )
-    if baseline is not None:
-        _add_baselines(bench, selection, baseline)
     return selection
 
 
-def _add_baselines(bench: Bench, selection: Selection, wanted: str) -> None:
+def _add_baselines(bench: Bench, selection: Selection, wanted: str, globs: Sequence[str]) -> None:
     suites = {os.path.relpath(s.skill.folder, bench.project.root): s for s in selection.suites}
-    with Baselines(bench, wanted) as baselines:
+    with Baselines(bench, wanted, globs) as baselines:
         for place, draft in enumerate(selection.drafts):
-            plan = draft.plan
-            if earlier := baselines.draft(suites[plan.path], plan):
-                selection.baselines[plan.skill, plan.target] = earlier
-            else:
-                alone = replace(plan, notes=(*plan.notes, baselines.why_none))
-                selection.drafts[place] = Draft(alone, draft.snapshot)
+            selection.drafts[place], earlier = baselines.pair(suites[draft.plan.path], draft)
+            if earlier:
+                selection.baselines[draft.plan.skill, draft.plan.target] = earlier
+        for suite in selection.suites:
+            if not (suite.cases or suite.has_error) and not _still_has_evals(suite, selection):
+                selection.lost[suite.skill.folder] = baselines.lost_cases(suite)
+
+
+def _still_has_evals(suite: Suite, selection: Selection) -> bool:
+    """In another folder of the same name, which is the one that is compared."""
+    return any(one.cases and one.skill.name == suite.skill.name for one in selection.suites)
 
 
 def _bears_on(problem: Problem, wanted: set[str], globs: Sequence[str]) -> bool:

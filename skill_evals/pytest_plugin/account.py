@@ -26,6 +26,7 @@ class Account:
             name: config.getoption(f"skill_evals_{name}")
             for name in ("runs", "max_cost", "max_trials")
         }
+        self.baseline: str | None = config.getoption("skill_evals_baseline")
         self._target: str | None = config.getoption("skill_evals_target")
         self._ledger = f"pytest-{os.environ.get('PYTEST_XDIST_TESTRUNUID') or uuid.uuid4().hex}"
         self._tallies: list[Tally] = []

@@ -13,15 +13,18 @@ from skill_evals.benchmark.arms import count_outcomes
 from skill_evals.benchmark.evaluation import Evaluation
 from skill_evals.cases.model import Case, Suite
 from skill_evals.errors import InputError, SetupError
-from skill_evals.pipeline.outcome import Run
+from skill_evals.pipeline.outcome import Run, Unevaluated
 from skill_evals.pipeline.targets import Targets
+from skill_evals.pipeline.versions.baselines import Baselines
 from skill_evals.pytest_plugin.account import Account, failing_plainly
 from skill_evals.pytest_plugin.one_skill import evaluate_one
-from skill_evals.reports.runs import note_lines
+from skill_evals.reports.runs import note_lines, unevaluated_lines
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal import render
 from skill_evals.reports.terminal_cases import case_lines
 from skill_evals.reports.text import printable
+
+NO_EVALS = "no evals for the skill "
 
 
 class SkillFile(pytest.File):
@@ -30,7 +33,7 @@ class SkillFile(pytest.File):
         self._suite, self._account = suite, account
         self._runs: dict[str, Run] = {}
 
-    def collect(self) -> Iterator["EvalItem"]:
+    def collect(self) -> Iterator[pytest.Item]:
         suite, whole = self._suite, self.path.name.lower() == "skill.md"
         cases = [c for c in suite.cases if whole or c.source.resolve() == self.path.resolve()]
         with failing_plainly():
@@ -38,6 +41,8 @@ class SkillFile(pytest.File):
                 raise InputError("\n".join(problem_lines([suite])))
             settings = self._account.project(suite.skill.folder).settings
             targets = Targets(settings).names if cases else []
+        if not suite.cases:
+            yield NoEvals.from_parent(self, name="skill-gate", suite=suite, account=self._account)
         for target in targets:
             for case in (*cases, *([None] if len(cases) == len(suite.cases) else [])):
                 name = printable(f"{case.id if case else 'skill-gate'}[{target}]")
@@ -49,9 +54,33 @@ class SkillFile(pytest.File):
             items = [one for one in self.session.items if isinstance(one, EvalItem)]
             cases = [one.case for one in items if one.file is self and one.target == target]
             globs = [] if None in cases else [escape(case.id) for case in cases if case]
+            baseline = self._account.baseline if None in cases else None  # only the gate needs it
             with self._account.bench(self._suite.skill.folder, target) as bench:
-                self._runs[target] = evaluate_one(bench, self._suite.skill, globs)
+                self._runs[target] = evaluate_one(bench, self._suite.skill, globs, baseline)
         return self._runs[target]
+
+
+class NoEvals(pytest.Item):
+    """The gate of a skill with no cases: skipped, or failed if its baseline had some."""
+
+    def __init__(self, *, suite: Suite, account: Account, **node: Any) -> None:
+        super().__init__(**node)
+        self._suite, self._account = suite, account
+
+    def runtest(self) -> None:
+        skill, wanted = self._suite.skill, self._account.baseline
+        if wanted is not None:
+            with (
+                failing_plainly(),
+                self._account.bench(skill.folder) as bench,
+                Baselines(bench, wanted) as baselines,
+            ):
+                if lost := baselines.lost_cases(self._suite):
+                    _fail(*unevaluated_lines([Unevaluated(skill.name, lost)]))
+        pytest.skip(f"{NO_EVALS}{printable(skill.name)}")
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"{self.path.parent.name}: {self.name}"
 
 
 class EvalItem(pytest.Item):

@@ -7,9 +7,11 @@ import pytest
 
 from skill_evals.cases.discovery import find_skills
 from skill_evals.cases.model import Suite
+from skill_evals.pipeline.outcome import Unevaluated
 from skill_evals.pipeline.suites import load_suites
 from skill_evals.pytest_plugin.account import Account, failing_plainly
-from skill_evals.pytest_plugin.collection import SkillFile
+from skill_evals.pytest_plugin.collection import NO_EVALS, SkillFile
+from skill_evals.reports.runs import unevaluated_lines
 
 
 class Hooks:
@@ -36,6 +38,11 @@ class Hooks:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if summary := self.account.summary():
             terminalreporter.write_line(f"skill-evals: {summary}")
+        # From the reports, since under pytest-xdist this process has collected nothing.
+        reasons = (report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+        names = sorted(filter(None, (reason.partition(NO_EVALS)[2] for reason in reasons)))
+        for line in unevaluated_lines([Unevaluated(name) for name in names]):
+            terminalreporter.write_line(f"skill-evals: {line}")
 
     @cached_property
     def _suites(self) -> dict[Path, Suite]:

@@ -14,7 +14,8 @@ from skill_evals.benchmark.arms import count_outcomes
 from skill_evals.benchmark.evaluation import Evaluation
 from skill_evals.benchmark.measurement import CaseResult
 from skill_evals.cases.model import Suite
-from skill_evals.pipeline.outcome import Run
+from skill_evals.pipeline.outcome import Run, Unevaluated
+from skill_evals.reports.runs import why_lost
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal import render
 from skill_evals.reports.terminal_text import one_line
@@ -29,6 +30,7 @@ _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipp
 def run_junit(run: Run) -> str:
     root = Element("testsuites", name="skill-evals")
     root.extend([*map(_suite, run.evaluations), *map(_broken, run.broken)])
+    root.extend([*map(_unevaluated, run.unevaluated)])
     for element in (root, *root):
         element.attrib |= {name: str(len([*element.iter(tag)])) for name, tag in _COUNTS.items()}
     indent(root)
@@ -96,6 +98,15 @@ def _broken(broken: Suite) -> Element:
     suite = Element("testsuite", name=broken.skill.name)
     problems = click.unstyle("\n".join(problem_lines([broken])))
     _mark(_test(suite, "gate"), "error", "not run: the skill or its evals have errors", problems)
+    return suite
+
+
+def _unevaluated(skill: Unevaluated) -> Element:
+    suite = Element("testsuite", name=skill.skill)
+    if skill.lost:
+        _mark(_test(suite, "gate"), "failure", why_lost(skill), "")
+    else:
+        _mark(_test(suite, "gate"), "skipped", "no evals; `skill-evals init` drafts some", "")
     return suite
 
 

@@ -10,9 +10,9 @@ import click
 
 from skill_evals.benchmark.evaluation import Evaluation
 from skill_evals.benchmark.gate import counted
-from skill_evals.pipeline.outcome import Run
+from skill_evals.pipeline.outcome import Run, Unevaluated
 from skill_evals.reports import terminal_text as text
-from skill_evals.reports.runs import closing_line, note_lines
+from skill_evals.reports.runs import closing_line, note_lines, unevaluated_lines
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal import render
 from skill_evals.reports.terminal_text import one_line
@@ -31,10 +31,15 @@ def run_markdown(run: Run, root: Path, kept: Sequence[str] = ()) -> str:
     """Gates that did not pass come first, and are the last to be cut."""
     ranked = sorted(run.evaluations, key=lambda e: (e.gate.passed, e.exit_status))
     passed = sum(evaluation.gate.passed for evaluation in ranked)
-    title = f"## skill-evals: {passed} of {counted(len(ranked), 'gate')} passed"
-    blocks = [title + (f", {counted(len(run.broken), 'skill')} not run" if run.broken else "")]
-    if ranked:
-        blocks.append("\n".join([*_HEADER, *map(_row, ranked[:_MOST_ROWS])]))
+    lost = [skill for skill in run.unevaluated if skill.lost]
+    title = [f"## skill-evals: {passed} of {counted(len(ranked) + len(lost), 'gate')} passed"]
+    title += [f"{counted(len(run.broken), 'skill')} not run"] if run.broken else []
+    title += [f"{counted(len(run.unevaluated), 'skill')} with no evals"] if run.unevaluated else []
+    blocks = [", ".join(title)]
+    if rows := [*map(_lost_row, lost), *map(_row, ranked)]:
+        blocks.append("\n".join([*_HEADER, *rows[:_MOST_ROWS]]))
+    if run.unevaluated:
+        blocks.append(_fenced("\n".join(unevaluated_lines(run.unevaluated))[:10_000]))
     if faults := [*problem_lines(run.broken), *note_lines(run)]:
         blocks.append(_fenced(click.unstyle("\n".join(faults))[:10_000]))
     room = MOST_CHARACTERS - sum(map(len, blocks))
@@ -63,6 +68,10 @@ def _row(evaluation: Evaluation) -> str:
         _against_baseline(evaluation),
     ]
     return f"| {' | '.join(cells)} |"
+
+
+def _lost_row(skill: Unevaluated) -> str:
+    return f"| {_code(skill.skill)} | - | {_GATES[1]} | - | - | - | - | - | evals deleted |"
 
 
 def _verdict(evaluation: Evaluation) -> str:

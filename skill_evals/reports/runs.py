@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from skill_evals.benchmark.gate import counted
-from skill_evals.pipeline.outcome import Run
+from skill_evals.pipeline.outcome import Run, Unevaluated
 from skill_evals.reports.as_json import evaluation_json
 from skill_evals.reports.terminal import render
 from skill_evals.reports.terminal_text import dollars, one_line
@@ -30,7 +30,21 @@ def run_text(run: Run, root: Path, kept: Sequence[str]) -> str:
     results = [render(run.evaluations, root, kept), ""] if run.evaluations else []
     broken = ", ".join(suite.skill.name for suite in run.broken)
     left_out = [f"not run, because of the errors above: {one_line(broken, 400)}"] if broken else []
-    return "\n".join([*results, closing_line(run), *left_out])
+    return "\n".join([*results, closing_line(run), *left_out, *unevaluated_lines(run.unevaluated)])
+
+
+def unevaluated_lines(skills: Sequence[Unevaluated]) -> Iterator[str]:
+    if bare := [one.skill for one in skills if not one.lost]:
+        names = one_line(", ".join(bare), 4000)
+        yield f"{counted(len(bare), 'skill')} with no evals, so not measured: {names}"
+    for one in skills:
+        if one.lost:
+            yield f"gate failed for {one_line(one.skill)}: {why_lost(one)}"
+
+
+def why_lost(skill: Unevaluated) -> str:
+    had = f"{counted(len(skill.lost), 'case')} ({one_line(', '.join(skill.lost), 200)})"
+    return f"it has no evals, and its baseline had {had}; restore them"
 
 
 def closing_line(run: Run) -> str:
@@ -57,5 +71,6 @@ def run_json(run: Run) -> dict[str, Any]:
         "judge_calls": run.judge_calls,
         "cost": {"spent": run.cost, "of_it_estimated": run.estimated_cost, "saved": run.saved},
         "broken": [suite.skill.name for suite in run.broken],
+        "unevaluated": [{"skill": one.skill, "lost": list(one.lost)} for one in run.unevaluated],
         "notes": list(run.notes),
     }

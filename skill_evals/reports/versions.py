@@ -17,12 +17,13 @@ _FIGURES = ("verdict", "score", "lift", "triggers", "cost", "tokens", "seconds",
 
 
 def milestones(results: Sequence[Recorded]) -> list[Recorded]:
-    """One result for each stretch of one version in one sample: its last, and if possible its
-    last with every case and trial. A version that is returned to starts a new stretch."""
+    """One result for each stretch of one set-up in one sample: its last, and if possible its
+    last with every case and trial. A set-up that is returned to starts a new stretch."""
 
     def stretch(recorded: Recorded) -> tuple[str, ...]:
         found = recorded.evaluation.measurement
-        return found.skill, found.target, found.version, found.sample, found.harness_version
+        setup = found.setup or found.version
+        return found.skill, found.target, setup, found.sample, found.harness_version
 
     def wholeness(recorded: Recorded) -> tuple[bool, bool]:
         return (

@@ -62,8 +62,9 @@ def command(
         with progress.showing(bench.tally):
             run = carry_out(bench, selection, attended=attended)
         status = _check(bench, run, as_json) if check else _write(bench, run, as_json, no_summaries)
-        run = run_of(bench.tally, run.evaluations, run.broken)
-    for line in (*runs.note_lines(run), runs.closing_line(run)):
+        run = run_of(bench.tally, run.evaluations, run.broken, run.unevaluated)
+    left_out = runs.unevaluated_lines(run.unevaluated)
+    for line in (*runs.note_lines(run), runs.closing_line(run), *left_out):
         click.echo(line, err=True)
     raise click.exceptions.Exit(2 if run.broken else status)
 

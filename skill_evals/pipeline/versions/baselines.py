@@ -1,89 +1,155 @@
-"""An earlier version of a skill, planned on today's cases, checks, target and sample."""
+"""An earlier set-up, planned on today's cases, checks, target and sample."""
 
-import tempfile
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from skill_evals.benchmark import history
+from skill_evals.benchmark.evaluation import Evaluation
 from skill_evals.benchmark.history import Recorded
 from skill_evals.benchmark.measurement import Measurement
-from skill_evals.cases.model import InputFile, Skill, Suite
-from skill_evals.cases.skills import read_skill
+from skill_evals.cases.model import Case, Suite
+from skill_evals.cases.skills import skill_file
+from skill_evals.errors import InputError, SetupError
 from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.drafting import Draft, draft_plan
-from skill_evals.pipeline.versions.git_versions import Commit, git_root
+from skill_evals.pipeline.drafting import Draft, draft_plan, is_wanted
+from skill_evals.pipeline.git import git_root
+from skill_evals.pipeline.versions.git_versions import Commit
+from skill_evals.pipeline.versions.passed import Passed, passed_setups
+from skill_evals.pipeline.versions.setups import Earlier, stored_setup
 from skill_evals.planning.outlook import Outlook
 from skill_evals.planning.plan import Plan, load_plan, save_plan
 from skill_evals.records import digest
 from skill_evals.store.store import Store
-from skill_evals.store.trees import get_tree
 
 PREVIOUS = "previous"
-
-
-@dataclass(frozen=True)
-class Earlier:
-    skill: Skill
-    commit: str | None
 
 
 class Baselines(ExitStack):
     """Drafts the baselines of one command. `wanted` is `previous` or a git ref."""
 
-    def __init__(self, bench: Bench, wanted: str) -> None:
+    def __init__(self, bench: Bench, wanted: str, globs: Sequence[str] = ()) -> None:
         super().__init__()
-        self._bench, self._wanted = bench, wanted
+        self._bench, self._wanted, self._globs = bench, wanted, globs
         self._commits: dict[Path, Commit] = {}
+        self._at_refs: dict[Path, Earlier | None] = {}
 
-    @property
-    def why_none(self) -> str:
+    def pair(self, suite: Suite, draft: Draft) -> tuple[Draft, Draft | None]:
+        """Today's draft as it is to be compared, and its baseline if it has one."""
+        plan = draft.plan
+        if self._wanted != PREVIOUS:
+            if earlier := self._at_ref(suite):
+                return self._paired(suite, draft, earlier, self._draft(suite, plan, earlier))
+            return _alone(draft, f"{self._wanted} has no readable version of the skill")
+        own: list[Measurement] = []
+        for passed in self._passed(suite, plan.target):
+            earlier = self._stored(suite, passed)
+            then = self._draft(suite, plan, earlier)
+            if plan.setup in (then.plan.setup, passed.results[-1].setup):
+                own += passed.results
+                continue
+            # Under the name that it passed by, so that a pass against it leads back to that one.
+            then = Draft(replace(then.plan, setup=passed.results[-1].setup), then.snapshot)
+            return self._paired(suite, draft, earlier, then, own)
+        return _alone(draft, "no other version has passed its gate on this target")
+
+    def lost_cases(self, suite: Suite) -> tuple[str, ...]:
+        """Those that the baseline had, of a skill that now has none."""
         if self._wanted == PREVIOUS:
-            return "no earlier version has been evaluated, so the skill stands alone"
-        return f"{self._wanted} has no readable version of the skill, so it stands alone"
+            passed = (self._passed(suite, target) for target in self._bench.targets.names)
+            earlier = next((self._stored(suite, found[0]) for found in passed if found), None)
+        else:
+            earlier = self._at_ref(suite)
+        return self._asked(earlier.dropped_by(suite)) if earlier else ()
 
-    def draft(self, suite: Suite, plan: Plan) -> Draft | None:
+    def _draft(self, suite: Suite, plan: Plan, earlier: Earlier) -> Draft:
         bench = self._bench
-        earlier = self._previous(suite, plan) if self._wanted == PREVIOUS else self._at_ref(suite)
-        if earlier is None:
-            return None
-        then = replace(suite, skill=earlier.skill)
-        draft = draft_plan(
-            bench.project, bench, bench.targets, then, plan.target, sample=plan.sample,
-            globs=[case.id for case in plan.cases], to_run=False,
+        return draft_plan(
+            bench.project, bench, bench.targets, earlier.with_cases_of(suite), plan.target,
+            self._globs, plan.sample, to_run=False, siblings=earlier.siblings,
         )  # fmt: skip
-        arms = {case.id: case.arms["with_skill"] for case in draft.plan.cases}
+
+    def _paired(
+        self,
+        suite: Suite,
+        draft: Draft,
+        earlier: Earlier,
+        then: Draft,
+        own_passes: Sequence[Measurement] = (),
+    ) -> tuple[Draft, Draft]:
+        plan = draft.plan
+        gone, edited = earlier.dropped_by(suite), self._asked(earlier.edited_by(suite))
+        # A case hides nothing by going if this set-up is the baseline's, or has passed with it.
+        met = {(c.kind, c.prompt) for one in own_passes for c in one.cases if not c.known_issue}
+        changed = plan.setup != then.plan.setup
+        dropped = self._asked([c for c in gone if changed and (c.kind, c.prompt) not in met])
+        notes = list(plan.notes)
+        if names := self._asked(gone):
+            notes.append(f"in the baseline's evals, and no longer counted: {', '.join(names)}")
+        if edited:
+            notes.append(f"edited since the baseline, so run as it is now: {', '.join(edited)}")
+        plan = replace(plan, dropped=dropped, notes=tuple(notes))
+        arms = {case.id: case.arms["with_skill"] for case in then.plan.cases}
         # Today's checks count as they do today, whatever files the earlier version had.
         cases = tuple(replace(case, arms={"with_skill": arms[case.id]}) for case in plan.cases)
-        return Draft(replace(draft.plan, cases=cases, commit=earlier.commit), draft.snapshot)
+        baseline = replace(then.plan, cases=cases, commit=earlier.commit, private=plan.private)
+        return Draft(plan, draft.snapshot), Draft(baseline, then.snapshot)
+
+    def _asked(self, cases: Sequence[Case]) -> tuple[str, ...]:
+        return tuple(case.id for case in cases if is_wanted(case.id, case.tags, self._globs))
 
     def _at_ref(self, suite: Suite) -> Earlier | None:
-        root = git_root(suite.skill.folder, self._wanted)
-        if root not in self._commits:
-            commit = Commit(root, self._wanted, self._bench.project)
-            self._commits[root] = self.enter_context(closing(commit))
-        skill = self._commits[root].skill(suite)
-        return Earlier(skill, self._commits[root].id) if skill else None
+        folder = suite.skill.folder
+        if folder not in self._at_refs:
+            try:
+                root = git_root(folder)
+            except SetupError as error:
+                raise InputError(f"--baseline {self._wanted}: {folder}: {error.message}") from error
+            if root not in self._commits:
+                commit = Commit(root, self._wanted, self._bench.project)
+                self._commits[root] = self.enter_context(closing(commit))
+            self._at_refs[folder] = self._commits[root].setup(suite)
+        return self._at_refs[folder]
 
-    def _previous(self, suite: Suite, plan: Plan) -> Earlier | None:
-        store = self._bench.store
-        last = _last_other_version(store, plan)
-        if last is None:
-            return None
-        files = tuple(
-            InputFile(path, store.read_blob(entry.blob), entry.executable)
-            for path, entry in get_tree(store, last.version).items()
-        )
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "SKILL.md").write_bytes(
-                next(file.read() for file in files if file.path == "SKILL.md")
+    def _stored(self, suite: Suite, passed: Passed) -> Earlier:
+        bench, last = self._bench, passed.results[-1]
+        plan = load_plan(bench.store, last.plan)
+        if plan is None:
+            raise SetupError(
+                f"--baseline previous: the store has lost the plan of {last.skill}'s last pass",
+                "give a git ref as the baseline",
             )
-            page = read_skill(Path(folder))
-        now = suite.skill
-        skill = replace(page, name=now.name, folder=now.folder, files=files, plugin=now.plugin)
-        return Earlier(skill, last.commit)
+        skills_folder = bench.targets.harness(last.target).skills_folder
+        return stored_setup(bench.store, plan, suite.skill.folder, skills_folder)
+
+    def _passed(self, suite: Suite, target: str) -> list[Passed]:
+        names = {suite.skill.name, *self._former_names(suite, target)}
+        found = (one for name in names for one in history.history(self._bench.store, name, target))
+        ordered = found if len(names) == 1 else sorted(found, key=lambda recorded: recorded.at)
+        return passed_setups(recorded.evaluation for recorded in ordered)
+
+    def _former_names(self, suite: Suite, target: str) -> Iterator[str]:
+        """Of results from the same folder, or from one that is gone and had mostly these cases."""
+        prompts = {case.prompt for case in suite.cases}
+        for last in (result.measurement for result in self._latest if result.target == target):
+            folder = (self._bench.project.root / last.path).resolve()
+            alike = 2 * sum(case.prompt in prompts for case in last.cases) > len(last.cases)
+            if folder == suite.skill.folder or (alike and not skill_file(folder)):
+                yield last.skill
+
+    @cached_property
+    def _latest(self) -> list[Evaluation]:
+        store = self._bench.store
+        last = {name.rpartition("/")[0]: name for name in history.names(store)}
+        return [found.evaluation for name in last.values() if (found := store.get(name, Recorded))]
+
+
+def _alone(draft: Draft, why: str) -> tuple[Draft, None]:
+    notes = (*draft.plan.notes, f"{why}, so the skill stands alone")
+    return Draft(replace(draft.plan, notes=notes), draft.snapshot), None
 
 
 def beside(baseline: Plan, plan: Plan) -> Plan:
@@ -124,18 +190,3 @@ def last_baseline(store: Store, skill: str, target: str) -> Plan | None:
 
 def _name(skill: str, target: str) -> str:
     return f"baselines/{digest(skill, target)}"
-
-
-def _last_other_version(store: Store, plan: Plan) -> Measurement | None:
-    """On this target, else on any. A version that never got through a trial is passed over."""
-
-    def is_other(recorded: Recorded) -> bool:
-        found = recorded.evaluation.measurement
-        trials = (trial for case in found.cases for trial in case.arm("with_skill"))
-        return found.version != plan.version and any(t.status == "done" for t in trials)
-
-    last = next(filter(is_other, history.newest_first(store, plan.skill, plan.target)), None)
-    if last is None:
-        anywhere = filter(is_other, history.history(store, plan.skill))
-        last = max(anywhere, key=lambda recorded: recorded.at, default=None)
-    return last.evaluation.measurement if last else None

@@ -1,40 +1,40 @@
-"""Reads a skill as it was at a git commit, without touching the user's checkout or index."""
+"""Reads a set-up as it was at a git commit, without touching the user's checkout or index."""
 
+import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
+from skill_evals.cases import locations
 from skill_evals.cases.discovery import find_skills
-from skill_evals.cases.folders import real
-from skill_evals.cases.model import InputFile, Skill, Suite
+from skill_evals.cases.folders import exists, input_file, is_file, real
+from skill_evals.cases.instructions import instructions_in, is_instruction
+from skill_evals.cases.model import Case, Check, InputFile, Skill, Suite
 from skill_evals.cases.repository import Repository
 from skill_evals.cases.skills import skill_file
 from skill_evals.cases.suite import read_suite
 from skill_evals.errors import InputError, SetupError
-from skill_evals.pipeline.git import git
-from skill_evals.settings import Project
+from skill_evals.grading.registry import build_check
+from skill_evals.pipeline.git import git, is_page, is_versioned, settings_at
+from skill_evals.pipeline.suites import siblings_of
+from skill_evals.pipeline.versions.setups import Earlier, counterparts
+from skill_evals.settings import Project, open_project
 
 _LINK, _SUBMODULE = "120000", "160000"
 _MANIFEST = ".claude-plugin/plugin.json"
-
-
-def git_root(folder: Path, ref: str) -> Path:
-    try:
-        return real(Path(git(folder, "rev-parse", "--show-toplevel").rstrip("\n")))
-    except SetupError as error:
-        raise InputError(f"--baseline {ref}: {folder}: {error.message}") from error
+_NEAR_EVALS = re.compile(r"eval|test|trigger|prompts", re.IGNORECASE)
 
 
 class Commit:
-    """Checks out, into a folder of its own, only the files that the skills asked for need."""
+    """Checks out, into a folder of its own, what may be evals or instructions, and whatever else
+    the skills asked for need."""
 
     def __init__(self, root: Path, ref: str, project: Project) -> None:
-        self._root = root
-        # The configuration names eval files that the copy may lack.
-        self._project = replace(project, settings=replace(project.settings, evals={}))
+        self._root, self._today = root, project
         try:
             # In two steps, since a ref such as ":/words" takes no suffix.
             verify = ("rev-parse", "--verify", "--end-of-options")
@@ -48,12 +48,13 @@ class Commit:
         self._scratch = tempfile.TemporaryDirectory(prefix="skill-evals-")
         self._copy = real(Path(self._scratch.name)) / root.name
         self._written: set[str] = set()
+        self._project = self._project_then()
         self._name = Repository(self._copy, self._project).name
 
     def close(self) -> None:
         self._scratch.cleanup()
 
-    def skill(self, now: Suite) -> Skill | None:
+    def setup(self, now: Suite) -> Earlier | None:
         """What `now` was then, wherever it was. None if it was not there or could not be read."""
         folder = self._find(now.skill)
         if folder is None:
@@ -64,15 +65,80 @@ class Commit:
         # A submodule's files are not in the commit, and a baseline without them would flatter.
         if any(self._paths[path] == _SUBMODULE for path in self._under(folder)):
             return None
-        then = read_suite(folder, Repository(self._copy, self._project)).skill
-        if not then.files:
+        sources = dict(self._instructions(now, folder))
+        then = read_suite(folder, Repository(self._copy, self._project))
+        if not then.skill.files:  # the configuration may name eval files that the commit lacks
+            plain = replace(self._project, settings=replace(self._project.settings, evals={}))
+            then = read_suite(folder, Repository(self._copy, plain))
+        if not then.skill.files:
             return None
         # Today's evals are kept from it too, at their places in the skill.
         own = now.skill.folder
         hidden = [path.relative_to(own) for path in now.eval_paths if path.is_relative_to(own)]
-        files = [f for f in then.files if not any(map(Path(f.path).is_relative_to, hidden))]
-        plugin = then.plugin and replace(then.plugin, files=_in_memory(then.plugin.files))
-        return replace(then, folder=own, files=_in_memory(files), plugin=plugin)
+        files = [f for f in then.skill.files if not any(map(Path(f.path).is_relative_to, hidden))]
+        skill = replace(then.skill, folder=own, files=tuple(files))
+        old = counterparts(now.cases, then.cases)
+        today = {old[case.id].id: case for case in now.cases if case.id in old}
+        cases = tuple(self._case(case, today.get(case.id)) for case in then.cases)
+        return Earlier(
+            skill, self._siblings(now, then) if now.cases else (), cases, self.id, sources
+        )
+
+    def _project_then(self) -> Project:
+        now = self._today
+        if not now.root.is_relative_to(self._root):
+            return replace(now, settings=replace(now.settings, evals={}, siblings=False))
+        then = settings_at(self._root, self.id, now)
+        if now.settings.siblings != open_project(now.root).settings.siblings:
+            then = replace(then, siblings=now.settings.siblings)  # given in place of the file's
+        return replace(now, root=self._copy / now.root.relative_to(self._root), settings=then)
+
+    def _instructions(self, now: Suite, folder: Path) -> Iterator[tuple[Path | bytes, InputFile]]:
+        """Today's instruction files as they were, or as they are where git cannot know."""
+        files = {f.source: f for case in now.cases for f in instructions_in(case.files).values()}
+        for source, file in files.items():
+            if not isinstance(source, Path):
+                continue
+            if not is_versioned(self._root, source):
+                yield source, file
+                continue
+            if source.is_relative_to(now.skill.folder):
+                place = folder / source.relative_to(now.skill.folder)
+            else:
+                place = self._copy / source.relative_to(self._root)
+            self._write_under([place])
+            if is_file(place) and real(place).is_relative_to(self._copy):
+                yield source, input_file(file.path, place)
+
+    def _case(self, old: Case, now: Case | None) -> Case:
+        """Without a file that is still there and that today's case no longer asks for: that is an
+        edit to the case, and not to the set-up."""
+        wanted = {file.path for file in now.files} if now else set()
+        files = tuple(
+            file
+            for file in instructions_in(old.files).values()
+            if file.path in wanted
+            or not isinstance(file.source, Path)
+            or not exists(self._root / self._inside(file.source))
+        )
+        return replace(old, files=files, checks=tuple(map(_described, old.checks)))
+
+    def _siblings(self, now: Suite, then: Suite) -> tuple[Skill, ...]:
+        """Those of then, and those of today that no commit of this repository could hold."""
+        settings, wanted = self._project.settings, self._project.settings.siblings
+        found: dict[str, Skill] = {}
+        for one in [wanted] if isinstance(wanted, bool) else [(pattern,) for pattern in wanted]:
+            project = replace(self._project, settings=replace(settings, siblings=one))
+            with suppress(InputError):  # the pattern matched nothing in the commit
+                folders = [sibling.folder for sibling in siblings_of(then, project)]
+                self._write_under([f for f in folders if f.is_relative_to(self._copy)])
+                found = {sibling.name: sibling for sibling in siblings_of(then, project)} | found
+        in_repository = self._today.root.is_relative_to(self._root)
+        for sibling in siblings_of(now, self._today):
+            page = sibling.folder / "SKILL.md"
+            if sibling.name not in found and not (in_repository and is_versioned(self._root, page)):
+                found[sibling.name] = sibling
+        return tuple(found.values())
 
     def _find(self, skill: Skill) -> Path | None:
         """By its name, in its place or one that it has left; else by its place; else as git
@@ -88,8 +154,16 @@ class Commit:
 
     @cached_property
     def _skills(self) -> dict[Path, str]:
-        self._write(path for path in self._paths if _is_page(path))
-        return {folder: self._name(folder) for folder in find_skills(self._copy)}
+        wanted = list(filter(_may_be_read, self._paths))
+        links = {path for path, mode in self._paths.items() if mode == _LINK}
+        self._write([*wanted, *links])
+        places = [self._copy / path for path in wanted if path in links]
+        for given in self._project.settings.evals.values():
+            for pattern in (given,) if isinstance(given, str) else given:
+                places.append(real(self._project.root / re.split(r"[^/]*[*?[{]", pattern)[0]))
+        self._write_under([place for place in places if place.is_relative_to(self._copy)])
+        found = (folder for folder in find_skills(self._copy) if folder.is_relative_to(self._copy))
+        return {folder: self._name(folder) for folder in found}
 
     @cached_property
     def _moves(self) -> dict[Path, Path]:
@@ -123,8 +197,6 @@ class Commit:
             self._written |= new
             into = f"--prefix={self._copy}/"
             self._git_with_own_index("checkout-index", into, "-z", "--stdin", text="\0".join(new))
-            linked_pages = (path for path in new if self._paths[path] == _LINK and _is_page(path))
-            self._write_under([self._copy / path for path in linked_pages])
 
     def _under(self, place: Path) -> list[str]:
         name = self._inside(place)
@@ -138,9 +210,14 @@ class Commit:
         return path.relative_to(self._copy).as_posix()
 
 
-def _is_page(path: str) -> bool:
-    return path.rpartition("/")[2].lower() == "skill.md"
+def _may_be_read(path: str) -> bool:
+    """As a skill's page, an instruction file, an eval file or a rule on what is left out."""
+    if path.endswith((".md", ".gitignore")) or is_page(path) or is_instruction(path):
+        return True
+    return bool(_NEAR_EVALS.search(path)) and locations.may_hold_cases(Path(path), in_evals=True)
 
 
-def _in_memory(files: Iterable[InputFile]) -> tuple[InputFile, ...]:
-    return tuple(replace(file, source=file.read()) for file in files)
+def _described(check: Check) -> Check:
+    with suppress(InputError):
+        return replace(check, text=check.text or build_check(check).describe())
+    return check
