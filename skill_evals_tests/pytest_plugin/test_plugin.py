@@ -10,6 +10,7 @@ import pytest
 
 from skill_evals_tests.author import NEGATIVE, POSITIVE, TASK, greeter
 from skill_evals_tests.scripted import Fail, Shell
+from skill_evals_tests.versions.git import commit
 
 pytestmark = pytest.mark.needs("bwrap")
 
@@ -157,3 +158,20 @@ def test_assert_improved_compares_with_the_snapshot(author):
     outcomes, printed = run_pytest("--skill-evals", "test_it.py")
     assert outcomes["test_no_worse"] == "FAILED"
     assert "ada got worse" in printed
+
+
+@pytest.mark.needs("git")
+def test_the_gate_takes_a_baseline_and_no_skill_is_left_out(author):
+    author.configure(targets=["api"], runs=3, gate={"earns_place": False})
+    author.skill([TASK])
+    waver = author.skill([NEGATIVE], name="waver")
+    author.skill(name="cook")
+    commit(author.root)
+    author.skill(body="Say nothing special.")
+    (waver / "EVAL.yaml").unlink()
+    _, printed = run_pytest("--skill-evals", "--skill-evals-baseline=HEAD", "-k", "skill-gate")
+    outcomes = dict(re.findall(r"(?m)^skills/(\w+)/\S+ ([A-Z]+)\b", printed))
+    assert outcomes == {"greeter": "FAILED", "waver": "FAILED", "cook": "SKIPPED"}, printed
+    assert "100% to 0%" in printed
+    assert "its baseline had 1 case (sort)" in printed
+    assert "skill-evals: 1 skill with no evals, so not measured: cook" in printed
