@@ -6,7 +6,7 @@ inputs:
     description: Skills or folders of skills, one a line.
     default: .
   target:
-    description: harness[:model], or several with commas. By default, those in skill-evals.yaml.
+    description: harness[:model][+effort], or several with commas. By default, those in skill-evals.yaml.
     default: ""
   baseline:
     description: A git ref, `previous` or `none`. By default, the commit that the change builds on.

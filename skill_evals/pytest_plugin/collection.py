@@ -18,13 +18,15 @@ from skill_evals.pipeline.targets import Targets
 from skill_evals.pipeline.versions.baselines import Baselines
 from skill_evals.pytest_plugin.account import Account, failing_plainly
 from skill_evals.pytest_plugin.one_skill import evaluate_one
-from skill_evals.reports.runs import note_lines, unevaluated_lines
+from skill_evals.reports.missing import missing_lines
+from skill_evals.reports.runs import note_lines, run_missing_lines, unevaluated_lines
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal import render
 from skill_evals.reports.terminal_cases import case_lines
 from skill_evals.reports.text import printable
 
 NO_EVALS = "no evals for the skill "
+MISSING = "skill-evals missing"
 
 
 class SkillFile(pytest.File):
@@ -95,6 +97,7 @@ class EvalItem(pytest.Item):
         with failing_plainly():
             run = self.file.run_on(self.target)
             [evaluation] = run.evaluations
+            self.user_properties += [(MISSING, line) for line in run_missing_lines([evaluation])]
             if self.case:
                 _require_case(self.case, evaluation, run)
             elif not evaluation.gate.passed:
@@ -107,7 +110,8 @@ class EvalItem(pytest.Item):
 def _require_case(case: Case, evaluation: Evaluation, run: Run) -> None:
     [result] = [one for one in evaluation.measurement.cases if one.id == case.id]
     outcomes, repeats = count_outcomes([result], "with_skill"), len(result.arm("with_skill"))
-    remarks = case_lines(replace(evaluation.measurement, cases=(result,)))
+    alone = replace(evaluation.measurement, cases=(result,))
+    remarks = [*missing_lines(alone), *case_lines(alone)]
     if outcomes.passed + outcomes.failed < repeats:
         raise SetupError(
             click.unstyle("\n".join(["could not measure", *remarks, *note_lines(run)]))

@@ -10,7 +10,7 @@ from skill_evals.cases.model import Suite
 from skill_evals.pipeline.outcome import Unevaluated
 from skill_evals.pipeline.suites import load_suites
 from skill_evals.pytest_plugin.account import Account, failing_plainly
-from skill_evals.pytest_plugin.collection import NO_EVALS, SkillFile
+from skill_evals.pytest_plugin.collection import MISSING, NO_EVALS, SkillFile
 from skill_evals.reports.runs import unevaluated_lines
 
 
@@ -36,12 +36,15 @@ class Hooks:
         return SkillFile.from_parent(parent, path=file_path, suite=suite, account=self.account)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if summary := self.account.summary():
-            terminalreporter.write_line(f"skill-evals: {summary}")
-        # From the reports, since under pytest-xdist this process has collected nothing.
-        reasons = (report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+        """From the reports, since under pytest-xdist this process has run nothing."""
+        stats = terminalreporter.stats
+        reports = (*stats.get("passed", ()), *stats.get("failed", ()))
+        properties = (one for report in reports for one in getattr(report, "user_properties", ()))
+        missing = dict.fromkeys(line for name, line in properties if name == MISSING)
+        reasons = (report.longrepr[2] for report in stats.get("skipped", ()))
         names = sorted(filter(None, (reason.partition(NO_EVALS)[2] for reason in reasons)))
-        for line in unevaluated_lines([Unevaluated(name) for name in names]):
+        bare = unevaluated_lines([Unevaluated(name) for name in names])
+        for line in filter(None, (*missing, self.account.summary(), *bare)):
             terminalreporter.write_line(f"skill-evals: {line}")
 
     @cached_property

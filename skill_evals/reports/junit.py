@@ -15,6 +15,7 @@ from skill_evals.benchmark.evaluation import Evaluation
 from skill_evals.benchmark.measurement import CaseResult
 from skill_evals.cases.model import Suite
 from skill_evals.pipeline.outcome import Run, Unevaluated
+from skill_evals.reports.missing import missing_lines
 from skill_evals.reports.runs import why_lost
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal import render
@@ -45,7 +46,8 @@ def _suite(evaluation: Evaluation) -> Element:
     if evaluation.gate.passed:
         SubElement(gate, "system-out").text = shown
     else:
-        why = "; ".join(reason.text for reason in evaluation.gate.reasons)
+        reasons = (reason.text for reason in evaluation.gate.reasons)
+        why = "; ".join([*missing_lines(evaluation.measurement), *reasons])
         _mark(gate, "error" if evaluation.exit_status == 3 else "failure", why, shown)
     for case in evaluation.measurement.cases:
         _case(suite, case, evaluation)

@@ -12,7 +12,7 @@ from skill_evals.benchmark.evaluation import Evaluation
 from skill_evals.benchmark.gate import counted
 from skill_evals.pipeline.outcome import Run, Unevaluated
 from skill_evals.reports import terminal_text as text
-from skill_evals.reports.runs import closing_line, note_lines, unevaluated_lines
+from skill_evals.reports.runs import closing_line, note_lines, run_missing_lines, unevaluated_lines
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal import render
 from skill_evals.reports.terminal_text import one_line
@@ -36,6 +36,8 @@ def run_markdown(run: Run, root: Path, kept: Sequence[str] = ()) -> str:
     title += [f"{counted(len(run.broken), 'skill')} not run"] if run.broken else []
     title += [f"{counted(len(run.unevaluated), 'skill')} with no evals"] if run.unevaluated else []
     blocks = [", ".join(title)]
+    if missing := [*run_missing_lines(run.evaluations)]:
+        blocks.append(_fenced("\n".join(missing)[:10_000]))
     if rows := [*map(_lost_row, lost), *map(_row, ranked)]:
         blocks.append("\n".join([*_HEADER, *rows[:_MOST_ROWS]]))
     if run.unevaluated:

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from skill_evals.benchmark.evaluation import Evaluation
 from skill_evals.benchmark.gate import counted
 from skill_evals.pipeline.outcome import Run, Unevaluated
 from skill_evals.reports.as_json import evaluation_json
+from skill_evals.reports.missing import missing_lines
 from skill_evals.reports.terminal import render
 from skill_evals.reports.terminal_text import dollars, one_line
 from skill_evals.trials.tally import Tally
@@ -31,6 +33,12 @@ def run_text(run: Run, root: Path, kept: Sequence[str]) -> str:
     broken = ", ".join(suite.skill.name for suite in run.broken)
     left_out = [f"not run, because of the errors above: {one_line(broken, 400)}"] if broken else []
     return "\n".join([*results, closing_line(run), *left_out, *unevaluated_lines(run.unevaluated)])
+
+
+def run_missing_lines(evaluations: Sequence[Evaluation]) -> Iterator[str]:
+    for evaluation in evaluations:
+        name = one_line(f"{evaluation.skill} on {evaluation.target}")
+        yield from (f"{name}: {line}" for line in missing_lines(evaluation.measurement))
 
 
 def unevaluated_lines(skills: Sequence[Unevaluated]) -> Iterator[str]:
