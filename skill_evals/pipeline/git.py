@@ -61,7 +61,8 @@ def settings_at(root: Path, commit: str, project: Project) -> Settings:
     try:
         written = parse_yaml(git(project.root, "show", f"{commit}:./{CONFIG_NAME}"), config)
         given = written if isinstance(written, dict) else {}
-        then = convert({k: given[k] for k in ("siblings", "evals") if k in given}, Settings, config)
+        wanted = {key: given[key] for key in ("siblings", "evals") if key in given}
+        then = convert(wanted, Settings, str(config))
     except (SetupError, InputError):
         then = Settings() if is_versioned(root, config) else now
     return replace(now, siblings=then.siblings, evals=then.evals)
