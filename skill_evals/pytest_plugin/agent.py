@@ -25,8 +25,7 @@ from skill_evals.store.store import Store
 from skill_evals.store.trees import get_tree
 from skill_evals.traces.events import Event, ToolCall
 from skill_evals.traces.trace import Trace
-from skill_evals.trials.secrets import Secrets
-from skill_evals.trials.workspace import unpack
+from skill_evals.trials.restoring import copy_out
 
 StrPath = str | os.PathLike[str]
 
@@ -126,7 +125,7 @@ class SkillAgent:
     def _workspace(self, store: Store, tree: str) -> Path:
         """A test is not confined, so it gets no link that the agent pointed at this machine."""
         folder, entries = real(self._folders.mktemp("workspace")), get_tree(store, tree)
-        unpack(store, entries, folder, Secrets({}))
+        copy_out(store, tree, folder)
         for link in (folder / path for path, entry in entries.items() if entry.kind == "link"):
             if not real(link).is_relative_to(folder):
                 link.unlink()

@@ -12,7 +12,17 @@ from skill_evals.reports.terminal_text import columns, one_line
 
 _HEADER = ("when (UTC)", "version", "commit", "model", "verdict", "with", "without", "lift")
 _MORE = ("triggers", "cost", "tokens", "size")
-_KEYS = ("skill", "target", "version", "commit", "harness_version", "models", "runs", "partial")
+_KEYS = (
+    "skill",
+    "target",
+    "version",
+    "commit",
+    "harness_version",
+    "effort",
+    "models",
+    "runs",
+    "partial",
+)
 _FIGURES = ("verdict", "score", "lift", "triggers", "cost", "tokens", "seconds", "gate")
 
 

@@ -54,11 +54,12 @@ def test_an_edit_that_breaks_a_case_fails_the_gate_in_the_terminal_and_in_dagste
 
 
 def test_previous_is_never_the_current_version_after_a_rerun_or_a_return(author):
+    author.configure(targets=["api"], runs=1, gate={"earns_place": False})
     author.skill([TASK])
     a = author.run("--baseline", "previous").evaluation
     assert a["baseline"] is None
     assert "stands alone" in a["notes"][0]
-    author.skill(body=BROKEN)
+    author.skill(body=f"{BODY} Be brief.")
     b = author.run().evaluation
     for _ in range(2):
         again = author.run("--baseline", "previous")
@@ -68,14 +69,17 @@ def test_previous_is_never_the_current_version_after_a_rerun_or_a_return(author)
     assert (back.evaluation["baseline"]["version"], back.requests) == (b["version"], [])
 
 
+@needs_git
 def test_a_typo_fix_passes_although_the_skill_alone_is_not_proven(author):
     author.skill([TASK])
+    commit(author.root)
     assert author.run().exit_code == 4
     author.skill(body=f"{BODY} Be brief.")
-    assert skill_evals.evaluate(author.root, baseline="previous").exit_status == 0
+    assert skill_evals.evaluate(author.root, baseline="HEAD").exit_status == 0
 
 
 def test_the_earlier_version_runs_only_what_it_lacks_of_todays_cases(author):
+    author.configure(targets=["api"], runs=1, gate={"earns_place": False})
     author.skill([TASK, POSITIVE, NEGATIVE])
     author.run()
     stricter = {**TASK, "checks": [*TASK["checks"], {"answer_contains": "there"}]}
@@ -97,6 +101,7 @@ def test_the_earlier_version_runs_only_what_it_lacks_of_todays_cases(author):
 
 
 def test_a_baseline_cut_short_by_the_cap_never_passes(author):
+    author.configure(targets=["api"], runs=1, gate={"earns_place": False})
     author.skill([TASK])
     author.run()
     author.skill(body=f"{BODY} Be brief.")

@@ -117,6 +117,7 @@ def test_after_an_upgrade_a_pruned_trial_is_shown_and_rerun_only_for_a_grade(
 
 
 def test_a_baseline_and_the_cases_left_out_of_the_last_run_are_still_needed(author):
+    author.configure(targets=["api"], runs=1, gate={"earns_place": False})
     author.skill([TASK, {**TASK, "name": "bob", "prompt": "Greet Bob"}])
     author.run()
     author.skill(body=f"{BODY} Be brief.")
@@ -132,6 +133,7 @@ def test_a_trial_with_a_marked_grade_is_kept_whole(author, old):
 
 
 def test_an_output_that_is_also_a_file_of_an_old_version_is_kept(author):
+    author.configure(targets=["api"], runs=1, gate={"earns_place": False})
     author.model.script = writer
     author.write(author.skill([TASK]) / "assets/word.txt", "good")
     author.run()
