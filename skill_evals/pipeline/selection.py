@@ -106,14 +106,14 @@ def select(
 
 def _add_baselines(bench: Bench, selection: Selection, wanted: str, globs: Sequence[str]) -> None:
     suites = {os.path.relpath(s.skill.folder, bench.project.root): s for s in selection.suites}
-    with Baselines(bench, wanted, globs) as baselines:
-        for place, draft in enumerate(selection.drafts):
-            selection.drafts[place], earlier = baselines.pair(suites[draft.plan.path], draft)
-            if earlier:
-                selection.baselines[draft.plan.skill, draft.plan.target] = earlier
-        for suite in selection.suites:
-            if not (suite.cases or suite.has_error) and not _still_has_evals(suite, selection):
-                selection.lost[suite.skill.folder] = baselines.lost_cases(suite)
+    baselines = Baselines(bench, wanted, globs)
+    for place, draft in enumerate(selection.drafts):
+        selection.drafts[place], earlier = baselines.pair(suites[draft.plan.path], draft)
+        if earlier:
+            selection.baselines[draft.plan.skill, draft.plan.target] = earlier
+    for suite in selection.suites:
+        if not (suite.cases or suite.has_error) and not _still_has_evals(suite, selection):
+            selection.lost[suite.skill.folder] = baselines.lost_cases(suite)
 
 
 def _still_has_evals(suite: Suite, selection: Selection) -> bool:

@@ -72,12 +72,8 @@ class NoEvals(pytest.Item):
     def runtest(self) -> None:
         skill, wanted = self._suite.skill, self._account.baseline
         if wanted is not None:
-            with (
-                failing_plainly(),
-                self._account.bench(skill.folder) as bench,
-                Baselines(bench, wanted) as baselines,
-            ):
-                if lost := baselines.lost_cases(self._suite):
+            with failing_plainly(), self._account.bench(skill.folder) as bench:
+                if lost := Baselines(bench, wanted).lost_cases(self._suite):
                     _fail(*unevaluated_lines([Unevaluated(skill.name, lost)]))
         pytest.skip(f"{NO_EVALS}{printable(skill.name)}")
 

@@ -1,7 +1,7 @@
 """An earlier set-up, planned on today's cases, checks, target and sample."""
 
+import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
 
@@ -28,11 +28,10 @@ from skill_evals.store.store import Store
 PREVIOUS = "previous"
 
 
-class Baselines(ExitStack):
+class Baselines:
     """Drafts the baselines of one command. `wanted` is `previous` or a git ref."""
 
     def __init__(self, bench: Bench, wanted: str, globs: Sequence[str] = ()) -> None:
-        super().__init__()
         self._bench, self._wanted, self._globs = bench, wanted, globs
         self._commits: dict[Path, Commit] = {}
         self._at_refs: dict[Path, Earlier | None] = {}
@@ -109,8 +108,9 @@ class Baselines(ExitStack):
             except SetupError as error:
                 raise InputError(f"--baseline {self._wanted}: {folder}: {error.message}") from error
             if root not in self._commits:
-                commit = Commit(root, self._wanted, self._bench.project)
-                self._commits[root] = self.enter_context(closing(commit))
+                self._commits[root] = Commit(root, self._wanted, self._bench.project)
+                # A draft reads its large files again when it is saved.
+                weakref.finalize(self._bench, self._commits[root].close)
             self._at_refs[folder] = self._commits[root].setup(suite)
         return self._at_refs[folder]
 

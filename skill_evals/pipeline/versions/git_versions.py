@@ -1,6 +1,7 @@
 """Reads a set-up as it was at a git commit, without touching the user's checkout or index."""
 
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -26,6 +27,7 @@ from skill_evals.settings import Project, open_project
 
 _LINK, _SUBMODULE = "120000", "160000"
 _MANIFEST = ".claude-plugin/plugin.json"
+_TOO_LARGE = "the limit of"
 _NEAR_EVALS = re.compile(r"eval|test|trigger|prompts", re.IGNORECASE)
 
 
@@ -45,14 +47,14 @@ class Commit:
                 f'--baseline {ref}: {root} has no commit "{ref}"',
                 "give `previous`, a branch, a tag or a commit; a shallow clone must fetch it first",
             ) from error
-        self._scratch = tempfile.TemporaryDirectory(prefix="skill-evals-")
-        self._copy = real(Path(self._scratch.name)) / root.name
+        self._scratch = real(Path(tempfile.mkdtemp(prefix="skill-evals-")))
+        self._copy = self._scratch / root.name
         self._written: set[str] = set()
         self._project = self._project_then()
         self._name = Repository(self._copy, self._project).name
 
     def close(self) -> None:
-        self._scratch.cleanup()
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
     def setup(self, now: Suite) -> Earlier | None:
         """What `now` was then, wherever it was. None if it was not there or could not be read."""
@@ -71,6 +73,8 @@ class Commit:
             plain = replace(self._project, settings=replace(self._project.settings, evals={}))
             then = read_suite(folder, Repository(self._copy, plain))
         if not then.skill.files:
+            if _TOO_LARGE in (why := then.problems[0].message):
+                raise self._refusal(now, why)
             return None
         # Today's evals are kept from it too, at their places in the skill.
         own = now.skill.folder
@@ -129,16 +133,23 @@ class Commit:
         found: dict[str, Skill] = {}
         for one in [wanted] if isinstance(wanted, bool) else [(pattern,) for pattern in wanted]:
             project = replace(self._project, settings=replace(settings, siblings=one))
-            with suppress(InputError):  # the pattern matched nothing in the commit
+            try:
                 folders = [sibling.folder for sibling in siblings_of(then, project)]
                 self._write_under([f for f in folders if f.is_relative_to(self._copy)])
                 found = {sibling.name: sibling for sibling in siblings_of(then, project)} | found
+            except InputError as error:  # a pattern may well match nothing in the commit
+                if _TOO_LARGE in error.message:
+                    raise self._refusal(now, error.message) from error
         in_repository = self._today.root.is_relative_to(self._root)
         for sibling in siblings_of(now, self._today):
             page = sibling.folder / "SKILL.md"
             if sibling.name not in found and not (in_repository and is_versioned(self._root, page)):
                 found[sibling.name] = sibling
         return tuple(found.values())
+
+    def _refusal(self, now: Suite, why: str) -> InputError:
+        where = f"--baseline {self.id[:8]}: {now.skill.name}"
+        return InputError(f"{where}: {why}", "choose another baseline")
 
     def _find(self, skill: Skill) -> Path | None:
         """By its name, in its place or one that it has left; else by its place; else as git
