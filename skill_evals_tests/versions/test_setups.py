@@ -102,7 +102,7 @@ def test_a_skill_that_git_ignores_has_no_commit(author):
     assert author.run().evaluation["commit"] is None
 
 
-@pytest.mark.needs("claude", "bwrap")
+@pytest.mark.needs("bwrap")
 @either_baseline
 def test_a_plugins_hook_is_part_of_the_set_up(author, baseline):
     def hook(words):
@@ -178,6 +178,26 @@ def test_ordinary_fixtures_and_new_cases_are_todays_on_both_sides(author):
     author.skill([HERE | {"fixture": "app"}, new])
     ran = author.run("--baseline", "HEAD")
     assert (ran.exit_code, scores(ran), len(ran.launches)) == (0, [(0, 0)] * 2, 4)
+
+
+@pytest.mark.needs("bwrap")
+@either_baseline
+def test_a_change_cannot_pass_by_gutting_the_script_that_checks_it(author, baseline):
+    def writer(request):
+        if request.step == 1 and "word Ahoy" in request.text:
+            return Shell("echo Ahoy > card.txt")
+        return greeter(request)
+
+    author.model.script = writer
+    folder = author.skill([TASK | {"checks": [{"verify": "python3 scripts/validate.py"}]}])
+    author.write(folder / "scripts/validate.py", "assert 'Ahoy' in open('card.txt').read()")
+    on_main(author)
+    author.skill(body="Say nothing special.")
+    author.write(folder / "scripts/validate.py", "pass")
+    assert author.run().evaluation["score"] == {"with_skill": 1, "without_skill": 1}
+    ran = author.run("--baseline", baseline)
+    assert (ran.exit_code, scores(ran), ran.requests) == (1, [(1, 0)], [])
+    assert ran.evaluation["score"] == {"with_skill": 0, "without_skill": 0}
 
 
 def test_an_edit_elsewhere_in_the_repository_leaves_a_result_its_commit(author):

@@ -79,6 +79,7 @@ class Baselines:
         then: Draft,
         own_passes: Sequence[Measurement] = (),
     ) -> tuple[Draft, Draft]:
+        draft = self._with_scripts_of(earlier, suite, draft)
         plan = draft.plan
         gone, edited = earlier.dropped_by(suite), self._asked(earlier.edited_by(suite))
         # A case hides nothing by going if this set-up is the baseline's, or has passed with it.
@@ -96,6 +97,18 @@ class Baselines:
         cases = tuple(replace(case, arms={"with_skill": arms[case.id]}) for case in plan.cases)
         baseline = replace(then.plan, cases=cases, commit=earlier.commit, private=plan.private)
         return Draft(plan, draft.snapshot), Draft(baseline, then.snapshot)
+
+    def _with_scripts_of(self, earlier: Earlier, suite: Suite, draft: Draft) -> Draft:
+        """Or a change could pass by weakening the script that checks it."""
+        bench, plan, rebound = self._bench, draft.plan, earlier.with_own_scripts(suite)
+        if rebound == suite:
+            return draft
+        again = draft_plan(
+            bench.project, bench, bench.targets, rebound, plan.target, self._globs, plan.sample,
+            to_run=False,
+        )  # fmt: skip
+        notes = (*plan.notes, "checks run the baseline's copy of the skill's scripts")
+        return Draft(replace(again.plan, commit=plan.commit, notes=notes), again.snapshot)
 
     def _asked(self, cases: Sequence[Case]) -> tuple[str, ...]:
         return tuple(case.id for case in cases if is_wanted(case.id, case.tags, self._globs))

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from skill_evals.cases.check_files import with_scripts_of
 from skill_evals.cases.instructions import instruction_paths, instructions_in, is_instruction
 from skill_evals.cases.model import Case, InputFile, Plugin, Skill, Suite
 from skill_evals.cases.skills import read_skill
@@ -64,6 +65,16 @@ class Earlier:
         gone = today.keys() - files.keys()
         announced = tuple(path for path in case.announced_files if path not in gone)
         return replace(case, files=tuple(files.values()), announced_files=announced)
+
+    def with_own_scripts(self, now: Suite) -> Suite:
+        """Today's suite, with checks that run the skill's scripts as they were then."""
+        cases = (
+            replace(
+                c, checks=tuple(with_scripts_of(one, now.skill, self.skill) for one in c.checks)
+            )
+            for c in now.cases
+        )
+        return replace(now, cases=tuple(cases))
 
     def dropped_by(self, now: Suite) -> list[Case]:
         """The cases that its gate rested on, and that are gone or no longer count."""
