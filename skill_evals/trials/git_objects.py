@@ -2,22 +2,38 @@
 
 import re
 import zlib
-from collections.abc import Callable
+
+from skill_evals.trials.secret_search import Content
 
 LARGEST = 16 << 20
-_LOOSE = re.compile(r"(.*/)?[^/]*\.git/(modules/.+/)?objects/[0-9a-f]{2}/[0-9a-f]{38,}")
+_OBJECTS = r"(.*/)?[^/]*\.git/(modules/.+/)?objects/"
+
+
+def holds(path: str) -> bool:
+    return re.match(_OBJECTS, path) is not None
 
 
 def is_loose(path: str) -> bool:
-    return _LOOSE.fullmatch(path) is not None
+    return re.fullmatch(_OBJECTS + "[0-9a-f]{2}/[0-9a-f]{38,}", path) is not None
 
 
-def rewritten(compressed: bytes, change: Callable[[bytes], bytes]) -> bytes:
-    """Its header keeps the first size, so undoing the change makes a valid object again."""
+def inflated(loose: Content) -> bytes:
+    """Empty where it is damaged, or too large to rewrite."""
     reader = zlib.decompressobj()
     try:
-        content = reader.decompress(compressed, LARGEST)
+        content = reader.decompress(loose[:LARGEST], LARGEST)
     except zlib.error:
-        return compressed
-    changed = change(content)
-    return zlib.compress(changed) if reader.eof and changed != content else compressed
+        return b""
+    return content if reader.eof and not reader.unused_data else b""
+
+
+def packed_data(pack: Content, at: int) -> list[int]:
+    """Where the compressed data of the pack's entry at `at` may start. See gitformat-pack(5)."""
+    kind = pack[at] >> 4 & 7
+    for _ in range(2 if kind == 6 else 1):  # its size, and the distance to a delta's base
+        limit = at + 10
+        while pack[at] & 0x80 and at < limit:
+            at += 1
+        at += 1
+    # The base may be named by SHA-1 or SHA-256, and a pack does not say which.
+    return [at + 20, at + 32] if kind == 7 else [at]

@@ -1,24 +1,26 @@
 """Swaps secret values for `[secret:NAME]`, and back for the agent that needs them."""
 
-import base64
-import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import IO, TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 import msgspec
 
 from skill_evals.errors import InputError
-from skill_evals.records import digest, encode
+from skill_evals.records import digest
 from skill_evals.traces.summary import SECRET_MARK
+from skill_evals.trials.secret_search import Content, Search, Span, spellings, squeezed
 from skill_evals.trials.view import PROXIES
 
 # Anything shorter turns up by chance in ordinary text.
 SHORTEST = 8
-WINDOW = 4 << 20
+CHUNK = 4 << 20
 LONGEST_MARK = 512
+_MARK = re.compile(SECRET_MARK.pattern + rb"(?:\[as ([a-z0-9-]{1,20})(?: (\d{1,9}):(\d{1,9}))?\])?")
+_ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|.)")
 
 T = TypeVar("T")
 
@@ -48,31 +50,59 @@ class Secrets:
 
     def __init__(self, given: Mapping[str, str], kept: Mapping[str, str] | None = None) -> None:
         self.given = dict(given)
-        self._marks = {
-            spelling: f"[secret:{name}]".encode()
-            for name, value in (*(kept or {}).items(), *given.items())
-            if len(value) >= SHORTEST
-            for spelling in _spellings(value)
-        }
-        longest_first = sorted(self._marks, key=len, reverse=True)
-        self.pattern = re.compile(b"|".join(map(re.escape, longest_first)) or b"(?!)")
+        known = (*(kept or {}).items(), *given.items())
+        self._values = tuple((name, value) for name, value in known if len(value) >= SHORTEST)
 
-    def mark(self, found: re.Match[bytes]) -> bytes:
-        return self._marks[found[0]]
+    @property
+    def has_any(self) -> bool:
+        return bool(self._values)
+
+    @property
+    def gives_real_one(self) -> bool:
+        return self.given != decoy_values(self.given)
+
+    @property
+    def pattern(self) -> re.Pattern[bytes]:
+        texts = {text for _, value in self._values for text in spellings(value).values()}
+        return re.compile(
+            b"|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or b"(?!)"
+        )
+
+    def spans(self, content: Content) -> list[Span]:
+        return _search(self._values).spans(content)
 
     def redact(self, content: bytes) -> bytes:
-        present = any(spelling in content for spelling in self._marks)
-        return self.pattern.sub(self.mark, content) if present else content
+        """For reading: one mark for each secret, however many lines it took. JSON stays JSON."""
+        parts: list[bytes] = []
+        position, last = 0, None
+        for span in self.spans(content):
+            start, end = (span.start, span.end) if span.offset is None else _whole(content, span)
+            between = content[position:start]
+            goes_on = last and span.offset and last.offset is not None and last.name == span.name
+            if not goes_on or squeezed(between):
+                parts += between, f"[secret:{span.name}]".encode()
+            position, last = max(position, end), span
+        return b"".join([*parts, content[position:]]) if parts else content
+
+    def conceal(self, content: bytes) -> bytes:
+        """For what is given back to an agent or a check: `reveal` restores every byte."""
+        return b"".join(concealed(content, self.spans(content)))
 
     def redact_record(self, record: T) -> T:
-        return msgspec.json.decode(self.redact(encode(record)), type=type(record))
+        return _with_texts(record, self.redact)
+
+    def conceal_record(self, record: T) -> T:
+        return _with_texts(record, self.conceal)
 
     def reveal(self, content: bytes) -> bytes:
-        return self._reveal(content, {name: value.encode() for name, value in self.given.items()})
+        return _MARK.sub(self._revealed, content)
+
+    def reveal_record(self, record: T) -> T:
+        return _with_texts(record, self.reveal)
 
     def reveal_file(self, file: IO[bytes]) -> Iterator[bytes]:
         pending = b""
-        while chunk := file.read(WINDOW):
+        while chunk := file.read(CHUNK):
             pending += chunk
             # A mark near the end may go on in the next chunk.
             cut = max(0, len(pending) - LONGEST_MARK)
@@ -82,19 +112,58 @@ class Secrets:
             pending = pending[cut:]
         yield self.reveal(pending)
 
-    def reveal_record(self, record: T) -> T:
-        escaped = {name: encode(value)[1:-1] for name, value in self.given.items()}
-        return msgspec.json.decode(self._reveal(encode(record), escaped), type=type(record))
+    def _revealed(self, mark: re.Match[bytes]) -> bytes:
+        name, spelling, start, end = (part.decode() for part in mark.groups(b""))
+        text = spellings(self.given[name]).get(spelling or "plain") if name in self.given else None
+        if text is None:
+            return mark[0]
+        return squeezed(text)[int(start) : int(end)] if start else text
 
-    @staticmethod
-    def _reveal(content: bytes, values: Mapping[str, bytes]) -> bytes:
-        return SECRET_MARK.sub(lambda found: values.get(found[1].decode(), found[0]), content)
+
+def concealed(content: Content, spans: Iterable[Span]) -> Iterator[bytes]:
+    """In chunks. A mark says how the secret was spelled, unless it was whole and plain."""
+    position = 0
+    for span in (*spans, None):
+        stop = span.start if span else len(content)
+        yield from (content[at : min(stop, at + CHUNK)] for at in range(position, stop, CHUNK))
+        if span:
+            how = span.spelling
+            if span.offset is not None:
+                how += f" {span.offset}:{span.offset + span.end - span.start}"
+            yield f"[secret:{span.name}]{'' if how == 'plain' else f'[as {how}]'}".encode()
+            position = span.end
 
 
-def _spellings(value: str) -> set[bytes]:
-    """As it is, in JSON (twice, for JSON within JSON), in a URL, and anywhere in base64."""
-    in_json = {json.dumps(value, ensure_ascii=only)[1:-1] for only in (True, False)}
-    texts = {value, quote(value, safe=""), *in_json, *(json.dumps(once)[1:-1] for once in in_json)}
-    tails = (value.encode()[skip:] for skip in range(3))
-    in_base64 = {base64.b64encode(tail[: len(tail) // 3 * 3]) for tail in tails}
-    return {text.encode() for text in texts} | in_base64
+@lru_cache(maxsize=32)
+def _search(values: tuple[tuple[str, str], ...]) -> Search:
+    return Search(values)
+
+
+def _whole(content: bytes, span: Span) -> tuple[int, int]:
+    """The span with all of any JSON escape that it starts or ends in."""
+    start, end = span.start, span.end
+    for edge in (span.start, span.end):
+        backslash = content.rfind(b"\\", max(0, edge - 5), edge)
+        run = content[max(0, backslash - 64) : backslash + 1]
+        if backslash >= 0 and (len(run) - len(run.rstrip(b"\\"))) % 2:
+            escape = _ESCAPE.match(content, backslash)
+            if escape and escape.end() > edge:
+                start, end = min(start, backslash), max(end, escape.end())
+    return start, end
+
+
+def _with_texts(record: T, change: Callable[[bytes], bytes]) -> T:
+    def changed(value: object) -> object:
+        match value:
+            case bytes():
+                return change(value)
+            case str():
+                return change(value.encode(errors="surrogatepass")).decode(errors="replace")
+            case dict():
+                return {changed(key): changed(each) for key, each in value.items()}
+            case list() | tuple():
+                return [changed(each) for each in value]
+        return value
+
+    fields = msgspec.to_builtins(record, builtin_types=(bytes,), order="sorted")
+    return msgspec.convert(changed(fields), type(record))

@@ -1,12 +1,12 @@
 """Puts stored trees into a box, and the finished workspace back into the store."""
 
-import mmap
+import hashlib
 import os
-import shutil
 import stat
+import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -18,8 +18,10 @@ from skill_evals.records import Record, digest
 from skill_evals.store.store import Store, spool
 from skill_evals.store.trees import ROOT, Entry, Inode, Tree, put_tree
 from skill_evals.traces.trace import WORKSPACE
-from skill_evals.trials import git_objects
-from skill_evals.trials.secrets import Secrets
+from skill_evals.trials import git_objects, sealing
+from skill_evals.trials.archives import ArchiveSearch, Findings, is_archive, mapped
+from skill_evals.trials.secret_search import Content
+from skill_evals.trials.secrets import Secrets, concealed
 from skill_evals.trials.spec import Stage
 
 MOST_BYTES = 1 << 30
@@ -37,8 +39,12 @@ class Capture(Record, frozen=True):
     too_large: bool = False
 
     def leaks(self, before: "Capture") -> tuple[str, ...]:
-        """The secrets in files that did not hold them before."""
-        return tuple(sorted({name for _, name in self.marks - before.marks}))
+        """The secrets in files that did not hold them before. Git copies and repacks whatever
+        is there, so its objects count only for a secret that was nowhere before."""
+        held = {name for _, name in before.marks}
+        new = self.marks - before.marks
+        names = {name for path, name in new if not (name in held and git_objects.holds(path))}
+        return tuple(sorted(names))
 
 
 def unpack(store: Store, tree: Mapping[str, Entry], folder: Path, secrets: Secrets) -> None:
@@ -54,10 +60,21 @@ def unpack(store: Store, tree: Mapping[str, Entry], folder: Path, secrets: Secre
             target.symlink_to(os.fsdecode(secrets.reveal(store.read_blob(entry.blob))))
         elif entry.kind == "file":
             with store.open_blob(entry.blob) as content, target.open("wb") as copy:
-                if git_objects.is_loose(path) and entry.size <= git_objects.LARGEST:
-                    copy.write(git_objects.rewritten(content.read(), secrets.reveal))
-                copy.writelines(secrets.reveal_file(content))
+                copy.writelines(_revealed(path, entry, content, secrets))
             target.chmod(0o755 if entry.executable else 0o644)
+
+
+def _revealed(path: str, entry: Entry, stored: IO[bytes], secrets: Secrets) -> Iterable[bytes]:
+    is_sealed = stored.read(len(sealing.START)) == sealing.START
+    stored.seek(0)
+    if is_sealed and not isinstance(entry, Inode):  # an agent can write that start too
+        return [sealing.unsealed(path, stored.read(), secrets)]
+    if git_objects.is_loose(path):
+        loose = git_objects.inflated(stored.read(git_objects.LARGEST))
+        if (revealed := secrets.reveal(loose)) != loose:
+            return [zlib.compress(revealed)]
+        stored.seek(0)
+    return secrets.reveal_file(stored)
 
 
 def make_folder(folder: Path) -> None:
@@ -104,12 +121,16 @@ def capture(
     *,
     inputs: Iterable[Tree] = (),
 ) -> Capture:
-    """Links are stored as links and never followed. What cannot be kept is listed as left out."""
+    """Links are stored as links and never followed. What cannot be kept is listed as left out.
+    `inputs` are the trees that the workspace was made from."""
     with ExitStack() as locks:
         listing = _Listing(workspace, skip, locks)
         listing.fit_limits()
-        keeper = _Keeper(store, listing, secrets)
-        tree = dict(map(keeper.keep, sorted(listing.found)))
+        known = {entry.blob for given in inputs for entry in given.values()}
+        keeper = _Keeper(store, listing, secrets, known)
+        # What is too large to keep comes last, so that it cannot use up the time for archives.
+        paths = sorted(listing.listed, key=lambda path: (path in listing.left_out, path))
+        tree = dict(map(keeper.keep, paths))
     notes = [
         f"{'the workspace' if path == ROOT else path[:60]} was not kept: {inode.left_out}"
         for path, inode in tree.items()
@@ -125,7 +146,8 @@ class _Listing:
         self.root, self._locks = root, locks
         self.found: dict[str, os.stat_result] = {}
         self.left_out: dict[str, str] = {}
-        self.stamps: dict[str, str] = {}
+        # What each crowded folder holds.
+        self.unlisted: dict[str, list[str]] = {}
         self.children: defaultdict[str, list[str]] = defaultdict(list)
         self.found[""] = root.lstat() if os.path.lexists(root) else os.stat_result((0,) * 10)
         if not self.is_folder(""):
@@ -140,6 +162,14 @@ class _Listing:
             if not self.children[folder] and any(path.startswith(f"{folder}/") for path in skip):
                 self.children[folder.rpartition("/")[0]].remove(folder)
                 del self.found[folder]
+
+    @property
+    def listed(self) -> list[str]:
+        """Each folder before what it holds."""
+        paths = [""]
+        for path in paths:
+            paths += self.children.get(path, ())
+        return paths
 
     def is_folder(self, path: str) -> bool:
         return stat.S_ISDIR(self.found[path].st_mode)
@@ -156,11 +186,9 @@ class _Listing:
         crowded = f"the workspace has over {MOST_FILES:,} files"
         while (counts := self._counts())[""] > MOST_FILES and (folder := self._crowd(counts)):
             self.left_out[folder] = crowded
-            inside = self._under(folder)
-            self.stamps[folder] = _stamp((path, self.found.pop(path)) for path in inside)
-            for path in (folder, *inside):
-                self.children.pop(path, None)
-        files = [path for path, found in self.found.items() if stat.S_ISREG(found.st_mode)]
+            self.unlisted[folder] = self._under(folder)
+            self.children[folder] = []
+        files = [path for path in self.listed if stat.S_ISREG(self.found[path].st_mode)]
         size, inodes = 0, set()
         for rank, path in enumerate(sorted(files, key=lambda path: self.found[path].st_size)):
             found = self.found[path]
@@ -189,12 +217,12 @@ class _Listing:
     def _under(self, folder: str) -> list[str]:
         paths = list(self.children[folder])
         for path in paths:
-            paths += self.children.get(path, ())
+            paths += self.children.get(path) or self.unlisted.get(path, ())
         return paths
 
     def _counts(self) -> Counter[str]:
         counts: Counter[str] = Counter()
-        for path in reversed(self.found):  # a folder is found before what it holds
+        for path in reversed(self.listed):
             counts[path] = counts[path] or 1
             if path:
                 counts[path.rpartition("/")[0]] += counts[path]
@@ -214,7 +242,8 @@ class _Listing:
 class _Keeper:
     """Stores what a listing names, without its secrets."""
 
-    def __init__(self, store: Store, listing: _Listing, secrets: Secrets) -> None:
+    def __init__(self, store: Store, listing: _Listing, secrets: Secrets, known: set[str]) -> None:
+        self._archives, self._known = ArchiveSearch(secrets), known
         self._store, self._listing, self._secrets = store, listing, secrets
         self._place = os.fsencode(listing.root)
         self._first_links: dict[int, tuple[str, Inode]] = {}
@@ -222,67 +251,124 @@ class _Keeper:
 
     def keep(self, path: str) -> tuple[str, Inode]:
         found, raw = self._listing.found[path], os.fsencode(path)
-        name = self._secrets.redact(raw).decode(errors="backslashreplace") or ROOT
+        hidden = self._hidden(raw)
+        name = hidden.decode(errors="backslashreplace") or ROOT
         try:
             inode = self._inode(path, name, found)
         except OSError as error:
-            inode = self._left_out(path, f"it cannot be read ({error.strerror})")
+            why = f"it cannot be read ({error.strerror})"
+            inode = replace(self._left_out(path, why), unsearched=True)
         inode = replace(
             inode,
             mode=found.st_mode,
             mtime_ns=found.st_mtime_ns,
-            raw_path=self._secrets.redact(raw) if path and name.encode() != raw else b"",
+            raw_path=hidden if path and name.encode() != raw else b"",
         )
         filled = inode.kind == "folder" and (self._listing.children.get(path) or not path)
         return f"{name}/" if filled and not inode.left_out else name, inode
 
+    def _hidden(self, path: bytes, place: str = "") -> bytes:
+        """A file's name, or the target of the link at `place`, may hold a secret too."""
+        spans = self._secrets.spans(path)
+        hidden = b"".join(concealed(path, spans))
+        self._note(place or hidden.decode(errors="replace"), {span.name for span in spans})
+        return hidden
+
     def _inode(self, path: str, name: str, found: os.stat_result) -> Inode:
         if why := self._listing.left_out.get(path):
-            return self._left_out(path, why)
+            inside = self._listing.unlisted.get(path, [path])
+            files = [one for one in inside if stat.S_ISREG(self._listing.found[one].st_mode)]
+            searched = bool(files) and self._searched(name, files)
+            return replace(self._left_out(path, why), unsearched=not searched)
         if stat.S_ISDIR(found.st_mode):
             return Inode(kind="folder")
         if stat.S_ISLNK(found.st_mode):
             target = (self._listing.root / path).readlink()
             if target.is_relative_to(self._listing.root):
                 target = WORKSPACE / target.relative_to(self._listing.root)
-            link = self._secrets.redact(os.fsencode(target))
+            link = self._hidden(os.fsencode(target), name)
             return Inode(self._store.put_blob(link), len(link), "link")
         if not stat.S_ISREG(found.st_mode):
             return self._left_out(path, "it is a pipe, socket or device")
         if linked := self._first_links.get(found.st_ino):
-            self.marks |= {(name, secret) for place, secret in self.marks if place == linked[0]}
+            self._note(name, [secret for place, secret in self.marks if place == linked[0]])
             return replace(linked[1], same_as=linked[0])
-        self._listing.unlock(path, os.R_OK)
-        with (self._listing.root / path).open("rb") as file:
-            inode = self._file(name, file, found.st_size)
-        inode = replace(inode, executable=bool(found.st_mode & stat.S_IXUSR))
-        if found.st_nlink > 1:
+        inode = replace(self._file(path, name), executable=bool(found.st_mode & stat.S_IXUSR))
+        if found.st_nlink > 1 and not inode.left_out:
             self._first_links[found.st_ino] = name, inode
         return inode
 
-    def _file(self, name: str, file: IO[bytes], size: int) -> Inode:
-        if git_objects.is_loose(name) and size <= git_objects.LARGEST:
-            loose = self._secrets.redact(git_objects.rewritten(file.read(), self._secrets.redact))
-            return Inode(self._store.put_blob(loose), len(loose))
-        if not size:
-            return Inode(self._store.put_blob(b""))
-        with spool() as kept, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            spots = [
-                (m.span(), self._secrets.mark(m)) for m in self._secrets.pattern.finditer(content)
-            ]
-            for (start, end), mark in spots:
-                kept.write(file.read(start - file.tell()) + mark)
-                file.seek(end)
-                self.marks.add((name, mark.decode().removeprefix("[secret:").removesuffix("]")))
-            shutil.copyfileobj(file, kept)
-            size = kept.tell()
-            is_text = size <= LARGEST_SCRIPT and content.find(b"\0") < 0
+    def _file(self, path: str, name: str) -> Inode:
+        with self._content(path) as content:
+            if git_objects.is_loose(name) and (loose := git_objects.inflated(content)):
+                return self._loose_object(path, name, content, loose)
+            spans = self._secrets.spans(content)
+            self._note(name, {span.name for span in spans})
+            # What the trial was given is in the store already.
+            if hashlib.sha256(content).hexdigest() not in self._known:
+                inside = self._archives.search(content)
+                if spans and is_archive(content):  # a mark would break it
+                    inside = replace(inside, names=inside.names | {span.name for span in spans})
+                if withheld := self._withheld(path, name, inside):
+                    return withheld
+            is_text = len(content) <= LARGEST_SCRIPT and content.find(b"\0") < 0
             made_in = str(self._listing.root) if is_text and content.find(self._place) >= 0 else ""
-            return Inode(self._store.put_blob(kept), size, made_in=made_in)
+            with spool() as kept:
+                for chunk in concealed(content, spans):
+                    kept.write(chunk)
+                size = kept.tell()
+                return Inode(self._store.put_blob(kept), size, made_in=made_in)
+
+    def _loose_object(self, path: str, name: str, content: Content, loose: bytes) -> Inode:
+        """Its header keeps the first size, so revealing makes a valid object again."""
+        spans = self._secrets.spans(loose)
+        self._note(name, {span.name for span in spans})
+        if withheld := self._withheld(path, name, self._archives.search(loose)):
+            return withheld
+        kept = zlib.compress(b"".join(concealed(loose, spans))) if spans else content[:]
+        return Inode(self._store.put_blob(kept), len(kept))
+
+    def _withheld(self, path: str, name: str, inside: Findings) -> Inode | None:
+        self._note(name, inside.names)
+        if inside.names:
+            held = ", ".join(sorted(inside.names))
+            return self._left_out(path, f"it holds the secret {held}, which cannot be redacted")
+        if inside.gave_up:
+            why = f"it could not be searched for secrets, as {inside.gave_up}"
+            return replace(self._left_out(path, why), unsearched=True)
+        return None
+
+    def _searched(self, name: str, paths: Iterable[str]) -> bool:
+        """Looks for leaks in what is too large to keep. Whether all of it was seen."""
+        whole = True
+        for path in paths:
+            try:
+                with self._content(path) as content:
+                    found = self._archives.search(content, itself=True)
+            except OSError:
+                whole = False
+                continue
+            self._note(name, found.names)
+            whole &= not found.gave_up
+            if self._archives.is_out_of_time:
+                return False
+        return whole
+
+    @contextmanager
+    def _content(self, path: str) -> Iterator[Content]:
+        self._listing.unlock(path, os.R_OK)
+        with (self._listing.root / path).open("rb") as file, mapped(file) as content:
+            yield content
+
+    def _note(self, name: str, secrets: Iterable[str]) -> None:
+        self.marks.update((name, secret) for secret in secrets)
 
     def _left_out(self, path: str, why: str) -> Inode:
         found = self._listing.found[path]
-        stamp = self._listing.stamps.get(path) or _stamp([("", found)])
+        inside = self._listing.unlisted.get(path)
+        stamp = _stamp(
+            [(one, self._listing.found[one]) for one in inside] if inside else [("", found)]
+        )
         if not path or stat.S_ISDIR(found.st_mode):
             return Inode(kind="folder", left_out=why, stamp=stamp)
         executable = bool(found.st_mode & stat.S_IXUSR)

@@ -28,6 +28,7 @@ class Left:
             done = box.run_command(f"set -e; {work}", 60)
             assert done.exit_code == 0, done.output
             self.kept = workspace.capture(self.store, box.workspace, SECRETS)
+        self.leaks = self.kept.leaks(before)
         self.before, self.after = (get_tree(self.store, c.tree) for c in (before, self.kept))
         self.changes = {
             p: c for p, c in changes(self.before, self.after).items() if ".git" not in p
@@ -103,7 +104,7 @@ def test_a_workspace_from_before_modes_were_kept_is_restored_and_recognised(tmp_
 
 
 def test_secrets_come_back_wherever_they_are_in_a_large_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(secrets, "WINDOW", 1001)
+    monkeypatch.setattr(secrets, "CHUNK", 1001)
     lines = 'for n in $(seq 500); do echo "$n $KEY"; done'
     assert Left(tmp_path, f"{lines} > log").passes(f"{lines} | cmp - log")
 
