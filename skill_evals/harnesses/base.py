@@ -1,5 +1,6 @@
 """What a harness provides, and what it is given to run in."""
 
+import signal
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,6 +11,8 @@ from typing import Any, ClassVar, Literal, Protocol
 from skill_evals.cases.model import McpServer, Skill
 from skill_evals.records import Record
 from skill_evals.traces.events import Cause, Event, Tokens
+
+_ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
 
 
 class Target(Record, frozen=True):
@@ -50,10 +53,16 @@ class CommandResult(Record, frozen=True):
     exit_code: int | None
     output: str
 
+    @property
+    def killed(self) -> bool:
+        """Whether a signal ended the sandbox itself. Inside one, a shell reports 128 and up."""
+        return -(self.exit_code or 0) in _ENDING_SIGNALS
+
 
 class Process(Protocol):
-    def lines(self) -> Iterator[bytes]:
-        """Standard output, until the process ends or its box is stopped."""
+    def lines(self, *, pauses: bool = False) -> Iterator[bytes]:
+        """Standard output, until the process ends or its box is stopped. With `pauses`, an empty
+        line stands for each tenth of a second without any."""
 
     @property
     def exit_code(self) -> int | None: ...
@@ -175,6 +184,9 @@ class Harness(ABC):
     # A bare `run` picks the lowest that is installed and logged in; None is never picked.
     preference: ClassVar[int | None] = None
 
+    # The provider has asked not to be called before this reading of `time.monotonic`.
+    not_before = 0.0
+
     def __init__(self, target: Target) -> None:
         self.target = target
 
@@ -208,7 +220,7 @@ class Harness(ABC):
     def run(self, job: Job, box: Box) -> Iterator[bytes]:
         """Raw output as lines of JSON, live. Ends by itself soon after the last prompt is
         answered or the box is stopped, having told its reader of any failure. An empty line is
-        not stored, and says that the model's reply is still arriving."""
+        not stored, and says that a reply is still arriving, or that an unreported tool runs."""
 
     @abstractmethod
     def reader(self) -> Reader: ...

@@ -14,7 +14,18 @@ CAUSES: dict[Cause, str] = {
     "outage": "stream (disconnected|ended)|high demand|overloaded|connect|server_error|capacity"
     "|terminated|fetch failed|socket|timed out",
 }
+# Few providers give an error code for this.
+TOO_LONG = re.compile(
+    r"(prompt|input) is too long|exceeds?\b.*\bcontext|context.length.exceeded"
+    r"|maximum context length|token count.* exceeds",
+    re.IGNORECASE,
+)
 STATUS = re.compile(r"""(?:^|\(|API Error: |status\W{1,3}|"code":\s*)([45]\d\d)\b""")
+
+
+def is_too_long(message: str) -> bool:
+    """Whether a request was turned down because it does not fit in the model's context."""
+    return bool(TOO_LONG.search(message))
 
 
 def cause_of_status(status: int | None) -> Cause:

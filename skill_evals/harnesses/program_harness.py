@@ -1,9 +1,12 @@
 """What the harnesses that are someone else's program have in common."""
 
 import shlex
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import ClassVar
+
+from msgspec.structs import replace
 
 from skill_evals.harnesses.base import (
     Answer,
@@ -16,10 +19,13 @@ from skill_evals.harnesses.lines import own_line, parse
 from skill_evals.harnesses.program_reader import EXIT
 from skill_evals.harnesses.programs import Maker, Program
 from skill_evals.harnesses.questions import value_in
+from skill_evals.traces import faults
 from skill_evals.traces.events import (
     Failed,
     Finished,
     Model,
+    Refused,
+    Truncated,
     Usage,
 )
 
@@ -37,24 +43,50 @@ class ProgramHarness(Harness):
     def prepare(self) -> None:
         self.maker.program(self.target.version)
 
-    def answer_in(self, lines: Iterable[bytes]) -> Answer:
+    def answer_in(self, lines: Iterable[bytes], box: Box | None = None) -> Answer:
         """The answer in the raw output of a question."""
         reader = self.reader()
-        events = [event for line in lines for event in reader.read(parse(line))]
-        model, usage, value, finished = None, Usage(None), None, False
+        lines = _unless_silent(lines, box) if box else lines
+        events = [event for line in lines if line for event in reader.read(parse(line))]
+        model = next((event.name for event in reversed(events) if isinstance(event, Model)), None)
+        usage = next((event for event in reversed(events) if isinstance(event, Usage)), Usage(None))
+        blank, cut = Answer(None, model, usage.tokens, usage.cost), False
         for event in events:
             match event:
                 case Failed(cause, message):
                     raise ProviderError(cause, message)
-                case Model(name):
-                    model = name
-                case Usage():
-                    usage = event
+                case Refused():
+                    return replace(blank, stopped="refusal")
+                case Truncated():
+                    cut = True
                 case Finished(answer):
-                    value, finished = value_in(answer), True
-        if not finished:
-            raise ProviderError("crash", f"{self.name} ended without an answer")
-        return Answer(value, model, usage.tokens, usage.cost)
+                    value = value_in(answer)
+                    stopped = cut and value is None
+                    return replace(blank, value=value, stopped="max_tokens" if stopped else None)
+        raise ProviderError("crash", f"{self.name} ended without an answer")
+
+
+def _unless_silent(lines: Iterable[bytes], box: Box) -> Iterator[bytes]:
+    """A question has no trial's time limit around it."""
+    patience, heard = faults.LONGEST_SILENCE, time.monotonic()
+    over, hung = threading.Event(), threading.Event()
+
+    def listen() -> None:
+        while not over.wait(heard + patience - time.monotonic()):
+            if time.monotonic() - heard >= patience:
+                hung.set()
+                box.stop()
+                return
+
+    threading.Thread(target=listen, daemon=True).start()
+    try:
+        for line in lines:
+            heard = time.monotonic()
+            yield line
+    finally:
+        over.set()
+    if hung.is_set():
+        raise ProviderError("stall", f"the provider sent nothing for {patience:.0f} s")
 
 
 def early_exit(process: Process, box: Box) -> Iterator[bytes]:

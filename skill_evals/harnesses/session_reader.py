@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from skill_evals.harnesses.causes import cause_of, subagent_failure
+from msgspec.structs import replace
+
+from skill_evals.harnesses.causes import cause_of, is_too_long, subagent_failure
 from skill_evals.harnesses.program_reader import ProgramReader
 from skill_evals.records import Record
 from skill_evals.traces.events import (
@@ -43,6 +45,8 @@ class SessionReader(ProgramReader):
     skill_field = "name"
     # The output of its tool for sub-agents where one broke off. The group is the reason.
     broken_subagent: re.Pattern[str] | None = None
+    # How the output of a call begins where the harness did not know the tool or its arguments.
+    rejection: re.Pattern[str] | None = None
 
     def __init__(self) -> None:
         self.turn = 0
@@ -94,6 +98,8 @@ class SessionReader(ProgramReader):
         return self._calls[key].kind if key in self._calls else None
 
     def result(self, result: ToolResult) -> Iterator[Event]:
+        if self.rejection and result.failed and result.exit_code is None:
+            result = replace(result, rejected=bool(self.rejection.match(result.output)))
         yield result
         self._has_results = True
         call = self._calls.pop(result.id, None)
@@ -122,6 +128,12 @@ class SessionReader(ProgramReader):
         if self._failures > MOST_RETRIES or cause in ("login", "usage_limit"):
             return Failed(cause, message)
         return Retry(cause)
+
+    def gave_up(self, message: str, status: int | None = None) -> Event:
+        """An agent that has filled its context is graded on what it left."""
+        if not is_too_long(message) or status == 429:
+            return Failed(cause_of(message, status), message)
+        return self.finished() if self.turn else Failed("setup", message)
 
     def finished(self) -> Event:
         """A new version's output must not pass for an agent that did nothing."""

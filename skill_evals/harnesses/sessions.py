@@ -16,7 +16,7 @@ from skill_evals.harnesses.program_reader import EXIT
 from skill_evals.harnesses.programs import Program
 from skill_evals.harnesses.questions import with_schema_in_words
 from skill_evals.records import Record
-from skill_evals.traces.events import Failed, Finished
+from skill_evals.traces.events import Failed, Finished, Refused
 
 RETRYING = "skill_evals.retrying"
 # Some programs tell of a retry on standard error alone, and the time limit must know at once.
@@ -37,6 +37,7 @@ class Session(ABC):
     """One conversation in one box: a process for each prompt, each resuming the one before."""
 
     retry_notice: ClassVar[re.Pattern[str] | None] = None
+    routine_log: ClassVar[re.Pattern[str] | None] = None
 
     def __init__(self, box: Box, launch: Launch) -> None:
         self.box, self.launch = box, launch
@@ -48,6 +49,14 @@ class Session(ABC):
     @abstractmethod
     def keep(self, record: dict[str, Any], process: Process) -> Iterator[bytes]:
         """The raw output for a record. Never pieces of text, over which a secret may be split."""
+
+    def overhear(self, line: str) -> Iterator[bytes]:
+        """Raw output for a line of the program's `routine_log`."""
+        return iter(())
+
+    def meanwhile(self) -> Iterator[bytes]:
+        """Raw output while the program prints nothing: an empty line if a tool is at work."""
+        return iter(())
 
     def opening(self) -> Iterator[bytes]:
         """Raw output before the first prompt."""
@@ -76,15 +85,22 @@ class Session(ABC):
 
     def _lines(self, process: Process) -> Iterator[bytes]:
         said: deque[str] = deque(maxlen=LAST_WORDS)
-        for line in process.lines():
-            if b'{"type"' in line and not parse(line):
+        for line in process.lines(pauses=True):
+            if not line:
+                yield from self.meanwhile()
+            elif b'{"type"' in line and not parse(line):
                 yield line  # damage, which the trace reports
             elif "type" in (record := parse(line)):
+                yield b""  # what is not kept, such as a piece of text, is a sign of life
                 yield from self.keep(record, process)
             else:
-                said.append(line.decode(errors="replace"))
-                if self.retry_notice and self.retry_notice.search(said[-1]):
-                    yield own_line(RETRYING, text=said[-1])
+                text = line.decode(errors="replace")
+                if self.routine_log and self.routine_log.match(text):
+                    yield from self.overhear(text)
+                    continue
+                said.append(text)
+                if self.retry_notice and self.retry_notice.search(text):
+                    yield own_line(RETRYING, text=text)
         if not self.box.stopped.is_set():
             stderr = "\n".join((*said, process.stderr))
             yield own_line(EXIT, exit_code=process.exit_code, stderr=stderr)
@@ -109,15 +125,15 @@ class SessionHarness(ProgramHarness):
 
     def ask(self, question: Question, box: Box) -> Answer:
         session = self.session(box, {}, with_schema_in_words(question).system)
-        return self.answer_in(session.converse([question.text], self.reader()))
+        return self.answer_in(session.converse([question.text], self.reader()), box)
 
 
 def _until_ending(
     lines: Iterator[bytes], reader: Reader
-) -> Generator[bytes, None, Finished | Failed | None]:
+) -> Generator[bytes, None, Finished | Refused | Failed | None]:
     for line in lines:
         yield line
-        for event in reader.read(parse(line)):
-            if isinstance(event, Finished | Failed):
+        for event in reader.read(parse(line)) if line else ():
+            if isinstance(event, Finished | Refused | Failed):
                 return event
     return None

@@ -148,6 +148,10 @@ class Refused(Tagged, frozen=True):
     reason: str
 
 
+class Truncated(Tagged, frozen=True):
+    """The main agent's reply stopped at the most tokens that one may have."""
+
+
 class Failed(Tagged, frozen=True):
     """The trial cannot go on, through no doing of the agent."""
 
@@ -168,5 +172,6 @@ Event = (
     | Damage
     | Finished
     | Refused
+    | Truncated
     | Failed
 )

@@ -9,12 +9,13 @@ from typing import IO
 from skill_evals.harnesses.base import Box, Harness, Job
 from skill_evals.store.store import Store, spool
 from skill_evals.store.trees import Tree, get_tree
-from skill_evals.traces.events import Retry
+from skill_evals.traces.events import Failed, Retry
 from skill_evals.traces.stream import EventStream
 from skill_evals.traces.summary import Summary
 from skill_evals.traces.trace import WORKSPACE
 from skill_evals.trials import growth, workspace
 from skill_evals.trials.box import HOME
+from skill_evals.trials.pages import reader_for
 from skill_evals.trials.prices import known_cost
 from skill_evals.trials.record import Trial
 from skill_evals.trials.reserve import Reserve
@@ -26,6 +27,7 @@ from skill_evals.trials.watch import Watch
 MOST_OUTPUT = 2 << 30
 # How long a harness may stay alive after its last answer.
 GRACE_SECONDS = 10
+INTERRUPTED = Failed("crash", "the trial was interrupted")
 
 
 def run_trial(
@@ -56,7 +58,8 @@ def run_trial(
         box.home / spec.plugin if spec.plugin else None,
         revealed.stage.env | secrets.given,
     )
-    stream = EventStream(harness.reader().read, spec.prompts, installed_skills(installed))
+    reader = reader_for(harness, store, installed)
+    stream = EventStream(reader.read, spec.prompts, installed_skills(installed))
     watch, summary = Watch(spec, box.stop, private), Summary()
     aliases = {
         box.inside(folder).encode(): alias.encode()
@@ -68,7 +71,11 @@ def run_trial(
         try:
             with growth.limited(box.workspace.parent, watch) as overgrown:
                 for line in harness.run(job, box):
+                    if box.stopped.is_set():
+                        # Unless the trial had ended, what follows may be the work of the stop.
+                        watch.end(error=INTERRUPTED)
                     if not line:
+                        watch.see(())
                         continue
                     events = list(stream.feed(_keep(line, raw, aliases, secrets)))
                     watch.see(events)

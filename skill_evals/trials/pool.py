@@ -54,11 +54,14 @@ class Pool:
         if harness.max_jobs:
             slot = self._slots.setdefault(harness.name, threading.Semaphore(harness.max_jobs))
         with slot or nullcontext():
-            while (wait := self._paused_until.get(harness.name, 0) - time.monotonic()) > 0:
+            while (wait := self._ready_at(harness) - time.monotonic()) > 0:
                 self.stopped.wait(wait + random.uniform(0, 0.25))
                 self.check()
             self.check()
             yield
+
+    def _ready_at(self, harness: Harness) -> float:
+        return max(self._paused_until.get(harness.name, 0), harness.not_before)
 
     def back_off(self, harness: Harness, cause: Cause) -> None:
         """Hold every launch on this harness, for twice as long each time in a row."""

@@ -1,6 +1,9 @@
 """What tokens cost: the user's price, else the harness's figure, else a price library's."""
 
+import re
 from collections.abc import Mapping
+
+from msgspec.structs import replace
 
 from skill_evals.harnesses.base import Target
 from skill_evals.settings import Price
@@ -32,7 +35,8 @@ def with_own_prices(
     cost: float | None,
 ) -> float | None:
     """Applied whenever a result is read, so that correcting a price reruns nothing."""
-    names = (model, str(target), target.model)
+    undated = re.sub(r"-\d{4}-\d\d-\d\d$", "", model or "")
+    names = (model, undated, str(target), str(replace(target, effort=None)), target.model)
     price = next((prices[name] for name in names if name and name in prices), None)
     if price is None or tokens is None:
         return cost

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from skill_evals.records import encode
 from skill_evals.traces.events import (
+    Backgrounded,
     Event,
     Failed,
     Finished,
@@ -18,6 +19,7 @@ from skill_evals.traces.events import (
     ToolCall,
     ToolResult,
 )
+from skill_evals.traces.faults import provider_hung
 from skill_evals.trials.record import Limit
 from skill_evals.trials.spec import TrialSpec
 
@@ -25,6 +27,36 @@ from skill_evals.trials.spec import TrialSpec
 RETRY_SHARE = 0.2
 SLEEP_SECONDS = 5
 _REFUSED = re.compile("No such file|Permission denied|not permitted|does not exist")
+
+
+class Silences:
+    """The waits in which neither the provider sent anything nor a tool was at work."""
+
+    def __init__(self, limit: float) -> None:
+        self._limit = limit
+        self._since: float | None = None
+        self._running: set[str] = set()
+        # The sum of those that were long enough to be a hang, and the longest of the others.
+        self.hung = self.longest = 0.0
+
+    def see(self, events: Sequence[Event], *, counts: bool) -> None:
+        """Any output ends a silence. `counts` says whether the time until the next may be one."""
+        now = time.monotonic()
+        silence = 0.0 if self._since is None else now - self._since
+        if provider_hung(silence, self._limit):
+            self.hung += silence
+        else:
+            self.longest = max(self.longest, silence)
+        for event in events:
+            match event:
+                # A sub-agent waits for the provider too, and its own calls are seen.
+                case ToolCall() if event.kind != "agent":
+                    self._running.add(event.id)
+                case ToolResult() | Backgrounded():
+                    self._running.discard(event.id)
+                case Finished():
+                    self._running.clear()
+        self._since = now if counts and not self._running else None
 
 
 class Watch:
@@ -35,6 +67,7 @@ class Watch:
         self._began, self._began_by_calendar = time.monotonic(), time.time()
         self._retrying_since: float | None = None
         self._retried = 0.0
+        self._silences = Silences(spec.limits.seconds)
         self._answers = 0
         self._call_numbers: dict[str, int] = {}
         self._unsettled: set[str] = set()
@@ -42,16 +75,17 @@ class Watch:
         self._loaded = False
         self.replied = False
         self.ended = False
-        self.seconds = 0.0
+        self.seconds = self.silence = 0.0
         self.turns = 0
         self.limit: Limit | None = None
         self.error: Failed | None = None
 
     def see(self, events: Sequence[Event]) -> None:
-        """The events of one line, which belong together."""
+        """The events of one line, which belong together. A sign of life has none."""
         with self._lock:
             for event in events:
                 self._see(event)
+            self._silences.see(events, counts=self._retrying_since is None)
             budget = self._spec.limits.turns
             spent = len(self._call_numbers) >= budget and not self._unsettled
             if self._spec.kind == "trigger" and spent:
@@ -60,12 +94,15 @@ class Watch:
     def time_is_up(self) -> None:
         with self._lock:
             elapsed = time.monotonic() - self._began
+            self._silences.see((), counts=False)
             if time.time() - self._began_by_calendar - elapsed > SLEEP_SECONDS:
                 self.end(error=Failed("stall", "the computer slept during the trial"))
             elif self._retrying_since is not None or self._retried > RETRY_SHARE * elapsed:
                 self.end(error=Failed("outage", "the time went on the provider's retries"))
             elif not self.replied:
                 self.end(error=Failed("stall", f"no reply from the model in {elapsed:.0f} s"))
+            elif hung := self._silences.hung:
+                self.end(error=Failed("stall", f"the provider sent nothing for {hung:.0f} s"))
             elif self._spec.kind == "trigger":
                 self.end(error=Failed("stall", f"neither loaded nor finished in {elapsed:.0f} s"))
             else:
@@ -85,7 +122,9 @@ class Watch:
             if self.ended:
                 return
             self.ended, self.limit, self.error = True, limit, error
-            self.seconds = time.monotonic() - self._began - self._retried
+            self._silences.see((), counts=False)
+            self.seconds = time.monotonic() - self._began - self._retried - self._silences.hung
+            self.silence = self._silences.longest
         if stop:
             self._stop()
 

@@ -69,7 +69,7 @@ def live_events(box, *prompts, target="api"):
     harness = open_harness(target)
     reader = harness.reader()
     for line in harness.run(Job(prompts or ("Go.",)), box):
-        yield from reader.read(json.loads(line))
+        yield from reader.read(json.loads(line)) if line else ()
 
 
 def converse(box, *prompts, target="api"):

@@ -12,6 +12,7 @@ from skill_evals_tests.scripted.replies import (
     Reply,
     Say,
     Shell,
+    Trickle,
     WriteFile,
     steps,
 )
@@ -32,6 +33,7 @@ __all__ = [
     "Say",
     "ScriptedModel",
     "Shell",
+    "Trickle",
     "WriteFile",
     "steps",
 ]

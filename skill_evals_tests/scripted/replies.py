@@ -84,6 +84,11 @@ class Hang:
     midway: bool = False
 
 
+@dataclass
+class Trickle:
+    """Text that keeps arriving, until the harness hangs up."""
+
+
 def steps(*replies):
     """A script that gives these replies in turn in each conversation, then repeats the last."""
     return lambda request: replies[min(request.step, len(replies) - 1)]

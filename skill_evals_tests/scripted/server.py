@@ -12,7 +12,7 @@ from skill_evals_tests.scripted.anthropic_messages import MessagesRequest
 from skill_evals_tests.scripted.chat_completions import ChatRequest
 from skill_evals_tests.scripted.gemini_contents import GeminiRequest
 from skill_evals_tests.scripted.openai_responses import ResponsesRequest
-from skill_evals_tests.scripted.replies import Drop, Fail, Hang, Say
+from skill_evals_tests.scripted.replies import Drop, Fail, Hang, Say, Trickle
 
 WIRES = (MessagesRequest, ResponsesRequest, ChatRequest, GeminiRequest)
 LONGEST_HANG = 600
@@ -65,6 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         """Tells Codex at once that there are no WebSockets here."""
+        self.protocol_version = "HTTP/1.1"  # or it does not read the status, and tries for 7 s
         self.send_error(HTTPStatus.UPGRADE_REQUIRED)
 
     def do_CONNECT(self):
@@ -87,6 +88,9 @@ class _Handler(BaseHTTPRequestHandler):
         dropped = isinstance(reply, Drop | Hang)
         judge = self.server.judges_as if request.schema else None
         model = judge or self.server.answers_as or request.model
+        if isinstance(reply, Trickle):
+            self._trickle(request.respond(Say("more more "), model))
+            return
         whole = b"".join(chunks := request.respond(Say("") if dropped else reply, model))
         kind = "text/event-stream" if request.streams else "application/json"
         self._send(HTTPStatus.OK, kind, chunks[0][:-1] if dropped else whole, len(whole))
@@ -94,6 +98,12 @@ class _Handler(BaseHTTPRequestHandler):
             self._wait_for_hang_up()
         elif dropped and request.wire == "chat":
             time.sleep(0.5)  # or opencode never reads the part that it was sent
+
+    def _trickle(self, chunks):
+        first_text = next(place for place, chunk in enumerate(chunks) if b"more " in chunk)
+        self._send(HTTPStatus.OK, "text/event-stream", b"".join(chunks[:first_text]), 1 << 30)
+        while not select.select([self.connection], [], [], 0.1)[0]:
+            self.wfile.write(chunks[first_text])
 
     def _wait_for_hang_up(self):
         select.select([self.connection], [], [], LONGEST_HANG)

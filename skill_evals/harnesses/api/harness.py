@@ -1,8 +1,10 @@
 """The loop as a harness, and that harness on the Anthropic API."""
 
 import os
+import time
 from abc import abstractmethod
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from urllib.parse import urlsplit
 
 import msgspec
@@ -11,6 +13,8 @@ from skill_evals.cases.model import Skill
 from skill_evals.errors import InputError, SetupError
 from skill_evals.harnesses.api import skills, wording
 from skill_evals.harnesses.api.connection import (
+    CUT_SHORT,
+    Connection,
     Endpoint,
     connect,
     text_of,
@@ -69,10 +73,16 @@ class LoopHarness(Harness):
     def invoke(self, skill: str, prompt: str, plugin: str | None) -> str:
         return f"/{skill} {prompt}"
 
+    def connection(self, box: Box) -> AbstractContextManager[Connection]:
+        def hold(seconds: float) -> None:
+            self.not_before = max(self.not_before, time.monotonic() + seconds)
+
+        return connect(self.endpoint(), box.stopped, hold)
+
     def run(self, job: Job, box: Box) -> Iterator[bytes]:
-        with connect(self.endpoint(), box.stopped) as connection:
+        with self.connection(box) as connection:
             for line in Conversation(connection, self.tuning, box).hold(job.prompts):
-                yield msgspec.json.encode(line) + b"\n"
+                yield msgspec.json.encode(line) + b"\n" if line else b""
 
     def reader(self) -> Reader:
         return LoopReader()
@@ -119,14 +129,19 @@ class ApiHarness(LoopHarness):
             }
         except (ValueError, TypeError):  # an author's schema may leave a value's type open
             question = with_schema_in_words(question)
-        with connect(self.endpoint(), box.stopped) as connection:
+        with self.connection(box) as connection:
             reply = connection.message(
                 system=question.system,
                 messages=[{"role": "user", "content": content_of(question)}],
                 max_tokens=question.max_tokens + THINKING_ROOM,
                 output_config=output,
             )
-        return Answer(value_in(text_of(reply)), reply.get("model"), tokens_used(reply))
+        stop, model, tokens = reply["stop_reason"], reply.get("model"), tokens_used(reply)
+        if stop == "refusal":
+            return Answer(None, model, tokens, stopped="refusal")
+        value = value_in(text_of(reply))
+        cut = value is None and stop in CUT_SHORT
+        return Answer(value, model, tokens, stopped="max_tokens" if cut else None)
 
 
 def _base_url() -> str:

@@ -14,7 +14,7 @@ from skill_evals.harnesses.api.connection import (
     text_of,
 )
 from skill_evals.harnesses.api.skills import find_skills, invoked_skill
-from skill_evals.harnesses.api.tools import Tools
+from skill_evals.harnesses.api.tools import KILLED, Tools, was_killed
 from skill_evals.harnesses.base import Box
 from skill_evals.records import Record
 
@@ -41,18 +41,21 @@ class Conversation:
         self._tools = Tools(box, self._skills, tuning.output_size)
         self._messages: list[dict[str, Any]] = []
 
-    def hold(self, prompts: Sequence[str]) -> Iterator[Line]:
+    def hold(self, prompts: Sequence[str]) -> Iterator[Line | None]:
+        """None says that more of a reply has come."""
         names = [skill.name for skill in self._skills]
         yield {"type": "skills", "names": names, "complaints": self._complaints}
         try:
             for prompt in prompts:
-                yield from self._answer(prompt)
+                if (yield from self._answer(prompt)) == "refusal":
+                    return
         except StoppedError:
             return
         except RequestError as error:
             yield {"type": "failed", "cause": error.cause, "message": str(error)}
 
-    def _answer(self, prompt: str) -> Iterator[Line]:
+    def _answer(self, prompt: str) -> Generator[Line | None, None, str]:
+        """Returns why it ended."""
         if invocation := invoked_skill(prompt, self._skills):
             skill, prompt = invocation
             yield {"type": "invoked", "skill": skill.name}
@@ -64,12 +67,12 @@ class Conversation:
                 if len(self._messages) == 1:  # the agent has not had its turn
                     raise
                 yield {"type": "finished", "reason": str(error)}
-                return
+                return str(error)
             yield {"type": "reply", "message": reply}
             calls = self._remember(reply)
             if not calls:
                 yield {"type": "finished", "reason": reply["stop_reason"]}
-                return
+                return str(reply["stop_reason"])
             results = []
             for call in calls:
                 results.append((yield from self._use(call)))
@@ -95,6 +98,8 @@ class Conversation:
         yield {"type": "call", "name": name, "arguments": arguments, **about}
         self._check_running()
         outcome = self._tools.call(name, arguments)
+        if was_killed(arguments.get("command"), outcome.exit_code):
+            raise RequestError("crash", KILLED)
         yield {"type": "result", **about, **msgspec.structs.asdict(outcome)}
         return {
             "type": "tool_result",
@@ -103,19 +108,20 @@ class Conversation:
             "is_error": outcome.failed,
         }
 
-    def _request(self) -> Generator[Line, None, dict[str, Any]]:
+    def _request(self) -> Generator[Line | None, None, dict[str, Any]]:
         waits = iter(RETRY_SECONDS)
         temperature = self._tuning.temperature
         while True:
             self._check_running()
             try:
-                return self._connection.message(
+                reply = self._connection.stream(
                     system=wording.SYSTEM,
                     tools=self._tools.definitions,
                     messages=self._with_cache_mark(),
                     max_tokens=self._tuning.max_tokens,
                     extra_body=None if temperature is None else {"temperature": temperature},
                 )
+                return (yield from reply)
             except RequestError as error:
                 wait = next(waits, None)
                 if wait is None or error.cause not in ("rate_limit", "outage"):

@@ -1,9 +1,10 @@
 """Turns the loop's lines into events."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
-from skill_evals.harnesses.api.connection import text_of, tokens_used
+from skill_evals.harnesses.api.connection import CUT_SHORT, text_of, tokens_used
 from skill_evals.harnesses.base import Reader
 from skill_evals.traces import events
 from skill_evals.traces.events import Event, Tokens, ToolKind
@@ -14,6 +15,7 @@ KINDS: dict[str, ToolKind] = {
     "write_file": "write",
     "shell": "shell",
 }
+REJECTION = re.compile(r'There is no tool called |"\w+" must be given, with type ')
 
 
 class LoopReader(Reader):
@@ -33,12 +35,13 @@ class LoopReader(Reader):
             case "call":
                 yield self._call(record)
             case "result":
-                fields = ("id", "output", "failed", "denied", "exit_code")
-                yield events.ToolResult(*(record[field] for field in fields))
+                yield _result(record)
                 if record["skill"]:
                     yield events.SkillLoad(record["skill"], loaded=True, call=record["id"])
             case "retry":
                 yield events.Retry(record["cause"])
+            case "finished" if record["reason"] == "refusal":
+                pass
             case "finished":
                 yield events.Finished()
             case "failed":
@@ -55,6 +58,11 @@ class LoopReader(Reader):
         yield events.Usage(self._tokens)
         if text := text_of(message).strip():
             yield events.Message("assistant", text)
+        if message.get("stop_reason") == "refusal":
+            details = message.get("stop_details") or {}
+            yield events.Refused(details.get("explanation") or details.get("category") or "refusal")
+        elif message.get("stop_reason") in CUT_SHORT:
+            yield events.Truncated()
 
     def _call(self, record: dict[str, Any]) -> events.ToolCall:
         kind = "skill" if record["skill"] else KINDS.get(record["name"], "other")
@@ -68,3 +76,9 @@ class LoopReader(Reader):
             command=texts.get("command") if kind == "shell" else None,
             path=texts.get("path") if kind in ("search", "read", "write") else None,
         )
+
+
+def _result(record: dict[str, Any]) -> events.ToolResult:
+    key, output, failed, code = (record[name] for name in ("id", "output", "failed", "exit_code"))
+    rejected = failed and code is None and bool(REJECTION.match(output))
+    return events.ToolResult(key, output, failed, record["denied"], code, rejected)

@@ -7,10 +7,11 @@ import msgspec
 from skill_evals.harnesses.api import wording
 from skill_evals.harnesses.api.files import Files, OutsideWorkspaceError
 from skill_evals.harnesses.api.skills import InstalledSkill, tool_names
-from skill_evals.harnesses.base import Box
+from skill_evals.harnesses.base import Box, CommandResult
 from skill_evals.records import Record
 
 COMMAND_SECONDS = 120
+KILLED = "something outside the sandbox killed a command of the agent's"
 PARAMETER_TYPES = {"string": str, "integer": int}
 
 
@@ -63,6 +64,11 @@ class Tools:
         elif result.exit_code:
             output += f"\n[exit code {result.exit_code}]"
         return Outcome(output, failed=result.exit_code != 0, exit_code=result.exit_code)
+
+
+def was_killed(command: object, exit_code: int | None) -> bool:
+    """An agent can signal its own sandbox, as with `kill 0`, and that is its own doing."""
+    return CommandResult(exit_code, "").killed and "kill" not in str(command)
 
 
 def _checked(given: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:

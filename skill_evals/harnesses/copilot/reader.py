@@ -6,11 +6,20 @@ from typing import Any
 
 from msgspec import convert
 
-from skill_evals.harnesses.causes import cause_of, subagent_failure
+from skill_evals.harnesses.causes import cause_of, is_too_long, subagent_failure
 from skill_evals.harnesses.program_reader import Exit, tokens_from_total
 from skill_evals.harnesses.session_reader import SessionReader
 from skill_evals.records import Record
-from skill_evals.traces.events import Damage, Event, Failed, Tokens, ToolKind, ToolResult
+from skill_evals.traces.events import (
+    Damage,
+    Event,
+    Failed,
+    Refused,
+    Tokens,
+    ToolKind,
+    ToolResult,
+    Truncated,
+)
 
 USAGE = "skill_evals.usage"
 READ = (
@@ -80,6 +89,8 @@ class Counts(Data, frozen=True):
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    finish_reason: str | None = None
+    interaction_type: str | None = None
 
 
 class Trouble(Data, frozen=True):
@@ -96,7 +107,12 @@ class Trouble(Data, frozen=True):
 class CopilotReader(SessionReader):
     kinds = KINDS
     skill_field = "skill"
+    rejection = re.compile(
+        r"""Tool '.*' does not exist|"[\w.]+": (Required|Expected|Invalid)|Multiple validation"""
+    )
     _trouble = Trouble()
+    # Why the main agent's last reply ended.
+    _stop = ""
 
     def events(self, record: dict[str, Any]) -> Iterator[Event]:
         data, subagent = record.get("data"), bool(record.get("agentId"))
@@ -128,14 +144,22 @@ class CopilotReader(SessionReader):
                 error = convert(data, Trouble)
                 words = f"{error.text} {self._trouble.error_message}"
                 cause = cause_of(words, error.status_code)
-                yield Failed("usage_limit" if error.error_type == "quota" else cause, error.text)
+                cause = "usage_limit" if error.error_type == "quota" else cause
+                overflowed = is_too_long(error.text) and cause == "crash"
+                yield self.gave_up(error.text) if overflowed else Failed(cause, error.text)
             case {"type": "session.error"}:
                 error = convert(data, Trouble)
                 yield from subagent_failure(error.text, error.status_code)
+            case {"type": "result"} if self._stop in ("content_filter", "refusal"):
+                yield Refused(self._stop)
             case {"type": "result", "exitCode": 0}:
+                yield from [Truncated()] if self._stop == "length" else ()
                 yield self.finished()
             case {"type": kind, "data": {"usage": usage}} if kind == USAGE:
-                yield self.count(str(len(self.spent)), _tokens(convert(usage, Counts)))
+                counts = convert(usage, Counts)
+                if counts.interaction_type == "conversation-agent":
+                    self._stop = counts.finish_reason or ""
+                yield self.count(str(len(self.spent)), _tokens(counts))
 
     def exited(self, ending: Exit) -> Iterator[Event]:
         if refused := REFUSED_LOGIN.search(ending.stderr):

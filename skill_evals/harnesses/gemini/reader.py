@@ -6,12 +6,19 @@ from typing import Any
 
 from msgspec import convert
 
-from skill_evals.harnesses.causes import cause_of
 from skill_evals.harnesses.program_reader import Exit, tokens_from_total
 from skill_evals.harnesses.session_reader import SKILLS, Registered, SessionReader
 from skill_evals.harnesses.sessions import RETRYING
 from skill_evals.records import Record
-from skill_evals.traces.events import Damage, Event, Failed, Tokens, ToolKind, ToolResult
+from skill_evals.traces.events import (
+    Damage,
+    Event,
+    Refused,
+    Tokens,
+    ToolKind,
+    ToolResult,
+    Truncated,
+)
 
 REPLY = "skill_evals.reply"
 SUBAGENT_CALL = "skill_evals.subagent_call"
@@ -25,6 +32,8 @@ KINDS: dict[str, ToolKind] = {
     **dict.fromkeys(("grep_search", "glob", "list_directory"), "search"),
     **dict.fromkeys(("web_fetch", "google_web_search"), "web"),
 }
+REFUSAL = "The model response was blocked due to"
+CUT_SHORT = "Model response was truncated"
 WRAPPER = re.compile(r"^<untrusted_context>\n|\n</untrusted_context>$")
 COMMAND_OUTPUT = re.compile(
     r"Output: (.*?)(?:\nExit Code: (\d+))?(\nSignal: \w+)?(?:\nBackground PIDs: [\d, ]+)?"
@@ -93,6 +102,14 @@ class GeminiReader(SessionReader):
                 self._replying = False
                 yield self._settle(convert(record.get("stats"), Totals))
                 yield self.finished()
+            case {"type": "result"} if self._error.startswith(REFUSAL):
+                yield self._settle(convert(record.get("stats"), Totals))
+                yield Refused(self._error)
+            case {"type": "result"} if self._error.startswith(CUT_SHORT):
+                self._reply()
+                self._error, self._replying = "", False
+                yield self._settle(convert(record.get("stats"), Totals))
+                yield from (Truncated(), self.finished())
             case {"type": "result", "error": {"message": message}}:
                 self._error = str(message)
             case {"type": kind} if kind == REPLY:
@@ -114,7 +131,8 @@ class GeminiReader(SessionReader):
             yield from super().exited(ending)
             return
         status = 256 + (ending.exit_code or 0)
-        yield Failed(cause_of(self._error, status if status >= 400 else None), self._error)
+        error, self._error, self._replying = self._error, "", False
+        yield self.gave_up(error, status if status >= 400 else None)
 
     def _reply(self) -> None:
         if not self._replying:
@@ -139,7 +157,8 @@ class GeminiReader(SessionReader):
             code = None if ran[3] else int(ran[2] or 0)
         denied = ended.error.get("type") in ("policy_violation", "path_not_in_workspace")
         failed = ended.status != "success" or bool(code)
-        yield from self.result(ToolResult(ended.tool_id, output, failed, denied, code))
+        rejected = ended.error.get("type") in ("tool_not_registered", "invalid_tool_params")
+        yield from self.result(ToolResult(ended.tool_id, output, failed, denied, code, rejected))
 
 
 def _tokens(counts: Counts) -> Tokens:

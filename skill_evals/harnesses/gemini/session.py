@@ -27,6 +27,8 @@ class GeminiSession(Session):
         self._pieces: list[str] = []
         self._passed_on: set[str] = set()
         self._responses: dict[str, Any] = {}
+        # Sub-agents' calls that have no result yet. They are passed on once they have one.
+        self._running: set[str] = set()
 
     def command(self, prompt: str, *, first: bool) -> tuple[list[str], str]:
         return [] if first else ["--resume=latest"], prompt
@@ -53,6 +55,10 @@ class GeminiSession(Session):
             record = record | {"response": self._responses.pop(call, None)}
         yield as_line(record)
 
+    def meanwhile(self) -> Iterator[bytes]:
+        yield from self._saved()
+        yield from [b""] if self._running else ()
+
     def _listing(self) -> Iterator[bytes]:
         path = self._home / SYSTEM_PROMPT
         if not self._listed and is_plain_file(path):
@@ -77,6 +83,7 @@ class GeminiSession(Session):
     def _saved_call(self, call: Any, subagent: bool) -> Iterator[bytes]:
         match call:
             case {"id": str(key), "result": [{"functionResponse": {"response": response}}, *_]}:
+                self._running.discard(key)
                 if not subagent:
                     self._responses[key] = response
                 elif self._is_new(key):
@@ -85,6 +92,8 @@ class GeminiSession(Session):
                     yield own_line(
                         SUBAGENT_CALL, tool_id=key, status=status, response=response, **fields
                     )
+            case {"id": str(key)} if subagent and key not in self._passed_on:
+                self._running.add(key)
 
     def _is_new(self, key: object) -> bool:
         known = str(key) in self._passed_on

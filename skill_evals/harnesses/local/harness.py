@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from skill_evals.errors import SetupError
-from skill_evals.harnesses.api.connection import Endpoint, connect
+from skill_evals.harnesses.api.connection import Endpoint
 from skill_evals.harnesses.api.harness import THINKING_ROOM, LoopHarness
 from skill_evals.harnesses.api.loop import Tuning
 from skill_evals.harnesses.base import (
@@ -38,6 +38,7 @@ class Content(Record, frozen=True):
 
 class Choice(Record, frozen=True):
     message: Content
+    finish_reason: str | None = None
 
 
 class Counts(Record, frozen=True):
@@ -98,7 +99,7 @@ class LocalHarness(LoopHarness):
     def ask(self, question: Question, box: Box) -> Answer:
         """By chat completions, where llama.cpp and Ollama turn a schema into a grammar."""
         shape = {"name": "answer", "schema": _with_short_strings(question.schema)}
-        with connect(self.endpoint(), box.stopped) as connection:
+        with self.connection(box) as connection:
             reply = connection.post(
                 "/v1/chat/completions",
                 messages=[
@@ -115,8 +116,12 @@ class LocalHarness(LoopHarness):
             raise ProviderError("outage", f"the reply is not a chat completion: {error}") from error
         usage = completion.usage
         tokens = Tokens(usage.prompt_tokens, usage.completion_tokens) if usage else None
-        value = value_in(completion.choices[0].message.content or "")
-        return Answer(value, completion.model, tokens, cost=0.0)
+        [choice] = completion.choices
+        if choice.finish_reason == "content_filter":
+            return Answer(None, completion.model, tokens, 0.0, "refusal")
+        value = value_in(choice.message.content or "")
+        cut = value is None and choice.finish_reason == "length"
+        return Answer(value, completion.model, tokens, 0.0, "max_tokens" if cut else None)
 
 
 def _with_short_strings(schema: Any) -> Any:

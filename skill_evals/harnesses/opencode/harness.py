@@ -17,7 +17,7 @@ from skill_evals.harnesses.programs import Maker
 from skill_evals.harnesses.sessions import Launch, Session, SessionHarness
 
 FLAGS = (
-    *("run", "--format=json", "--pure", "--auto", "--print-logs", "--log-level=ERROR"),
+    *("run", "--format=json", "--pure", "--auto", "--print-logs", "--log-level=INFO"),
     # Or it asks the model for one, and reports no tokens for that.
     "--title=trial",
 )

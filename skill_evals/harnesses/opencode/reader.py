@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import convert
 
-from skill_evals.harnesses.causes import cause_of
+from skill_evals.harnesses.causes import cause_of, is_too_long
 from skill_evals.harnesses.program_reader import Exit
 from skill_evals.harnesses.session_reader import SKILLS, Registered, SessionReader
 from skill_evals.harnesses.sessions import RETRYING
@@ -15,10 +15,12 @@ from skill_evals.traces.events import (
     Damage,
     Event,
     Failed,
+    Refused,
     SkillLoad,
     Tokens,
     ToolKind,
     ToolResult,
+    Truncated,
 )
 
 STARTED = "skill_evals.started"
@@ -77,7 +79,9 @@ class Trouble(Record, frozen=True, rename="camel"):
 class OpencodeReader(SessionReader):
     kinds = KINDS
     broken_subagent = re.compile(r"(?s)^Subagent failed \(task_id: \w+\): (.*)")
+    rejection = re.compile(r"The (arguments provided to the tool are|\S+ tool was called with) inv")
     _answered = _replying = _in_step = False
+    _overflow = ""
 
     def events(self, record: dict[str, Any]) -> Iterator[Event]:
         match record:
@@ -85,6 +89,7 @@ class OpencodeReader(SessionReader):
                 if self._in_step:
                     yield self.retry("the provider's stream ended early")
                 self._answered, self._replying, self._in_step = False, False, True
+                self._overflow = ""
             case {"type": "text" | "tool_use" | "step_finish"}:
                 if not self._replying:
                     self.replied()
@@ -93,8 +98,9 @@ class OpencodeReader(SessionReader):
             case {"type": "error", "error": {"name": name} as error}:
                 trouble = convert(error.get("data", {}), Trouble)
                 message = f"{name}: {trouble.message}"
-                # It makes room, and goes on.
-                if name != "ContextOverflowError":
+                if name == "ContextOverflowError":  # it tries to make room, and to go on
+                    self._overflow = f"the prompt is too long: {trouble.message}"
+                elif name != "ContentFilterError":  # its step has told of that
                     yield Failed(cause_of(message, trouble.status_code), message)
             case {"type": kind} if kind == STARTED:
                 yield from self.model(str(record.get("model")))
@@ -110,12 +116,16 @@ class OpencodeReader(SessionReader):
                 yield from self.registered(convert(record, Registered).skills)
             case {"type": kind} if kind == RETRYING:
                 self._in_step = False
-                yield self.retry(str(record.get("text")).rpartition(" error.error=")[2])
+                if not is_too_long(said := str(record.get("text")).rpartition(" error.error=")[2]):
+                    yield self.retry(said)
 
     def exited(self, ending: Exit) -> Iterator[Event]:
         """Nothing else tells that it has finished."""
         answered, self._answered = self._answered, False
-        yield from [self.finished()] if answered else super().exited(ending)
+        if self._overflow and not answered:
+            yield self.gave_up(self._overflow)
+        else:
+            yield from [self.finished()] if answered else super().exited(ending)
 
     def _part(self, part: dict[str, Any], *, subagent: bool) -> Iterator[Event]:
         match part.get("type"):
@@ -130,6 +140,10 @@ class OpencodeReader(SessionReader):
                 self.used_tools |= step.reason == "tool-calls"
                 self._answered = not subagent and step.reason in ("stop", "length")
                 yield self.count(step.id, _tokens(step.tokens), step.cost)
+                if not subagent and step.reason == "content-filter":
+                    yield Refused(step.reason)
+                elif not subagent and step.reason == "length":
+                    yield Truncated()
 
 
 def _tokens(counts: Counts) -> Tokens:
@@ -140,6 +154,6 @@ def _tokens(counts: Counts) -> Tokens:
 def _result(tool: Tool) -> ToolResult:
     state = tool.state
     code = convert(state.metadata.get("exit"), int | None)
-    failed = state.status != "completed" or bool(code)
+    failed = state.status != "completed" or bool(code) or tool.tool == "invalid"
     denied = state.error.startswith(REFUSALS)
     return ToolResult(tool.call_id, state.output or state.error, failed, denied, code)

@@ -17,6 +17,9 @@ from skill_evals.records import Record
 
 T = TypeVar("T")
 
+# It prints a call only once that has ended. Its log tells of each request, and each tool's start.
+REQUEST = re.compile(r" message=stream ")
+TOOL_START = re.compile(r" message=evaluated permission=(?!task )")
 INVOCATION = re.compile(r"/(\S+)\s*(.*)", re.DOTALL)
 # It exits before a pipe has taken all of a long output.
 THROUGH_A_FILE = ("/bin/sh", "-c", 'f=$(mktemp) && "$@" >"$f" && cat "$f" && rm "$f"', "sh")
@@ -38,6 +41,7 @@ class Export(Record, frozen=True):
 
 class OpencodeSession(Session):
     retry_notice = re.compile(r'level=ERROR .*message="stream error"')
+    routine_log = re.compile(r"timestamp=\S+ level=(INFO|WARN) ")
 
     def __init__(self, box: Box, launch: Launch, model: str, *, is_trial: bool) -> None:
         super().__init__(box, launch)
@@ -45,6 +49,7 @@ class OpencodeSession(Session):
         self._skills: dict[str, str] = {}
         self._parts_told: dict[str, int] = {}
         self._started: bytes | None = None
+        self._at_work = False
         self._session, self._complaint = "", b""
 
     def opening(self) -> Iterator[bytes]:
@@ -78,6 +83,18 @@ class OpencodeSession(Session):
                 told, self._parts_told[child] = self._parts_told.get(child, 0), len(parts)
                 yield own_line(SUBAGENT, parts=parts[told:] if export else None)
         yield as_line(record)
+
+    def overhear(self, line: str) -> Iterator[bytes]:
+        if TOOL_START.search(line):
+            self._at_work = True
+        elif REQUEST.search(line):
+            self._at_work = False
+        else:
+            return
+        yield b""
+
+    def meanwhile(self) -> Iterator[bytes]:
+        yield from [b""] if self._at_work else ()
 
     def _printed(self, arguments: list[str], shape: type[T]) -> T | None:
         with self.start(THROUGH_A_FILE, [*arguments, "--pure"]) as process:

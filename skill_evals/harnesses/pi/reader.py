@@ -6,16 +6,17 @@ from typing import Any
 
 from msgspec import convert
 
-from skill_evals.harnesses.causes import cause_of
 from skill_evals.harnesses.session_reader import SKILLS, Registered, SessionReader
 from skill_evals.records import Record
 from skill_evals.traces.events import (
     Event,
     Failed,
+    Refused,
     SkillLoad,
     Tokens,
     ToolKind,
     ToolResult,
+    Truncated,
     Usage,
 )
 
@@ -28,6 +29,10 @@ KINDS: dict[str, ToolKind] = {
 }
 INJECTED = re.compile(r'<skill name=".*" location=".*?([^/\n]+)/SKILL\.md">')
 UNEXPANDED = re.compile(r"/skill:(\S+)")
+# The stop reasons of Anthropic, OpenAI, Bedrock and Google.
+REFUSAL = re.compile(
+    "refusal|sensitive|content_filter|guardrail|SAFETY|PROHIBITED|BLOCKLIST|SPII|RECITATION"
+)
 EXIT_NOTICE = re.compile(r"\n\nCommand exited with code \d+$")
 
 
@@ -58,6 +63,7 @@ class Reply(Record, frozen=True, rename="camel"):
     usage: Counts
     response_model: str = ""
     error_message: str = ""
+    raw_stop_reason: str = ""
 
 
 class Output(Record, frozen=True, rename="camel"):
@@ -73,6 +79,7 @@ class Ended(Record, frozen=True, rename="camel"):
 
 class PiReader(SessionReader):
     kinds = KINDS
+    rejection = re.compile(r'Tool \S+ not found|Validation failed for tool "')
     _error = ""
 
     def events(self, record: dict[str, Any]) -> Iterator[Event]:
@@ -91,7 +98,7 @@ class PiReader(SessionReader):
             case {"type": "compaction_end", "result": {"usage": counts}}:
                 yield self._count(convert(counts, Counts))
             case {"type": "agent_settled"}:
-                yield Failed(cause_of(self._error), self._error) if self._error else self.finished()
+                yield self.gave_up(self._error) if self._error else self.finished()
             case {"type": kind} if kind == SKILLS:
                 yield from self.registered(convert(record, Registered).skills)
 
@@ -100,6 +107,10 @@ class PiReader(SessionReader):
         self._error = (reply.error_message or reply.stop_reason) if failed else ""
         if not failed or reply.usage.input:
             yield self._count(reply.usage)
+        if REFUSAL.search(reply.raw_stop_reason):
+            yield from self.model(reply.response_model or reply.model)
+            yield Refused(reply.raw_stop_reason)
+            return
         if failed:
             return
         self.replied()
@@ -109,6 +120,8 @@ class PiReader(SessionReader):
         for block in reply.content:
             if block.type == "toolCall":
                 yield self.call(block.id, block.name, block.arguments)
+        if reply.stop_reason == "length":
+            yield Truncated()
 
     def _count(self, counts: Counts) -> Usage:
         tokens = Tokens(counts.input, counts.output, counts.cache_read, counts.cache_write)

@@ -63,6 +63,8 @@ def converse(target, *prompts, skills=None, home=None, sandbox=None, until=None,
         stream = EventStream(harness.reader().read, (), dict.fromkeys(skills, ("SKILL.md",)))
         lines, events = [], []
         for line in harness.run(Job(prompts or ("Go.",), **job), box):
+            if not line:
+                continue
             lines.append(line)
             events += stream.feed(line)
             if until and any(isinstance(event, until) for event in events):
