@@ -44,10 +44,11 @@ def run_trial(
     started = datetime.now(UTC).isoformat()
     revealed = secrets.reveal_record(spec)
     installed = get_tree(store, spec.installed)
-    workspace.unpack(store, get_tree(store, spec.stage.fixtures), box.workspace, secrets)
+    fixtures = get_tree(store, spec.stage.fixtures)
+    workspace.unpack(store, fixtures, box.workspace, secrets)
     workspace.add_stand_ins(box, revealed.stage)
     workspace.set_up(box, revealed.stage, harness.skills_folder)
-    before = workspace.capture(store, box.workspace, secrets)
+    before = workspace.capture(store, box.workspace, secrets, inputs=[fixtures])
     for place, folder in (("workspace/", box.workspace), ("home/", box.home)):
         workspace.unpack(store, _under(installed, place), folder, secrets)
 
@@ -97,7 +98,10 @@ def run_trial(
     # The name under test is skipped in both arms, so that their trees differ only by the work.
     skills = {spec.skill, *installed_skills(installed)}
     skip = {str(PurePosixPath(harness.skills_folder, name)) for name in skills}
-    after = reserve.keep(lambda: workspace.capture(store, box.workspace, secrets, skip))
+    inputs = [get_tree(store, before.tree), installed]
+    after = reserve.keep(
+        lambda: workspace.capture(store, box.workspace, secrets, skip, inputs=inputs)
+    )
     usage, model = summary.usage, summary.model
     trial = Trial(
         skill=spec.skill,
@@ -112,12 +116,12 @@ def run_trial(
         installed=spec.installed,
         seconds=round(watch.seconds, 3),
         turns=watch.turns,
-        limit=watch.limit or ("output" if after.too_large and spec.kind == "task" else None),
+        limit=watch.limit,
         error=watch.error,
         model=model,
         tokens=usage.tokens,
         cost=0.0 if harness.free else known_cost(model, usage.tokens, usage.cost),
-        leaked_to_files=tuple(sorted({name for _, name in after.marks - before.marks})),
+        leaked_to_files=after.leaks(before),
         left_out=(*overgrown, *after.left_out),
     )
     return trial, watch.replied

@@ -18,6 +18,8 @@ HUNG = "it ran out of time while it waited for the provider"
 
 def why_spoiled(trial: Trial, events: Iterable[Event]) -> str:
     """From its events as today's reader makes them. Empty for a sound trial."""
+    if trial.limit == "output" and "".join(trial.left_out).startswith("the workspace passed"):
+        return "it was failed for the size of its workspace"
     pending: dict[str, ToolCall] = {}
     repeats: Counter[int] = Counter()
     # Up to 0.2.0 a silence was not measured. opencode told of a command only once it had ended.

@@ -244,7 +244,7 @@ def test_in_a_sandbox_the_agent_has_a_shell_that_shares_its_paths(model):
             1,
         ),
         (Fail(400, "prompt is too long: 2000001 tokens"), "setup", 1),
-        (Fail(429, "Later.", {"retry-after": 3600}), "rate_limit", 1),
+        (Fail(429, "Later.", {"retry-after": 3600}), "usage_limit", 1),
         (Fail(429, "Slow down."), "rate_limit", 3),
         (Fail(529, "Overloaded"), "outage", 3),
         (Drop(), "outage", 3),

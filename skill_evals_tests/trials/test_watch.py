@@ -1,15 +1,26 @@
 import time
 
-from skill_evals.traces.events import Message, Retry, SkillLoad, ToolCall, ToolResult
+import pytest
+
+from skill_evals.traces.events import (
+    Backgrounded,
+    Finished,
+    Message,
+    Refused,
+    Retry,
+    SkillLoad,
+    ToolCall,
+    ToolResult,
+)
 from skill_evals.trials.spec import Limits, Stage, TrialSpec
 from skill_evals.trials.watch import Watch
 
 
 def watching(kind, *lines):
-    spec = TrialSpec("", kind, ("Greet",), Stage(""), Limits(60, 2), "greeter", True, "")
+    spec = TrialSpec("", kind, ("Greet", "Again"), Stage(""), Limits(60, 2), "greeter", True, "")
     watch = Watch(spec, lambda: None, ())
-    for events in lines:
-        watch.see(events)
+    for line in lines:
+        line() if callable(line) else watch.see(line)
     return watch
 
 
@@ -17,6 +28,53 @@ def test_running_out_of_time_while_working_is_the_agents_doing():
     watch = watching("task", [Message("assistant", "working")])
     watch.time_is_up()
     assert (watch.limit, watch.error) == ("time", None)
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    """Gives a step for `watching` that lets so many seconds pass."""
+    now = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    return lambda seconds: lambda: now.__setitem__(0, now[0] + seconds)
+
+
+CALL, RESULT = [ToolCall("a", "bash", "shell", 1)], [ToolResult("a", "")]
+DELEGATE = [ToolCall("b", "task", "agent", 1)]
+
+
+@pytest.mark.parametrize(
+    ("story", "hung"),
+    [
+        ([CALL, RESULT, 30], True),
+        ([CALL, 31, RESULT, 29], False),
+        ([CALL, 60], False),
+        ([CALL, RESULT, 20, [], 20, [], 20], False),
+        ([CALL, RESULT, 35, CALL, 25], True),
+        ([DELEGATE, 60], True),
+        ([DELEGATE, CALL, 60], False),
+        ([CALL, [Backgrounded("a")], 60], True),
+        ([CALL, [Finished()], 60], True),
+    ],
+)
+def test_a_timeout_is_the_providers_only_after_one_long_silence(wait, story, hung):
+    watch = watching("task", *(wait(step) if isinstance(step, int) else step for step in story))
+    watch.time_is_up()
+    assert (watch.limit, watch.error and watch.error.cause) == (
+        (None, "stall") if hung else ("time", None)
+    )
+
+
+def test_a_hang_that_passes_is_not_the_agents_time(wait):
+    done = [Finished()]
+    watch = watching("task", CALL, wait(4), RESULT, wait(40), done, wait(3), done)
+    assert (watch.error, watch.seconds, watch.silence) == (None, 7, 3)
+
+
+@pytest.mark.parametrize("kind", ["task", "trigger"])
+def test_a_refusal_ends_a_trial_as_done(kind):
+    watch = watching(kind, [Refused("refusal")])
+    watch.output_is_over()
+    assert (watch.limit, watch.error, watch.replied) == (None, None, True)
 
 
 def test_running_out_of_time_on_retries_is_an_error():

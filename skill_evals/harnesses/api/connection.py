@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from skill_evals import cuts
 from skill_evals.harnesses.base import ProviderError
 from skill_evals.harnesses.causes import cause_of_status, is_too_long
 from skill_evals.harnesses.credentials import without_credentials
@@ -188,7 +189,9 @@ def _open_client(endpoint: Endpoint) -> "AsyncAnthropic":
 
 def _explain(error: "APIStatusError") -> RequestError:
     status = error.status_code
-    message = f"{error.type or 'error'} ({status}): {error.api_message or error.message}"[:1000]
+    message = cuts.head(
+        f"{error.type or 'error'} ({status}): {error.api_message or error.message}", 1000
+    )
     if status == 413 or (status != 429 and is_too_long(message)):
         return TooLongError("setup", message)
     cause: Cause = "rate_limit" if error.type == "rate_limit_error" else cause_of_status(status)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from skill_evals import cuts
 from skill_evals.harnesses.base import Box
 
 MOST_LISTED = 200
@@ -40,15 +41,21 @@ class Files:
             content = file.read(self._output_size)
             if not file.read(1):
                 return content.decode(errors="replace")
-        # Whole lines, because half a secret would not be recognised and redacted.
-        content = content[: content.rfind(b"\n") + 1] or content
+        # Whole lines or words, because the stump of a secret would not be redacted.
+        end = content.rfind(b"\n") + 1 or len(
+            cuts.head(content.decode("latin-1"), len(content) - 1)
+        )
+        content = content[:end] or content
         more = f"[the file goes on: read it with offset {offset + len(content)}]"
         return f"{content.decode(errors='replace')}\n{more}"
 
     def write_file(self, path: str, content: str) -> str:
         file = self.locate(path)
+        new = [path for path in (file, *file.parents) if not path.exists()]
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content.encode())
+        for made in new:  # modes are graded, so this machine's umask must not decide them
+            made.chmod(0o644 if made == file else 0o755)
         return f"Wrote {path}"
 
     def list_files(self, path: str = ".") -> str:

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from skill_evals import cuts
 from skill_evals.harnesses.api import wording
 from skill_evals.harnesses.api.files import Files, OutsideWorkspaceError
 from skill_evals.harnesses.api.skills import InstalledSkill, tool_names
@@ -56,8 +57,8 @@ class Tools:
         result = self._box.run_command(command, COMMAND_SECONDS)
         output, half = result.output, self._output_size // 2
         if len(output) > self._output_size:
-            head, tail = output[:half], output[-half:]
-            head, tail = head.rpartition("\n")[0] or head, tail.partition("\n")[2] or tail
+            head = output[:half].rpartition("\n")[0] or cuts.head(output, half)
+            tail = output[-half:].partition("\n")[2] or cuts.tail(output, half)
             output = f"{head}\n[output left out]\n{tail}"
         if result.exit_code is None:
             output += "\n[the command ran out of time]"
