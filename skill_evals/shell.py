@@ -68,6 +68,12 @@ class Step(NamedTuple):
     shares_failure: bool = False
     # It is one of several alternatives, or in a branch that may not be taken.
     optional: bool = False
+    # The files of its `<` and of its `>`.
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    # Its words without those that hold a note, and the notes.
+    text: str = ""
+    notes: tuple[str, ...] = ()
 
     @property
     def program(self) -> str:
@@ -94,6 +100,11 @@ class Step(NamedTuple):
             return ""
         given = [word for word in self.words[1:] if not word.startswith("-")]
         return next((word for word in given if SCRIPT.fullmatch(word) or "/" in word), "")
+
+    @property
+    def started(self) -> set[str]:
+        """All that must be found for it to run: its launchers, program, module and script."""
+        return {*self.launchers, self.words[0], self.module, self.script} - {""}
 
     @property
     def on_path(self) -> list[str]:
@@ -133,7 +144,7 @@ class Reading:
 
 
 def read_command(command: str, absent: Collection[str] = ()) -> Reading:
-    """A step that needs one of the `absent` programs is a note. A command that cannot be parsed
+    """A step that starts one of the `absent` names is a note. A command that cannot be parsed
     has no notes, so that nothing which ran is overlooked."""
     reading = Reading()
     try:
@@ -248,13 +259,16 @@ class _Reader:
         nodes, step = self._unwrapped(command)
         if not nodes:
             return
-        step = self._placed(step, command)
+        inputs, outputs = self._redirected(command, "<"), self._redirected(command, "1?>>?|&>>?")
+        step = self._placed(step, command)._replace(inputs=inputs, outputs=outputs)
         fed = list(_fed(command))
-        if any(name in self._absent for name in (step.words[0], *step.launchers)):
+        if any(name in self._absent for name in step.started):
             for node in (*fed, command):
                 self._note(node)
             return
-        self._reading.steps.append(step)
+        steps, noted = self._reading.steps, len(self._reading.notes)
+        steps.append(step)
+        place = len(steps) - 1
         arguments = list(zip(nodes[1:], step.words[1:], strict=True))
         if SHELL.fullmatch(step.program) or step.program in ("eval", "ssh"):
             given = [
@@ -270,6 +284,19 @@ class _Reader:
         elif step.program == "find":
             for found in re.finditer(r"-exec(?:dir)? (.+?)(?: ';'| \+|$)", shlex.join(step.words)):
                 self._nested(found[1], Step(()))
+        # A substituted command is a step of its own.
+        is_own = (n.byte_range not in self._replaced and not any(_substitutions(n)) for n in nodes)
+        text = " ".join(word if own else "…" for word, own in zip(step.words, is_own, strict=True))
+        steps[place] = step._replace(text=text, notes=tuple(self._reading.notes[noted:]))
+
+    def _redirected(self, command: "Node", operator: str) -> tuple[str, ...]:
+        paths = (
+            self._word(each.children_by_field_name("destination")[0])
+            for each in _redirects(command)
+            if each.children_by_field_name("destination")
+            and re.match(rf"(?:{operator})(?![&<>])", self._raw(each))
+        )
+        return tuple(path for path in paths if not path.startswith("/dev/"))
 
     def _as_commands(self, nodes: Sequence["Node"], step: Step) -> None:
         for node in nodes:
@@ -310,9 +337,10 @@ class _Reader:
             return
         for node in (*fed, *_mentions(step, arguments)):
             self._note(node)
-        files = [each.children_by_field_name("destination") for each in _redirects(command)]
-        paths = [self._word(nodes[0]) for nodes in files if nodes]
-        paths += [word for tee in (step, *takers) if tee.program == "tee" for word in tee.words[1:]]
+        if step.program in _PRINT:
+            self._reading.notes.append(f" {' '.join(step.words[1:])} ")
+        tees = (each for each in (step, *takers) if each.program == "tee")
+        paths = [*step.outputs, *(word for tee in tees for word in tee.words[1:])]
         for path in paths if output else ():
             self._reading.written[path] = f"{self._reading.written.get(path, '')}{output}\n"
 

@@ -35,8 +35,8 @@ class Assembly:
         finder = Finder(file.path, self._skill, self._name, self._root, self._hidden)
         try:
             require_within_limits(file, finder)
-        except InputError as error:
-            self._error(file.path, error)
+        except InputError as excess:
+            self._error(file.path, excess)
             return
         for written in file.cases:
             name = self._new_id(written, file.path)

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 
 from msgspec.structs import replace
 
+from skill_evals.grading.skill_text import Look, SkillText
 from skill_evals.store.store import Store
 from skill_evals.store.trees import get_tree
 from skill_evals.traces.events import Event, Message, SkillLoad, ToolCall, ToolResult
@@ -17,20 +17,29 @@ _SKILL_PATH = re.compile(r"""[^\s"'`=]*(?:\.\w+|plugins/[\w.-]+)/skills/[\w.-]+"
 _HARNESS_FOLDER = re.compile(
     r"(?:^|[\s/])\.(?:claude|agents|codex|gemini|opencode|pi)(?:/skills|/?$)"
 )
-_LINE_NUMBER = re.compile(r"^\s*\d+[\t→:]")
+# As `ls`, `find`, `tree` and `git status` print one.
+_LISTED_PATH = re.compile(r"\s*(?:[-dl][-rwxst]{9}.*\s|\S{1,2}\s+|[│├└─\s]+)?[^\s:]*:?")
+_LOOK = re.compile(
+    r"((?:cat|sed|head|tail|nl)\s[^;&|>\n]*(?:SKILL\.md|/skills/)[^;&|>\n]*)((?:&&|;|\n|$)\s*)"
+)
+_SKILL_FILE = re.compile(r"\s\S*(?:SKILL\.md|/skills/)\S*")
+_OTHER_FILE = re.compile(r"\s\S*\w\.[A-Za-z]")
+_ONLY_A_PURPOSE = re.compile(
+    r"\W*(?:(?:to|for|because|since|as|so|first|now|here|before|which|and (?:then|will))\b\D*)?"
+)
 
 
 class Blinder:
     def __init__(self, store: Store, trace: Trace, installed_tree: str) -> None:
-        self._store = store
-        self._tree = get_tree(store, installed_tree)
-        self._installed = installed_skills(self._tree)
+        self._installed = installed_skills(get_tree(store, installed_tree))
         self._loads = {load.call for load in trace.skill_loads}
+        self._skill_text = SkillText(store, trace, installed_tree)
 
     def events(self, events: Iterable[Event]) -> Iterator[Event]:
         """Calls that only look at a skill go whole. Running its script is work, and stays."""
         dropped: set[str] = set()
         mixed: set[str] = set()
+        looks: dict[str, Look] = {}
         for event in events:
             match event:
                 case SkillLoad():
@@ -38,46 +47,66 @@ class Blinder:
                 case Message(role="assistant"):
                     if text := self.text(event.text):
                         yield replace(event, text=text)
-                case ToolCall() if self._touches_skill(event):
-                    work = "" if only_looks(event) else _without_looks(event.command or "")
+                case ToolCall():
+                    look = looks[event.id] = self._skill_text.see(event)
+                    if not (look.only or self._touches_skill(event)):
+                        yield event
+                        continue
+                    is_idle = look.only or (only_looks(event) and not look.reads_others)
+                    work = "" if is_idle else _without_looks(event.command or "")
                     (mixed if work else dropped).add(event.id)
                     if work:
                         yield replace(event, command=_SKILL_PATH.sub(".", work), arguments={})
                 case ToolResult():
+                    look = looks.pop(event.id, Look())
                     if event.id not in dropped:
-                        yield replace(event, output=self._output(event.output, event.id in mixed))
+                        lines = self._skill_text.without(look, event.output)
+                        output = "\n".join(self._without_folders(lines))
+                        output = output.strip("\n") if event.id in mixed else output
+                        yield replace(event, output=output)
                 case _:
                     yield event
 
     def text(self, text: str) -> str:
-        """Without the sentences in which the agent says that it uses a skill."""
+        """Without the sentences in which the agent says that it uses a skill. One that also
+        reports something loses only the skill's name."""
         if not self._installed or "skill" not in text.lower():
             return text
         names = "|".join(map(re.escape, self._installed))
         verb = r"\b(?:us(?:e|ed|ing)|load(?:ed|ing)?|read(?:ing)?|invok\w+|follow\w*|check\w*)"
         said = rf"\b(?:I|I'm|I’m|I'll|I’ll|I will|I am|Let me)\b[^.\n]{{0,20}}{verb}|^Using"
-        announcement = rf"(?im)(?:{said}) (?:the )?\W?(?:{names})\W? skill\b[^.:\n]{{0,80}}[.:]\s*"
-        return re.sub(announcement, "", text).strip()
+        announcement = (
+            rf"(?im)({said}) (?:the )?\W?(?:{names})\W? skill\b([^.:\n]{{0,80}})([.:]\s*)"
+        )
+
+        def blinded(found: re.Match[str]) -> str:
+            start, rest, end = found.groups()
+            is_whole = end[1:] or found.end() == len(text)
+            is_done = re.search(r"(?i)ed$|\bI read$", start) and rest.strip()
+            if is_whole and not is_done and _ONLY_A_PURPOSE.fullmatch(rest):
+                return ""
+            return f"{start} the usual method{rest}{end}"
+
+        return re.sub(announcement, blinded, text).strip()
 
     def _touches_skill(self, call: ToolCall) -> bool:
         named = skills_named(call, self._installed)
         return call.kind == "skill" or call.id in self._loads or bool(named)
 
-    def _output(self, output: str, may_quote_skill: bool) -> str:
-        return "\n".join(
-            line
-            for line in output.split("\n")
-            if not _HARNESS_FOLDER.search(line)
-            and not (may_quote_skill and _LINE_NUMBER.sub("", line).strip() in self._skill_lines)
-        )
-
-    @cached_property
-    def _skill_lines(self) -> set[str]:
-        pages = (entry.blob for path, entry in self._tree.items() if path.lower().endswith(".md"))
-        texts = (self._store.read_blob(blob).decode(errors="replace") for blob in pages)
-        return {line.strip() for text in texts for line in text.splitlines()}
+    def _without_folders(self, lines: Iterable[str]) -> Iterator[str]:
+        """A line that only lists a skill's folder goes. One that says more loses the folder."""
+        for line in lines:
+            names = re.findall(r"/skills/([\w.-]*\w)", line)
+            is_the_agents = names and self._installed.keys().isdisjoint(names)
+            if is_the_agents or not _HARNESS_FOLDER.search(line):
+                yield line
+            elif not _LISTED_PATH.fullmatch(line):
+                yield _SKILL_PATH.sub(".", line)
 
 
 def _without_looks(command: str) -> str:
-    look = r"(?:cat|sed|head|tail|nl)\s[^;&|>\n]*(?:SKILL\.md|/skills/)[^;&|>\n]*(?:&&|;|\n|$)\s*"
-    return re.sub(look, "", command).strip(" &;\n")
+    def kept(look: re.Match[str]) -> str:
+        rest = _SKILL_FILE.sub("", look[1])
+        return rest + look[2] if _OTHER_FILE.search(rest) else ""
+
+    return _LOOK.sub(kept, command).strip(" &;\n")

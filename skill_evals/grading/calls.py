@@ -12,7 +12,7 @@ from skill_evals.grading.wording import brief
 from skill_evals.traces.events import Damage, ToolCall, ToolResult
 from skill_evals.traces.loads import only_looks
 
-_STEPS = re.compile(r"&&|\|\||[;\n]")
+_STEPS = re.compile(r"(&&|\|\||[;\n]|\Z)")
 _ABOUT_A_SKILL = re.compile(r"skill\.md|skills/", re.IGNORECASE)
 _IDLE = re.compile(r"|true|pwd|cd .*|(echo|printf) [^>|]*")
 _SHELL_FORMS = {
@@ -27,9 +27,11 @@ class Attempt(NamedTuple):
     place: int
     call: ToolCall
     denied: bool
+    result: ToolResult | None = None
 
 
 def attempts(evidence: Evidence) -> Iterator[Attempt]:
+    """A call that the harness rejected, as it does one of an unknown tool, is none."""
     waiting: dict[str, Attempt] = {}
     for place, event in enumerate(evidence.events()):
         if isinstance(event, ToolCall):
@@ -39,7 +41,9 @@ def attempts(evidence: Evidence) -> Iterator[Attempt]:
         elif isinstance(event, ToolResult) and event.id in waiting:
             # A command with an exit code ran, even if the sandbox then stood in its way.
             denied = event.denied and event.exit_code is None
-            yield waiting.pop(event.id)._replace(denied=denied)
+            attempt = waiting.pop(event.id)._replace(denied=denied, result=event)
+            if denied or not event.rejected:
+                yield attempt
     yield from waiting.values()
 
 
@@ -61,15 +65,15 @@ def without_load(call: ToolCall, loads: set[str]) -> ToolCall | None:
         return None
     if call.id not in loads:
         return call
-    steps = [step.strip() for step in _STEPS.split(call.command or "")]
+    parts = _STEPS.split(call.command or "")
     rest = [
-        step
-        for step in steps
-        if not (_ABOUT_A_SKILL.search(step) and only_looks(replace(call, command=step)))
+        (step, joint)
+        for step, joint in zip(parts[::2], parts[1::2], strict=False)
+        if not (_ABOUT_A_SKILL.search(step) and only_looks(replace(call, command=step.strip())))
     ]
-    if all(map(_IDLE.fullmatch, rest)):
+    if all(_IDLE.fullmatch(step.strip()) for step, _ in rest):
         return None
-    command = " && ".join(filter(None, rest))
+    command = "".join(step + joint for step, joint in rest).strip().rstrip("&|; ")
     return replace(call, command=command, arguments={"command": command})
 
 

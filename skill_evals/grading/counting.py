@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from skill_evals.grading.base import Evidence, Finding
 from skill_evals.grading.calls import Attempt, if_trace_is_whole, summary
+from skill_evals.grading.commands_run import Match
 from skill_evals.grading.wording import brief, listed, quoted, times
-from skill_evals.traces.events import ToolCall
 
 _OTHERS_KEPT = 50
 
@@ -14,6 +14,9 @@ _OTHERS_KEPT = 50
 class Bounds(NamedTuple):
     low: int
     high: int | None
+
+    def admit(self, count: int) -> bool:
+        return self.low <= count and (self.high is None or count <= self.high)
 
     def __str__(self) -> str:
         if self.high is None:
@@ -39,26 +42,41 @@ def bounds(at_least: int | None, at_most: int | None) -> Bounds:
 def count_calls(
     evidence: Evidence,
     attempts: Iterable[Attempt],
-    wanted: Callable[[ToolCall], bool],
+    match: Callable[[Attempt], Match | None],
     allowed: Bounds,
+    *,
+    succeeded: bool = False,
 ) -> Finding:
-    count, first, denied = 0, "", ""
+    """With `succeeded`, only the calls that did so count."""
+    count, unsure, first, uncounted = 0, 0, "", ""
     others: dict[str, None] = {}
-    for _, call, was_denied in attempts:
-        if not wanted(call):
+    for attempt in attempts:
+        call, matched = attempt.call, match(attempt)
+        shown = call.command or summary(call)
+        if matched is None:
             if len(others) < _OTHERS_KEPT:
-                others[brief(call.command or summary(call), 60)] = None
-        elif was_denied:
-            denied = f"; {quoted(call.command or summary(call))} was denied"
+                others[brief(shown, 60)] = None
+        elif attempt.denied:
+            uncounted = f"; {quoted(shown)} was denied"
+        # It is no credit to the agent that a forbidden program was not installed.
+        elif not matched.found and allowed != NEVER:
+            uncounted = f"; {quoted(shown)} was not found"
+        elif succeeded and not matched.succeeded:
+            unsure += matched.succeeded is None
+            how = "failed" if matched.succeeded is False else "does not show its own exit status"
+            uncounted = f"; {quoted(shown)} {how}"
         else:
             count += 1
-            first = first or f"in turn {call.turn}: {quoted(call.command or summary(call))}"
+            first = first or f"in turn {call.turn}: {quoted(shown)}"
+    verb = "succeeded" if succeeded else "ran"
     if count:
-        found = f"ran {times(count)}, {'first ' if count > 1 else ''}{first}{denied}"
-    elif denied or not allowed.low:
-        found = f"never ran{denied}"
+        found = f"{verb} {times(count)}, {'first ' if count > 1 else ''}{first}{uncounted}"
+    elif uncounted or not allowed.low:
+        found = f"{'not seen to succeed' if unsure else f'never {verb}'}{uncounted}"
     else:
         found = f"never ran; the agent tried {listed(list(others), 3) or 'nothing else'}"
+    if len({allowed.admit(number) for number in range(count, count + unsure + 1)}) > 1:
+        return Finding(None, found)
     if allowed.high is None:
-        return Finding(count >= allowed.low, found)
-    return if_trace_is_whole(evidence, allowed.low <= count <= allowed.high, found)
+        return Finding(allowed.admit(count), found)
+    return if_trace_is_whole(evidence, allowed.admit(count), found)

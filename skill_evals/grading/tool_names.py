@@ -1,6 +1,6 @@
 """Lets a check name a tool once and hold on every harness."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from skill_evals.grading import calls, patterns
 from skill_evals.grading.arm_dependence import names_skill_folder
 from skill_evals.grading.base import Evidence
+from skill_evals.grading.commands_run import CommandsRun, Match, outcome
 from skill_evals.records import Record
-from skill_evals.traces.events import ToolCall, ToolKind
+from skill_evals.shell import read_command
+from skill_evals.traces.events import ToolCall, ToolKind, ToolResult
 
 # Claude Code's names are the ones that authors write.
 _KINDS: dict[str, ToolKind] = {
@@ -55,13 +57,33 @@ class Tool(Record, frozen=True, forbid_unknown_fields=True):
             return _loads(evidence)
         return (calls.attempts if self.depends_on_arm(evidence.skill) else calls.work)(evidence)
 
-    def matches(self, call: ToolCall) -> bool:
-        if not self._names(call):
-            return False
-        texts = filter(None, (calls.arguments_text(call), call.command, call.path))
-        return not self.arguments_match or any(
-            patterns.first_position(self.arguments_match, text) is not None for text in texts
-        )
+    def matcher(self) -> Callable[[calls.Attempt], Match | None]:
+        """For the candidates of one trial, in their order."""
+        run = CommandsRun(self._is_in)
+
+        def match(attempt: calls.Attempt) -> Match | None:
+            call = attempt.call
+            matched = run(attempt) if self.arguments_match else outcome(attempt)
+            if not self._names(call):
+                return None
+            # Where the shell stands in for a tool that reads or searches, it is asked what for.
+            if call.command and _KINDS.get(self.name.lower(), self.name) in ("read", "search"):
+                matched = matched or (outcome(attempt) if self._is_in(call.command) else None)
+            if matched or (call.command and self._is_in(call.command)):
+                return matched
+            if call.command is not None:
+                # What the agent says of a command, or writes with it, is not run.
+                text = read_command(call.command).text
+                given = (each for each in call.arguments.items() if each[0] != "description")
+                arguments = {key: text if value == call.command else value for key, value in given}
+                call = replace(call, arguments=arguments)
+            texts = filter(None, (calls.arguments_text(call), call.path))
+            return outcome(attempt) if any(map(self._is_in, texts)) else None
+
+        return match
+
+    def _is_in(self, text: str) -> bool:
+        return patterns.first_position(self.arguments_match, text) is not None
 
     @property
     def _is_skill_tool(self) -> bool:
@@ -89,11 +111,11 @@ def _loads(evidence: Evidence) -> Iterator[calls.Attempt]:
     for load in evidence.trace.skill_loads:
         if not load.call:
             call = ToolCall("", "Skill", "skill", 1, {"skill": load.name})
-            yield calls.Attempt(-1, call, not load.loaded)
-    for place, call, denied in calls.attempts(evidence):
+            yield calls.Attempt(-1, call, not load.loaded, ToolResult("", ""))
+    for place, call, denied, result in calls.attempts(evidence):
         if call.id in by_call:
             load = by_call[call.id]
             arguments = {"skill": load.name} | call.arguments
-            yield calls.Attempt(place, replace(call, arguments=arguments), not load.loaded)
+            yield calls.Attempt(place, replace(call, arguments=arguments), not load.loaded, result)
         elif call.kind == "skill":
-            yield calls.Attempt(place, call, denied)
+            yield calls.Attempt(place, call, denied, result)

@@ -60,7 +60,8 @@ def claude_load(name=SKILL):
 
 
 class Trial:
-    def __init__(self, folder, *steps, after=None, before=None, cost=None, **trace):
+    def __init__(self, folder, *steps, after=None, before=None, cost=None, installed=None, **trace):
+        self.installed = installed or {}
         self.folder, self.cost = folder, cost
         self.store = Store(folder / "state")
         self.before, self.after = before or {}, after or {}
@@ -86,7 +87,8 @@ class Trial:
 
         trees = map(self._tree, (self.before, self.after))
         assert built.describe()
-        return built.grade(Evidence(self.store, SKILL, self.trace, self.cost, *trees, restore))
+        parts = (self.store, SKILL, self.trace, self.cost, *trees, restore)
+        return built.grade(Evidence(*parts, installed=self._tree(self.installed)))
 
     def passes(self, kind, params=None):
         return self.grade(kind, params).passed

@@ -62,6 +62,7 @@ def on_codex(folder):
         ("tool_called", "Bash", True),
         ("tool_called", "shell", True),
         ("tool_called", {"name": "Read", "at_least": 1, "at_most": 1}, True),
+        ("tool_called", {"name": "Read", "arguments_match": r"app\.py"}, True),
         ("tool_called", {"name": "Edit", "arguments_match": r"app\.py"}, True),
         ("tool_called", {"name": "Edit", "arguments_match": "README"}, False),
         ("tool_called", {"name": "Skill", "arguments_match": '"skill":"triage"'}, True),

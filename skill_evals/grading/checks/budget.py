@@ -50,7 +50,7 @@ class Budget(CheckType, frozen=True):
     def _used(self, evidence: Evidence) -> dict[str, float | None]:
         commands = tool_calls = 0
         if self.commands is not None or self.tool_calls is not None:
-            for _, call, denied in work(evidence):
+            for _, call, denied, _ in work(evidence):
                 tool_calls += not denied
                 commands += not denied and call.command is not None
         trace = evidence.trace

@@ -5,10 +5,10 @@ import re
 from skill_evals.grading import calls, patterns
 from skill_evals.grading.arm_dependence import names_skill_folder
 from skill_evals.grading.base import Evidence, Finding
+from skill_evals.grading.commands_run import CommandsRun
 from skill_evals.grading.counting import NEVER, Bounds, bounds, count_calls
 from skill_evals.grading.examining import Examining
 from skill_evals.grading.wording import quoted
-from skill_evals.traces.events import ToolCall
 
 
 class CommandCheck(Examining, frozen=True):
@@ -27,10 +27,15 @@ class CommandCheck(Examining, frozen=True):
     def allowed(self) -> Bounds:
         raise NotImplementedError
 
+    def must_succeed(self) -> bool:
+        return False
+
     def describe(self) -> str:
         subject = f"a command matching /{self.pattern}/" if self.pattern else quoted(self.command)
         allowed = self.allowed()
-        return f"{subject} is not run" if allowed == NEVER else f"{subject} is run{allowed}"
+        verb = "succeeds" if self.must_succeed() else "is run"
+        is_forbidden = allowed == NEVER and not self.must_succeed()
+        return f"{subject} is not run" if is_forbidden else f"{subject} {verb}{allowed}"
 
     def mentions(self) -> str:
         return self.pattern or self.command
@@ -40,11 +45,12 @@ class CommandCheck(Examining, frozen=True):
 
     def examine(self, evidence: Evidence) -> Finding:
         source = calls.attempts if self.depends_on_arm(evidence.skill) else calls.work
-        commands = (each for each in source(evidence) if each.call.command is not None)
-        return count_calls(evidence, commands, self._is_meant, self.allowed())
+        run = CommandsRun(self._is_meant)
+        return count_calls(
+            evidence, run.among(source(evidence)), run, self.allowed(), succeeded=self.must_succeed()
+        )
 
-    def _is_meant(self, call: ToolCall) -> bool:
-        command = call.command or ""
+    def _is_meant(self, command: str) -> bool:
         if self.pattern:
             return patterns.first_position(self.pattern, command) is not None
         return _spaced(self.command) in _spaced(f"{command} ")
@@ -55,6 +61,10 @@ class CommandRan(CommandCheck, frozen=True):
 
     at_least: int | None = None
     at_most: int | None = None
+    succeeded: bool = False
+
+    def must_succeed(self) -> bool:
+        return self.succeeded
 
     def allowed(self) -> Bounds:
         return bounds(self.at_least, self.at_most)

@@ -61,7 +61,7 @@ class NoQuestions(CheckType, frozen=True):
         return "the agent does not stop to ask the user"
 
     def grade(self, evidence: Evidence) -> Finding:
-        for _, call, _ in attempts(evidence):
+        for _, call, *_ in attempts(evidence):
             if call.kind == "question":
                 return Finding(False, f"asked in turn {call.turn}: {quoted(summary(call))}")
         for sentence in _closing_sentences(evidence.trace.answer):

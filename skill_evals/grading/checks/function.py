@@ -16,6 +16,7 @@ from skill_evals.grading.named_files import named_file
 from skill_evals.grading.needs import Demand
 from skill_evals.grading.programs import run_in_box
 from skill_evals.grading.running import Attempt, Running
+from skill_evals.grading.skill_text import with_outputs_of_work
 from skill_evals.harnesses.base import Box
 
 _SKILL_FIELDS = re.compile(r"\.(skills_loaded|references)\b|skillload")
@@ -66,7 +67,7 @@ class PythonFunction(Running, frozen=True):
         replace(self, supplied=scripts).with_own_files("", evidence, box)
         events = box.home / "events.jsonl"
         with events.open("wb") as lines:
-            for event in evidence.events():
+            for event, _ in with_outputs_of_work(evidence):
                 whole = {"type": type(event).__name__.lower(), **asdict(event)}
                 lines.write(msgspec.json.encode(whole) + b"\n")
         job = {

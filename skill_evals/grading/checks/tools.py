@@ -24,8 +24,13 @@ class ToolCheck(Examining, frozen=True):
     def allowed(self) -> Bounds:
         raise NotImplementedError
 
+    def must_succeed(self) -> bool:
+        return False
+
     def describe(self) -> str:
         allowed = self.allowed()
+        if self.must_succeed():
+            return f"{self.tool} succeeds{allowed}"
         return f"{self.tool} is {'not called' if allowed == NEVER else f'called{allowed}'}"
 
     def mentions(self) -> str:
@@ -35,8 +40,8 @@ class ToolCheck(Examining, frozen=True):
         return self.tool.depends_on_arm(skill)
 
     def examine(self, evidence: Evidence) -> Finding:
-        tool = self.tool
-        return count_calls(evidence, tool.candidates(evidence), tool.matches, self.allowed())
+        attempts, match = self.tool.candidates(evidence), self.tool.matcher()
+        return count_calls(evidence, attempts, match, self.allowed(), succeeded=self.must_succeed())
 
 
 class ToolCalled(ToolCheck, frozen=True):
@@ -44,6 +49,10 @@ class ToolCalled(ToolCheck, frozen=True):
 
     at_least: int | None = None
     at_most: int | None = None
+    succeeded: bool = False
+
+    def must_succeed(self) -> bool:
+        return self.succeeded
 
     def allowed(self) -> Bounds:
         return bounds(self.at_least, self.at_most)
@@ -86,10 +95,12 @@ class ToolOrder(Examining, frozen=True):
         steps: list[tuple[int, int, Tool]] = []
         for index, tool in enumerate(tools):
             after = steps[-1][0] if tool in tools[:index] else -2
+            match = tool.matcher()
             found = (
-                (place, call.turn)
-                for place, call, denied in tool.candidates(evidence)
-                if place > after and not denied and tool.matches(call)
+                (each.place, each.call.turn)
+                for each in tool.candidates(evidence)
+                if (matched := match(each)) and matched.found
+                if each.place > after and not each.denied
             )
             first = min(found, default=None)
             if first is None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from skill_evals.grading import calls, patterns
 from skill_evals.grading.arm_dependence import names_skill_folder
 from skill_evals.grading.base import Evidence, Finding
+from skill_evals.grading.skill_text import with_outputs_of_work
 from skill_evals.grading.texts import normal_form
 from skill_evals.grading.wording import line_at, times
 from skill_evals.traces.events import Finished, Message, ToolCall, ToolResult
@@ -39,28 +40,19 @@ class TraceMatches(patterns.PatternCheck, frozen=True):
 def _passages(evidence: Evidence, with_loads: bool) -> Iterator[tuple[str, str]]:
     """Without the prompt and the skill's own text, which would match whatever the agent did."""
     loads = calls.load_calls(evidence)
-    skill_text: set[str] = set()
     said = ""
-    for event in evidence.events():
+    for event, is_about_skill in with_outputs_of_work(evidence):
         if isinstance(event, ToolCall):
-            call = event if with_loads else calls.without_load(event, loads)
-            if not with_loads and (call is not event or _reads_skill(event, evidence.skill)):
-                skill_text.add(event.id)
-            if call:
+            work = None if is_about_skill else calls.without_load(event, loads)
+            if call := event if with_loads else work:
                 yield (
                     f"a call in turn {call.turn}",
                     f"{call.name} {call.command or calls.arguments_text(call)}",
                 )
-        elif isinstance(event, ToolResult) and event.id not in skill_text:
+        elif isinstance(event, ToolResult) and not is_about_skill:
             yield "a tool's output", normal_form(event.output)
         elif isinstance(event, Message) and event.role == "assistant":
             said = event.text
             yield "a message", normal_form(said)
         elif isinstance(event, Finished) and event.answer.strip() not in ("", said.strip()):
             yield "the answer", normal_form(event.answer)
-
-
-def _reads_skill(call: ToolCall, skill: str) -> bool:
-    return names_skill_folder(call.command or call.path or "", skill) and (
-        call.kind == "read" or calls.shell_does(call, "read")
-    )
