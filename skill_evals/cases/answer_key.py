@@ -6,10 +6,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from skill_evals.cases.folders import texts
 from skill_evals.cases.frontmatter import read_page
 from skill_evals.cases.model import Case, InputFile, Skill
 from skill_evals.cases.skills import skill_name
-from skill_evals.documents import MAX_BYTES
 from skill_evals.errors import InputError
 
 _FOR_TESTS = re.compile(r"(.*[_-])?fixtures?|tests?|testing|test[_-]?(data|files|materials)")
@@ -35,16 +35,12 @@ def only_for_evals(skill: Skill, used: Collection[Path | bytes]) -> list[Path]:
 
 
 def _instructions(skill: Skill) -> str:
-    own = [
+    own = (
         file
         for file in skill.files
-        if isinstance(file.source, bytes)
-        or (
-            file.path.partition("/")[0] in _ALWAYS_THE_SKILL
-            and file.source.stat().st_size < MAX_BYTES
-        )
-    ]
-    return "\n".join(file.read().decode(errors="replace") for file in own)
+        if isinstance(file.source, bytes) or file.path.partition("/")[0] in _ALWAYS_THE_SKILL
+    )
+    return "\n".join(text for _, text in texts(own))
 
 
 def without_the_skill(case: Case, skill: Skill, evals: Collection[Path]) -> tuple[Case, list[str]]:

@@ -11,7 +11,8 @@ from skill_evals.grading.calls import Attempt
 from skill_evals.shell import SHELL, Reading, Step, read_command
 
 _NOT_FOUND = re.compile(
-    r"(?m)(?:^|: )['‘]?([\w./+-]+)['’]?: (?:(?:command )?not found|No such file or directory)\s*$"
+    r"(?m)(?:^|: )['\u2018]?([\w./+-]+)['’]?: "
+    r"(?:(?:command )?not found|No such file or directory)\s*$"
     r"|command not found: (\S+)|python[\d.]*: No module named (\S+)|Failed to spawn: `(.+)`"
     r"|failed to run command \W(\S+)\W:|can't open file '(?:/workspace/)?(.+)'"
 )

@@ -47,7 +47,11 @@ class CommandCheck(Examining, frozen=True):
         source = calls.attempts if self.depends_on_arm(evidence.skill) else calls.work
         run = CommandsRun(self._is_meant)
         return count_calls(
-            evidence, run.among(source(evidence)), run, self.allowed(), succeeded=self.must_succeed()
+            evidence,
+            run.among(source(evidence)),
+            run,
+            self.allowed(),
+            succeeded=self.must_succeed(),
         )
 
     def _is_meant(self, command: str) -> bool:

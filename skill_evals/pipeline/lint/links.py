@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from skill_evals.cases.folders import exists
+from skill_evals.cases.folders import exists, texts
 from skill_evals.cases.frontmatter import Page
 from skill_evals.cases.model import Problem, Skill
-from skill_evals.documents import MAX_BYTES
 
 _CODE_BLOCK = re.compile(r"^[ \t]*(```+|~~~+).*?(^[ \t]*\1|\Z)", re.DOTALL | re.MULTILINE)
 _CODE = re.compile(r"`[^`\n]*`")
@@ -45,9 +44,5 @@ def _folder(path: str) -> str:
 
 
 def _references(skill: Skill) -> dict[str, str]:
-    return {
-        file.path: file.read().decode(errors="replace")
-        for file in skill.files
-        if re.fullmatch(r"references?/.*\.md", file.path)
-        and (skill.folder / file.path).stat().st_size < MAX_BYTES
-    }
+    pages = (file for file in skill.files if re.fullmatch(r"references?/.*\.md", file.path))
+    return dict(sorted(texts(pages)))
