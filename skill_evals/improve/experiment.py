@@ -60,7 +60,7 @@ class Experiment:
         draft = draft_plan(self.project, bench, self._targets, self.suite, target, globs)
         self.original, self._snapshot = draft.plan, draft.snapshot
         self.secrets = draft.snapshot.secrets
-        self.files = {file.path: self.secrets.redact(file.read()) for file in files}
+        self.files = {file.path: self.secrets.conceal(file.read()) for file in files}
         self._siblings = siblings_of(suite, self.project)
 
     @property

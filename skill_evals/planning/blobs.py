@@ -10,6 +10,7 @@ from typing import IO
 from skill_evals.errors import InputError
 from skill_evals.store.store import Store
 from skill_evals.store.trees import Entry
+from skill_evals.trials.sealing import without_secrets
 from skill_evals.trials.secrets import Secrets
 
 # One command holds the plans of hundreds of skills, each with its siblings.
@@ -65,7 +66,11 @@ class Blobs:
         except OSError as error:
             raise InputError(f"{error.filename}: {error.strerror}") from error
         with file:
-            yield BytesIO(self._secrets.redact(file.read())) if self._secrets.given else file
+            yield (
+                BytesIO(without_secrets(file.read(), self._secrets))
+                if self._secrets.given
+                else file
+            )
 
     def _require(self, name: str, found: str) -> None:
         if found != name:
