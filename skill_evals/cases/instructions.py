@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Iterable
 
 from skill_evals.cases.model import InputFile
 
+SEARCHED_BYTES = 1 << 20
+
 _READ_BY_HARNESSES = re.compile(
     r"(^|/)("
     r"(CLAUDE|AGENTS?|GEMINI)(\.local|\.override)?\.md|\.(cursor|windsurf)rules|opencode\.jsonc?"
@@ -23,7 +25,8 @@ def is_instruction(path: str) -> bool:
 
 
 def instruction_paths(paths: Collection[str], read: Callable[[str], bytes]) -> set[str]:
-    """Those of a workspace's files that a harness reads, with what they import as `@path`."""
+    """Those of a workspace's files that a harness reads, with what they import as `@path`.
+    `read` need give only a file's first SEARCHED_BYTES."""
     found = set(filter(is_instruction, paths))
     waiting = list(found)
     while waiting:
@@ -39,5 +42,12 @@ def instruction_paths(paths: Collection[str], read: Callable[[str], bytes]) -> s
 
 def instructions_in(files: Iterable[InputFile]) -> dict[str, InputFile]:
     by_path = {file.path: file for file in files}
-    found = instruction_paths(by_path, lambda path: by_path[path].read())
+    found = instruction_paths(by_path, lambda path: _start(by_path[path]))
     return {path: by_path[path] for path in sorted(found)}
+
+
+def _start(file: InputFile) -> bytes:
+    if isinstance(file.source, bytes):
+        return file.source[:SEARCHED_BYTES]
+    with file.source.open("rb") as opened:
+        return opened.read(SEARCHED_BYTES)

@@ -31,7 +31,7 @@ def committed_as(
     flags = ("--porcelain=v2", "--branch", "--untracked-files=no", "--no-renames", "-z")
     try:
         root = git_root(folder)
-        entries = git(root, "status", *flags).split("\0")[:-1]
+        entries = git(root, "status", "--ignore-submodules", *flags).split("\0")[:-1]
         head = entries[0].removeprefix("# branch.oid ")
         tracked = _files_at(root, head)
     except SetupError:

@@ -14,7 +14,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from skill_evals.cases.check_files import with_scripts_of
-from skill_evals.cases.instructions import instruction_paths, instructions_in, is_instruction
+from skill_evals.cases.instructions import (
+    SEARCHED_BYTES,
+    instruction_paths,
+    instructions_in,
+    is_instruction,
+)
 from skill_evals.cases.model import Case, InputFile, Plugin, Skill, Suite
 from skill_evals.cases.skills import read_skill
 from skill_evals.planning.plan import Plan
@@ -125,7 +130,9 @@ def stored_setup(store: Store, plan: Plan, folder: Path, skills_folder: str) -> 
     @cache
     def instructions(fixtures: str) -> tuple[InputFile, ...]:
         tree = get_tree(store, fixtures)
-        paths = instruction_paths(tree, lambda path: read(tree[path].blob))
+        paths = instruction_paths(
+            tree, lambda path: store.read_blob(tree[path].blob, SEARCHED_BYTES)
+        )
         return files({path: tree[path] for path in sorted(paths)})
 
     spec = plan.cases[0].arms["with_skill"].spec
