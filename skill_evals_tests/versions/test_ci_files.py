@@ -5,10 +5,12 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
 from skill_evals.pipeline.outcome import run_of
 from skill_evals.reports.junit import run_junit
 from skill_evals.reports.markdown import run_markdown
+from skill_evals.traces.faults import Need
 from skill_evals.trials.tally import Tally
 from skill_evals_tests.author import POSITIVE, TASK
 from skill_evals_tests.benchmark.made_up import evaluate, marking, measure, task, tasks, trigger
@@ -87,3 +89,15 @@ def test_hundreds_of_skills_fit_in_a_comment_with_the_failure_first():
     assert len(markdown) < 65_536
     assert markdown.index("`bad`") < markdown.index("`skill-0`")
     assert "400 of 401" in markdown and "lowers the score" in markdown and "No room" in markdown
+
+
+def test_both_files_say_first_what_the_sandbox_lacked():
+    case = task("convert", "f f f", "f f f")
+    lacking = (replace(trial, missing=(Need("program", "soffice"),)) for trial in case.trials)
+    found = run(evaluate(replace(case, trials=tuple(lacking))))
+    line = "missing in 6 trials: the program soffice"
+    markdown = run_markdown(found, Path())
+    assert markdown.index(line) < markdown.index("| Skill |")
+    assert (
+        ElementTree.fromstring(run_junit(found)).find(".//failure").get("message").startswith(line)
+    )

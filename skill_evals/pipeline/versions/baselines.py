@@ -57,6 +57,8 @@ class Baselines:
 
     def lost_cases(self, suite: Suite) -> tuple[str, ...]:
         """Those that the baseline had, of a skill that now has none."""
+        if not self._bench.project.settings.gate.no_regression:
+            return ()
         if self._wanted == PREVIOUS:
             passed = (self._passed(suite, target) for target in self._bench.targets.names)
             earlier = next((self._stored(suite, found[0]) for found in passed if found), None)
