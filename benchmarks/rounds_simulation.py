@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from benchmarks.verdict_simulation import (
+    TWENTY_WORSE,
     Scorer,
     draw,
     measurement,
@@ -22,8 +23,7 @@ from benchmarks.verdict_simulation import (
     several_checks,
 )
 from skill_evals.benchmark import stopping
-from skill_evals.benchmark.evaluation import Evaluation, decide
-from skill_evals.benchmark.measurement import Measurement
+from skill_evals.benchmark.evaluation import decide, look
 from skill_evals.benchmark.statistics import Interval, difference, verdict_of
 from skill_evals.settings import DEFAULT_MAX_RUNS, DEFAULT_RUNS, GateRules
 
@@ -70,10 +70,10 @@ def in_rounds(
     for runs in stopping.rounds(max_runs):
         for case, rate in zip((*with_skill, *without), (*ours, *theirs), strict=True):
             case += [scorer(rng, rate) for _ in range(runs - len(case))]
-        look = stopping.look(with_skill, without, max_runs)
-        if look.stop:
+        seen = stopping.look(with_skill, without, max_runs)
+        if seen.stop:
             break
-    return Stopped(with_skill, without, look.lift)
+    return Stopped(with_skill, without, seen.lift)
 
 
 def simulate(
@@ -131,33 +131,23 @@ def errors_row(cases: int, max_runs: int, draws: int) -> None:
 
 
 def gate(draws: int) -> None:
-    row("cases", "useless at 50%", "at 100%", "100%, half price", "70% for 90%, half", "no change")
-    for cases in (1, 3, 5):
-        truths = [(0.5, 0.5, 0), (1, 1, 0), (1, 1, 0.5), (0.7, 0.9, 0.5)]
-        passes = [_gate_passes([a] * cases, [b] * cases, saved, draws) for a, b, saved in truths]
-        row(cases, *passes, max(_regresses([a] * cases, [b] * cases, draws) for a, b in THIRDS))
+    row("cases", "useless at 50%", "at 100%", "100%, half price", "90%, half", "20 worse, half")
+    for cases in (1, 3, 5, 10):
+        truths = [((0.5, 0.5), 0), ((1, 1), 0), ((1, 1), 0.5), ((0.9, 0.9), 0.5)]
+        worse = max(gate_passes(rates, 0.5, cases, draws) for rates in TWENTY_WORSE)
+        row(cases, *(gate_passes(*truth, cases, draws) for truth in truths), worse)
 
 
-def _gate_passes(ours: Rates, theirs: Rates, saving: float, draws: int) -> float:
-    rng = random.Random(f"{ours} {theirs} {saving}")
-    found = (priced(rng, _measured(in_rounds(rng, ours, theirs)), saving) for _ in range(draws))
-    return fmean(decide(one, GateRules()).gate.passed for one in found)
+def gate_passes(rates: tuple[float, float], saving: float, cases: int, draws: int) -> float:
+    rng = random.Random(f"{rates} {saving} {cases}")
 
+    def passes() -> bool:
+        arms = (draw(rng, [rate] * cases, DEFAULT_MAX_RUNS) for rate in rates)
+        whole = replace(priced(rng, measurement(*arms), saving), max_runs=DEFAULT_MAX_RUNS)
+        last = next(one for one in map(whole.first, stopping.rounds()) if look(one).stop)
+        return decide(last, GateRules()).gate.passed
 
-def _regresses(ours: Rates, theirs: Rates, draws: int) -> float:
-    """How often something is said to be worse than in a baseline that is just as good."""
-    rng = random.Random(f"{ours} {theirs}")
-
-    def once() -> Evaluation:
-        end = in_rounds(rng, ours, theirs)
-        rules = GateRules(not_hurts=False)
-        return decide(_measured(end), rules, measurement(draw(rng, ours, end.runs)))
-
-    return fmean(not once().gate.passed for _ in range(draws))
-
-
-def _measured(end: Stopped) -> Measurement:
-    return replace(measurement(end.ours, end.theirs), max_runs=DEFAULT_MAX_RUNS)
+    return fmean(passes() for _ in range(draws))
 
 
 if __name__ == "__main__":

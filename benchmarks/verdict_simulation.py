@@ -19,6 +19,8 @@ from skill_evals.settings import GateRules
 SIZES = [(1, 5), (1, 10), (2, 3), (3, 3), (5, 3), (10, 1), (10, 3), (30, 3)]
 RATES = [0.0, 0.05, 0.2, 0.4, 0.5, 0.6, 0.775, 0.9, 1.0]
 CHECKS = 4
+# With and without the skill.
+TWENTY_WORSE = [(0.8, 1.0), (0.7, 0.9), (0.4, 0.6)]
 
 Scorer = Callable[[random.Random, float], float]
 
@@ -78,7 +80,10 @@ def measurement(
     """Trials with these scores, which are multiples of 1 / CHECKS."""
 
     def trials(arm: Arm, scores: Sequence[float]) -> list[TrialResult]:
-        return [TrialResult(arm, i, "done", grades=_GRADES[s]) for i, s in enumerate(scores)]
+        return [
+            TrialResult(arm, repeat, "done", grades=_GRADES[score], loaded=arm == "with_skill")
+            for repeat, score in enumerate(scores, 1)
+        ]
 
     cases = []
     for index, scores in enumerate(ours):
@@ -122,22 +127,6 @@ def gate_passes(
     return fmean(passes() for _ in range(draws))
 
 
-def baseline_gate_fails(
-    truth: Callable[[random.Random], tuple[list[float], list[float]]],
-    runs: int,
-    draws: int,
-    scorer: Scorer = one_check,
-) -> float:
-    """How often the gate fails against a baseline, given each case's rates before and after."""
-    rng = random.Random(runs)
-
-    def fails() -> bool:
-        before, after = (measurement(draw(rng, rates, runs, scorer)) for rates in truth(rng))
-        return not decide(after, GateRules(), before).gate.passed
-
-    return fmean(fails() for _ in range(draws))
-
-
 def unchanged(rates: list[float]) -> tuple[list[float], list[float]]:
     return rates, rates
 
@@ -156,28 +145,12 @@ def main(draws: int) -> None:
         one, several = (worst_accuracy(cases, runs, draws, s) for s in (one_check, several_checks))
         _, power = accuracy([0.9] * cases, [0.2] * cases, runs, draws)
         row(f"{cases} × {runs}", *one, *several, power)
-    row("gate passes", "useless at 50%", "useless at 100%", "100%, half price", "70% for 90%, half")
-    for cases, runs in [(1, 5), (3, 3), (5, 3), (5, 10)]:
-        truths = [((0.5, 0.5), 0), ((1, 1), 0), ((1, 1), 0.5), ((0.7, 0.9), 0.5)]
-        row(
-            f"{cases} × {runs}", *(gate_passes(*truth, cases, runs, draws // 5) for truth in truths)
-        )
-    row("baseline gate fails", "no change", "4 checks", "all 50%", "100% to 0%", "90% to 50%")
-    for cases, runs in [(3, 3), (5, 3), (10, 3), (30, 3)]:
-        _baseline_row(cases, runs, draws // 5)
-
-
-def _baseline_row(cases: int, runs: int, draws: int) -> None:
-    row(
-        f"{cases} × {runs}",
-        baseline_gate_fails(lambda rng: unchanged(mixed_rates(rng, cases)), runs, draws),
-        baseline_gate_fails(
-            lambda rng: unchanged(mixed_rates(rng, cases)), runs, draws, several_checks
-        ),
-        baseline_gate_fails(lambda _: unchanged([0.5] * cases), runs, draws),
-        baseline_gate_fails(lambda rng: one_case_breaks(mixed_rates(rng, cases - 1)), runs, draws),
-        baseline_gate_fails(lambda _: ([0.9] * cases, [0.5] * cases), runs, draws),
-    )
+    row("gate passes", "useless at 50%", "useless at 100%", "100%, half price", "20 worse, half")
+    for cases, runs in [(1, 5), (1, 10), (2, 3), (3, 3), (3, 5), (5, 3), (10, 3), (5, 10)]:
+        truths = [((0.5, 0.5), 0), ((1, 1), 0), ((1, 1), 0.5)]
+        worse = max(gate_passes(rates, 0.5, cases, runs, draws // 2) for rates in TWENTY_WORSE)
+        passes = (gate_passes(*truth, cases, runs, draws // 5) for truth in truths)
+        row(f"{cases} × {runs}", *passes, worse)
 
 
 if __name__ == "__main__":

@@ -7,14 +7,13 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from skill_evals.benchmark import evaluation, history, tables
+from skill_evals.benchmark import history, tables
 from skill_evals.benchmark.history import Recorded
 from skill_evals.defs import home
 from skill_evals.defs.storage_faults import storage_fault
 from skill_evals.errors import SetupError
 from skill_evals.pipeline import rounds
 from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.measuring import measure
 from skill_evals.pipeline.outcome import Run, run_of
 from skill_evals.pipeline.selection import Selection, select
 from skill_evals.pipeline.stages import Stages
@@ -38,7 +37,8 @@ def evaluate(
 ) -> Run:
     """Evaluate the skills under `path`, running only what the store lacks.
 
-    `baseline` is `previous` or a git ref: the gate then asks that nothing got worse.
+    `baseline` is `previous` or a git ref: repeats are then added until a loss is shown or
+    ruled out, unless `runs` is a number.
     `settings` are keys of skill-evals.yaml, such as `runs` (a number or "auto"), `judge`
     and `max_cost`.
     """
@@ -56,11 +56,11 @@ def carry_out(bench: Bench, selection: Selection, *, attended: bool) -> Run:
     asked = [rounds.as_asked(draft.adopt(bench.store), settings) for draft in selection.drafts]
     baselines = {of: draft.save(bench.store) for of, draft in selection.baselines.items()}
     stages = ComparingStages(bench, baselines)
-    plans = rounds.start(stages, asked)
+    plans = stages.start_rounds(asked)
     known = {plan.id: last for plan in plans if (last := _as_recorded(stages, plan))}
     shown = _see_through(stages, [plan for plan in plans if plan.id not in known])
     moved = {plan.id: new for plan in plans if (new := stages.successor(plan))}
-    renewed = dict(zip(moved, rounds.start(stages, list(moved.values())), strict=True))
+    renewed = dict(zip(moved, stages.start_rounds(list(moved.values())), strict=True))
     shown &= _see_through(stages, list(renewed.values()))
     final = [renewed.get(plan.id, plan) for plan in plans]
     results = [known.get(plan.id) or stages.reach_verdict(plan) for plan in final]
@@ -82,9 +82,7 @@ def _as_recorded(stages: ComparingStages, plan: Plan) -> Recorded | None:
     last = history.latest(bench.store, plan.skill, plan.target)
     if stages.has_started(plan) or last is None or not home.is_shown(bench.store, last):
         return None
-    rules = bench.project.settings.gate
-    now = evaluation.decide(measure(bench, plan), rules, stages.measure_baseline(plan))
-    return last if encode(now) == encode(last.evaluation) else None
+    return last if encode(stages.evaluate(plan)) == encode(last.evaluation) else None
 
 
 def _see_through(stages: Stages, plans: Sequence[Plan]) -> bool:

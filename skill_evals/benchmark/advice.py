@@ -1,12 +1,19 @@
-"""Whether `--runs auto` may settle an inconclusive verdict, and the price of its next round."""
+"""Where more trials would tell more: the next round of `--runs auto`, or a new control."""
 
+from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Literal
 
+from msgspec.structs import replace
+
 from skill_evals.benchmark import scores, stopping
-from skill_evals.benchmark.evaluation import Evaluation
+from skill_evals.benchmark.evaluation import Evaluation, look
+from skill_evals.benchmark.history import Mark
+from skill_evals.benchmark.statistics import CONFIDENCE, difference
 from skill_evals.records import ARMS, Record
 from skill_evals.settings import DEFAULT_MAX_RUNS
+
+_SEVERAL_VERSIONS = 3
 
 
 class Advice(Record, frozen=True):
@@ -34,13 +41,33 @@ def to_settle(evaluation: Evaluation) -> Advice | None:
     return Advice("auto", more * len(groups), cost, more * judged)
 
 
+def with_overfitting_note(found: Evaluation, marks: Callable[[], Sequence[Mark]]) -> Evaluation:
+    """Repeated edits can overfit one control sample. A pass says so unless its lift holds with
+    a Bonferroni correction for all the versions that were tried."""
+    measurement = found.measurement
+    if found.comparison or not (found.gate.passed and found.verdict == "helps"):
+        return found
+    tried = {mark.version for mark in marks() if mark.sample == measurement.sample}
+    others = len(tried - {measurement.version})
+    corrected = 1 - (1 - CONFIDENCE) / (others + 1)
+    if (
+        others < _SEVERAL_VERSIONS
+        or difference(*scores.paired_scores(measurement), corrected).low > 0
+    ):
+        return found
+    note = (
+        f"{others} other versions were measured in this sample, and among so many a lift of this "
+        "size may be chance; --fresh draws a new control"
+    )
+    return replace(found, measurement=replace(measurement, notes=(*measurement.notes, note)))
+
+
 def _next_round(evaluation: Evaluation) -> int | None:
     measurement = evaluation.measurement
-    max_runs, arms = measurement.max_runs or DEFAULT_MAX_RUNS, scores.paired_scores(measurement)
+    max_runs = measurement.max_runs or DEFAULT_MAX_RUNS
     for runs in stopping.rounds(max_runs):
         if runs > measurement.runs:
             return runs
-        ours, theirs = ([case[:runs] for case in arm] for arm in arms)
-        if stopping.look(ours, theirs, max_runs).stop:
+        if look(replace(measurement.first(runs), max_runs=max_runs)).stop:
             break
     return None

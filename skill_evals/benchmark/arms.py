@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Literal
 
+from msgspec.structs import replace
+
 from skill_evals.benchmark import scores
 from skill_evals.benchmark.measurement import CaseResult, Measurement, TrialResult
 from skill_evals.benchmark.statistics import (
@@ -15,7 +17,7 @@ from skill_evals.benchmark.statistics import (
     mean_of_cases,
     relative_change,
 )
-from skill_evals.records import Arm, Record
+from skill_evals.records import ARMS, Arm, Record
 
 Quantity = Literal["cost", "time", "tokens", "leak rate"]
 
@@ -34,6 +36,7 @@ class Outcomes(Record, frozen=True):
     failed: int
     errors: int
     missing: int
+    refused: int = 0
 
 
 class ArmSummary(Record, frozen=True):
@@ -53,7 +56,7 @@ class ArmSummary(Record, frozen=True):
 
 def count_outcomes(cases: Sequence[CaseResult], arm: Arm) -> Outcomes:
     found = Counter(scores.outcome(case, trial) for case in cases for trial in case.arm(arm))
-    return Outcomes(found["pass"], found["fail"], found["error"], found["missing"])
+    return Outcomes(*(found[name] for name in ("pass", "fail", "error", "missing", "refused")))
 
 
 def summarise(measurement: Measurement, arm: Arm) -> ArmSummary:
@@ -83,6 +86,10 @@ def change(
     cases: Sequence[CaseResult], quantity: Quantity, confidence: float = CONFIDENCE
 ) -> Interval | None:
     """What the skill does to a quantity: a difference in leak rate, else a relative change."""
+    # A refusal is quick and cheap, and does none of the work.
+    cases = [case for case in cases if not any(trial.refusal for trial in case.trials)]
+    if quantity == "time":
+        cases = list(map(_drawn_together, cases))
     ours, theirs = _values(cases, "with_skill", quantity), _values(cases, "without_skill", quantity)
     if not ours or not theirs:
         return None
@@ -92,6 +99,8 @@ def change(
 
 def savings(cases: Sequence[CaseResult], confidence: float = CONFIDENCE) -> tuple[Quantity, ...]:
     """What is clearly lower with the skill: beyond chance, and by a tenth or more."""
+    if not any(trial.loaded for case in cases for trial in case.arm("with_skill")):
+        return ()
     tried: tuple[Quantity, ...] = ("cost", "time", "leak rate")
     each = 1 - (1 - confidence) / len(tried)  # the tries share the room for chance
     return tuple(
@@ -101,6 +110,22 @@ def savings(cases: Sequence[CaseResult], confidence: float = CONFIDENCE) -> tupl
         and found.high < 0
         and found.estimate <= -NEGLIGIBLE
     )
+
+
+def is_time_apart(cases: Sequence[CaseResult]) -> bool:
+    """Whether time cannot be compared because the arms ran at different times."""
+    return any(
+        any(trial.drawn_apart for trial in case.trials)
+        and len(_drawn_together(case).arm("with_skill")) < 2
+        for case in cases
+    )
+
+
+def _drawn_together(case: CaseResult) -> CaseResult:
+    """A provider's speed changes from hour to hour, so only these repeats' times compare."""
+    ours, theirs = ({t.repeat for t in case.arm(arm) if not t.drawn_apart} for arm in ARMS)
+    together = ours & theirs
+    return replace(case, trials=tuple(t for t in case.trials if t.repeat in together))
 
 
 def _values(cases: Sequence[CaseResult], arm: Arm, quantity: Quantity) -> list[list[float]]:

@@ -1,17 +1,27 @@
 """From a measurement to its verdict and gate."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from skill_evals.benchmark import arms, gate, scores, stopping
+from skill_evals.benchmark import arms, gate, refusals, samples, scores, stopping
 from skill_evals.benchmark.arms import ArmSummary, Quantity
 from skill_evals.benchmark.comparison import Comparison, compare_with_baseline
 from skill_evals.benchmark.gate import Gate, Reason, counted
 from skill_evals.benchmark.measurement import Measurement
-from skill_evals.benchmark.statistics import CONFIDENCE, Interval, Verdict, difference, verdict_of
-from skill_evals.benchmark.stopping import Stop
+from skill_evals.benchmark.refusals import Reading
+from skill_evals.benchmark.samples import SampleResult
+from skill_evals.benchmark.statistics import (
+    CONFIDENCE,
+    NEGLIGIBLE,
+    Interval,
+    Verdict,
+    difference,
+    spanning,
+    verdict_of,
+)
+from skill_evals.benchmark.stopping import Look, Stop
 from skill_evals.benchmark.triggers import Triggers, count_triggers
 from skill_evals.records import Arm, Record
 from skill_evals.settings import GateRules
@@ -45,6 +55,11 @@ class Evaluation(Record, frozen=True):
     comparison: Comparison | None = None
     # Why `--runs auto` ended at this round. None for fixed repeats, and where there is no lift.
     stop: Stop | None = None
+    # The tasks on which more repeats could decide the gate against the baseline.
+    undecided: tuple[str, ...] = ()
+    # Where this version was drawn before: every sample by itself, this one last, and then pooled.
+    samples: tuple[SampleResult, ...] = ()
+    pooled: SampleResult | None = None
 
     @property
     def skill(self) -> str:
@@ -63,38 +78,30 @@ class Evaluation(Record, frozen=True):
 
 
 def decide(
-    measurement: Measurement, rules: GateRules, baseline: Measurement | None = None
+    measurement: Measurement,
+    rules: GateRules,
+    baseline: Measurement | None = None,
+    earlier: Sequence[Reading] = (),
 ) -> Evaluation:
-    unknown = [Reason("unmeasured", text) for text in gaps(measurement)]
-    paired = [] if unknown else scores.paired_tasks(measurement)
-    lift, stop = _lift(measurement) if paired else (None, None)
-    confidence = stopping.confidence_at(measurement.runs) if measurement.max_runs else CONFIDENCE
-    statuses = Counter(trial.status for case in measurement.cases for trial in case.trials)
-    found = Evaluation(
-        measurement=measurement,
-        rules=rules,
-        verdict="incomplete" if unknown else verdict_of(lift) if lift else None,
-        with_skill=arms.summarise(measurement, "with_skill"),
-        without_skill=arms.summarise(measurement, "without_skill"),
-        counts=Counts(statuses["done"], statuses["error"], statuses["missing"]),
-        gate=Gate(),
-        lift=lift,
-        cost_change=arms.change(paired, "cost", confidence),
-        time_change=arms.change(paired, "time", confidence),
-        savings=arms.savings(paired, confidence),
-        triggers=count_triggers(measurement),
-        comparison=compare_with_baseline(measurement, baseline)
-        if baseline and not unknown
-        else None,
-        stop=stop,
-    )
-    # These are facts however much else is unknown; every other rule waits for the whole sample.
-    facts = (
-        *gate.leak_reasons(found.with_skill, rules),
-        *gate.dropping_reasons(measurement, rules),
-    )
-    reasons = (*facts, *(unknown or _objections(found)))
-    return replace(found, gate=Gate(reasons))
+    """`earlier` holds the finished trials of this version's other samples."""
+    found = _of_sample(measurement, rules, baseline)
+    alike = [one for one in earlier if _same_model(one.measurement, measurement)]
+    return _among_samples(found, baseline, alike) if alike else found
+
+
+def look(measurement: Measurement) -> Look:
+    """At a whole round of `--runs auto`. Refusals must leave it ended whichever way they count."""
+    looks = [_look(one.measurement) for one in refusals.readings(measurement)]
+    return next((one for one in looks if one.stop is None), looks[-1])
+
+
+def raised_repeats(found: Evaluation) -> dict[str, int]:
+    """By task, the repeats of the next round against the baseline. Empty where the rounds end."""
+    comparison = found.comparison
+    if comparison is None or comparison.max_runs is None or comparison.runs >= comparison.max_runs:
+        return {}
+    runs = next(runs for runs in stopping.rounds(comparison.max_runs) if runs > comparison.runs)
+    return dict.fromkeys(found.undecided, runs)
 
 
 def exit_status(evaluations: Iterable[Evaluation]) -> int:
@@ -134,12 +141,175 @@ def gaps(measurement: Measurement) -> Iterator[str]:
         yield f"more than one model answered ({', '.join(answering)}); run again with --fresh"
 
 
-def _lift(measurement: Measurement) -> tuple[Interval, Stop | None]:
-    ours, theirs = scores.paired_scores(measurement)
+def _of_sample(
+    measurement: Measurement,
+    rules: GateRules,
+    baseline: Measurement | None,
+    confidence: float = CONFIDENCE,
+) -> Evaluation:
+    """The figures take a refusal for no pass. The verdict and the gate count it both ways."""
+    found = _as_counted(measurement, rules, baseline, confidence)
+    readings = refusals.readings(measurement, baseline)
+    if len(readings) == 1 or found.verdict == "incomplete":
+        return found
+    best, worst = (_as_counted(ours, rules, theirs, confidence) for ours, theirs in readings)
+    lifts = [one.lift for one in (best, worst) if one.lift]
+    found = replace(
+        found,
+        verdict=worst.verdict,
+        lift=found.lift and spanning(found.lift.estimate, lifts),
+        stop="cut_short" if best.stop == "cut_short" else worst.stop,
+        comparison=found.comparison and _held_both_ways(found.comparison, best, worst),
+        undecided=tuple(dict.fromkeys((*best.undecided, *worst.undecided))),
+    )
+    if (best.verdict, best.exit_status) == (worst.verdict, worst.exit_status):
+        return replace(found, gate=best.gate if best.gate.failures else worst.gate)
+    depends = Reason("unmeasured", refusals.why_undecided(measurement, baseline))
+    failures = best.gate.failures if worst.gate.failures else ()
+    found = replace(found, gate=Gate((*failures, depends)))
+    if best.verdict is not None and best.verdict == worst.verdict:
+        return found
+    return replace(found, verdict="incomplete", lift=None, stop=None)
+
+
+def _held_both_ways(shown: Comparison, best: Evaluation, worst: Evaluation) -> Comparison:
+    """With only the changes that refusals cannot explain, and the widest interval."""
+    one, other = best.comparison, worst.comparison
+    assert one and other
+    cases = (
+        replace(case, change=a.change if a.change == b.change else "unchanged")
+        for case, a, b in zip(shown.cases, one.cases, other.cases, strict=True)
+    )
+    changes = [found.change for found in (one, other) if found.change]
+    return replace(
+        shown,
+        cases=tuple(cases),
+        tasks=one.tasks if one.tasks == other.tasks else "unchanged",
+        triggers=one.triggers if one.triggers == other.triggers else "unchanged",
+        change=shown.change and spanning(shown.change.estimate, changes),
+        loss_ruled_out=other.loss_ruled_out,
+    )
+
+
+def _as_counted(
+    measurement: Measurement, rules: GateRules, baseline: Measurement | None, confidence: float
+) -> Evaluation:
+    unknown = [Reason("unmeasured", text) for text in gaps(measurement)]
+    paired = [] if unknown else scores.paired_tasks(measurement)
+    if measurement.max_runs:
+        confidence = stopping.confidence_at(measurement.runs)
+    lift, stop = _lift(measurement, confidence) if paired else (None, None)
+    statuses = Counter(trial.status for case in measurement.cases for trial in case.trials)
+    comparison = compare_with_baseline(measurement, baseline) if baseline and not unknown else None
+    found = Evaluation(
+        measurement=measurement,
+        rules=rules,
+        verdict="incomplete" if unknown else verdict_of(lift) if lift else None,
+        with_skill=arms.summarise(measurement, "with_skill"),
+        without_skill=arms.summarise(measurement, "without_skill"),
+        counts=Counts(statuses["done"], statuses["error"], statuses["missing"]),
+        gate=Gate(),
+        lift=lift,
+        cost_change=arms.change(paired, "cost", confidence),
+        time_change=arms.change(paired, "time", confidence),
+        savings=arms.savings(paired, confidence),
+        triggers=count_triggers(measurement),
+        comparison=comparison,
+        stop=stop,
+    )
+    # These are facts however much else is unknown; every other rule waits for the whole sample.
+    facts = (
+        *gate.leak_reasons(found.with_skill, rules),
+        *gate.dropping_reasons(measurement, rules),
+    )
+    reached = Gate((*facts, *(unknown or _objections(found))))
+    is_open = rules.no_regression and reached.is_unproven and stop != "cut_short"
+    return replace(
+        found, gate=reached, undecided=comparison.undecided if comparison and is_open else ()
+    )
+
+
+def _among_samples(
+    found: Evaluation, baseline: Measurement | None, earlier: Sequence[Reading]
+) -> Evaluation:
+    """Where an earlier sample did not pass, this one passes only along with it."""
+    rules, current = found.rules, found.measurement
+    then = [old if old and _same_model(old, current) else None for _, old in earlier]
+    each = [
+        _of_sample(one.measurement, rules, baseline and samples.filled_in(old, baseline))
+        for one, old in zip(earlier, then, strict=True)
+    ]
+    together = _of_sample(
+        samples.pooled(current, [one.measurement for one in earlier]),
+        rules,
+        baseline and samples.pooled(baseline, [old for old in then if old]),
+        stopping.confidence_at(current.runs),  # it is one more look
+    )
+    shown = tuple(map(_summary, (*each, found)))
+    found = replace(found, samples=shown, pooled=_summary(together, "all"))
+    doubts = list(filter(_casts_doubt, each))
+    if not doubts or not (found.gate.passed or found.gate.is_unproven):
+        return found
+    reasons = list(found.gate.reasons)
+    reasons += (
+        Reason(reason.kind, f"over all {len(shown)} samples of this version, {reason.text}")
+        for reason in together.gate.reasons
+        if found.gate.passed or reason.kind == "failed"
+    )
+    failed = [one for one in doubts if one.gate.failures]
+    if not samples.is_outweighed([one.measurement for one in failed], together.measurement):
+        text = (
+            f"an earlier sample of this version failed ({failed[0].gate.failures[0].text}), which "
+            f"stands until the others have {samples.OUTWEIGHED_BY} times its repeats"
+        )
+        return replace(found, gate=Gate((*reasons, Reason("unproven", text))), undecided=())
+    reached = Gate(tuple(reasons))
+    undecided = (*found.undecided, *together.undecided) if reached.is_unproven else ()
+    return replace(found, gate=reached, undecided=tuple(dict.fromkeys(undecided)))
+
+
+def _casts_doubt(earlier: Evaluation) -> bool:
+    """A sample may hold no more of this version than a few triggers, with nothing to gate on."""
+    is_empty = earlier.with_skill.score is None and earlier.gate.is_unproven
+    return not (earlier.gate.passed or is_empty)
+
+
+def _same_model(one: Measurement, other: Measurement) -> bool:
+    return len({*models(one), *models(other)}) <= 1
+
+
+def _summary(found: Evaluation, name: str = "") -> SampleResult:
+    return SampleResult(
+        id=name or found.measurement.sample,
+        trials=found.counts.done,
+        verdict=found.verdict,
+        gate=found.gate,
+        lift=found.lift,
+        score=found.with_skill.score,
+        trigger_accuracy=found.triggers.accuracy if found.triggers else None,
+        change=found.comparison.change if found.comparison else None,
+    )
+
+
+def _lift(measurement: Measurement, confidence: float) -> tuple[Interval, Stop | None]:
     if measurement.max_runs is None:
-        return difference(ours, theirs), None
-    look = stopping.look(ours, theirs, measurement.max_runs)
-    return look.lift, look.stop or "cut_short"
+        return difference(*scores.paired_scores(measurement), confidence), None
+    found = _look(measurement)
+    return found.lift, found.stop or "cut_short"
+
+
+def _look(measurement: Measurement) -> Look:
+    """Without the repeats that a baseline's rounds have added since."""
+    assert measurement.max_runs
+    whole = measurement.first(measurement.runs)
+    found = stopping.look(*scores.paired_scores(whole), measurement.max_runs)
+    lift = found.lift
+    # A saving asks less of the interval than a verdict does.
+    if found.stop == "hopeless" and lift.estimate > -NEGLIGIBLE and not gate.is_no_lower(lift):
+        paired = scores.paired_tasks(whole)
+        if arms.savings(paired, stopping.confidence_at(measurement.runs)):
+            return Look(lift, None)
+    return found
 
 
 def _objections(found: Evaluation) -> Iterator[Reason]:
@@ -162,11 +332,13 @@ def _objections(found: Evaluation) -> Iterator[Reason]:
             text = f"the baseline has {counted(comparison.unknown, 'trial')} with no result"
             yield Reason("unmeasured", text)
         else:
-            yield from gate.regression_reasons(comparison)
+            regressions = list(gate.regression_reasons(comparison))
+            yield from regressions
+            if not any(reason.kind == "failed" for reason in regressions):
+                yield from gate.loss_reasons(comparison)
     # A baseline that shares no task says nothing of the score, so the skill stands alone.
     compared = comparison and (
         comparison.unknown or any(case.kind == "task" for case in comparison.cases)
     )
     if rules.earns_place and score is not None and not compared:
-        lower = any(map(scores.is_lower_with_skill, scores.paired_tasks(found.measurement)))
-        yield from gate.place_reasons(score, found.lift, found.savings, lower, rules)
+        yield from gate.place_reasons(score, found.lift, found.savings, rules)

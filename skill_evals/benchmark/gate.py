@@ -1,10 +1,11 @@
 """Whether a skill ships, and every reason why not."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from skill_evals.benchmark.arms import ArmSummary, Quantity
-from skill_evals.benchmark.comparison import Comparison
+from skill_evals.benchmark.comparison import LARGE_LOSS, Comparison
 from skill_evals.benchmark.measurement import Measurement
 from skill_evals.benchmark.statistics import NEGLIGIBLE, Interval, verdict_of
 from skill_evals.benchmark.triggers import Triggers
@@ -16,6 +17,10 @@ ReasonKind = Literal["failed", "unmeasured", "unproven"]
 # In order of precedence: a known failure stands whatever else is unknown, and more repeats
 # are no use until trials can be measured at all.
 EXIT_STATUS: dict[ReasonKind, int] = {"failed": 1, "unmeasured": 3, "unproven": 4}
+
+# A saving earns a place only once a loss of this much is ruled out.
+LOSS_FOR_A_SAVING = 0.20
+FEWEST_TASKS = 3
 
 
 class Reason(Record, frozen=True):
@@ -32,6 +37,15 @@ class Gate(Record, frozen=True):
     @property
     def passed(self) -> bool:
         return not self.reasons
+
+    @property
+    def failures(self) -> tuple[Reason, ...]:
+        return tuple(reason for reason in self.reasons if reason.kind == "failed")
+
+    @property
+    def is_unproven(self) -> bool:
+        """Nothing but more evidence is wanting."""
+        return self.exit_status == EXIT_STATUS["unproven"]
 
     @property
     def exit_status(self) -> int:
@@ -79,31 +93,34 @@ def score_reasons(score: float | None, lift: Interval | None, rules: GateRules) 
 
 
 def place_reasons(
-    score: float,
-    lift: Interval | None,
-    savings: Sequence[Quantity],
-    any_task_lower: bool,
-    rules: GateRules,
+    score: float, lift: Interval | None, savings: Sequence[Quantity], rules: GateRules
 ) -> Iterator[Reason]:
     """Why a skill with tasks has not earned its place."""
     if lift is None:
         yield Reason("unproven", "no task has trials without the skill to compare with")
         return
     verdict = verdict_of(lift)
-    no_lower = lift.low >= -NEGLIGIBLE or not any_task_lower
     if verdict == "hurts":
         if not rules.not_hurts:
             yield Reason("failed", "the skill does not earn its place: it lowers the score")
     # Failing every task sooner is no saving.
-    elif verdict == "helps" or (savings and no_lower and score > 0):
+    elif verdict == "helps" or (savings and is_no_lower(lift) and score > 0):
         return
     elif verdict == "no_effect":
         why = "no task passes" if savings else "cost, time and leak rate are not clearly lower"
         yield Reason(
             "failed", f"the score moves by {NEGLIGIBLE * 100:.0f} points at most, and {why}"
         )
+    elif savings and score > 0:
+        loss = _points(-lift.low)
+        yield Reason("unproven", f"it saves, but a loss of up to {loss} is not ruled out")
     else:
         yield PLACE_UNPROVEN
+
+
+def is_no_lower(lift: Interval) -> bool:
+    """Whether the score is shown to be close enough to the control's for a saving to count."""
+    return lift.low >= -NEGLIGIBLE or (lift.estimate >= 0 and lift.low > -LOSS_FOR_A_SAVING)
 
 
 def regression_reasons(comparison: Comparison) -> Iterator[Reason]:
@@ -112,15 +129,37 @@ def regression_reasons(comparison: Comparison) -> Iterator[Reason]:
         if case.change == "worse":
             yield Reason("failed", f"{case.kind} {case.case} got worse: {moved}")
         elif case.change == "unsettled":
-            text = f"{case.kind} {case.case} went from {moved}, which takes --runs 3 to be sure of"
+            text = (
+                f"{case.kind} {case.case} went from {moved}, which takes more repeats to be sure of"
+            )
             yield Reason("unproven", text)
     for name, change in (("tasks", comparison.tasks), ("triggers", comparison.triggers)):
         if change == "worse":
             yield Reason("failed", f"the {name} as a whole got worse")
 
 
+def loss_reasons(comparison: Comparison) -> Iterator[Reason]:
+    """Why a change that shows no loss has not passed either."""
+    for case, needs in comparison.lacking.items():
+        text = f"no loss can show in {case}, which the baseline fails too for lack of "
+        yield Reason("unmeasured", text + ", ".join(map(str, needs)))
+    if comparison.loss_ruled_out is None or not comparison.may_be_large_loss:
+        return
+    text = (
+        f"a loss of up to {_points(comparison.loss_ruled_out)} is not ruled out, and the gate "
+        f"asks for less than {_points(LARGE_LOSS)}"
+    )
+    if len(comparison.reached) < FEWEST_TASKS:
+        text += f": add more tasks, since the change reaches only {len(comparison.reached)}"
+    yield Reason("unproven", text)
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _points(share: float) -> str:
+    return f"{math.ceil(round(share * 100, 6))} points"
 
 
 def _below(found: float, least: float) -> str:

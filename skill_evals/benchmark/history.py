@@ -17,6 +17,21 @@ class Recorded(Record, frozen=True):
     evaluation: Evaluation
 
 
+class Mark(Record, frozen=True):
+    """What a result measured, which is far quicker to read than the result."""
+
+    version: str
+    sample: str
+
+
+class _Marked(Record, frozen=True):
+    measurement: Mark
+
+
+class _MarkedResult(Record, frozen=True):
+    evaluation: _Marked
+
+
 def record(store: Store, evaluation: Evaluation) -> Recorded:
     """Append `evaluation`, unless it is the latest result already."""
     if same := _same_as_latest(store, evaluation):
@@ -49,6 +64,12 @@ def history(store: Store, skill: str | None = None, target: str | None = None) -
     """Results by skill and target, and within each the oldest first."""
     found = (store.get(name, Recorded) for name in names(store, skill, target))
     return list(filter(None, found))
+
+
+def marks(store: Store, skill: str, target: str) -> list[Mark]:
+    """The oldest first."""
+    found = (store.get(name, _MarkedResult) for name in names(store, skill, target))
+    return [one.evaluation.measurement for one in found if one]
 
 
 def names(store: Store, skill: str | None = None, target: str | None = None) -> list[str]:

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from skill_evals.cases.model import CaseKind
 from skill_evals.records import Arm, Record
 from skill_evals.traces.events import SkillLoad, Tokens
@@ -25,7 +27,7 @@ class Grade(Record, frozen=True):
     details: dict[str, Any] = {}
     # Whose fault it is that there is no result.
     fault: Fault | None = None
-    # The judge refused to answer, and is not asked again.
+    # It has no result and is not tried again, as when the judge refuses to answer.
     refused: bool = False
 
 
@@ -62,6 +64,8 @@ class TrialResult(Record, frozen=True):
     missing: tuple[Need, ...] = ()
     # The same repeat in the other arm ran at another time, so their times cannot be compared.
     drawn_apart: bool = False
+    # Whether its refusals are taken to pass, while a conclusion is tried both ways. Never stored.
+    assumed: bool | None = None
 
 
 class CaseResult(Record, frozen=True):
@@ -111,3 +115,11 @@ class Measurement(Record, frozen=True):
     dropped: tuple[str, ...] = ()
     # The reasoning effort, from the target or the harness's own configuration.
     effort: str = ""
+
+    def first(self, runs: int) -> "Measurement":
+        """As it was when it had this many repeats."""
+        cases = (
+            replace(case, trials=tuple(trial for trial in case.trials if trial.repeat <= runs))
+            for case in self.cases
+        )
+        return replace(self, cases=tuple(cases), runs=runs)

@@ -1,35 +1,47 @@
 """From grades to scores: which checks, trials and cases count, and for how much."""
 
 from collections.abc import Collection, Iterable
-from statistics import fmean
 from typing import Literal
 
 from skill_evals.benchmark.measurement import CaseResult, Grade, Measurement, TrialResult
 from skill_evals.records import ARMS, Arm
 
-Outcome = Literal["pass", "fail", "error", "missing"]
+Outcome = Literal["pass", "fail", "refused", "error", "missing"]
 
 
 def is_scored(grade: Grade) -> bool:
     return not grade.depends_on_arm and not grade.known_issue
 
 
+def is_refused(trial: TrialResult) -> bool:
+    """By the provider, or on a scored check by the judge. A limit fails a trial either way."""
+    if trial.status != "done" or trial.limit:
+        return False
+    return bool(trial.refusal) or any(g.refused and is_scored(g) for g in trial.grades)
+
+
 def task_score(trial: TrialResult, checks: Collection[str] | None = None) -> float | None:
-    """The share of scored checks that pass, or of those among `checks`. None where unknown."""
+    """The share of scored checks that pass, or of those among `checks`. None where unknown.
+
+    A refusal is no pass, unless it is `assumed` to be.
+    """
     if trial.status != "done":
         return None
     if trial.limit:
         return 0.0
+    if trial.refusal:
+        return float(bool(trial.assumed))
     grades = [
         grade
         for grade in trial.grades
         if is_scored(grade) and (checks is None or grade.check in checks)
     ]
-    if not grades or any(grade.passed is None for grade in grades):
+    passed = [bool(trial.assumed) if grade.refused else grade.passed for grade in grades]
+    if not grades or None in passed:
         return None
-    if any(grade.required and not grade.passed for grade in grades):
+    if any(grade.required and not one for grade, one in zip(grades, passed, strict=True)):
         return 0.0
-    return sum(bool(grade.passed) for grade in grades) / len(grades)
+    return passed.count(True) / len(grades)
 
 
 def scored_checks(case: CaseResult) -> set[str]:
@@ -41,9 +53,15 @@ def counts_in_score(case: CaseResult) -> bool:
         return False
     if scored_checks(case):
         return True
-    # Trials that hit a limit may have no grades to tell by; a baseline arm says there are checks.
+    # Trials that were cut off may have no grades to tell by; a control says there are checks.
     done = [trial for trial in case.trials if trial.status == "done"]
-    return bool(case.arm("without_skill")) and all(t.limit and not t.grades for t in done)
+    return bool(case.arm("without_skill")) and all(
+        (trial.limit or trial.refusal) and not trial.grades for trial in done
+    )
+
+
+def is_gated(case: CaseResult) -> bool:
+    return counts_in_score(case) or (case.kind == "trigger" and not case.known_issue)
 
 
 def scored_tasks(measurement: Measurement) -> list[CaseResult]:
@@ -71,23 +89,22 @@ def paired_scores(measurement: Measurement) -> tuple[list[list[float]], list[lis
     return ours, theirs
 
 
-def is_lower_with_skill(case: CaseResult) -> bool:
-    ours, theirs = (fmean(case_scores(case, arm)) for arm in ARMS)
-    return round(ours - theirs, 9) < 0
-
-
 def outcome(case: CaseResult, trial: TrialResult) -> Outcome:
     """A task passes when all its scored checks do or, where it has none, all the others."""
     if trial.status != "done":
         return trial.status
+    if trial.refusal and not trial.limit:
+        return "refused" if trial.assumed is None else "pass" if trial.assumed else "fail"
     if case.kind == "trigger":
         return "pass" if trial.loaded == bool(case.should_trigger) else "fail"
     if trial.limit:
         return "fail"
     grades = [grade for grade in trial.grades if is_scored(grade)] or trial.grades
-    if any(grade.passed is None for grade in grades):
+    if any(grade.passed is None and not grade.refused for grade in grades):
         return "error"
-    return "pass" if all(grade.passed for grade in grades) else "fail"
+    if any(grade.passed is False for grade in grades):
+        return "fail"
+    return "pass" if all(grade.passed for grade in grades) else "refused"
 
 
 def known(values: Iterable[float | None]) -> list[float]:

@@ -69,6 +69,15 @@ def difference(ours: ByCase, theirs: ByCase, confidence: float = CONFIDENCE) -> 
     return Interval(estimate, max(low, -1.0), min(high, 1.0))
 
 
+def largest_loss(ours: ByCase, theirs: ByCase) -> float:
+    """Any loss above this is ruled out, by the one-sided 95% bound of the difference."""
+    return max(0.0, -difference(ours, theirs, 2 * CONFIDENCE - 1).low)
+
+
+def spanning(estimate: float, intervals: Sequence[Interval]) -> Interval:
+    return Interval(estimate, min(i.low for i in intervals), max(i.high for i in intervals))
+
+
 def standard_error(ours: ByCase, theirs: ByCase, repeats: int | None = None) -> float:
     """Of the difference. With `repeats`, the one to expect if that many look like those so far."""
     return _padded_difference(ours, theirs, repeats)[1]

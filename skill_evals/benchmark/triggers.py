@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from skill_evals.benchmark import scores
 from skill_evals.benchmark.measurement import CaseResult, Measurement, TrialResult
 from skill_evals.records import Record
 
@@ -31,10 +32,12 @@ class Triggers(Record, frozen=True):
 
 def is_right(case: CaseResult) -> bool | None:
     """Whether most finished repeats did as the trigger asks. A tie is wrong, on a positive and
-    on a negative prompt alike: a coin toss is not what the author wants of either."""
-    done = [trial for trial in case.arm("with_skill") if trial.status == "done"]
-    right = sum(trial.loaded == bool(case.should_trigger) for trial in done)
-    return 2 * right > len(done) if done else None
+    on a negative prompt alike: a coin toss is not what the author wants of either. None where
+    no repeat finished, or where refusals leave it open."""
+    done = [scores.outcome(case, t) for t in case.arm("with_skill") if t.status == "done"]
+    if 2 * done.count("pass") > len(done):
+        return True
+    return False if done and 2 * done.count("fail") >= len(done) else None
 
 
 def count_triggers(measurement: Measurement) -> Triggers | None:
@@ -68,7 +71,7 @@ def confusion(measurement: Measurement) -> dict[str, Counter[str | None]]:
         case.id: Counter(
             taker(trial, measurement.skill)
             for trial in case.arm("with_skill")
-            if trial.status == "done"
+            if trial.status == "done" and not trial.refusal
         )
         for case in measurement.cases
         if case.kind == "trigger"

@@ -29,7 +29,7 @@ fresh = click.option("--fresh", is_flag=True, help="Draw a new sample; reuse no 
 baseline = click.option(
     "--baseline",
     metavar="previous|GIT_REF",
-    help="Gate on nothing having got worse since that version of the skill.",
+    help="Gate on a loss since that version being ruled out.",
 )
 targets = click.option(
     "--target",
@@ -57,10 +57,10 @@ _REPEATS = (
         "--runs",
         metavar="N|auto",
         help="Repeats of each case in each arm; auto adds them until the verdict is settled."
-        " [default: 3]",
+        " [default: 3, and with --baseline as many as its gate takes]",
     ),
     click.option(
-        "--max-runs", type=int, metavar="N", help="The most repeats for --runs auto. [default: 20]"
+        "--max-runs", type=int, metavar="N", help="The most repeats in rounds. [default: 20]"
     ),
 )
 _SETTINGS = (

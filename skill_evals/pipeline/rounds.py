@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from skill_evals.benchmark import scores, stopping
-from skill_evals.benchmark.evaluation import gaps
+from skill_evals.benchmark.evaluation import gaps, look
 from skill_evals.errors import SetupError
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.measuring import measure
@@ -90,21 +90,21 @@ def _following(stages: Stages, plan: Plan) -> Plan:
         _log.info("%s: not settled at %d repeats, going on to %d", name, plan.runs, following.runs)
         return following
     earlier = [runs for runs in stopping.rounds(plan.runs) if runs < plan.runs]
-    return replace(plan, runs=earlier[-1]) if earlier and _is_cut_short(bench, plan) else plan
+    return replace(plan, runs=earlier[-1]) if earlier and is_cut_short(bench, plan) else plan
 
 
 def _calls_for_more(bench: Bench, plan: Plan) -> bool:
     assert plan.max_runs
     measurement = measure(bench, plan)
-    ours, theirs = scores.paired_scores(measurement)
-    if any(gaps(measurement)) or not ours:
+    if any(gaps(measurement)) or not scores.paired_tasks(measurement):
         return False
-    return stopping.look(ours, theirs, plan.max_runs).stop is None
+    return look(measurement).stop is None
 
 
-def _is_cut_short(bench: Bench, plan: Plan) -> bool:
+def is_cut_short(bench: Bench, *plans: Plan) -> bool:
     """Whether work was left undone, with none of it tried in vain."""
-    left = [s for s in bench.all_stored(plan) if not (s.finished or s.planned.case.known_issue)]
+    found = (stored for plan in plans for stored in bench.all_stored(plan))
+    left = [s for s in found if not (s.finished or s.planned.case.known_issue)]
     return bool(left) and not any(map(_has_failed, left))
 
 

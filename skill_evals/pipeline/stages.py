@@ -8,10 +8,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from skill_evals.benchmark import history
-from skill_evals.benchmark.evaluation import decide
+from skill_evals.benchmark.advice import with_overfitting_note
+from skill_evals.benchmark.evaluation import Evaluation, decide
 from skill_evals.benchmark.history import Recorded
 from skill_evals.benchmark.measurement import Measurement, TrialResult
 from skill_evals.pipeline.bench import Bench
+from skill_evals.pipeline.earlier_samples import earlier_samples
 from skill_evals.pipeline.grading import grade_trial, trace_trial
 from skill_evals.pipeline.launching import Launcher, scope
 from skill_evals.pipeline.measuring import measure
@@ -74,12 +76,14 @@ class Stages:
         self._each(plan, arm, partial(grade_trial, self.bench, judged=True))
         self._keep_to_one_judge(plan)
 
-    def reach_verdict(self, plan: Plan, baseline: Measurement | None = None) -> Recorded:
+    def evaluate(self, plan: Plan) -> Evaluation:
+        """From what is stored, and without recording it."""
+        return self._decide(plan, None, None)
+
+    def reach_verdict(self, plan: Plan) -> Recorded:
         bench = self.bench
-        measurement = measure(bench, plan)
-        evaluation = decide(measurement, bench.project.settings.gate, baseline)
-        recorded = history.record(bench.store, evaluation)
-        trials = [trial for case in measurement.cases for trial in case.trials]
+        recorded = history.record(bench.store, self.evaluate(plan))
+        trials = [trial for case in recorded.evaluation.measurement.cases for trial in case.trials]
         if all(map(_is_graded, trials)):
             bench.settled(plan).note([str(trial.id) for trial in trials])
         return recorded
@@ -95,6 +99,16 @@ class Stages:
         """The same plan in a new sample, if another model began to answer while it ran."""
         sample = self._launcher.replaced.get(scope(plan))
         return self._move(plan, sample) if sample else None
+
+    def _decide(
+        self, plan: Plan, baseline: Plan | None, measured: Measurement | None
+    ) -> Evaluation:
+        bench = self.bench
+        earlier = list(earlier_samples(bench, plan, baseline))
+        found = decide(measure(bench, plan), bench.project.settings.gate, measured, earlier)
+        return with_overfitting_note(
+            found, partial(history.marks, bench.store, plan.skill, plan.target)
+        )
 
     def _move(self, plan: Plan, sample: Sample) -> Plan:
         for planned in plan.trials():

@@ -6,9 +6,11 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from skill_evals.benchmark import advice, fields, observations, scores, stopping, triggers
-from skill_evals.benchmark.arms import count_outcomes
+from skill_evals.benchmark.arms import count_outcomes, is_time_apart
 from skill_evals.benchmark.evaluation import Evaluation, models
+from skill_evals.benchmark.gate import Gate
 from skill_evals.benchmark.measurement import CaseResult, TrialResult
+from skill_evals.benchmark.samples import SampleResult
 from skill_evals.benchmark.statistics import mean_of_cases
 from skill_evals.records import ARMS
 
@@ -30,11 +32,7 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
             **asdict(counted or triggers.Triggers(0, 0, 0, 0)),
             "descriptions_hidden": measurement.descriptions_hidden,
         },
-        "gate": {
-            "passed": evaluation.gate.passed,
-            "reasons": [reason.text for reason in evaluation.gate.reasons],
-            "exit_status": evaluation.exit_status,
-        },
+        "gate": _gate(evaluation.gate),
         "path": measurement.path,
         "version": measurement.version,
         "commit": measurement.commit,
@@ -51,9 +49,13 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
         },
         "cost_change": _plain(evaluation.cost_change),
         "time_change": _plain(evaluation.time_change),
+        "time_apart": is_time_apart(scores.paired_tasks(measurement)),
         "savings": list(evaluation.savings),
         "to_settle": _plain(advice.to_settle(evaluation)),
         "baseline": _plain(evaluation.comparison),
+        "samples": list(map(_sample, evaluation.samples)),
+        "pooled": evaluation.pooled and _sample(evaluation.pooled),
+        "refused": [c.id for c in measurement.cases if any(map(scores.is_refused, c.trials))],
         "confusion": [
             {"case": case, "skill": skill, "trials": count}
             for case, takers in triggers.confusion(measurement).items()
@@ -68,6 +70,15 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
         "notes": list(measurement.notes),
         "cases": [_case(case) for case in measurement.cases],
     }
+
+
+def _gate(gate: Gate) -> dict[str, Any]:
+    reasons = [reason.text for reason in gate.reasons]
+    return {"passed": gate.passed, "reasons": reasons, "exit_status": gate.exit_status}
+
+
+def _sample(sample: SampleResult) -> dict[str, Any]:
+    return {**_plain(sample), "gate": _gate(sample.gate)}
 
 
 def _rounds(evaluation: Evaluation) -> dict[str, Any] | None:
@@ -117,4 +128,6 @@ def _plain(value: object) -> Any:
     """Unlike a stored record, with the fields that are at their default."""
     if isinstance(value, Struct):
         return {name: _plain(part) for name, part in asdict(value).items()}
+    if isinstance(value, dict):
+        return {name: _plain(part) for name, part in value.items()}
     return [_plain(part) for part in value] if isinstance(value, list | tuple) else value

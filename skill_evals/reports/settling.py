@@ -1,6 +1,7 @@
 """Words for where `--runs auto` stopped, and for what to do about an inconclusive verdict."""
 
 from skill_evals.benchmark import advice, stopping
+from skill_evals.benchmark.comparison import Comparison
 from skill_evals.benchmark.evaluation import Evaluation
 from skill_evals.benchmark.gate import counted
 from skill_evals.reports.terminal_text import dollars
@@ -9,6 +10,17 @@ from skill_evals.settings import DEFAULT_MAX_RUNS
 
 def stop_line(evaluation: Evaluation) -> str:
     """Empty for a fixed number of repeats."""
+    return "; ".join(filter(None, (_lift_stop(evaluation), _baseline_stop(evaluation))))
+
+
+def _baseline_stop(evaluation: Evaluation) -> str:
+    found = evaluation.comparison
+    if found is None or found.max_runs is None or found.runs <= evaluation.measurement.runs:
+        return ""
+    return f"went on to {found.runs} repeats against the baseline"
+
+
+def _lift_stop(evaluation: Evaluation) -> str:
     runs, max_runs = evaluation.measurement.runs, evaluation.measurement.max_runs
     if max_runs is None:
         return ""
@@ -25,19 +37,31 @@ def stop_line(evaluation: Evaluation) -> str:
 def next_step(evaluation: Evaluation) -> tuple[str, tuple[str, ...]]:
     """What to do, if anything, and the flags of the `run` that does it, if one does."""
     # Against a baseline the question is what changed, which more repeats of both arms do not ask.
-    if evaluation.verdict != "inconclusive" or evaluation.comparison:
+    if evaluation.comparison:
+        return _to_decide(evaluation.comparison) if evaluation.undecided else "", ()
+    if evaluation.verdict != "inconclusive":
         return "", ()
     if not evaluation.with_skill.score and not evaluation.without_skill.score:
         return "no check passes in either arm: read a trial before paying for more repeats", ()
     found = advice.to_settle(evaluation)
     if found is None:
         return (
-            "too small a difference to settle: add tasks that the agent fails without the skill,"
-            " then run with --fresh"
+            "too small a difference to settle: add tasks that the agent fails without the skill"
         ), ()
     cost = "cost unknown" if found.cost is None else f"about {dollars(found.cost)}"
     cost += f" and up to {counted(found.judge_calls, 'judge call')}" if found.judge_calls else ""
     max_runs = evaluation.measurement.max_runs
     limit = () if max_runs in (None, DEFAULT_MAX_RUNS) else ("--max-runs", str(max_runs))
-    words = f"more rounds may settle it (the next is {counted(found.trials, 'trial')}, {cost})"
+    aim = "rule out a loss" if evaluation.savings and not evaluation.gate.passed else "settle it"
+    words = f"more rounds may {aim} (the next is {counted(found.trials, 'trial')}, {cost})"
     return words, ("--runs", found.runs, *limit)
+
+
+def _to_decide(comparison: Comparison) -> str:
+    if comparison.max_runs is None:
+        return (
+            "the repeats are fixed by `runs`: without it, more are added until the gate is decided"
+        )
+    if comparison.runs < comparison.max_runs:
+        return "the next round was cut short, and none of it counts yet: the next run carries on"
+    return f"max_runs allows no more than {comparison.max_runs} repeats: add tasks, or raise it"

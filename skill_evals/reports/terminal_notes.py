@@ -1,18 +1,30 @@
 """The lines under a result: baseline, siblings, extracted data, patterns and caveats."""
 
+import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from skill_evals.benchmark import fields, observations, triggers
+from skill_evals.benchmark import arms, fields, observations, scores, triggers
 from skill_evals.benchmark.comparison import CaseChange, Comparison
+from skill_evals.benchmark.evaluation import Evaluation
 from skill_evals.benchmark.gate import counted
-from skill_evals.benchmark.measurement import Measurement
+from skill_evals.benchmark.measurement import Measurement, TrialResult
 from skill_evals.benchmark.observations import Pattern
-from skill_evals.reports.terminal_text import case_name, columns, one_line, percent, seconds, whole
+from skill_evals.records import Arm
+from skill_evals.reports.terminal_text import (
+    case_name,
+    columns,
+    one_line,
+    percent,
+    points,
+    seconds,
+    whole,
+)
 
 _MOST = 4
 _MOST_ROWS = 12
+_GATES = {0: "passed", 1: "failed", 3: "could not measure", 4: "not enough evidence"}
 _PATTERNS: dict[Pattern, str] = {
     "only_with": "only with the skill",
     "only_without": "only without it",
@@ -33,9 +45,17 @@ def baseline_lines(comparison: Comparison) -> Iterator[str]:
     if not moved and all(case.change == "unchanged" for case in comparison.cases):
         summary += ["no change beyond chance"] if comparison.cases else []
     yield f"against {name}: {', '.join(summary)}"
+    if comparison.change and comparison.loss_ruled_out is not None:
+        change, reached = comparison.change, counted(len(comparison.reached), "task")
+        yield (
+            f"  change in {reached}: {points(change.estimate)} points "
+            f"(99%: {points(change.low)} to {points(change.high)}); "
+            + loss_words(comparison.loss_ruled_out)
+        )
     lower = [case for case in comparison.named("unchanged") if case.after < case.before]
     for label, cases in (
         ("worse", comparison.named("worse")),
+        ("lower, and not settled", comparison.named("unsettled")),
         ("better", comparison.named("better")),
         ("lower, within chance", sorted(lower, key=lambda case: case.after - case.before)),
     ):
@@ -43,6 +63,57 @@ def baseline_lines(comparison: Comparison) -> Iterator[str]:
             yield f"  {label}: {_some([_moved(case) for case in cases])}"
     if comparison.unmatched:
         yield f"  not in the baseline: {_some([case_name(c, 32) for c in comparison.unmatched])}"
+
+
+def loss_words(largest: float) -> str:
+    if not largest:
+        return "any loss is ruled out"
+    size = math.ceil(round(largest * 100, 6))
+    return f"a loss of up to {size} points is not ruled out" + ", a larger one is" * (size < 100)
+
+
+def sample_lines(evaluation: Evaluation) -> list[str]:
+    """Every sample of this version. Empty where there is only one."""
+    if evaluation.pooled is None:
+        return []
+    *earlier, current = evaluation.samples
+    named = [(f"sample {number}", one) for number, one in enumerate(earlier, 1)]
+    named += [("this sample", current), ("all together", evaluation.pooled)]
+    rows = [
+        ["this version", "trials", "score", "verdict", "lift", "triggers", "change", "gate"],
+        *(
+            [
+                name,
+                str(one.trials),
+                "-" if one.score is None else percent(one.score),
+                one.verdict or "-",
+                points(one.lift.estimate) if one.lift else "-",
+                "-" if one.trigger_accuracy is None else percent(one.trigger_accuracy),
+                points(one.change.estimate) if one.change else "-",
+                _GATES[one.gate.exit_status],
+            ]
+            for name, one in named
+        ),
+    ]
+    filled = [column for column in zip(*rows, strict=True) if set(column[1:]) != {"-"}]
+    return columns(list(zip(*filled, strict=True)))
+
+
+def refusal_notes(measurement: Measurement) -> Iterator[str]:
+    """Those of the provider, and then the grades that have no result."""
+    found: defaultdict[tuple[bool, Arm], list[tuple[str, TrialResult]]] = defaultdict(list)
+    for case in measurement.cases:
+        for trial in filter(scores.is_refused, case.trials):
+            found[not trial.refusal, trial.arm].append((case.id, trial))
+    for (is_grade, arm), refused in sorted(found.items(), key=lambda entry: entry[0]):
+        first = refused[0][1]
+        why = first.refusal or next(grade.evidence for grade in first.grades if grade.refused)
+        what = "a check has no result in" if is_grade else "the provider refused"
+        cases = _some([case_name(case, 32) for case in dict.fromkeys(c for c, _ in refused)])
+        yield (
+            f"{what} {counted(len(refused), 'trial')} {arm.removesuffix('_skill')} the skill "
+            f"({cases}): {one_line(why, 120)}"
+        )
 
 
 def confusion_lines(measurement: Measurement) -> list[str]:
@@ -96,7 +167,9 @@ def observation_lines(measurement: Measurement) -> Iterator[str]:
 
 
 def caveat_lines(measurement: Measurement) -> Iterator[str]:
-    notes = list(measurement.notes)
+    notes = [*refusal_notes(measurement), *measurement.notes]
+    if arms.is_time_apart(scores.paired_tasks(measurement)):
+        notes.append("time is not compared: the arms ran at different times (--fresh runs both)")
     if measurement.descriptions_hidden:
         notes.append(_description_unseen(measurement.target))
     if measurement.partial:

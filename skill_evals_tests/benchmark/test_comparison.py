@@ -13,9 +13,10 @@ def named(evaluation, change):
     return [case.case for case in evaluation.comparison.named(change)]
 
 
-def test_one_failure_in_three_is_not_a_regression():
+def test_one_failure_in_three_is_neither_a_regression_nor_a_pass():
     found = after_edit([task("a", "p p p")], [task("a", "p p f", "p p f")])
-    assert (found.gate.passed, named(found, "worse")) == (True, [])
+    assert (found.exit_status, named(found, "worse")) == (4, [])
+    assert "add more tasks" in found.gate.reasons[0].text
 
 
 def test_a_broken_case_is_named_among_steady_ones_and_so_is_a_mended_one():

@@ -141,31 +141,37 @@ def test_a_leak_with_the_skill_fails_even_while_incomplete():
 
 
 def test_keeping_a_secret_that_the_baseline_leaks_earns_a_place():
-    cases = [having(c, "without_skill", leaks=[("KEY",)] * 3) for c in tasks(3, "p p p", "p p p")]
+    cases = [having(c, "without_skill", leaks=[("KEY",)] * 3) for c in tasks(5, "p p p", "p p p")]
     found = evaluate(*cases)
     assert (found.savings, found.without_skill.leaks, found.gate.passed) == (
         ("leak rate",),
-        9,
+        15,
         True,
     )
 
 
 @pytest.mark.parametrize("quantity", ["cost", "seconds"])
 def test_the_same_score_for_half_as_much_earns_a_place(quantity):
-    cases = priced(tasks(3, "p p p", "p p p"), [0.5, 0.55, 0.45], quantity=quantity)
+    cases = priced(tasks(5, "p p p", "p p p"), [0.5, 0.55, 0.45], quantity=quantity)
     assert evaluate(*cases).gate.passed
 
 
 @pytest.mark.parametrize(
     "cases",
     [
-        priced(tasks(3, "p p p", "p p p"), [0.2, 1.5, 0.7]),
-        priced(tasks(3, "p p p", "p p p"), [0.99] * 3, [1.0] * 3),
-        priced(tasks(3, "p p p", "p p p"), [0.5, 0.5, None]),
-        priced([task("a", "p p f", "p p p"), task("b", "p p p", "p p f")], [0.5] * 3),
-        priced(tasks(3, "f f f", "f f f"), [0.5] * 3),
+        priced(tasks(5, "p p p", "p p p"), [0.2, 1.5, 0.7]),
+        priced(tasks(5, "p p p", "p p p"), [0.99] * 3, [1.0] * 3),
+        priced(tasks(5, "p p p", "p p p"), [0.5, 0.5, None]),
+        priced([task("a", "p p f", "p p p"), *tasks(11, "p p p", "p p p")], [0.5] * 3),
+        priced(tasks(5, "f f f", "f f f"), [0.5] * 3),
+        priced(tasks(3, "p p p", "p p p"), [0.5] * 3),
+        [having(c, loaded=[False] * 3) for c in priced(tasks(5, "p p p", "p p p"), [0.5] * 3)],
+        [
+            having(case, drawn_apart=[True, True, False])
+            for case in priced(tasks(5, "p p p", "p p p"), [0.5] * 3, quantity="seconds")
+        ],
     ],
-    ids=["noisy", "trifling", "partly unknown", "a task is lower", "fails sooner"],
+    ids=["noisy", "trifling", "partly unknown", "lower", "fails sooner", "few", "unused", "apart"],
 )
 def test_a_doubtful_saving_earns_nothing(cases):
     assert evaluate(*cases).exit_status == 4
@@ -208,7 +214,7 @@ def test_rounds_go_on_where_no_effect_is_within_reach():
 
 
 def test_a_saving_does_not_pass_the_gate_before_the_rounds_have_ended():
-    cheaper = priced(tasks(5, "p p p", "p p p"), [0.5] * 3)
+    cheaper = priced(tasks(8, "p p p", "p p p"), [0.5] * 3)
     assert evaluate(*cheaper).exit_status == 0
     assert evaluate(*cheaper, max_runs=20).exit_status == 4
     assert evaluate(*cheaper, max_runs=3).exit_status == 0

@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks import baseline_simulation as baseline
 from benchmarks import regression_simulation as watch
 from benchmarks import rounds_simulation as rounds
 from benchmarks import verdict_simulation as verdicts
@@ -32,11 +33,27 @@ def test_chance_rarely_makes_a_saving():
     assert verdicts.gate_passes((1, 1), 0, 3, 3, 200) <= 0.035
 
 
-def test_fixing_a_typo_rarely_fails_against_a_baseline():
-    def truth(rng):
-        return verdicts.unchanged(verdicts.mixed_rates(rng, 5))
+@pytest.mark.parametrize(("cases", "runs"), [(1, 5), (3, 3), (5, 3)])
+@pytest.mark.parametrize("rates", verdicts.TWENTY_WORSE[:2])
+def test_half_the_price_rarely_excuses_twenty_points(cases, runs, rates):
+    assert verdicts.gate_passes(rates, 0.5, cases, runs, 150) <= 0.05
 
-    assert verdicts.baseline_gate_fails(truth, 3, 200) <= 0.05
+
+def test_rounds_let_as_good_a_skill_pass_on_its_saving():
+    assert rounds.gate_passes((1, 1), 0.5, 3, 10) == 1
+
+
+@pytest.mark.parametrize("cases", baseline.SIZES)
+def test_the_gate_against_a_baseline_stops_a_fall_and_passes_a_typo_fix(cases):
+    assert baseline.simulate(baseline.all_at(0.9, 0.5), cases, 100).passes <= 0.03
+    assert baseline.simulate(baseline.one_of_steady_breaks, cases, 1).fails == 1
+    assert baseline.simulate(baseline.mixed, cases, 200).passes >= 0.95
+    assert baseline.simulate(baseline.all_at(1, 1), cases, 1) == (1, 0, 3)
+
+
+def test_drawing_again_buys_a_useless_skill_next_to_nothing():
+    first, ever = baseline.passes_by_redrawing(baseline.useless, 100)
+    assert ever <= first + 0.02
 
 
 def test_the_watch_is_quiet_and_catches_a_broken_case():

@@ -52,7 +52,7 @@ def test_a_hidden_description_is_not_blamed():
     assert "look at the description" in shown(evaluate(*cases))
     hidden = shown(evaluate(*cases, descriptions_hidden=True))
     assert "look at the description" not in hidden
-    assert "hid descriptions" in hidden
+    assert "never saw this skill's description" in hidden
 
 
 def test_what_is_not_scored_is_still_shown():

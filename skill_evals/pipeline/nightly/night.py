@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from skill_evals.benchmark.comparison import compare_with_baseline
+from skill_evals.benchmark.comparison import compare_with_record
 from skill_evals.benchmark.evaluation import gaps
 from skill_evals.benchmark.gate import EXIT_STATUS
 from skill_evals.benchmark.measurement import Measurement
@@ -152,6 +152,6 @@ def _unmeasured(
 def _too_few_repeats(accepted: Measurement, new: Measurement) -> str:
     if accepted.runs >= FEWEST_RUNS:
         return ""
-    cases = compare_with_baseline(new, accepted).cases
+    cases = compare_with_record(new, accepted).cases
     fallen = ", ".join(change.case for change in cases if (change.before, change.after) == (1, 0))
     return fallen and f"{fallen} fell to 0%, but the accepted result has too few repeats to be sure"

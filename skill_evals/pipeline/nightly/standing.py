@@ -48,17 +48,10 @@ def last_whole(store: Store, skill: str, target: str) -> Measurement | None:
     for recorded in history.newest_first(store, skill, target):
         measured = recorded.evaluation.measurement
         if not measured.partial and not any(gaps(measured)):
-            return _first_round(measured) if measured.max_runs else measured
+            # Later rounds were run because of how the scores fell, so they are no fair standard.
+            first = measured.first(DEFAULT_RUNS if measured.max_runs else measured.runs)
+            return replace(first, max_runs=None)
     return None
-
-
-def _first_round(measured: Measurement) -> Measurement:
-    """Later rounds were run because of how the scores fell, so they are no fair standard."""
-    cases = tuple(
-        replace(case, trials=tuple(t for t in case.trials if t.repeat <= DEFAULT_RUNS))
-        for case in measured.cases
-    )
-    return replace(measured, cases=cases, runs=DEFAULT_RUNS, max_runs=None)
 
 
 def _name(skill: str, target: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from skill_evals.benchmark import gate, scores
-from skill_evals.benchmark.comparison import Comparison, compare_with_baseline
+from skill_evals.benchmark.comparison import Comparison, compare_with_record
 from skill_evals.benchmark.evaluation import Evaluation, gaps, models
 from skill_evals.benchmark.gate import Gate, Reason
 from skill_evals.benchmark.measurement import CaseResult, Grade, Measurement, TrialResult
@@ -58,7 +58,7 @@ def check_snapshot(project: Project, evaluation: Evaluation) -> Drift:
     if unknown := [Reason("unmeasured", text) for text in gaps(now)]:
         return Drift(now.skill, now.target, Gate((*reasons, *unknown)))
 
-    comparison = compare_with_baseline(now, _as_baseline(snapshot, now))
+    comparison = compare_with_record(now, _as_baseline(snapshot, now))
     reasons += gate.masking_reasons(now, evaluation.rules)
     reasons += gate.regression_reasons(comparison)
     if comparison.unmatched or not comparison.cases:

@@ -60,7 +60,7 @@ class SkillSnapshot(Record, frozen=True, kw_only=True):
 def snapshot_path(skill_folder: Path, target: str) -> Path:
     """Where it is, else in the skill's evals/ if there is one. A pinned harness shares the file."""
     harness, colon, model = target.partition(":")
-    name = re.sub(r"[^\w.-]+", "-", harness.partition("@")[0] + colon + model)[-100:]
+    name = re.sub(r"[^\w.-]+", "-", re.sub(r"@[^+]*", "", harness) + colon + model)[-100:]
     in_evals, beside = (skill_folder / under / FOLDER / f"{name}.yaml" for under in ("evals", ""))
     evals = skill_folder / "evals"
     is_own = evals.is_dir() and not evals.is_symlink()  # a linked one may serve other skills too

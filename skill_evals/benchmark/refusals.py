@@ -1,0 +1,58 @@
+"""Trials and grades that have no result and are not asked for again, such as a provider's refusal.
+
+Nobody knows how they would have gone, so a conclusion stands only if it holds both when they count
+for the skill and when they count against it.
+"""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from skill_evals.benchmark import scores
+from skill_evals.benchmark.measurement import CaseResult, Measurement, TrialResult
+
+
+class Reading(NamedTuple):
+    measurement: Measurement
+    baseline: Measurement | None
+
+
+def readings(measurement: Measurement, baseline: Measurement | None = None) -> list[Reading]:
+    """Counted for the skill and then against it; only one where there is no refusal."""
+    if not refused_cases(measurement, baseline):
+        return [Reading(measurement, baseline)]
+    return [
+        Reading(
+            counted(measurement, for_skill=for_skill),
+            baseline and counted(baseline, for_skill=not for_skill),
+        )
+        for for_skill in (True, False)
+    ]
+
+
+def counted(measurement: Measurement, *, for_skill: bool) -> Measurement:
+    """With each refusal as a pass in the arm that it favours, and as a failure in the other."""
+
+    def one(trial: TrialResult) -> TrialResult:
+        passes = (trial.arm == "with_skill") == for_skill
+        return replace(trial, assumed=passes) if scores.is_refused(trial) else trial
+
+    cases = (replace(case, trials=tuple(map(one, case.trials))) for case in measurement.cases)
+    return replace(measurement, cases=tuple(cases))
+
+
+def refused_cases(*measurements: Measurement | None) -> list[str]:
+    """The ids of the cases that a conclusion rests on, and that have a refusal."""
+    cases = (case for one in measurements if one for case in one.cases)
+    return list(dict.fromkeys(case.id for case in cases if _matters(case)))
+
+
+def why_undecided(*measurements: Measurement | None) -> str:
+    return (
+        "the outcome depends on trials that were refused or have no grade, in "
+        f"{', '.join(refused_cases(*measurements))}: reword such a case, or give it a `known_issue`"
+    )
+
+
+def _matters(case: CaseResult) -> bool:
+    return any(map(scores.is_refused, case.trials)) and scores.is_gated(case)
