@@ -1,6 +1,5 @@
 """Whether a skill ships, and every reason why not."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -159,7 +158,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def _points(share: float) -> str:
-    return f"{math.ceil(round(share * 100, 6))} points"
+    return f"{share * 100:.0f} points"
 
 
 def _below(found: float, least: float) -> str:

@@ -1,6 +1,5 @@
 """The lines under a result: baseline, siblings, extracted data, patterns and caveats."""
 
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -68,7 +67,7 @@ def baseline_lines(comparison: Comparison) -> Iterator[str]:
 def loss_words(largest: float) -> str:
     if not largest:
         return "any loss is ruled out"
-    size = math.ceil(round(largest * 100, 6))
+    size = max(round(largest * 100), 1)
     return f"a loss of up to {size} points is not ruled out" + ", a larger one is" * (size < 100)
 
 
