@@ -1,7 +1,7 @@
 """The Claude Code plugin that a skill ships in."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path, PurePosixPath
 
@@ -52,23 +52,30 @@ class Plugins:
         return installable(home, self._root, {self._state, *about}).files
 
 
-def hook_source(files: Iterable[tuple[str, bytes]]) -> str:
-    """The text of a plugin's hooks and of the scripts that they name, given its files' paths and
-    contents. Empty if it has no hooks."""
-    waiting = {
-        path: content.decode(errors="replace")
-        for path, content in files
-        if not path.endswith(".md") and len(content) <= _LARGEST_SCRIPT
-    }
-    manifest = waiting.pop(_MANIFEST, "")
-    found = [waiting.pop(_HOOKS, ""), manifest if re.search(r'"hooks"\s*:', manifest) else ""]
+def hook_source(plugin: Plugin) -> str:
+    """The text of a plugin's hooks and of the scripts that they name. Empty if it has no hooks."""
+    waiting = {file.path: file for file in plugin.files if not file.path.endswith(".md")}
+    manifest = _text(waiting.pop(_MANIFEST, None))
+    declared = manifest if re.search(r'"hooks"\s*:', manifest) else ""
+    found = list(filter(None, (_text(waiting.pop(_HOOKS, None)), declared)))
     for text in found:  # it grows as scripts are found
         words = set(re.findall(r"[\w.-]+", text))
         for path in list(waiting):
             script = PurePosixPath(path)
             if script.name in words or (script.parts[0] == "hooks" and script.stem in words):
-                found.append(waiting.pop(path))
-    return "\n".join(filter(None, found))
+                found.append(_text(waiting.pop(path)))
+    return "\n".join(found)
+
+
+def _text(file: InputFile | None) -> str:
+    source = file.source if file else b""
+    if isinstance(source, bytes):
+        return source.decode(errors="replace")
+    try:
+        with source.open("rb") as script:
+            return script.read(_LARGEST_SCRIPT).decode(errors="replace")
+    except OSError:  # reported when the plugin is installed
+        return ""
 
 
 def read_by_hooks(source: str, skill: str, path: str) -> bool:

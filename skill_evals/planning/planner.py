@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from skill_evals.cases.model import Case, Check, InputFile, Skill, Suite
-from skill_evals.cases.plugins import read_by_hooks
+from skill_evals.cases.plugins import hook_source, read_by_hooks
 from skill_evals.grading.arm_dependence import only_with_skill
 from skill_evals.grading.base import JudgedCheck
 from skill_evals.grading.registry import build_check
@@ -45,7 +45,7 @@ class Planner:
             "harness settings": digest(identity.settings),
         }
         plugin = suite.skill.plugin
-        self._hooks = snapshot.hooks(snapshot.tree(plugin.files)) if plugin else ""
+        self._hooks = hook_source(plugin) if plugin else ""
         running = self._hooks if harness.takes_plugins else ""
         *trees, self._plugin = installation(snapshot, harness, suite.skill, siblings, running)
         self._listed = snapshot.as_listed(trees[0], running)
@@ -75,10 +75,12 @@ class Planner:
             partial=len(only) < len(cases),
             notes=tuple(self._notes()),
             docker=self._sandbox.docker,
+            effort=self._identity.settings.get("effort")
+            or self._identity.settings.get("CLAUDE_CODE_EFFORT_LEVEL", ""),
         )
 
     def _case(self, case: Case) -> PlannedCase:
-        redact = self._snapshot.secrets.redact_record
+        redact = self._snapshot.secrets.conceal_record
         stage = redact(self._stage(case))
         written = [redact(prompt) for prompt in (case.prompt, *case.follow_ups)]
         plain, prompts, explicit = self._prompts(case, written)

@@ -1,6 +1,5 @@
 """Reads a plan's input files once, so that a later edit cannot be filed under its keys."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
@@ -8,10 +7,11 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from skill_evals.cases.model import InputFile, Skill
-from skill_evals.cases.plugins import hook_source, read_by_hooks
-from skill_evals.documents import parse_yaml
+from skill_evals.cases.plugins import read_by_hooks
+from skill_evals.documents import MAX_BYTES, parse_yaml
 from skill_evals.errors import InputError
 from skill_evals.harnesses.base import Harness
+from skill_evals.planning.blobs import Blobs
 from skill_evals.records import digest, encode
 from skill_evals.store.store import Store
 from skill_evals.store.trees import Entry, Tree
@@ -21,31 +21,26 @@ _FRONTMATTER = re.compile(rb"(?s)\A---[ \t]*\r?\n(.*?)\r?\n---[ \t]*(?:\r?\n|\Z)
 
 
 class Snapshot:
-    """Held in memory until `save`, since planning alone writes nothing."""
+    """Nothing is written until `save`, since planning alone writes nothing."""
 
     def __init__(self, secrets: Secrets) -> None:
         self.secrets = secrets
-        self._blobs: dict[str, bytes] = {}
+        self._blobs = Blobs(secrets)
         self._entries: dict[Path | bytes, Entry] = {}
 
     def tree(self, files: Iterable[InputFile], under: str = "") -> Tree:
         return {str(PurePosixPath(under, file.path)): self._entry(file) for file in files}
 
     def name(self, tree: Tree) -> str:
-        return self._add(encode(tree))
+        return self._blobs.add(encode(tree))
 
     def contents(self, tree: str) -> Iterator[tuple[str, bytes]]:
-        """The files of a tree that `name` has named."""
+        """The files, but for large ones, of a tree that `name` has named."""
         entries = msgspec.json.decode(self._blobs[tree], type=Tree) if tree else {}
-        return ((path, self._blobs[entry.blob]) for path, entry in entries.items())
+        return ((path, self._blobs[e.blob]) for path, e in entries.items() if e.size <= MAX_BYTES)
 
     def save(self, store: Store) -> None:
-        for content in self._blobs.values():
-            store.put_blob(content)
-
-    def hooks(self, plugin: Tree) -> str:
-        """The source of the hooks in a plugin's files."""
-        return hook_source((path, self._blobs[entry.blob]) for path, entry in plugin.items())
+        self._blobs.save(store)
 
     def as_listed(self, installed: Tree, hooks: str = "") -> str:
         """A hash of all that a trigger sees: what skills are listed by, and what hooks read."""
@@ -63,18 +58,9 @@ class Snapshot:
 
     def _entry(self, file: InputFile) -> Entry:
         if file.source not in self._entries:
-            try:
-                content = self.secrets.redact(file.read())
-            except OSError as error:
-                raise InputError(f"{error.filename}: {error.strerror}") from error
-            self._entries[file.source] = Entry(self._add(content), len(content))
+            self._entries[file.source] = self._blobs.add_file(file.source)
         read = self._entries[file.source]
         return Entry(read.blob, read.size, executable=file.executable)
-
-    def _add(self, content: bytes) -> str:
-        name = hashlib.sha256(content).hexdigest()
-        self._blobs[name] = content
-        return name
 
 
 def installation(

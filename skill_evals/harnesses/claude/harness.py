@@ -3,17 +3,23 @@
 import json
 import uuid
 from collections.abc import Generator, Iterator
-from pathlib import Path
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar
 
 from skill_evals.cases.model import McpServer, Skill
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Answer, Box, Identity, Job, Login, Question, Reader
-from skill_evals.harnesses.claude import listing, login, permissions
+from skill_evals.harnesses.claude import listing, login, permissions, settings
 from skill_evals.harnesses.claude.login import is_on
 from skill_evals.harnesses.claude.plugin import plugin_servers
-from skill_evals.harnesses.claude.reader import BUILT_INS, UNDESCRIBED, ClaudeReader
-from skill_evals.harnesses.credentials import GOOGLE_FILE, without_credentials
+from skill_evals.harnesses.claude.reader import (
+    BUILT_INS,
+    UNDESCRIBED,
+    ClaudeReader,
+    gave_up,
+    was_refused,
+)
+from skill_evals.harnesses.credentials import without_credentials
 from skill_evals.harnesses.lines import own_line, parse
 from skill_evals.harnesses.program_harness import (
     ProgramHarness,
@@ -43,6 +49,9 @@ ENV = {
     # Work left in the background would go on after the answer.
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     "CLAUDE_CODE_MAX_RETRIES": "4",
+    # A refusal is an outcome. Otherwise another model answers, or this one is told to steer clear.
+    "CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK": "1",
+    "CLAUDE_CODE_DISABLE_REFUSAL_RETRY": "1",
 }
 # Otherwise an @path in the text being judged is replaced by that file.
 QUESTION_ENV = {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1", "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1"}
@@ -57,8 +66,9 @@ class ClaudeCode(ProgramHarness):
         "claude", "@anthropic-ai/claude-code", "claude_agent_sdk/_bundled/claude", ("2.1.358",)
     )
     skills_folder = ".claude/skills"
-    default_model = "sonnet"
+    default_model: ClassVar[str] = "sonnet"
     judge_model = "haiku"
+    efforts = ("low", "medium", "high", "xhigh", "max")
     takes_plugins = True
     takes_mcp_servers = True
     confines_commands = True
@@ -67,8 +77,31 @@ class ClaudeCode(ProgramHarness):
     def identity(self) -> Identity:
         given = login.provider_variables()
         urls = [without_credentials(given[name]) for name in sorted(given) if name.endswith("_URL")]
-        settings = {name: given[name] for name in given if login.CHANGES_BEHAVIOUR.fullmatch(name)}
-        return Identity(self.maker.version(self.target.version), " ".join(urls), settings)
+        carried = settings.carried_settings()
+        chosen = self._behaviour() | {name: json.dumps(carried[name]) for name in carried}
+        chosen |= {"effort": self._effort} if self._effort else {}
+        return Identity(self.maker.version(self.target.version), " ".join(urls), chosen)
+
+    def _behaviour(self) -> dict[str, str]:
+        given = self._unless_overridden(login.provider_variables())
+        return {name: given[name] for name in given if login.CHANGES_BEHAVIOUR.fullmatch(name)}
+
+    def _unless_overridden(self, env: dict[str, str]) -> dict[str, str]:
+        """The variable would win over the flag that gives the target's effort."""
+        overridden = settings.EFFORT_VARIABLE if self.target.effort else None
+        return {name: value for name, value in env.items() if name != overridden}
+
+    @cached_property
+    def _effort(self) -> str | None:
+        """Decided once, so that it is the same in the key and in every trial."""
+        behaviour = self._behaviour()
+        if self.target.effort or settings.EFFORT_VARIABLE in behaviour:
+            return self.target.effort
+        return settings.configured_effort(lambda: self.program, self._model, ENV | behaviour)
+
+    @property
+    def _model(self) -> str:
+        return self.target.model or self.default_model
 
     def login(self) -> Login:
         return login.find_access().login
@@ -90,16 +123,19 @@ class ClaudeCode(ProgramHarness):
     def run(self, job: Job, box: Box) -> Iterator[bytes]:
         servers = {name: _mcp_server(server) for name, server in job.mcp_servers.items()}
         servers |= plugin_servers(job.plugin, box)
-        flags = [*TRIAL_FLAGS, *permissions.permission_flags(job, box, self.program, servers)]
+        access = login.find_access()
+        readable = [*self.program.needs, *login.files_named(access.network)]
+        flags = [*TRIAL_FLAGS, *permissions.permission_flags(job, box, servers)]
+        flags += _settings_flags(sandbox=permissions.sandbox_settings(box, readable))
         config = write_at_home(box, ".claude/mcp.json", json.dumps({"mcpServers": servers}))
         flags += ["--mcp-config", config]
         if job.plugin:
             flags += ["--plugin-dir", box.inside(job.plugin), "--include-hook-events"]
         # A case's own key or URL is for its commands, and must not change who is asked or pays.
-        access = {name: "" for name in job.env if name.startswith("ANTHROPIC_")}
-        access |= login.find_access().env
-        env = access | permissions.permission_env(box)
-        env["CLAUDE_ENV_FILE"] = write_at_home(box, ".claude/env.sh", hiding(access, job.env))
+        own = {name: "" for name in job.env if name.startswith("ANTHROPIC_")}
+        own |= self._unless_overridden(access.env)
+        env = own | access.network | permissions.permission_env(box)
+        env["CLAUDE_ENV_FILE"] = write_at_home(box, ".claude/env.sh", hiding(own, job.env))
         session, listed = str(uuid.uuid4()), None
         for line in self._conversation(job, session, flags, env, box):
             # The transcript lags the output by a tenth of a second, and is whole at a result.
@@ -123,7 +159,8 @@ class ClaudeCode(ProgramHarness):
         page = box.workspace / self.skills_folder / "probe" / "SKILL.md"
         page.parent.mkdir(parents=True)
         page.write_text(PROBE)
-        flags = [*TRIAL_FLAGS, *permissions.permission_flags(Job(()), box, self.program, ())]
+        flags = [*TRIAL_FLAGS, *permissions.permission_flags(Job(()), box, ())]
+        flags += _settings_flags(sandbox=permissions.sandbox_settings(box, self.program.needs))
         lines = self._prompt("/probe", flags, permissions.permission_env(box), box, more=False)
         reader = self.reader()
         events = [event for line in lines for event in reader.read(parse(line))]
@@ -143,8 +180,10 @@ class ClaudeCode(ProgramHarness):
         schema = {key: value for key, value in question.schema.items() if key != "$schema"}
         flags += ["--system-prompt", question.system, "--json-schema", json.dumps(schema)]
         flags += ["--no-session-persistence", "--max-turns", "3"]
-        env = login.find_access().env | QUESTION_ENV
-        return self.answer_in(self._prompt(content_of(question), flags, env, box, more=False))
+        flags += _settings_flags()
+        access = login.find_access()
+        env = self._unless_overridden(access.env) | access.network | QUESTION_ENV
+        return self.answer_in(self._prompt(content_of(question), flags, env, box, more=False), box)
 
     def _prompt(
         self, content: object, flags: list[str], env: dict[str, str], box: Box, *, more: bool
@@ -153,8 +192,9 @@ class ClaudeCode(ProgramHarness):
         message = {"type": "user", "message": {"role": "user", "content": content}}
         stdin = f"{json.dumps(INITIALIZE)}\n{json.dumps(message)}\n".encode()
         program = self.program
-        argv = [*program.argv, *FLAGS, f"--model={self.target.model or self.default_model}", *flags]
-        needs = [*program.needs, *map(Path, filter(None, [env.get(GOOGLE_FILE)]))]
+        argv = [*program.argv, *FLAGS, f"--model={self._model}", *flags]
+        argv += [f"--effort={self._effort}"] if self._effort else []
+        needs = [*program.needs, *login.files_named(env)]
         with box.start_agent(argv, ENV | env, stdin, needs) as process:
             for line in process.lines():
                 record = parse(line)
@@ -162,11 +202,16 @@ class ClaudeCode(ProgramHarness):
                 if record.get("type") == "result":
                     if more or box.own_sandbox:
                         let_exit(process, box)
-                    return not record.get("is_error") and not box.stopped.is_set()
+                    answered = not record.get("is_error") or gave_up(record)
+                    return answered and not was_refused(record) and not box.stopped.is_set()
                 if record.get("subtype") == "api_retry" and record.get("error_status") == 401:
                     return False
             yield from early_exit(process, box)
         return False
+
+
+def _settings_flags(**ours: object) -> list[str]:
+    return ["--settings", json.dumps(settings.carried_settings() | ours)]
 
 
 def _worth_keeping(line: bytes, record: dict[str, Any]) -> Iterator[bytes]:

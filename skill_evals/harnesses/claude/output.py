@@ -43,13 +43,25 @@ class Said(Record, frozen=True, rename={"is_replay": "isReplay"}):
     error: str | None = None
 
 
+class StopDetails(Record, frozen=True):
+    category: str | None = None
+    explanation: str | None = None
+
+
+class Stop(Record, frozen=True):
+    stop_reason: str | None = None
+    stop_details: StopDetails | None = None
+
+
 class Delta(Record, frozen=True):
+    delta: Stop | None = None
     usage: Counts | None = None
 
 
 class Streamed(Record, frozen=True):
     event: Delta
     api_message_id: str | None = None
+    parent_tool_use_id: str | None = None
 
 
 class McpStatus(Record, frozen=True):
@@ -88,6 +100,7 @@ class Notice(Record, frozen=True):
     description: str = ""
     prompt: str = ""
     failure: Failure | None = None
+    summary: str = ""
     tool_name: str = ""
     message: str = ""
     decision_reason_type: str | None = None
@@ -108,5 +121,7 @@ class Result(Record, frozen=True, rename={"model_usage": "modelUsage"}):
     result: str | None = None
     errors: list[str] | None = None
     api_error_status: int | None = None
+    permission_denials: list[Notice] = []
+    usage: Counts | None = None
     total_cost_usd: float | None = None
     model_usage: dict[str, ModelUsage] = {}

@@ -1,22 +1,19 @@
 """What the agent may do, and Claude Code's own sandbox where ours cannot do the whole job."""
 
-import json
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from skill_evals.harnesses.base import Box, Confinement, Job
-from skill_evals.harnesses.programs import Program
+from skill_evals.harnesses.base import Box, Job
 
 WEB_TOOLS = ("WebFetch", "WebSearch")
+# macOS's mktemp ignores TMPDIR, and makes NAME.XXXXXXXX in the user's own temporary folder.
+MADE_BY_MKTEMP = f"/private/var/folders/*/*/T/*.{'[A-Za-z0-9]' * 8}*"
 
 
-def permission_flags(job: Job, box: Box, program: Program, servers: Iterable[str]) -> list[str]:
-    own = box.own_sandbox
-    settings: dict[str, Any] = {"sandbox": {"enabled": False}}
-    if own:
-        settings["sandbox"] = _sandbox(own, box, program)
-    flags = ["--settings", json.dumps(settings)]
+def permission_flags(job: Job, box: Box, servers: Iterable[str]) -> list[str]:
+    own, flags = box.own_sandbox, []
     if not job.network or (own and not own.network):
         flags += ["--disallowedTools", ",".join(WEB_TOOLS)]
     if _has_free_hand(box):
@@ -44,12 +41,15 @@ def _has_free_hand(box: Box) -> bool:
     return box.confined and box.own_sandbox is None
 
 
-def _sandbox(own: Confinement, box: Box, program: Program) -> dict[str, Any]:
+def sandbox_settings(box: Box, readable: Iterable[Path]) -> dict[str, Any]:
+    if (own := box.own_sandbox) is None:
+        return {"enabled": False}
+    on_macos = sys.platform == "darwin"
     ours = [box.inside(box.workspace), box.inside(box.home)]
     files = {
         "denyRead": _paths(own.denied),
-        "allowRead": [*ours, *_paths((*own.shown, *program.needs))],
-        "allowWrite": ours,
+        "allowRead": [*ours, *_paths((*own.shown, *readable))],
+        "allowWrite": [*ours, *((MADE_BY_MKTEMP, f"{MADE_BY_MKTEMP}/**/*") if on_macos else ())],
     }
     return {
         "enabled": True,
@@ -57,6 +57,8 @@ def _sandbox(own: Confinement, box: Box, program: Program) -> dict[str, Any]:
         "allowUnsandboxedCommands": False,
         # With nothing denied it is inside our own sandbox, where it may not mount a new /proc.
         "enableWeakerNestedSandbox": not own.denied,
+        # Go programs such as gh ask a system service to verify a certificate.
+        "enableWeakerNetworkIsolation": on_macos and own.network,
         "filesystem": files if own.denied else {"disabled": True},
         "network": {
             "allowedDomains": ["*"] if own.network else [],

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import convert
 
-from skill_evals.harnesses.causes import cause_of, cause_of_status, subagent_failure
+from skill_evals.harnesses.causes import cause_of, cause_of_status, is_too_long, subagent_failure
 from skill_evals.harnesses.claude import hooks, listing, output, policy
 from skill_evals.harnesses.claude.tools import tool_call, tool_result
 from skill_evals.harnesses.claude.usage import Tally
@@ -19,9 +19,11 @@ from skill_evals.traces.events import (
     Listing,
     Message,
     Model,
+    Refused,
     Retry,
     SkillLoad,
     ToolCall,
+    Truncated,
 )
 
 BUILT_INS = "skill_evals.built_ins"
@@ -37,8 +39,20 @@ CAUSES: dict[str | None, Cause] = {
     "model_not_found": "bad_model",
     "invalid_request": "crash",
 }
+REFUSAL = re.compile(r"API Error: .*anthropic\.com/legal/aup")
+CUT_OFF = re.compile(r"API Error: .*(exceeded the \d+ output token maximum|context window limit)")
 # The model was asked and never gave what was wanted, which is its own doing.
 GAVE_UP = ("error_max_turns", "error_max_structured_output_retries")
+
+
+def was_refused(result: dict[str, Any]) -> bool:
+    return result.get("stop_reason") == "refusal" or bool(REFUSAL.match(str(result.get("result"))))
+
+
+def gave_up(result: dict[str, Any]) -> bool:
+    """Whether an error is only the end of the room for the model's reply or conversation."""
+    said = str(result.get("result"))
+    return bool(CUT_OFF.match(said)) or is_too_long(said)
 
 
 class ClaudeReader(ProgramReader):
@@ -53,7 +67,7 @@ class ClaudeReader(ProgramReader):
         self._reply = self._model = ""
         self._cause: Cause | None = None
         self._started: output.Init | None = None
-        self._listing_known = False
+        self._listing_known = self._refused = False
         self._pages: Callable[[], Mapping[str, str]] = dict
         self._injected: dict[str, bool] = {}
 
@@ -76,6 +90,11 @@ class ClaudeReader(ProgramReader):
                 streamed = convert(record, output.Streamed)
                 if counts := streamed.event.usage:
                     yield self._tally.count(streamed.api_message_id or self._reply, counts)
+                stop = streamed.event.delta
+                if stop and stop.stop_reason == "refusal" and not streamed.parent_tool_use_id:
+                    yield from self._refusal(stop.stop_details)
+            case {"type": "system", "subtype": "model_refusal_fallback"}:
+                yield Failed("setup", "Claude Code went on with another model after a refusal")
             case {"type": "system", "subtype": "init"}:
                 yield from self._init(convert(record, output.Init))
             case {"type": "system", "subtype": "api_retry"}:
@@ -97,13 +116,15 @@ class ClaudeReader(ProgramReader):
             case {"type": "system", "subtype": "task_notification", "status": "failed"}:
                 task = convert(record, output.Notice)
                 if task.failure:
-                    yield from subagent_failure(task.failure.message)
+                    yield from self._subagent_failure(task.failure.message)
+                elif REFUSAL.search(task.summary):
+                    yield from self._refusal()
                 elif task.tool_use_id in self._forked:
                     self._broken_forks.add(task.tool_use_id)  # its result will say why
             case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected"} as info}:
                 self._cause = None if info.get("isUsingOverage") else "usage_limit"
             case {"type": "result"}:
-                yield from self._result(convert(record, output.Result))
+                yield from self._result(convert(record, output.Result), record)
             case {"type": kind} if kind == BUILT_INS:
                 self._built_ins = convert(record, output.Names).names
             case {"type": kind} if kind == UNDESCRIBED:
@@ -145,6 +166,18 @@ class ClaudeReader(ProgramReader):
                 self._injected[name] = True
                 yield SkillLoad(name, loaded=True, reason="a hook gave the model its text")
 
+    def _refusal(self, details: output.StopDetails | None = None) -> Iterator[Refused]:
+        if not self._refused:
+            self._refused = True
+            said = filter(None, (details.category, details.explanation) if details else ())
+            yield Refused(": ".join(said) or "refusal")
+
+    def _subagent_failure(self, why: str) -> Iterator[Event]:
+        if REFUSAL.search(why):  # Claude Code tells the main agent not to do that work either
+            yield from self._refusal()
+        elif not CUT_OFF.search(why):
+            yield from subagent_failure(why)
+
     def _assistant(self, said: output.Said) -> Iterator[Event]:
         body, subagent = said.message, said.parent_tool_use_id is not None
         if body.model == "<synthetic>":
@@ -176,7 +209,7 @@ class ClaudeReader(ProgramReader):
                 if result.failed and result.exit_code is None and NO_SANDBOX.match(result.output):
                     yield _no_sandbox(result.output)
                 if result.id in self._broken_forks:
-                    yield from subagent_failure(result.output.rpartition(FORK_RESULT)[2])
+                    yield from self._subagent_failure(result.output.rpartition(FORK_RESULT)[2])
                 if call and call.kind == "skill" and call.id not in self._forked:
                     name = self._skill_name(str(call.arguments.get("skill", "")))
                     reason = result.output if result.failed else ""
@@ -190,18 +223,28 @@ class ClaudeReader(ProgramReader):
             self._forked.add(call := task.tool_use_id)
             yield SkillLoad(self._skill_name(task.description), True, call is None, call=call)
 
-    def _result(self, result: output.Result) -> Iterator[Event]:
-        yield self._tally.settle(result)
+    def _result(self, result: output.Result, record: dict[str, Any]) -> Iterator[Event]:
+        yield (usage := self._tally.settle(result))
         yield from self._infer_undescribed(result)
         text = result.result or "; ".join(result.errors or [result.subtype])
-        if result.subtype in GAVE_UP:
+        for denial in result.permission_denials:
+            if self._started and denial.tool_use_id not in self._denied:
+                yield from policy.denial(denial, self._started.permission_mode)
+        broken = result.is_error or None in self._broken_forks
+        if record.get("stop_reason") == "refusal" or (broken and was_refused(record)):
+            yield from self._refusal()
+        elif result.subtype in GAVE_UP:
             yield Finished()
+        elif broken and CUT_OFF.match(text):
+            yield from (Truncated(), Finished())
+        elif broken and is_too_long(text):
+            yield Finished() if self._turn else Failed("setup", text)
         elif result.is_error:
             cause = cause_of_status(result.api_error_status)
             yield Failed(self._cause or (cause if result.subtype == "success" else "crash"), text)
         elif None in self._broken_forks:  # the prompt invoked it, so it stood for the main agent
             yield Failed(self._cause or cause_of(text), text)
-        elif not self._turn and not result.model_usage:
+        elif not self._turn and not result.model_usage and not usage.tokens:
             yield Failed("setup", f"Claude Code answered without asking a model: {text}")
         else:
             if not self._model and self._started:

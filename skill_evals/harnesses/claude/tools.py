@@ -22,6 +22,8 @@ KINDS: dict[str, ToolKind] = {
     "AskUserQuestion": "question",
 }
 REJECTED = re.compile(r"<tool_use_error>(Error: No such tool available|InputValidationError)")
+# Older versions tell of a denial only in these words.
+DENIED = re.compile(r"haven't granted it yet|requires? approval|was blocked\. For security")
 EXIT_CODE = re.compile(r"Exit code (\d{1,3})\n?")
 
 
@@ -41,7 +43,10 @@ def tool_result(block: Block, call: ToolCall | None, *, denied: bool) -> ToolRes
             exit_code = 0
         elif stated := EXIT_CODE.match(text):
             exit_code, text = int(stated[1]), text[stated.end() :]
-    rejected = failed and exit_code is None and bool(REJECTED.match(text))
+    never_ran = failed and exit_code is None
+    rejected = never_ran and bool(REJECTED.match(text))
+    own_words = never_ran and not (call and call.kind in ("mcp", "agent", "skill"))
+    denied = denied or (own_words and bool(DENIED.search(text)))
     return ToolResult(block.tool_use_id, text, failed, denied, exit_code, rejected)
 
 

@@ -22,18 +22,20 @@ def save(name, content):
     path.write_text(json.dumps(content))
 
 
-def subscribe(monkeypatch, seconds_left=3600):
+def subscribe(monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY")
-    tokens = {"accessToken": "made-up-access", "refreshToken": "made-up-refresh"}
-    expiry = {"expiresAt": (time.time() + seconds_left) * 1000}
-    save(".credentials.json", {"claudeAiOauth": tokens | expiry})
+    monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", "made-up-access")
+    tokens = {"accessToken": "made-up-saved", "refreshToken": "made-up-refresh"}
+    save(".credentials.json", {"claudeAiOauth": tokens})
 
 
 def test_a_subscription_pays_and_nothing_of_the_operators_is_used_or_changed(model, monkeypatch):
     subscribe(monkeypatch)
     save("CLAUDE.md", "the operator's memory")
     before = sorted(Path.home().rglob("*"))
-    model.script = steps(Shell("env; grep -r made-up-[r]efresh ~"), Say("Done."))
+    model.script = steps(
+        Shell("env; grep -r -e made-up-[r]efresh -e made-up-[s]aved ~"), Say("Done.")
+    )
     seen = converse("claude", env={"ANTHROPIC_API_KEY": "for the case"})
 
     assert model.requests[0].headers["Authorization"] == "Bearer made-up-access"
@@ -45,12 +47,22 @@ def test_a_subscription_pays_and_nothing_of_the_operators_is_used_or_changed(mod
     assert sorted(Path.home().rglob("*")) == before
 
 
-def test_an_expired_or_missing_login_says_what_to_do(model, monkeypatch):
-    subscribe(monkeypatch, seconds_left=-1)
-    with pytest.raises(SetupError, match="claude setup-token"):
+def test_a_saved_subscription_is_not_taken_and_no_other_login_pays_for_it(model, monkeypatch):
+    subscribe(monkeypatch)
+    monkeypatch.delenv("CLAUDE_CODE_OAUTH_TOKEN")
+    (state := Path.home() / ".claude.json").write_text('{"primaryApiKey": "made-up-console"}')
+    with pytest.raises(SetupError, match=r"(?s)terms.*claude setup-token"):
         open_harness("claude").login()
 
     save(".credentials.json", {})
+    assert list(open_harness("claude").login().secrets.values()) == ["made-up-console"]
+
+    save("settings.json", {"apiKeyHelper": "print-key"})
+    with pytest.raises(SetupError, match="apiKeyHelper"):
+        open_harness("claude").login()
+
+    save("settings.json", {})
+    state.unlink()
     with pytest.raises(SetupError, match="not logged in"):
         open_harness("claude").login()
 

@@ -3,17 +3,21 @@
 import json
 import sys
 import tempfile
+from contextlib import closing
+from itertools import islice
 
 import pytest
 
+from skill_evals.harnesses.base import Job
 from skill_evals.harnesses.claude.reader import UNDESCRIBED
 from skill_evals.harnesses.lines import parse
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.traces.events import Failed, Finished, Listing, ToolResult
 from skill_evals.trials import scratch
+from skill_evals.trials.sandbox import open_box
 from skill_evals_tests.author import BODY, POSITIVE, TASK
 from skill_evals_tests.harnesses.programs.conversation import converse, sandbox_for
-from skill_evals_tests.scripted import CallTool, LoadSkill, Say, Shell, WriteFile, steps
+from skill_evals_tests.scripted import CallTool, LoadSkill, Say, Shell, Trickle, WriteFile, steps
 
 pytestmark = pytest.mark.needs(*(["bwrap"] if sys.platform == "linux" else []))
 needs_own_sandbox = pytest.mark.needs(*(["socat"] if sys.platform == "linux" else []))
@@ -105,10 +109,12 @@ def test_only_an_unknown_tool_or_malformed_input_is_rejected(model):
 
 
 def test_a_reply_that_is_arriving_gives_signs_of_life(model):
-    model.script = steps(Say("Done."))
-    reply = converse("claude").raw.partition(b'"isReplay"')[2].partition(b'"type":"assistant"')[0]
+    model.script = steps(Trickle())
+    harness = open_harness("claude")
+    with open_box(sandbox_for(harness)) as box, closing(harness.run(Job(("Go.",)), box)) as lines:
+        signs = list(islice((line for line in lines if not line), 5))
 
-    assert b"\n\n" in reply
+    assert signs == [b""] * 5
 
 
 @pytest.mark.parametrize(("target", "count"), [("claude:claude-sonnet-4-5", 14), ("claude", 110)])
