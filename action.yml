@@ -147,9 +147,9 @@ runs:
           printf 'markdown=%s\njunit=%s\n' "$results/summary.md" "$results/junit.xml" >>"$GITHUB_OUTPUT"
         fi
         if [ "$status" = 4 ]; then
-          advice="No loss was shown, but the trials are too few to pass. The reason under each"
-          advice+=" skill says what it needs: more tasks, or more repeats (--max-runs in arguments;"
-          advice+=" an explicit --runs stops the rounds). Running the job again changes nothing."
+          advice="The trials neither show a loss nor prove a pass. The reason under each skill"
+          advice+=" says what it needs: more tasks, or more repeats (raise --max-runs in arguments,"
+          advice+=" and leave runs unset so that rounds are added). Running the job again does not help."
           echo "::error title=Not enough evidence::$advice"
           printf '\n%s\n' "$advice" >>"$GITHUB_STEP_SUMMARY"
         fi

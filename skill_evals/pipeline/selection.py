@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,9 +13,9 @@ from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.dependencies import missing_dependencies
 from skill_evals.pipeline.drafting import Draft, draft_plan, is_wanted
 from skill_evals.pipeline.outcome import Unevaluated
-from skill_evals.pipeline.rounds import foresee_rounds
 from skill_evals.pipeline.suites import load_suites
-from skill_evals.pipeline.versions.baselines import Baselines, baseline_outlook
+from skill_evals.pipeline.versions import comparing
+from skill_evals.pipeline.versions.baselines import Baselines
 from skill_evals.planning.outlook import Outlook
 from skill_evals.planning.samples import fresh_sample
 from skill_evals.shipped import manual
@@ -45,10 +44,8 @@ class Selection:
         """Each evaluation's, then its baseline's where that has trials of its own."""
         found = []
         for plan in (draft.plan for draft in self.drafts):
-            found.append(foresee_rounds(bench, plan, bench.outlook))
-            if baseline := self.baselines.get((plan.skill, plan.target)):
-                of_baseline = partial(baseline_outlook, bench, baseline.plan)
-                found.append(foresee_rounds(bench, plan, of_baseline))
+            baseline = self.baselines.get((plan.skill, plan.target))
+            found += comparing.outlooks(bench, plan, baseline.plan if baseline else None)
         return [outlook for outlook in found if outlook.steps]
 
 

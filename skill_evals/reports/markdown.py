@@ -94,7 +94,11 @@ def _against_baseline(evaluation: Evaluation) -> str:
     ]
     wholes = (("tasks", found.tasks), ("triggers", found.triggers))
     moved += [f"{kind} {change}" for kind, change in wholes if change != "unchanged"]
-    return ", ".join(moved) or ("no change" if found.cases else "-")
+    if not moved and found.loss_ruled_out is not None and found.may_be_large_loss:
+        return "a large loss is not ruled out"
+    return ", ".join(moved) or (
+        "no loss shown" if found.reached else "no change" if found.cases else "-"
+    )
 
 
 def _details(evaluation: Evaluation, root: Path, kept: Sequence[str]) -> Iterator[str]:

@@ -20,7 +20,6 @@ from skill_evals.pipeline.git import git_root
 from skill_evals.pipeline.versions.git_versions import Commit
 from skill_evals.pipeline.versions.passed import Passed, passed_setups
 from skill_evals.pipeline.versions.setups import Earlier, stored_setup
-from skill_evals.planning.outlook import Outlook
 from skill_evals.planning.plan import Plan, load_plan, save_plan
 from skill_evals.records import digest
 from skill_evals.store.store import Store
@@ -165,32 +164,6 @@ class Baselines:
 def _alone(draft: Draft, why: str) -> tuple[Draft, None]:
     notes = (*draft.plan.notes, f"{why}, so the skill stands alone")
     return Draft(replace(draft.plan, notes=notes), draft.snapshot), None
-
-
-def beside(baseline: Plan, plan: Plan) -> Plan:
-    """The baseline in the sample and the round that `plan` has come to."""
-    return replace(baseline, sample=plan.sample, runs=plan.runs, max_runs=plan.max_runs)
-
-
-def unshared(baseline: Plan, plan: Plan) -> Plan:
-    """The baseline without the trials that `plan` has too, such as triggers after a body edit."""
-    ours = {case.arms["with_skill"].spec.identity for case in plan.cases}
-    cases = (c for c in baseline.cases if c.arms["with_skill"].spec.identity not in ours)
-    return replace(baseline, cases=tuple(cases))
-
-
-def baseline_outlook(bench: Bench, baseline: Plan, plan: Plan) -> Outlook:
-    own = unshared(beside(baseline, plan), plan)
-    outlook = bench.outlook(own)
-    # The usual reasons compare with the latest result, which this version is not.
-    steps = tuple(
-        step
-        if stored.trial or stored.lookup.passed_over
-        else replace(step, reason="that version has no such trial yet")
-        for step, stored in zip(outlook.steps, bench.all_stored(own), strict=True)
-    )
-    name = f"{plan.skill} (baseline {(baseline.commit or baseline.version)[:8]})"
-    return replace(outlook, skill=name, steps=steps)
 
 
 def remember_baseline(store: Store, plan: Plan, baseline: Plan) -> None:
