@@ -5,10 +5,12 @@ from typing import Any
 
 from skill_evals.cases.model import McpServer
 from skill_evals.harnesses.base import Box, Confinement, Job
+from skill_evals.harnesses.codex.log import LOG_VARIABLE
 from skill_evals.harnesses.codex.login import HIDDEN_PREFIX, Access, Config
 from skill_evals.harnesses.programs import Program
 
-RETRIES = {"request_max_retries": 0, "stream_max_retries": 3}
+# Codex asks again five times by itself, and each request would be tried five times too.
+RETRIES = {"request_max_retries": 0}
 ALWAYS: dict[str, Any] = {
     "approval_policy": "never",
     "analytics": {"enabled": False},
@@ -28,7 +30,10 @@ ALWAYS: dict[str, Any] = {
     "skills": {"bundled": {"enabled": False}},
     # A login shell would reset PATH.
     "allow_login_shell": False,
-    "shell_environment_policy": {"ignore_default_excludes": True, "exclude": [f"{HIDDEN_PREFIX}*"]},
+    "shell_environment_policy": {
+        "ignore_default_excludes": True,
+        "exclude": [f"{HIDDEN_PREFIX}*", LOG_VARIABLE],
+    },
 }
 NO_TOOLS: dict[str, Any] = {
     "sandbox_mode": "read-only",
@@ -45,14 +50,14 @@ NO_TOOLS: dict[str, Any] = {
 }
 
 
-def provider_settings(access: Access, config: Config) -> dict[str, Any]:
+def provider_settings(access: Access, config: Config, version: str) -> dict[str, Any]:
     """Codex's own OpenAI provider cannot be told to fail quickly, so ours stands in for it."""
     settings: dict[str, Any] = {"model_provider": config.model_provider}
     if access.provider is not None:
-        settings = {
-            "model_provider": "ours",
-            "model_providers": {"ours": RETRIES | access.provider},
-        }
+        table = RETRIES | access.provider
+        if config.model_provider == "openai":
+            table["http_headers"] = {"version": version}
+        settings = {"model_provider": "ours", "model_providers": {"ours": table}}
     if config.chatgpt_base_url:
         settings["chatgpt_base_url"] = config.chatgpt_base_url
     return settings
@@ -61,7 +66,8 @@ def provider_settings(access: Access, config: Config) -> dict[str, Any]:
 def trial_settings(job: Job, box: Box, program: Program) -> dict[str, Any]:
     own = box.own_sandbox
     settings: dict[str, Any] = {
-        "mcp_servers": {name: _mcp_server(server, job) for name, server in job.mcp_servers.items()}
+        "mcp_servers": {name: _mcp_server(server, job) for name, server in job.mcp_servers.items()},
+        "shell_environment_policy": {"set": _displaced(job)},
     }
     if not job.network or (own and not own.network):
         settings["web_search"] = "disabled"
@@ -69,6 +75,13 @@ def trial_settings(job: Job, box: Box, program: Program) -> dict[str, Any]:
         return settings | {"sandbox_mode": "danger-full-access"}
     profile = {"filesystem": _files(own, box, program), "network": {"enabled": own.network}}
     return settings | {"default_permissions": "trial", "permissions": {"trial": profile}}
+
+
+def overruled(settings: dict[str, Any], sandbox_mode: str) -> str:
+    """Why the sandbox in force is tighter than a trial's `settings` ask for, if it is."""
+    asked = settings.get("sandbox_mode")
+    tighter = {"danger-full-access": ("workspace-write", "read-only"), None: ("read-only",)}
+    return f"its sandbox is {sandbox_mode}" if sandbox_mode in tighter.get(asked, ()) else ""
 
 
 def _files(own: Confinement, box: Box, program: Program) -> dict[str, str]:
@@ -88,12 +101,17 @@ def _files(own: Confinement, box: Box, program: Program) -> dict[str, str]:
     return files | {box.inside(box.home / ".codex"): "read"}
 
 
+def _displaced(job: Job) -> dict[str, str]:
+    """The case's own value for the variable that Codex gets from us."""
+    return {name: value for name, value in job.env.items() if name == LOG_VARIABLE}
+
+
 def _mcp_server(server: McpServer, job: Job) -> dict[str, Any]:
     local = {
         "command": server.command,
         "args": server.args,
-        "env": server.env,
-        "env_vars": [*job.env],
+        "env": _displaced(job) | server.env,
+        "env_vars": [name for name in job.env if name != LOG_VARIABLE],
     }
     reach = {"url": server.url} if server.url else local
     return {**reach, "required": True, "default_tools_approval_mode": "approve"}

@@ -2,15 +2,18 @@
 
 import json
 import mimetypes
-import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import yaml
 
+from skill_evals.cases.frontmatter import read_page
 from skill_evals.cases.model import Skill
+from skill_evals.errors import InputError
 from skill_evals.harnesses.base import (
     Answer,
     Box,
@@ -22,7 +25,15 @@ from skill_evals.harnesses.base import (
     Reader,
 )
 from skill_evals.harnesses.codex import config, login
-from skill_evals.harnesses.codex.reader import COMPLAINT, CodexReader, refuses_login
+from skill_evals.harnesses.codex.log import LOG_FILTER, LOG_VARIABLE, Log
+from skill_evals.harnesses.codex.reader import (
+    OVERRULED,
+    QUESTION,
+    REFUSAL,
+    CodexReader,
+    refusal_in,
+    refuses_login,
+)
 from skill_evals.harnesses.codex.rollout import Rollouts
 from skill_evals.harnesses.credentials import without_credentials
 from skill_evals.harnesses.lines import own_line, parse
@@ -30,20 +41,19 @@ from skill_evals.harnesses.operator_files import merged
 from skill_evals.harnesses.program_harness import (
     SECONDS_TO_EXIT,
     ProgramHarness,
-    early_exit,
     let_exit,
     write_at_home,
 )
+from skill_evals.harnesses.program_reader import EXIT
 from skill_evals.harnesses.programs import Maker
 from skill_evals.harnesses.questions import is_strict, with_schema_in_words
-
-REJECTED_SKILL = re.compile(r"failed to load skill .*")
 
 
 class Codex(ProgramHarness):
     name = "codex"
     maker = Maker("codex", "@openai/codex", "codex_cli_bin/bin/codex", ("0.173.0",))
     skills_folder = ".agents/skills"
+    efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra")
     takes_mcp_servers = True
     confines_commands = True
     preference = 2
@@ -56,6 +66,8 @@ class Codex(ProgramHarness):
             settings["model"] = operator.model
         if operator.model_provider != "openai":
             settings["model_provider"] = operator.model_provider
+        if effort := self.target.effort or operator.model_reasoning_effort:
+            settings["effort"] = effort
         return Identity(self.maker.version(self.target.version), without_credentials(url), settings)
 
     def login(self) -> Login:
@@ -93,25 +105,30 @@ class Codex(ProgramHarness):
             flags.append(f"--image={write_at_home(box, name, image.content)}")
         system = write_at_home(box, ".codex/instructions.md", question.system or "Answer.")
         settings = config.NO_TOOLS | {"model_instructions_file": system}
-        return self.answer_in(self._converse([question.text], settings, flags, box))
+        lines = self._converse([question.text], settings, flags, box)
+        return self.answer_in(chain([own_line(QUESTION)], lines), box)
 
     def _converse(
         self, prompts: Sequence[str], settings: dict[str, Any], flags: list[str], box: Box
     ) -> Iterator[bytes]:
         program, env = self.program, self._configure(settings, box)
-        rollouts = Rollouts(box.home / ".codex")
+        rollouts = Rollouts(box.home / ".codex", _descriptions(box.workspace / self.skills_folder))
         for number, prompt in enumerate(prompts, 1):
             resume = ["resume", rollouts.main_thread] if number > 1 else []
             argv = [*program.argv, "exec", *flags, "--json", "--skip-git-repo-check", *resume, "-"]
-            with box.start_agent(argv, env, prompt.encode(), program.needs) as process:
+            log = Log(box, f"prompt-{number}.log")
+            with box.start_agent(log.recording(argv), env, prompt.encode(), program.needs) as codex:
                 ending = None
-                for line in _with_rollouts(process, rollouts, box):
+                for line in _output(codex, rollouts, log, box):
                     yield line
                     ending = parse(line).get("type")
+                    if reason := config.overruled(settings, rollouts.sandbox_mode):
+                        yield own_line(OVERRULED, text=reason)
+                        return
                 if ending != "turn.completed" or box.stopped.is_set():
                     return
                 if number < len(prompts) or box.own_sandbox:
-                    let_exit(process, box)
+                    let_exit(codex, box)
 
     def _configure(self, settings: dict[str, Any], box: Box) -> dict[str, str]:
         """Fills the box's ~/.codex, and returns the variables that go with it."""
@@ -119,39 +136,63 @@ class Codex(ProgramHarness):
 
         operator = login.operator_config()
         access = login.find_access(operator)
-        settings = merged(config.ALWAYS | config.provider_settings(access, operator), settings)
+        provider = config.provider_settings(access, operator, self.program.version)
+        settings = merged(config.ALWAYS | provider, settings)
         if model := self.target.model or operator.model:
             settings["model"] = model
+        if effort := self.target.effort or operator.model_reasoning_effort:
+            settings["model_reasoning_effort"] = effort
         write_at_home(box, ".codex/config.toml", tomli_w.dumps(settings))
         if access.auth_file:
             write_at_home(box, ".codex/auth.json", json.dumps(access.auth_file))
-        return access.env | {"CODEX_HOME": box.inside(box.home / ".codex")}
+        return access.env | {
+            "CODEX_HOME": box.inside(box.home / ".codex"),
+            LOG_VARIABLE: LOG_FILTER,
+        }
 
 
-def _with_rollouts(process: Process, rollouts: Rollouts, box: Box) -> Iterator[bytes]:
-    """One prompt's output, with each line after what Codex had saved by then."""
-    ended_before, complaints = rollouts.prompts_ended, set[str]()
+def _descriptions(skills_folder: Path) -> dict[str, str]:
+    """By folder, and on one line as Codex lists them."""
+    found = {}
+    for path in skills_folder.glob("*/SKILL.md"):
+        with suppress(InputError):
+            described = read_page(path).fields.get("description", "")
+            found[path.parent.name] = " ".join(str(described).split())
+    return found
 
-    def saved() -> Iterator[bytes]:
-        for count, line in enumerate(rollouts.new_lines()):
-            rejected = REJECTED_SKILL.findall(process.stderr) if count == 0 else []
-            yield from (own_line(COMPLAINT, text=t) for t in rejected if t not in complaints)
-            complaints.update(rejected)
-            yield line
 
-    for line in process.lines():
+def _output(process: Process, rollouts: Rollouts, log: Log, box: Box) -> Iterator[bytes]:
+    """One prompt's output, with each line after what Codex had logged and saved by then."""
+    ended_before = rollouts.prompts_ended
+
+    def recorded() -> Iterator[bytes]:
+        # What is saved was logged first, so it is read first and told second.
+        saved = list(rollouts.new_lines())
+        yield from log.new_lines()
+        yield from saved
+
+    for line in process.lines(pauses=True):
         record = parse(line)
         if record.get("type") == "thread.started":
             rollouts.main_thread = rollouts.main_thread or str(record.get("thread_id"))
-        yield from saved()
+        yield from recorded()
+        if not line:
+            if rollouts.tool_is_running and not log.streaming:
+                yield b""
+            continue
         is_last = record.get("type") in ("turn.completed", "turn.failed")
         deadline = time.monotonic() + SECONDS_TO_EXIT
-        while is_last and rollouts.prompts_ended == ended_before and time.monotonic() < deadline:
-            if process.exit_code is not None or box.stopped.wait(0.01):
-                deadline = 0
-            yield from saved()
-        yield line
-        if is_last or refuses_login(record):
+        while is_last and rollouts.prompts_ended == ended_before:
+            gone = process.exit_code is not None or box.stopped.wait(0.01)
+            yield from recorded()
+            if gone or time.monotonic() > deadline:
+                break
+        if log.refusal and (is_last or record.get("type") == "error"):
+            yield own_line(REFUSAL, reason=log.refusal)
             return
-    yield from saved()
-    yield from early_exit(process, box)
+        yield line
+        if is_last or refuses_login(record) or refusal_in(record):
+            return
+    yield from recorded()
+    if not box.stopped.is_set():
+        yield own_line(EXIT, exit_code=process.exit_code, stderr=process.stderr + log.errors)

@@ -30,6 +30,13 @@ REFUSED = re.compile(
 )
 # Codex also takes a quick failure for a denial where its output has one of these words.
 TAKEN_FOR_REFUSED = re.compile("sandbox|seccomp|landlock|failed to write file", re.IGNORECASE)
+# A script's errors come after a heading.
+NOT_UNDERSTOOD = re.compile(
+    r"(?:\A|^Script error:\n)(?P<error>unsupported (?:custom tool )?call: .*"
+    r"|failed to parse function arguments.*|apply_patch verification failed.*|SyntaxError: .*"
+    r"|TypeError: tools\.(?P<tool>\w+) is not a function)",
+    re.MULTILINE,
+)
 COMMAND_IN_CALL = re.compile(r"""\bcmd["']?\s*:\s*("(?:[^"\\]|\\.)*")""")
 EXIT_CODE = re.compile(r'(?:exited with code |"exit_code":)(\d{1,3})')
 
@@ -42,6 +49,7 @@ class Item(Record, frozen=True):
     id: str
     type: str
     text: str = ""
+    message: str = ""
     status: str = ""
     command: str = ""
     aggregated_output: str | None = None
@@ -93,9 +101,15 @@ def tool_result(item: Item, key: str) -> ToolResult:
 def unshown_call(
     call: SavedCall, output: str, turn: int, subagent: bool
 ) -> tuple[ToolCall, ToolResult] | None:
-    """A call that left no item: one that was refused, or one of a kind that Codex never prints."""
+    """A call that left no item: it was refused, malformed, or of a kind that is never printed."""
     given = call.input or str(call.arguments or "")
     arguments, key = {"input": given}, call.call_id
+    if wrong := NOT_UNDERSTOOD.search(output):
+        name = wrong["tool"] or ("apply_patch" if "apply_patch" in wrong["error"] else call.name)
+        return (
+            ToolCall(key, name, "other", turn, arguments, subagent=subagent),
+            ToolResult(key, wrong["error"], failed=True, rejected=True),
+        )
     if kind := UNSHOWN.get(call.name):
         return ToolCall(key, call.name, kind, turn, arguments, subagent=subagent), ToolResult(
             key, output

@@ -15,18 +15,29 @@ from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Login
 from skill_evals.harnesses.credentials import url_secrets
 from skill_evals.harnesses.lines import parse
+from skill_evals.harnesses.operator_files import section
 from skill_evals.records import Record
 
 # Credentials get names of our own, so that hiding them hides none of a case's variables.
 HIDDEN_PREFIX = "SKILL_EVALS_CODEX_"
 KEY_VARIABLE = f"{HIDDEN_PREFIX}KEY"
 SECRET = re.compile("key|token|auth|secret", re.IGNORECASE)
+# Codex's built-in provider, less its WebSockets.
+OPENAI: dict[str, Any] = {
+    "name": "OpenAI",
+    "requires_openai_auth": True,
+    "env_http_headers": {
+        "OpenAI-Organization": "OPENAI_ORGANIZATION",
+        "OpenAI-Project": "OPENAI_PROJECT",
+    },
+}
 
 
 class Config(Record, frozen=True):
     """All that is taken from the operator's config.toml."""
 
     model: str | None = None
+    model_reasoning_effort: str | None = None
     model_provider: str = "openai"
     model_providers: dict[str, dict[str, Any]] = {}
     openai_base_url: str = ""
@@ -59,11 +70,13 @@ class Access(Record, frozen=True):
 def operator_config() -> Config:
     path = _codex_home() / "config.toml"
     try:
-        return msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Config)
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        profile = section(settings, "profiles", str(settings.get("profile")))
+        return msgspec.convert(settings | profile, Config)
     except FileNotFoundError:
         return Config()
     except (OSError, ValueError, msgspec.ValidationError) as error:
-        raise SetupError(f"{path}: {error}", "Codex cannot read it either; mend it") from error
+        raise SetupError(f"{path}: {error}", "Codex cannot read it either; correct it") from error
 
 
 def provider_table(config: Config) -> dict[str, Any] | None:
@@ -71,7 +84,7 @@ def provider_table(config: Config) -> dict[str, Any] | None:
         return config.model_providers.get(config.model_provider)
     # A URL that is meant for a key is never sent a subscription's token.
     url = (os.environ.get("OPENAI_BASE_URL") if _find_key() else None) or config.openai_base_url
-    return {"name": "OpenAI", "requires_openai_auth": True} | ({"base_url": url} if url else {})
+    return OPENAI | ({"base_url": url} if url else {})
 
 
 def find_access(config: Config) -> Access:

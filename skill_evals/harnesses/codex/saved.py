@@ -19,12 +19,14 @@ SHOWN_ITEMS = ("CommandExecution", "FileChange", "McpToolCall", "CollabAgentTool
 class SavedMessage(Record, frozen=True):
     role: str
     texts: list[str]
+    shortened: list[str] = []
 
 
 class SavedThread:
     def __init__(self, *, subagent: bool) -> None:
         self.listing = Listing(())
         self.replies = 0
+        self.commands_ended = 0
         self._subagent = subagent
         self._replying = False
         self._unshown: dict[str, SavedCall] = {}
@@ -34,6 +36,7 @@ class SavedThread:
             case {"type": "message"}:
                 yield from self._message(convert(entry, SavedMessage))
             case {"type": "item", "item": {"type": kind}} if kind in SHOWN_ITEMS:
+                self.commands_ended += kind == "CommandExecution"
                 self._unshown.clear()
             case {"call_id": _, "output": _}:
                 self._replying = False
@@ -56,7 +59,9 @@ class SavedThread:
                     yield SkillLoad(injected[1], loaded=True, explicit=True)
             elif entries := LISTED.findall(text):
                 hidden = not any(description for description, _ in entries)
-                self.listing = Listing(tuple(folder for _, folder in entries), hidden)
+                cut = (name for shown, name in entries if not shown or name in message.shortened)
+                names = tuple(folder for _, folder in entries)
+                self.listing = Listing(names, hidden, undescribed=() if hidden else tuple(cut))
 
     def _reply(self) -> None:
         self.replies += not self._replying

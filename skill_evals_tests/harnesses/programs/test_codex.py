@@ -27,7 +27,8 @@ def subscribe(model, monkeypatch, seconds_left=3600):
     claims = json.dumps({"exp": int(time.time()) + seconds_left}).encode()
     token = f"e30.{base64.urlsafe_b64encode(claims).decode().rstrip('=')}.made-up"
     tokens = {"id_token": f"{token}-id", "access_token": token, "account_id": "made-up-account"}
-    save("auth.json", json.dumps({"tokens": tokens | {"refresh_token": "made-up-refresh"}}))
+    tokens["refresh_token"] = "made-up-refresh"
+    save("auth.json", json.dumps({"tokens": tokens, "last_refresh": "2026-01-01T00:00:00Z"}))
     save("config.toml", f'openai_base_url = "{model.url}/v1"\nchatgpt_base_url = "{model.url}"')
     return token
 
