@@ -18,7 +18,9 @@ LARGEST_INPUT = 20_000
 SHORTEST_ANSWER, LONGEST_ANSWER = 40, 600
 CARRIED_OUT = "The request is carried out in full, and not only described."
 
-_NOT_THE_WORK = re.compile(r"(^|/)(\.|node_modules/|__pycache__/)|[.-]lock(\.\w+)?$|\.(pem|key)$")
+_NOT_THE_WORK = re.compile(
+    r"(^|/)(\.|(node_modules|__pycache__|_build|site-packages)/)|[.-]lock(\.\w+)?$|\.(pem|key)$"
+)
 
 
 def imported_case(
@@ -32,7 +34,9 @@ def imported_case(
 ) -> NewCase:
     """A task, unless `should_trigger` is given."""
     prompt = clean(exchange.prompt)
-    inputs = {path: exchange.inputs[path] for path in _of_the_work(exchange.inputs, skill)}
+    # Where not all can be kept, those that the case is to change come first.
+    used = sorted(_of_the_work(exchange.inputs, skill), key=lambda p: p not in exchange.changed)
+    inputs = {path: exchange.inputs[path] for path in used}
     whole = {p: text for p, text in inputs.items() if text and len(text) <= LARGEST_INPUT}
     kept = dict(list(whole.items())[:MOST_FILES])
     notes = (
@@ -40,6 +44,8 @@ def imported_case(
     )
     if lacking := [path for path in inputs if path not in kept]:
         notes.append(f"Add the files that the agent used, under `files`: {quoted(lacking, 10)}.")
+    if doubtful := _of_the_work(exchange.doubtful, skill):
+        notes.append(f"Left out, since the agent may have made them: {quoted(doubtful, 10)}.")
     keys: dict[str, Any] = {
         "description": clean(" ".join(notes)),
         "prompt": prompt,

@@ -26,6 +26,7 @@ COMMENT = (
 )
 # A later prompt this short, such as "yes, go ahead", only continues the one before.
 SHORTEST_PROMPT = 20
+_GO_ON = re.compile(r"(?i)(please )?(continue|go on|go ahead|keep going|carry on|proceed)\b.{0,30}")
 _SMALL_TALK = re.compile(r"(?i)(ok(ay)?|yes|no|hi|hello|thanks|thank you|continue|go on)\W*")
 
 
@@ -61,15 +62,20 @@ def import_cases(
     scrubber = Scrubber({*project.settings.secrets, *(n for c in suite.cases for n in c.secrets)})
     there = {case.id for case in suite.cases}
     there |= {_content(case.kind == "task", case.prompt) for case in suite.cases}
-    for conversation in conversations:
-        for exchange, follow_ups in _requests(conversation, imported.left_out):
+    requests = [_requests(conversation, imported.left_out) for conversation in conversations]
+    answered = {exchange.prompt for some in requests for exchange, _ in some if exchange.answer}
+    for conversation, its_requests in zip(conversations, requests, strict=True):
+        for exchange, follow_ups in its_requests:
             loaded = bool(names & exchange.skills)
             if only_loaded and not loaded:
                 imported.left_out["the skill did not load (--all takes them)"] += 1
                 continue
+            if not exchange.answer and exchange.prompt in answered and should_trigger is None:
+                imported.left_out["unanswered, and asked again"] += 1
+                continue
             removed_before = scrubber.removed
             clean = partial(scrubber.clean, folder=exchange.folder)
-            is_first = exchange is conversation[0]
+            is_first = exchange.prompt == conversation[0].prompt
             case = imported_case(
                 exchange, follow_ups, skill, clean, should_trigger, is_first=is_first
             )
@@ -92,15 +98,16 @@ def _requests(
     """Each request, with the short replies that got it finished, and their work as its own."""
     requests: list[tuple[Exchange, list[str]]] = []
     for exchange in conversation:
-        is_reply = requests and len(exchange.prompt) < SHORTEST_PROMPT and not exchange.skills
+        is_slight = len(exchange.prompt) < SHORTEST_PROMPT or _GO_ON.fullmatch(exchange.prompt)
+        is_reply = requests and is_slight and not exchange.skills
         if is_reply and (exchange.added or exchange.changed):
             request, follow_ups = requests[-1]
-            follow_ups.append(exchange.prompt)
+            follow_ups += [exchange.prompt, *exchange.interjections]
             request.go_on_with(exchange)
         elif is_reply or _SMALL_TALK.fullmatch(exchange.prompt):
             left_out["too short to be a request"] += 1
         else:
-            requests.append((exchange, []))
+            requests.append((exchange, [*exchange.interjections]))
     return requests
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
+from skill_evals.traces.summary import SECRET_MARK
 from skill_evals.trials.secrets import Secrets
 
 # Not `[secret:NAME]`: an agent that repeated that mark would be reported for a leak.
@@ -27,7 +28,7 @@ _BY_CONTEXT = [
         # Unquoted, it takes a digit, or a line of a settings file, to tell it from prose and code.
         rf"(?i){_NAME}(?:{_IS}| )(?=[^\s(\[]{{0,200}}\d)(?=\S{{6}})({_VALUE})",
         rf"(?:PASSWORD|PASSWD|PASS|SECRET|TOKEN|KEY)(?:=|: )({_VALUE})",
-        rf"(?im)^[\w .-]{{0,40}}{_NAME}(?:=|: )(?=\S{{7}})({_VALUE})[ \t]*$",
+        rf"(?im)^[\w .-]{{0,40}}{_NAME}(?:=|: )(?=\S{{7}})(?![\w.]+\(\S*\),?$)({_VALUE})[ \t]*$",
         r"(?i)\b(?:bearer|authorization: *(?:basic|token)) +([\w.~+/=-]{16,})",
         r"://[^\s:/@]*:([^\s/]+)@",
         r"\bcurl\b.{0,200}? (?:-u|--user) +[\"']?[^\s:]+:([^\s\"']+)",
@@ -45,12 +46,13 @@ class Scrubber:
 
     def __init__(self, declared: Iterable[str]) -> None:
         names = {*declared, *filter(_CREDENTIAL_NAME.search, os.environ)}
-        self._known = Secrets({name: os.environ.get(name, "") for name in names}).pattern
+        self._known = Secrets({name: os.environ.get(name, "") for name in names})
         self.removed = 0
 
     def clean(self, text: str, folder: str) -> str:
         """Paths in `folder` become relative, and a home folder becomes `~`."""
-        content, known = self._known.subn(REMOVED.encode(), text.encode(errors="replace"))
+        redacted = self._known.redact(text.encode(errors="replace"))
+        content, known = SECRET_MARK.subn(REMOVED.encode(), redacted)
         text, blocks = _KEY_BLOCK.subn(REMOVED, content.decode(errors="replace"))
         text = _without_places(text, folder)
         kept, position = [], 0

@@ -35,6 +35,14 @@ def step(prompt, *, skill=None, **changes):
     return {"hash": "ab12", "step": {"messages": messages, "tool_calls": calls}, "diff": diff}
 
 
+def row(kind, content, **more):
+    return {"type": kind, "uuid": "u", "cwd": "/srv/shop", "message": {"content": content}} | more
+
+
+def result(**outcome):
+    return row("user", [{"type": "tool_result", "tool_use_id": "t"}], toolUseResult=outcome)
+
+
 def converse(author, harness, folder, *prompts):
     """A real conversation, which the harness saves under the test's own home folder."""
     url = author.model.url
@@ -81,17 +89,6 @@ def test_a_real_conversation_becomes_cases_with_its_files(author, harness, sign)
 
 
 def test_claude_codes_own_rows_are_not_prompts_and_an_edit_gives_the_file_before_it(author):
-    def row(kind, content, **more):
-        return {
-            "type": kind,
-            "uuid": "u",
-            "cwd": "/srv/shop",
-            "message": {"content": content},
-        } | more
-
-    def result(**outcome):
-        return row("user", [{"type": "tool_result", "tool_use_id": "t"}], toolUseResult=outcome)
-
     rows = [
         row("user", "<command-name>/clear</command-name>\n<command-args></command-args>"),
         row("user", "<local-command-stdout>a long line of its own output</local-command-stdout>"),
@@ -118,19 +115,76 @@ def test_claude_codes_own_rows_are_not_prompts_and_an_edit_gives_the_file_before
 
 
 def test_a_codex_transcript_that_has_calls_and_no_items(author):
-    read = json.dumps({"cmd": "sed -n 1,80p .agents/skills/greeter/SKILL.md"})
-    patch = "*** Begin Patch\n*** Add File: out.txt\n+Ahoy\n*** End Patch"
+    def called(output, **call):
+        ended = {"type": f"{call['type']}_output", "output": output}
+        return [("response_item", one | {"call_id": "c"}) for one in (call, ended)]
+
+    def shell(command, printed, status=0):
+        output = f"Wall time: 0.1 seconds\nProcess exited with code {status}\nOutput:\n{printed}"
+        return called(output, type="function_call", arguments=json.dumps({"cmd": command}))
+
+    def patch(path, line, output):
+        text = f"*** Begin Patch\n*** Add File: {path}\n+{line}\n*** End Patch"
+        return called(output, type="custom_tool_call", name="apply_patch", input=text)
+
     rows = [
         ("session_meta", {"cwd": "/srv/shop"}),
         ("event_msg", {"type": "user_message", "message": PROMPT}),
-        ("response_item", {"type": "function_call", "name": "exec_command", "arguments": read}),
-        ("response_item", {"type": "custom_tool_call", "name": "apply_patch", "input": patch}),
+        ("event_msg", {"type": "error", "message": "Quota exceeded."}),
+        ("event_msg", {"type": "user_message", "message": PROMPT}),
+        *shell("sed -n 1,80p .agents/skills/greeter/SKILL.md", "Ahoy"),
+        *shell("cd /srv/shop && cat names.txt", "Ada\r\nGrace\r\n"),
+        *shell("head -n 5 ranks.csv", "Ada,mate"),
+        *shell("cat absent.txt", "cat: absent.txt: No such file or directory", status=1),
+        *shell("cd docs && cat elsewhere.txt", "x"),
+        *patch("greet.py", "open('names.txt'); open('out.json', 'w')", "Success. Updated the"),
+        *patch("never.txt", "x", "apply_patch verification failed"),
+        *shell("python greet.py", "Wrote logs/run.log"),
+        *shell("cat out.json", "the answer"),
+        *shell("cat logs/run.log", "the answer again"),
+        *shell("cat style.txt", "Be brief."),
+        ("response_item", {"type": "message", "role": "assistant", "content": ANSWER}),
     ]
     author.skill()
     author.write("t.jsonl", "\n".join(json.dumps({"type": t, "payload": p}) for t, p in rows))
-    author.cli("import", "t.jsonl")
+    assert "unanswered, and asked again" in author.cli("import", "t.jsonl", "--all").stderr
     [case] = cases(author)
-    assert (case["should_trigger"], case["checks"]) == (True, [{"file_exists": "out.txt"}])
+    assert (case["should_trigger"], case["checks"]) == (True, [{"file_exists": "greet.py"}])
+    assert case["files"] == [
+        {"path": "names.txt", "content": "Ada\nGrace\n"},
+        {"path": "style.txt", "content": "Be brief."},
+    ]
+    assert case["description"] == (
+        'Add the files that the agent used, under `files`: "ranks.csv". '
+        'Left out, since the agent may have made them: "out.json", "logs/run.log".'
+    )
+
+
+def test_a_long_conversation_keeps_its_real_answer_and_all_that_the_user_said(author):
+    rows = [
+        row("user", "Add a discount to the cart"),
+        *(result(file={"filePath": f"/srv/shop/{n}.py", "content": "x"}) for n in range(10)),
+        {"type": "queue-operation", "operation": "enqueue", "content": "and round it down"},
+        {"type": "queue-operation", "operation": "remove"},
+        row("assistant", "Half of it is done."),
+        row("user", "continue until all of it is done"),
+        result(filePath="/srv/shop/cart.py", originalFile="api_key: load_api_key()\n"),
+        row("assistant", ANSWER),
+        row("user", "<task-notification>a test run ended</task-notification>"),
+        row("assistant", "That was an old run."),
+        row("user", "Why does the server not start?"),
+        row("assistant", "Let me look at the structure of the project first."),
+        row("assistant", [{"type": "tool_use", "name": "Glob"}]),
+        row("user", "[Request interrupted by user]"),
+    ]
+    author.skill()
+    author.write("t.jsonl", "\n".join(map(json.dumps, rows)))
+    author.cli("import", "t.jsonl")
+    finished, interrupted = cases(author)
+    assert finished["follow_ups"] == ["and round it down", "continue until all of it is done"]
+    assert f"earlier answer: {ANSWER}" in finished["expectations"][-1]
+    assert finished["files"][0] == {"path": "cart.py", "content": "api_key: load_api_key()\n"}
+    assert len(interrupted["expectations"]) == 1
 
 
 def test_an_import_that_would_make_the_file_too_large_to_read_is_refused(author):

@@ -13,6 +13,8 @@ from skill_evals.errors import InputError
 
 READERS = (claude_code, codex, agit)
 LONGEST_LINE = 64_000_000
+# In a line. Each takes some twenty times its text in memory.
+MOST_BRACKETS = 2_000_000
 KINDS = "Claude Code's or Codex's .jsonl file, or `agit steps --json --include-step-objects`"
 
 log = logging.getLogger(__name__)
@@ -80,6 +82,10 @@ def _lines(path: Path) -> Iterator[str]:
                 if len(line) == LONGEST_LINE:
                     raise DocumentError(
                         path, f"a line passes the limit of {LONGEST_LINE // 10**6} MB"
+                    )
+                if line.count("{") + line.count("[") > MOST_BRACKETS:
+                    raise DocumentError(
+                        path, f"a line passes the limit of {MOST_BRACKETS:,} objects and lists"
                     )
                 yield line
     except UnicodeDecodeError as error:
