@@ -6,9 +6,11 @@ import click
 
 
 def targets(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-    from skill_evals.harnesses.registry import harness_types
+    from skill_evals.harnesses.registry import harness_name, harness_types
 
-    earlier, comma, _ = typed.rpartition(",")
+    earlier, comma, last = typed.rpartition(",")
+    if "+" in last and (kind := harness_types().get(harness_name(last))):
+        return _starting(typed, (f"{typed.rpartition('+')[0]}+{one}" for one in kind.efforts))
     return _starting(typed, (f"{earlier}{comma}{name}" for name in harness_types()))
 
 

@@ -4,12 +4,16 @@ import inspect
 import re
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from skill_evals.errors import InputError, SetupError
 from skill_evals.harnesses.base import Harness, Target
 from skill_evals.plugins import plugin_classes
 
-_EFFORT = re.compile(r"\+([A-Za-z]+)$")
+FORM = "harness[:model][+effort]"
+_USUAL_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra")
 
 
 @cache
@@ -19,35 +23,61 @@ def harness_types(only: str | None = None) -> dict[str, type[Harness]]:
 
 
 def open_harness(target: str) -> Harness:
-    effort = _EFFORT.search(target.strip())
-    head, _, model = _EFFORT.sub("", target.strip()).partition(":")
-    name, _, version = head.partition("@")
+    kind, written = _harness_type(target), read_target(target)
+    return kind(replace(written, model=written.model or kind.default_model))
+
+
+def read_target(target: str) -> Target:
+    """As it is written, without the harness's default model."""
+    kind = _harness_type(target)
+    rest, plus, word = target.strip().rpartition("+")
+    effort, model = word.lower(), target.strip().partition(":")[2]
+    if not (plus and effort in kind.efforts):
+        # A model's name or path may have a plus sign of its own.
+        if plus and (not model or (effort in _USUAL_EFFORTS and not Path(model).is_file())):
+            raise InputError(
+                f'target "{target}": {kind.name} has no reasoning effort "{word}"',
+                f"use {', '.join(kind.efforts)}" if kind.efforts else f"leave out +{word}",
+            )
+        rest, effort = target.strip(), ""
+    head, _, model = rest.partition(":")
+    if "+" in head:
+        raise InputError(f'target "{target}": a target has one effort, at its end', f"write {FORM}")
+    return Target(kind.name, model or None, head.partition("@")[2] or None, effort or None)
+
+
+def harness_name(target: str) -> str:
+    return re.split("[@:+]", target.strip(), maxsplit=1)[0]
+
+
+def _harness_type(target: str) -> type[Harness]:
+    name = harness_name(target)
     # A harness is usually in a module of its own name, which saves importing the others.
     kind = harness_types(name.lower()).get(name.lower()) or harness_types().get(name.lower())
     if kind is None:
         raise InputError(
             f'target "{target}": no harness is called "{name}"',
-            f"write harness[:model], with one of {', '.join(sorted(harness_types()))}",
+            f"write {FORM}, with one of {', '.join(sorted(harness_types()))}",
         )
-    level = effort[1].lower() if effort else None
-    if level and level not in kind.efforts:
-        raise InputError(
-            f'target "{target}": {kind.name} has no reasoning effort "{level}"',
-            f"use {', '.join(kind.efforts)}" if kind.efforts else f"leave out +{level}",
-        )
-    return kind(Target(kind.name, model or kind.default_model, version or None, level))
+    return kind
 
 
 def default_harness() -> Harness:
     """The first harness that is installed and logged in."""
     candidates = [kind for kind in harness_types().values() if kind.preference is not None]
+    lacking_login: list[SetupError] = []
     for kind in sorted(candidates, key=lambda kind: kind.preference or 0):
         with suppress(SetupError):
             harness = open_harness(kind.name)
-            harness.login()
             harness.identity()
-            return harness
-    raise SetupError(
-        "no harness is installed and logged in",
-        "`skill-evals doctor` shows what each one lacks; `--target local` needs no login",
-    )
+            try:
+                harness.login()
+            except SetupError as error:
+                lacking_login.append(error)
+            else:
+                return harness
+    message = "no harness is installed and logged in"
+    hint = "`skill-evals doctor` shows what each one lacks; `--target local` needs no login"
+    for first in lacking_login[:1]:
+        message, hint = f"{message}: {first.message}", "; ".join(filter(None, (first.hint, hint)))
+    raise SetupError(message, hint)

@@ -3,21 +3,22 @@
 from collections.abc import Sequence
 
 from skill_evals.harnesses.base import Target
-from skill_evals.harnesses.registry import open_harness
+from skill_evals.harnesses.registry import harness_name, read_target
 
 
 def asked_targets(given: Sequence[str]) -> list[Target]:
     """Without the harness's default model: `claude` stands for all of Claude's here."""
-    names = [name.strip() for names in given for name in names.split(",") if name.strip()]
-    found = ((open_harness(name).target, ":" in name) for name in names)
-    return [Target(t.harness, t.model if has_model else None, t.version) for t, has_model in found]
+    return [read_target(name) for names in given for name in names.split(",") if name.strip()]
 
 
 def is_among(target: str, asked: Sequence[Target]) -> bool:
-    """Asking for none is asking for all."""
-    head, _, model = target.partition(":")
-    name, _, version = head.partition("@")
-    return not asked or any(
-        name == one.harness and one.model in (None, model) and one.version in (None, version)
-        for one in asked
-    )
+    """Asking for none is asking for all, and so is leaving out a version, model or effort."""
+    return not asked or any(_matches(target, one) for one in asked)
+
+
+def _matches(target: str, asked: Target) -> bool:
+    if harness_name(target) != asked.harness:  # its harness may no longer be installed
+        return False
+    found = read_target(target)
+    parts = ("version", "model", "effort")
+    return all(getattr(asked, part) in (None, getattr(found, part)) for part in parts)

@@ -35,7 +35,7 @@ class Targets:
         return self.harness(self.own_judge(self.names[0]))
 
     def own_judge(self, target: str) -> str:
-        """A small model on this target's login."""
+        """A small model on this target's login. One judge serves all efforts."""
         own = self.harness(target)
         return str(Target(own.name, own.judge_model or own.target.model, own.target.version))
 
