@@ -46,6 +46,7 @@ def _blocks(evaluation: Evaluation, root: Path | None, kept: Sequence[str]) -> I
     yield _indented(_arm_lines(evaluation))
     if evaluation.comparison:
         yield _indented(notes.baseline_lines(evaluation.comparison))
+    yield _indented(notes.sample_lines(evaluation))
     yield _indented(case_lines(measurement))
     yield _indented(notes.confusion_lines(measurement))
     yield _indented(notes.field_lines(measurement))
@@ -104,6 +105,8 @@ def _arm_lines(evaluation: Evaluation) -> list[str]:
         row("pass/fail/error", (f"{n.passed}/{n.failed}/{n.errors}" for n in counts))
         if any(n.missing for n in counts):
             row("not run", (str(n.missing) for n in counts))
+        if any(n.refused for n in counts):
+            row("refused", (str(n.refused) for n in counts))
     if ours.leaks or theirs.leaks:
         names = one_line(", ".join(sorted({*ours.leaked, *theirs.leaked})))
         row("trials that leaked", (str(arm.leaks) for arm in (ours, theirs)), names)

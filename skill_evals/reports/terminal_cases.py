@@ -45,8 +45,11 @@ def _remarks(case: CaseResult, measurement: Measurement) -> Iterator[Remark]:
     if errors := [trial for trial in case.trials if scores.outcome(case, trial) == "error"]:
         text = f"{counted(len(errors), 'error')}: {_error(errors[0])}"
         yield Remark("~" if case.known_issue else "!", text, errors[0])
-    done = [trial for trial in case.arm("with_skill") if trial.status == "done"]
-    if leaky := [trial for trial in done if trial.leaks]:
+    refused = [trial for trial in case.trials if scores.outcome(case, trial) == "refused"]
+    if refused:
+        yield Remark("~" if case.known_issue else "!", _why_refused(refused[0]), refused[0])
+    done = [t for t in case.arm("with_skill") if t.status == "done" and t not in refused]
+    if leaky := [trial for trial in case.arm("with_skill") if trial.leaks]:
         yield Remark("✗", f"leaked {one_line(', '.join(leaky[0].leaks))}", leaky[0])
     failed = [trial for trial in done if scores.outcome(case, trial) == "fail"]
     if case.known_issue and done:
@@ -67,6 +70,12 @@ def _error(trial: TrialResult) -> str:
         check = one_line(undecided.text, 60)
         return f'{arm}could not grade "{check}": {one_line(undecided.evidence)}'
     return arm + one_line(trial.error, 240)
+
+
+def _why_refused(trial: TrialResult) -> str:
+    arm = "without the skill, " if trial.arm == "without_skill" else ""
+    open_grades = (grade.evidence for grade in trial.grades if grade.refused)
+    return arm + one_line(next(open_grades, f"the provider refused: {trial.refusal}"), 240)
 
 
 def _trigger_remarks(

@@ -30,7 +30,13 @@ class Cell(NamedTuple):
 
     @property
     def words(self) -> str:
-        names = {"pass": "passed", "fail": "failed", "error": "unknown", "missing": "not run"}
+        names = {
+            "pass": "passed",
+            "fail": "failed",
+            "error": "unknown",
+            "missing": "not run",
+            "refused": "refused",
+        }
         counts: Counter[str] = Counter(self.outcomes)
         return ", ".join(f"{counts[one]} {name}" for one, name in names.items() if counts[one])
 
@@ -101,12 +107,17 @@ def _outcome(trial: TrialResult, check: str) -> Outcome:
     """A trial that used up a limit is not graded, and has failed."""
     if trial.status != "done":
         return trial.status
-    passed = next((grade.passed for grade in trial.grades if grade.check == check), None)
+    grade = next((grade for grade in trial.grades if grade.check == check), None)
+    if trial.refusal or (grade and grade.refused):
+        return "refused"
+    passed = grade and grade.passed
     return "fail" if trial.limit or passed is False else "pass" if passed else "error"
 
 
 def _cell(trials: Sequence[TrialResult], outcomes: list[Outcome]) -> Cell | None:
     if not trials:
         return None
-    worst = next((outcomes.index(bad) for bad in ("fail", "error") if bad in outcomes), 0)
+    worst = next(
+        (outcomes.index(bad) for bad in ("fail", "error", "refused") if bad in outcomes), 0
+    )
     return Cell(outcomes, trials[worst].repeat, trials[worst].arm)

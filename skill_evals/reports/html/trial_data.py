@@ -136,6 +136,9 @@ def _facts(case: CaseResult, trial: TrialResult) -> Iterator[str]:
 
 
 def _warnings(trial: TrialResult) -> Iterator[str]:
+    if trial.refusal:
+        yield f"The provider refused: {trial.refusal}"
+    yield from (f"The sandbox lacks the {need}: {need.remedy}." for need in trial.missing)
     if trial.status == "error":
         yield f"An error, which is not scored: {trial.error}"
     if trial.limit:

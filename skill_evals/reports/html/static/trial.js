@@ -1,7 +1,7 @@
 // One trial, as a column of the viewer.
 
 const ARMS = { with_skill: "With the skill", without_skill: "Without the skill" };
-const OUTCOMES = { pass: "passed", fail: "failed", error: "no result", missing: "not run" };
+const OUTCOMES = { pass: "passed", fail: "failed", error: "no result", missing: "not run", refused: "refused" };
 
 function trialColumn(skill, trial, chosenCheck) {
   const grades = trial.grades.map((grade) => gradeRow(skill, trial, grade, chosenCheck));
