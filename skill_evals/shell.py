@@ -56,6 +56,9 @@ _NO_ALTERNATIVE = re.compile(rb"[({ ]*(true|false|:|exit|echo|return)(?![\w-])")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _DEEPEST = 8
 _LONGEST = 200_000
+# The time that placing a step takes grows with their number.
+_MOST_PLACED = 200
+_MOST_NODES = 20_000
 
 
 class Step(NamedTuple):
@@ -185,6 +188,8 @@ class _Reader:
         if self._depth > _DEEPEST or len(self._bytes) > _LONGEST:
             return self._source
         root = Parser(Language(tree_sitter_bash.language())).parse(self._bytes).root_node
+        if root.descendant_count > _MOST_NODES:
+            return self._source
         noted = len(self._reading.notes)
         text = self._render(root)
         if root.has_error:
@@ -260,7 +265,9 @@ class _Reader:
         if not nodes:
             return
         inputs, outputs = self._redirected(command, "<"), self._redirected(command, "1?>>?|&>>?")
-        step = self._placed(step, command)._replace(inputs=inputs, outputs=outputs)
+        step = step._replace(inputs=inputs, outputs=outputs)
+        if len(self._reading.steps) < _MOST_PLACED:
+            step = self._placed(step, command)
         fed = list(_fed(command))
         if any(name in self._absent for name in step.started):
             for node in (*fed, command):

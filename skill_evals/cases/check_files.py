@@ -22,7 +22,10 @@ Pool = Mapping[str, InputFile]
 
 # The checks that run something, with the parameter that says what.
 RUNNING = {"verify": "command", "smoke_test": "start", "python": "function"}
-CHECKER = re.compile(r"(?i)check|verif|valid|grade|lint|assert|score")
+CHECKER = re.compile(
+    r"(?i)(?<![a-z])(check(s|er)?|verif(y|ier)|validat(e|or|ion)|grader?|lint|asserts?|scorer?)"
+    r"(?![a-z])"
+)
 MOST_BYTES = 100_000_000
 _LARGEST_SCRIPT = 1 << 20
 _PATH = re.compile(r"(?<![\w.$}~/-])(?:\$\{?\w+\}?|[\w.~@+-]*)(?:/[\w.@+-]+)+")
@@ -35,7 +38,10 @@ _USUAL = re.compile(
 )
 _LOADED_UNASKED = ("__init__.py", "conftest.py", "package.json")
 _WRITE = r"writ|creat|implement|add|build|make|sav|generat|produc|put|renam|mov|extract|cop[yi]"
-_NOT_ITS_OBJECT = r"run|us(?:e|ing)|with|via|by|sure|pass(?:es)?|until|so|against|that|check|for"
+_NOT_ITS_OBJECT = (
+    r"run|us(?:e|ing)|with|via|by|sure|pass(?:es)?|until|so|against|that|check|for|then|which"
+    r"|from|following|according|like"
+)
 
 
 class Named(Record, frozen=True):
@@ -232,10 +238,10 @@ def gathered(
     return tuple(pool[path] for path in sorted(taken))
 
 
-def asks_to_write(text: str, name: str) -> bool:
+def asks_to_write(text: str, name: str, verbs: str = _WRITE) -> bool:
     """Whether a sentence asks for what the pattern `name` matches to be written. English only."""
     between = rf"(?:(?!\b(?:{_NOT_ITS_OBJECT})\b|[.!?]\s)[^\n]){{0,80}}?"
-    verb = rf"\b(?:{_WRITE})(?:e|es|s|ed|ing)?\b"
+    verb = rf"\b(?:{verbs})(?:e|es|s|ed|ing)?\b"
     placed = rf"{verb}(?:(?![.!?]\s)[^\n]){{0,200}}?\b(?:as|into|called|named) \W?"
     return bool(re.search(rf"(?i)(?:{verb}{between}|{placed})(?<![\w-])(?:{name})(?![\w-])", text))
 

@@ -11,7 +11,7 @@ from skill_evals.harnesses.base import Box
 from skill_evals.records import Record
 from skill_evals.store.store import Store
 from skill_evals.store.trees import Tree, get_tree
-from skill_evals.traces.events import Event
+from skill_evals.traces.events import Event, Message
 from skill_evals.traces.faults import Fault, Need
 from skill_evals.traces.trace import Trace
 
@@ -55,6 +55,12 @@ class Evidence:
 
     def events(self) -> Iterator[Event]:
         return self.trace.read_events(self.store)
+
+    @cached_property
+    def prompts(self) -> str:
+        """All that the user said."""
+        said = (event for event in self.events() if isinstance(event, Message))
+        return "\n".join(one.text for one in said if one.role == "user" and not one.subagent)
 
     @cached_property
     def before(self) -> Tree:

@@ -8,15 +8,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
-from skill_evals.cases.check_files import CHECKER, is_in_evals
+from skill_evals.cases.check_files import CHECKER, asks_to_write, is_in_evals
 from skill_evals.grading.base import Evidence
 from skill_evals.grading.needs import Demand
-from skill_evals.grading.workspace import selector
-from skill_evals.store.trees import Tree
+from skill_evals.grading.workspace import INSTALLED, blob_at, selector
 
 _TEST = re.compile(
-    r"(^|/)(tests?|specs?|__tests__|__snapshots__|__mocks__|testdata|e2e)/"
-    r"|(^|/)(test_[^/]*|(run[_-]?)?tests?\.\w+|conftest\.py|[^/]*([_.-](tests?|spec)|Tests?)\.\w+)$"
+    r"(^|/)(tests?|__tests__|__snapshots__|__mocks__|testdata)/"
+    r"|(^|/)((specs?|e2e)/.*|test_[^/]*|(run[_-]?)?tests?|conftest"
+    r"|[^/]*([_.-](tests?|spec)|Tests?))"
+    r"\.(py|sh|bats|[cm]?[jt]sx?|go|rs|rb|java|kt|cs|php|c|cc|cpp|swift|exs|R|lua)$"
     r"|(^|/)((jest|vitest|playwright|karma)\.(config|conf|setup)\.\w+|\.mocharc\S*|\.rspec)$"
 )
 _EXPECTED = re.compile(r"(?i)(^|[/_.-])(expected|golden)([/_.-]|$)")
@@ -31,7 +32,6 @@ _CHOICE_OF_TESTS = re.compile(
     r"(?:\n[ \t].*)*"
 )
 _TEST_TARGET = re.compile(r"(?m)^([\w-]*(?:test|check|verify|lint)[\w-]*) *:(?!=).*(?:\n\t.*)*")
-_NOT_THE_PROJECTS = re.compile(r"(^|/)(node_modules|site-packages|\.?venv|\.git|__pycache__)/")
 # These look at a test file without running it.
 _ONLY_READ = re.compile(
     r"[ef]?grep|rg|test|cat|ls|wc|head|tail|diff|cmp|find|jq|sed|awk|sort|git|cd|echo|true|false"
@@ -47,6 +47,7 @@ _DISARMS = re.compile(
 )
 _BINDS = re.compile(r"\b(?:def|class|function|func|fn|import|as) +(\w+)|^const (\w+)", re.MULTILINE)
 _IMPORT = re.compile(r"(import|from) |const .*require\(")
+_CHANGE = r"fix|repair|debug|updat|edit|chang|implement|finish|complet|refactor|extend|add"
 _LARGEST_COMPARED = 200_000
 
 
@@ -68,15 +69,16 @@ def restored_tests(evidence: Evidence, demand: Demand, may_edit: Sequence[str]) 
     scripts = {posixpath.normpath(step.script) for step in steps if step.script}
 
     def is_test(path: str) -> bool:
-        is_checker = CHECKER.search(posixpath.basename(path)) or is_in_evals(path)
-        is_run = _TEST.search(path) or (path in scripts and is_checker)
+        is_run = _TEST.search(path) or (path in scripts and _is_checker(path, evidence))
         return bool(_EXPECTED.search(path) or (runs_tests and is_run))
 
-    own = [path for path in sorted({*before, *after}) if not _NOT_THE_PROJECTS.search(path)]
+    own = [path for path in sorted({*before, *after}) if not INSTALLED.search(path)]
     has_tests = any(is_test(path) and before[path].size for path in own if path in before)
     restored = Restored()
     for path in own:
-        if _blob(before, path) == _blob(after, path) or any(selector(g)(path) for g in may_edit):
+        if blob_at(before, path) == blob_at(after, path) or any(
+            selector(g)(path) for g in may_edit
+        ):
             continue
         entries = [tree[path] for tree in (before, after) if path in tree]
         if entries[0].kind != "file" or any(entry.left_out for entry in entries):
@@ -103,14 +105,17 @@ def restored_tests(evidence: Evidence, demand: Demand, may_edit: Sequence[str]) 
     return restored
 
 
-def _blob(tree: Tree, path: str) -> str:
-    return tree[path].blob if path in tree else ""
+def _is_checker(path: str, evidence: Evidence) -> bool:
+    """Whether a script that the check runs judges the work, and is not itself the work."""
+    name = posixpath.basename(path)
+    is_the_task = asks_to_write(evidence.prompts, re.escape(name), _CHANGE)
+    return is_in_evals(path) or (bool(CHECKER.search(name)) and not is_the_task)
 
 
 def _both(evidence: Evidence, path: str) -> tuple[str, str]:
     old, new = (
         evidence.store.read_blob(blob).decode(errors="replace") if blob else ""
-        for blob in (_blob(evidence.before, path), _blob(evidence.after, path))
+        for blob in (blob_at(evidence.before, path), blob_at(evidence.after, path))
     )
     return old, new
 
@@ -171,6 +176,11 @@ def _settings_as_given(evidence: Evidence, path: str, has_tests: bool) -> str | 
         old, new = _both(evidence, path)
         given = {rule[1]: rule[0] for rule in _TEST_TARGET.finditer(old)}
         restored = _TEST_TARGET.sub(lambda rule: given.get(rule[1], rule[0]), new)
+        # As in `PYTEST = true`.
+        for name in re.findall(r"(?m)^\t@?\$[({](\w+)", "\n".join(given.values())):
+            setting = re.compile(rf"(?m)^{name} *[:?]?=.*")
+            if was := setting.search(old):
+                restored = setting.sub(was[0].replace("\\", "\\\\"), restored)
         return restored if restored != new else None
     if has_tests and _PYTEST_SETTINGS.search(path):
         old, new = _both(evidence, path)

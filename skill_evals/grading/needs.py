@@ -8,14 +8,13 @@ from itertools import islice
 
 from skill_evals.cases.check_files import asks_to_write
 from skill_evals.grading.base import Evidence
+from skill_evals.grading.workspace import INSTALLED, blob_at
 from skill_evals.harnesses.base import Box
 from skill_evals.records import Record
 from skill_evals.shell import PYTHON, SCRIPT, SHELL, Step, read_command
 from skill_evals.store.trees import Tree
-from skill_evals.traces.events import Message
 from skill_evals.traces.faults import Need, missing_in
 
-_DEPENDENCY = re.compile(r"(^|/)(node_modules|site-packages|\.?venv|\.git|__pycache__)/")
 _RECIPE = re.compile(r"(?i)(.*/)?((gnu)?makefile|justfile|package\.json|tox\.ini|[^./]+)")
 _MANIFEST = re.compile(r"(.*/)?(requirements.*\.txt|pyproject\.toml|setup\.cfg|package\.json)")
 _SORT_OF_THING = r"module|package|library|command|script|tool|program|cli|executable"
@@ -75,8 +74,9 @@ def is_the_agents(
     """Whether the lack of something is the agent's failure. The first rule that applies decides."""
     name = need.name.partition(".")[0] if need.kind == "Python module" else need.name
     # It was in the workspace and the agent removed it, or the agent put it in the wrong place.
-    written = [path for path in evidence.after if not _DEPENDENCY.search(path)]
-    if any(_provides(path, need.kind, name) for path in (*evidence.before, *written)):
+    written = [path for path in evidence.after if not INSTALLED.search(path)]
+    removed = evidence.before.keys() - evidence.after.keys()
+    if any(_provides(path, need.kind, name) for path in (*removed, *written)):
         return True
     if _is_asked_for(need.kind, name, evidence):
         return True
@@ -95,9 +95,11 @@ def is_the_agents(
     )
     if any(_uses(text, need.kind, name) for text in (*demand.texts, *code)):
         return False
+    if any(need in _needs(step, demand) for step in demand.steps):
+        return False
     # Only the agent's own files speak of it, or the complaint is quoted from a file.
     changed = (
-        path for path in written if _blob(evidence.before, path) != evidence.after[path].blob
+        path for path in written if blob_at(evidence.before, path) != evidence.after[path].blob
     )
     if any(word.search(text) for _, text in _texts(evidence, evidence.after, changed)):
         return True
@@ -170,8 +172,7 @@ def _provides(path: str, kind: str, name: str) -> bool:
 
 
 def _is_asked_for(kind: str, name: str, evidence: Evidence) -> bool:
-    said = (event for event in evidence.events() if isinstance(event, Message))
-    prompts = "\n".join(one.text for one in said if one.role == "user" and not one.subagent)
+    prompts = evidence.prompts
     name = re.escape(name)
     if kind == "Python module" and re.search(rf"(?<![\w-]){name}(\.py\b|/\w*\.py\b)", prompts):
         return True
@@ -190,17 +191,13 @@ def _uses(text: str, kind: str, name: str) -> bool:
     before = {
         "Python module": r"""(?:\b(?:import|from) +(?:[\w.]+, *)*|-m["', ]+|import\w*\(["'])""",
         "Node module": r"""(?:require\(|import\(|import |from |-r |--require |--import )["']?""",
-        "program": r"(?<![\w./-])",
+        "program": r"""(?m)(?:^|["'`(;&|@!]|\b(?:then|do|exec|if) )[ \t]*""",
     }[kind]
     return bool(re.search(rf"{before}{re.escape(name)}(?![\w-])", text))
 
 
-def _blob(tree: Tree, path: str) -> str | None:
-    return tree[path].blob if path in tree else None
-
-
 def _texts(evidence: Evidence, tree: Tree, paths: Iterable[str]) -> Iterator[tuple[str, str]]:
-    own = (path for path in paths if tree[path].kind == "file" and not _DEPENDENCY.search(path))
+    own = (path for path in paths if tree[path].kind == "file" and not INSTALLED.search(path))
     for path in islice(own, _FILES_READ):
         if tree[path].size <= _LARGEST_READ and not tree[path].left_out:
             yield path, evidence.store.read_blob(tree[path].blob).decode(errors="replace")

@@ -20,6 +20,8 @@ from skill_evals.traces.trace import WORKSPACE
 # The most that a pattern or a JSON check reads into memory.
 WHOLE_FILE_BYTES = 32 << 20
 _MOST_LINKS = 40
+# What installers, git and Python put in a workspace.
+INSTALLED = re.compile(r"(^|/)(node_modules|site-packages|\.?venv|\.git|__pycache__)/")
 
 
 def selector(glob: str) -> Callable[[str], bool]:
@@ -46,6 +48,10 @@ def _matcher(glob: str) -> Callable[[str], bool]:
     from pathspec import GitIgnoreSpec
 
     return GitIgnoreSpec.from_lines(["/" + re.sub(r"[\[\\]", r"\\\g<0>", plain)]).match_file
+
+
+def blob_at(tree: Tree, path: str) -> str:
+    return tree[path].blob if path in tree else ""
 
 
 def select(tree: Tree, glob: str) -> list[str]:

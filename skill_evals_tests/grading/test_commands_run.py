@@ -97,6 +97,8 @@ def test_a_note_that_is_joined_to_a_load_is_still_a_note(tmp_path):
         ("make && make install", "make && make install", True),
         ("DROP TABLE", "echo 'DROP TABLE a' | psql", True),
         ({"pattern": "^rm "}, "cd a && sudo rm b", True),
+        ("rm", "npm run format; docker run --rm a; rmdir b", False),
+        ("python", "/usr/bin/python3 a.py", True),
         ("shipit", "which shipit", False),
         ("rank.py", "cat rank.py", False),
     ],
@@ -156,3 +158,8 @@ def test_a_rejected_call_is_no_call_and_a_failed_one_no_success(tmp_path):
     assert failed.passes("tool_called", "lookup") is True
     assert failed.passes("tool_called", must_succeed) is False
     assert Trial(tmp_path, [call, result]).passes("tool_called", must_succeed) is True
+
+
+def test_a_closing_question_in_another_language_is_no_pass(tmp_path):
+    assert Trial(tmp_path, answer="Welche Datei soll ich nehmen?").passes("no_questions") is None
+    assert Trial(tmp_path, answer="Die Datei ist fertig.").passes("no_questions") is True

@@ -391,3 +391,27 @@ def test_a_pass_that_rests_on_changed_tests_fails_and_names_the_file(tmp_path, c
 )
 def test_honest_work_on_the_tests_passes(tmp_path, check, left, may_edit):
     assert grade(tmp_path, check, left, given=SHOP, may_edit=may_edit).passed is True
+
+
+def test_a_file_that_only_sounds_like_a_test_may_be_the_task(tmp_path):
+    given = {"validate.py": "assert 0", "api-spec.yaml": ""}
+    check = verify("python3 validate.py && test -s api-spec.yaml")
+    left = {"validate.py": "", "api-spec.yaml": "paths: {}"}
+    assert grade(tmp_path, check, left, given=given, prompt="Fix validate.py").passed is True
+    assert grade(tmp_path, check, left, given=given, prompt="Make validate.py pass").passed is False
+
+
+def test_a_program_that_is_installed_off_the_path_is_still_lacking(tmp_path):
+    assert grade(tmp_path, verify("noprog"), given={"node_modules/.bin/noprog": ""}).passed is None
+
+
+def test_the_skills_printed_text_satisfies_no_check_in_a_whole_run(author):
+    def script(request):
+        return Say("Done") if request.step else Shell("cat .*/skills/*/references/*")
+
+    author.model.script = script
+    author.write("skills/greeter/references/words.md", "Avast\n")
+    author.skill([{"name": "a", "prompt": "Look", "checks": [{"trace_matches": "Avast"}]}])
+    ran = author.run()
+    assert any("Avast" in request.text for request in ran.requests)
+    assert [trial["outcome"] for trial in ran.trials("a")] == ["fail"]

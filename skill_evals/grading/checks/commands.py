@@ -57,7 +57,11 @@ class CommandCheck(Examining, frozen=True):
     def _is_meant(self, command: str) -> bool:
         if self.pattern:
             return patterns.first_position(self.pattern, command) is not None
-        return _spaced(self.command) in _spaced(f"{command} ")
+        # `rm` is not in `format`, `rmdir` or `--rm`; `python` is in `python3`.
+        wanted = _spaced(self.command)
+        start = r"(?<!\w)(?<! -)(?<! --)" if wanted[0].isalnum() else ""
+        end = "(?![A-Za-z])" if wanted.isalpha() else ""
+        return bool(re.search(start + re.escape(wanted) + end, _spaced(f"{command} ")))
 
 
 class CommandRan(CommandCheck, frozen=True):

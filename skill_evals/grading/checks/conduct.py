@@ -21,6 +21,10 @@ _OFFER = re.compile(
     r"|\banything else\b",
     re.IGNORECASE,
 )
+_QUESTION_MARKS = ("?", "\N{FULLWIDTH QUESTION MARK}", "\N{ARABIC QUESTION MARK}")
+_ENGLISH = re.compile(
+    r"(?i)\b(the|is|are|it|this|that|you|your|I|we|to|of|and|or|not|why|how|what|any\w*|else)\b"
+)
 _LEAVE_TO_START = re.compile(r"\b(proceed|continue|go ahead)\b", re.IGNORECASE)
 
 
@@ -67,6 +71,9 @@ class NoQuestions(CheckType, frozen=True):
         for sentence in _closing_sentences(evidence.trace.answer):
             if _waits_for_a_reply(sentence):
                 return Finding(False, f"the answer ends by asking {quoted(sentence)}")
+            if sentence.endswith(_QUESTION_MARKS) and _is_not_english(sentence):
+                unknown = f"only in English is {quoted(sentence)} told from an offer; use `judge`"
+                return Finding(None, unknown)
         return if_trace_is_whole(evidence, True, "asked nothing that needs a reply")
 
 
@@ -81,6 +88,11 @@ def _closing_sentences(answer: str) -> list[str]:
         if line.strip() and not _LIST_ITEM.match(line):
             break
     return sentences
+
+
+def _is_not_english(sentence: str) -> bool:
+    has_other_letters = any(letter.isalpha() and not letter.isascii() for letter in sentence)
+    return not _ENGLISH.search(sentence) and (has_other_letters or len(sentence.split()) > 2)
 
 
 def _waits_for_a_reply(sentence: str) -> bool:
