@@ -56,11 +56,9 @@ def without_the_skill(case: Case, skill: Skill, evals: Collection[Path]) -> tupl
         if file.source in unfair or file in pages or _is_under(file, copies)
     }
     files = tuple(file for file in case.files if file.path not in dropped)
-    announced = tuple(
-        path
-        for path in case.announced_files
-        if any(f"{file.path}/".startswith(f"{path}/") for file in files)
-    )
+    there = {file.path for file in files}
+    there |= {path[:at] for path in there for at, mark in enumerate(path) if mark == "/"}
+    announced = tuple(path for path in case.announced_files if path in there)
     return replace(case, files=files, announced_files=announced), sorted(dropped)
 
 
