@@ -1,6 +1,6 @@
 """How often the interval, the verdict and the gate are right, where the truth is known.
 
-python -m benchmarks.verdict_simulation [DRAWS]
+python -m benchmarks.verdict_simulation [interval|gate] [DRAWS]
 """
 
 import random
@@ -139,12 +139,15 @@ def row(*cells: object) -> None:
     print("|", " | ".join(f"{c:.1%}" if isinstance(c, float) else str(c) for c in cells), "|")
 
 
-def main(draws: int) -> None:
+def interval(draws: int) -> None:
     row("cases × repeats", "holds", "useless helps", "holds, 4 checks", "helps, 4", "20% to 90%")
     for cases, runs in SIZES:
         one, several = (worst_accuracy(cases, runs, draws, s) for s in (one_check, several_checks))
         _, power = accuracy([0.9] * cases, [0.2] * cases, runs, draws)
         row(f"{cases} × {runs}", *one, *several, power)
+
+
+def gate(draws: int) -> None:
     row("gate passes", "useless at 50%", "useless at 100%", "100%, half price", "20 worse, half")
     for cases, runs in [(1, 5), (1, 10), (2, 3), (3, 3), (3, 5), (5, 3), (10, 3), (5, 10)]:
         truths = [((0.5, 0.5), 0), ((1, 1), 0), ((1, 1), 0.5)]
@@ -154,4 +157,6 @@ def main(draws: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 2000)
+    tables = {"interval": interval, "gate": gate}
+    for name in sys.argv[1:2] or tables:
+        tables[name](int(sys.argv[2]) if sys.argv[2:] else 2000)

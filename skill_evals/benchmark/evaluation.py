@@ -159,36 +159,15 @@ def _of_sample(
         verdict=worst.verdict,
         lift=found.lift and spanning(found.lift.estimate, lifts),
         stop="cut_short" if best.stop == "cut_short" else worst.stop,
-        comparison=found.comparison and _held_both_ways(found.comparison, best, worst),
+        comparison=refusals.held_both_ways(found.comparison, best.comparison, worst.comparison),
         undecided=tuple(dict.fromkeys((*best.undecided, *worst.undecided))),
     )
-    if (best.verdict, best.exit_status) == (worst.verdict, worst.exit_status):
-        return replace(found, gate=best.gate if best.gate.failures else worst.gate)
-    depends = Reason("unmeasured", refusals.why_undecided(measurement, baseline))
-    failures = best.gate.failures if worst.gate.failures else ()
-    found = replace(found, gate=Gate((*failures, depends)))
-    if best.verdict is not None and best.verdict == worst.verdict:
-        return found
-    return replace(found, verdict="incomplete", lift=None, stop=None)
-
-
-def _held_both_ways(shown: Comparison, best: Evaluation, worst: Evaluation) -> Comparison:
-    """With only the changes that refusals cannot explain, and the widest interval."""
-    one, other = best.comparison, worst.comparison
-    assert one and other
-    cases = (
-        replace(case, change=a.change if a.change == b.change else "unchanged")
-        for case, a, b in zip(shown.cases, one.cases, other.cases, strict=True)
-    )
-    changes = [found.change for found in (one, other) if found.change]
-    return replace(
-        shown,
-        cases=tuple(cases),
-        tasks=one.tasks if one.tasks == other.tasks else "unchanged",
-        triggers=one.triggers if one.triggers == other.triggers else "unchanged",
-        change=shown.change and spanning(shown.change.estimate, changes),
-        loss_ruled_out=other.loss_ruled_out,
-    )
+    why = refusals.why_undecided(measurement, baseline)
+    reached = refusals.agreed_gate(best.gate, worst.gate, why)
+    if best.verdict == worst.verdict and (best.verdict or best.exit_status == worst.exit_status):
+        return replace(found, gate=reached)
+    reached = Gate((*reached.failures, Reason("unmeasured", why)))
+    return replace(found, gate=reached, verdict="incomplete", lift=None, stop=None)
 
 
 def _as_counted(

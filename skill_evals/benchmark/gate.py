@@ -17,8 +17,9 @@ ReasonKind = Literal["failed", "unmeasured", "unproven"]
 # are no use until trials can be measured at all.
 EXIT_STATUS: dict[ReasonKind, int] = {"failed": 1, "unmeasured": 3, "unproven": 4}
 
-# A saving earns a place only once a loss of this much is ruled out.
-LOSS_FOR_A_SAVING = 0.20
+# A saving earns a place only once a loss of this much is ruled out. At a full 20 points, one task
+# that passes 13 times in a row would do, as it does 5.5% of the time when it is 20 points worse.
+LOSS_FOR_A_SAVING = 0.195
 FEWEST_TASKS = 3
 
 

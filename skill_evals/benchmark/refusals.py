@@ -9,7 +9,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from skill_evals.benchmark import scores
+from skill_evals.benchmark.comparison import Change, Comparison
+from skill_evals.benchmark.gate import Gate, Reason
 from skill_evals.benchmark.measurement import CaseResult, Measurement, TrialResult
+from skill_evals.benchmark.statistics import spanning
 
 
 class Reading(NamedTuple):
@@ -51,6 +54,37 @@ def why_undecided(*measurements: Measurement | None) -> str:
     return (
         "the outcome depends on trials that were refused or have no grade, in "
         f"{', '.join(refused_cases(*measurements))}: reword such a case, or give it a `known_issue`"
+    )
+
+
+def agreed_gate(best: Gate, worst: Gate, why: str) -> Gate:
+    if best.exit_status != worst.exit_status:
+        return Gate((Reason("unmeasured", why),))
+    return best if best.failures else worst
+
+
+def held_both_ways(
+    shown: Comparison | None, best: Comparison | None, worst: Comparison | None
+) -> Comparison | None:
+    """With only the changes that refusals cannot explain, and the widest interval."""
+    if not (shown and best and worst):
+        return None
+
+    def agreed(one: Change, other: Change) -> Change:
+        return one if one == other else "unchanged"
+
+    cases = (
+        replace(case, change=agreed(one.change, other.change))
+        for case, one, other in zip(shown.cases, best.cases, worst.cases, strict=True)
+    )
+    changes = [found.change for found in (best, worst) if found.change]
+    return replace(
+        shown,
+        cases=tuple(cases),
+        tasks=agreed(best.tasks, worst.tasks),
+        triggers=agreed(best.triggers, worst.triggers),
+        change=shown.change and spanning(shown.change.estimate, changes),
+        loss_ruled_out=worst.loss_ruled_out,
     )
 
 

@@ -10,12 +10,12 @@ from functools import lru_cache
 from statistics import fmean
 from typing import Literal, get_args
 
-from skill_evals.benchmark import scores
+from skill_evals.benchmark import refusals, scores
 from skill_evals.benchmark.comparison import CaseChange, Change, Match, match_cases
 from skill_evals.benchmark.evaluation import decide, gaps, models
 from skill_evals.benchmark.measurement import Measurement
 from skill_evals.benchmark.permutation import Pair, chance_of_fall, chance_of_overall_fall
-from skill_evals.benchmark.statistics import NEGLIGIBLE, mean_of_cases
+from skill_evals.benchmark.statistics import NEGLIGIBLE, largest_loss, mean_of_cases
 from skill_evals.cases.model import CaseKind
 from skill_evals.records import ARMS, Arm, Record
 from skill_evals.settings import GateRules
@@ -89,11 +89,21 @@ def classify(
         return Finding("suspected")
     worse = _confirmed(accepted, new, confirming, "worse", fleet)
     if worse != ((), ()):
-        return Finding("regressed", *worse)
+        held = _despite_refusals(accepted, new, confirming, "worse", fleet)
+        return Finding("regressed", *held) if held != ((), ()) else Finding("incomplete")
     if "without_skill" in suspicion.arms and _has_caught_up(confirming):
         return Finding("caught_up")
-    better = _confirmed(accepted, new, confirming, "better", fleet)
+    better = _despite_refusals(accepted, new, confirming, "better", fleet)
     return Finding("improved", *better) if better != ((), ()) else Finding("unchanged")
+
+
+def loss_ruled_out(accepted: Measurement, new: Measurement) -> float | None:
+    """Any larger loss on the tasks is ruled out. None where both have the same trials."""
+    worst = refusals.readings(new, accepted)[-1]
+    tasks = [
+        m for m in _matches(worst.measurement, worst.baseline or accepted) if m.case.kind == "task"
+    ]
+    return largest_loss([m.after for m in tasks], [m.before for m in tasks]) if tasks else None
 
 
 def _matches(measurement: Measurement, accepted: Measurement) -> list[Match]:
@@ -173,6 +183,17 @@ def _confirmed(
     return tuple(cases), suites
 
 
+def _despite_refusals(
+    accepted: Measurement, new: Measurement, confirming: Measurement, direction: Change, fleet: int
+) -> tuple[tuple[CaseChange, ...], tuple[CaseKind, ...]]:
+    """What is confirmed with every refusal counted against a move in that direction."""
+    now = direction == "worse"
+    new, confirming = (refusals.counted(one, for_skill=now) for one in (new, confirming))
+    return _confirmed(
+        refusals.counted(accepted, for_skill=not now), new, confirming, direction, fleet
+    )
+
+
 def _answers(confirming: Measurement, suspicion: Suspicion, new: Measurement) -> bool:
     """Whether the sample is whole, as large as was asked, and of the model that was suspected."""
     found = {case.id: case for case in confirming.cases}
@@ -196,4 +217,4 @@ def _has_caught_up(measurement: Measurement) -> bool:
     if not baseline or round(mean_of_cases(baseline), 9) < CAUGHT_UP_SCORE:
         return False
     evaluation = decide(measurement, GateRules())
-    return evaluation.verdict != "helps" and not evaluation.savings
+    return evaluation.verdict not in ("helps", "incomplete") and not evaluation.savings

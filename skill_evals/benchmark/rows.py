@@ -70,6 +70,7 @@ def _verdict(recorded: Recorded) -> Row:
         "skill_bytes": measurement.skill_bytes,
         "harness_version": measurement.harness_version,
         "model": ", ".join(models(measurement)) or None,
+        "effort": measurement.effort or None,
         "runs": measurement.runs,
         "partial": measurement.partial,
         "verdict": evaluation.verdict,
@@ -81,6 +82,8 @@ def _verdict(recorded: Recorded) -> Row:
     }
     if lift := evaluation.lift:
         row.update(lift=lift.estimate, lift_low=lift.low, lift_high=lift.high)
+    if (found := evaluation.comparison) and found.change:
+        row.update(change=found.change.estimate, loss_ruled_out=found.loss_ruled_out)
     for name in ("recall", "precision", "accuracy"):
         row[f"trigger_{name}"] = getattr(evaluation.triggers, name, None)
     for side, arm in (("with", evaluation.with_skill), ("without", evaluation.without_skill)):
@@ -113,6 +116,7 @@ def _trial(measurement: Measurement, case: CaseResult, trial: TrialResult) -> Ro
         "repeat": trial.repeat,
         "status": trial.status,
         "error": trial.error or None,
+        "refusal": trial.refusal or None,
         "limit_hit": trial.limit,
         "leaks": list(trial.leaks),
         "model": trial.model,

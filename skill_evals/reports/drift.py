@@ -31,6 +31,8 @@ def drift_json(drift: Drift) -> dict[str, Any]:
         "improved": drift.improved,
         "reasons": [reason.text for reason in drift.gate.reasons],
         "cases": msgspec.to_builtins(drift.comparison.cases if drift.comparison else ()),
+        "change": msgspec.to_builtins(drift.comparison and drift.comparison.change),
+        "loss_ruled_out": drift.comparison and drift.comparison.loss_ruled_out,
         "tokens_change": msgspec.to_builtins(drift.tokens),
         "time_change": msgspec.to_builtins(drift.seconds),
         "notes": list(drift.notes),

@@ -9,6 +9,7 @@ from skill_evals.pipeline.nightly.night import Entry, Night
 from skill_evals.pipeline.nightly.probe import Probe
 from skill_evals.pipeline.nightly.standing import Standing
 from skill_evals.reports.runs import closing_line, run_json
+from skill_evals.reports.terminal_notes import loss_words
 from skill_evals.reports.terminal_text import case_name, one_line, percent
 
 MOST_ALARMS = 30
@@ -30,6 +31,7 @@ def night_text(night: Night) -> str:
         lines.append(f"{_name(entry.skill, entry.target)}: {finding_text(entry.finding)}")
         lines += [f"  run because: {one_line(entry.reason, 400)}"] if entry.reason else []
         lines += [f"  {one_line(entry.note, 400)}"] if entry.note else []
+        lines += [f"  {loss}"] if (loss := _unseen_loss(entry)) else []
     if quiet := len(night.entries) - len(eventful):
         lines.append(f"{counted(quiet, 'evaluation')} with nothing new")
     if any(entry.finding.status == "regressed" for entry in eventful):
@@ -75,7 +77,7 @@ def entry_rows(night: Night) -> Iterator[dict[str, str]]:
             "evaluation": _name(entry.skill, entry.target),
             "finding": finding_text(entry.finding),
             "run because": entry.reason,
-            "note": entry.note,
+            "note": "; ".join(filter(None, (entry.note, _unseen_loss(entry)))),
         }
 
 
@@ -107,6 +109,10 @@ def _eventful(night: Night) -> list[Entry]:
     return sorted(found, key=lambda entry: list(_WORDS).index(entry.finding.status))
 
 
+def _unseen_loss(entry: Entry) -> str:
+    return "" if entry.loss_ruled_out is None else loss_words(entry.loss_ruled_out)
+
+
 def _entry_json(entry: Entry) -> dict[str, Any]:
     return {
         "skill": entry.skill,
@@ -117,6 +123,7 @@ def _entry_json(entry: Entry) -> dict[str, Any]:
         ],
         "suites": list(entry.finding.suites),
         "measured": entry.measured,
+        "loss_ruled_out": entry.loss_ruled_out,
         "run_because": entry.reason or None,
         "note": entry.note or None,
     }

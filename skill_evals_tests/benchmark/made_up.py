@@ -8,18 +8,28 @@ from skill_evals.records import digest
 from skill_evals.settings import GateRules
 from skill_evals.traces.events import SkillLoad
 
-PASSED = {"p": True, "f": False, "?": None}
+PASSED = {"p": True, "f": False, "?": None, "r": None}
 
 
 def trial(word, arm, repeat, **fields):
-    """`p` passed, `f` failed, `?` undecided; or `E` an error, `M` missing, `T` out of time."""
+    """`p` passed, `f` failed, `?` undecided; or `E` an error, `M` missing, `T` out of time,
+    `R` refused by the provider. `r` is a check that the judge refused."""
+    if word == "R":
+        return TrialResult(arm, repeat, "done", refusal="flagged", **fields)
     if word in ("E", "M"):
         status = "error" if word == "E" else "missing"
         return TrialResult(arm, repeat, status, error="the agent crashed" if word == "E" else "")
     if word == "T":
         return TrialResult(arm, repeat, "done", limit="time", **fields)
     grades = tuple(
-        Grade(f"check{index}", "judge", f"check {index}", PASSED[letter], "seen")
+        Grade(
+            f"check{index}",
+            "judge",
+            f"check {index}",
+            PASSED[letter],
+            "seen",
+            refused=letter == "r",
+        )
         for index, letter in enumerate(word)
     )
     return TrialResult(arm, repeat, "done", grades=grades, loaded=arm == "with_skill", **fields)
@@ -35,7 +45,7 @@ def task(name, with_skill, without_skill="", **fields):
 
 
 def trigger(name, should_trigger, loads, **fields):
-    """`y` loaded, `n` did not, `d` was denied, `s` loaded a sibling, `E` an error."""
+    """`y` loaded, `n` did not, `d` was denied, `s` loaded a sibling; or `E` or `R`."""
     events = {
         "y": (SkillLoad("triage", True),),
         "n": (),
@@ -43,8 +53,8 @@ def trigger(name, should_trigger, loads, **fields):
         "s": (SkillLoad("paging", True),),
     }
     trials = tuple(
-        trial("E", "with_skill", repeat)
-        if letter == "E"
+        trial(letter, "with_skill", repeat)
+        if letter in "ER"
         else TrialResult(
             "with_skill", repeat, "done", loaded=letter == "y", skill_loads=events[letter]
         )

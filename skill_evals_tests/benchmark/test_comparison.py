@@ -1,8 +1,19 @@
 import pytest
 from msgspec.structs import replace
 
+from skill_evals.benchmark.evaluation import decide, raised_repeats
 from skill_evals.benchmark.permutation import chance_of_fall, chance_of_overall_fall
-from skill_evals_tests.benchmark.made_up import evaluate, marking, measure, task, tasks, trigger
+from skill_evals.settings import GateRules
+from skill_evals.traces.faults import Need
+from skill_evals_tests.benchmark.made_up import (
+    evaluate,
+    having,
+    marking,
+    measure,
+    task,
+    tasks,
+    trigger,
+)
 
 
 def after_edit(before, after, **fields):
@@ -90,3 +101,27 @@ def test_chances_are_those_of_dealing_the_scores_out_anew():
 def test_hundreds_of_repeats_can_be_compared():
     before, after = "ppp ppf pff " * 100, "ppf pff fff " * 100
     assert named(after_edit([task("a", before)], [task("a", after, after)]), "worse") == ["a"]
+
+
+def test_cases_that_the_change_cannot_reach_hide_no_loss_in_those_that_it_does():
+    before, after = (measure(*tasks(30, "p p p", "f f f"), version=v) for v in ("v1", "v2"))
+    fallen = measure(*tasks(3, "p p f", "f f f"), version="v2").cases
+    found = decide(replace(after, cases=(*fallen, *before.cases[3:])), GateRules(), before)
+    assert (found.exit_status, found.undecided) == (4, ("case0", "case1", "case2"))
+    assert found.comparison.change.estimate == pytest.approx(-1 / 3)
+
+
+def test_a_broken_case_among_flaky_ones_gets_more_repeats_by_itself():
+    before = measure(*tasks(30, "p f f"), task("broken", "p p p"), max_runs=20)
+    after = [*tasks(30, "p p f", "f f f"), task("broken", "f f f", "f f f")]
+    found = evaluate(*after, version="v2", baseline=before)
+    assert (found.exit_status, raised_repeats(found)) == (4, {"broken": 4})
+
+
+@pytest.mark.parametrize(("word", "status"), [("f f f", 3), ("p p p", 0)])
+def test_a_baseline_that_fails_for_lack_of_a_program_rules_out_no_loss(word, status):
+    lacking = having(task("a", word, "f f f"), missing=[(Need("program", "soffice"),)] * 3)
+    cases = [lacking, *tasks(3, "p p p", "f f f")]
+    found = after_edit(cases, cases)
+    assert found.exit_status == status
+    assert all("program soffice" in reason.text for reason in found.gate.reasons)

@@ -1,9 +1,12 @@
 import pytest
 from msgspec.structs import replace
 
-from skill_evals.benchmark.advice import to_settle
+from skill_evals.benchmark.advice import to_settle, with_overfitting_note
 from skill_evals.benchmark.arms import Outcomes
 from skill_evals.benchmark.evaluation import exit_status
+from skill_evals.benchmark.history import Mark
+from skill_evals.reports.settling import next_step
+from skill_evals.reports.terminal import render
 from skill_evals_tests.benchmark.made_up import evaluate, having, marking, task, tasks, trigger
 
 HELPS = tasks(3, "p p p", "f f f")
@@ -224,3 +227,26 @@ def test_a_gate_does_not_pass_where_the_harness_may_have_masked_a_leak():
     case = having(task("one", "p p p p p", "f f f f f"), masked=[False, True] * 3)
     assert evaluate(case).exit_status == 3
     assert evaluate(case, rules={"no_leaks": False}).exit_status == 0
+
+
+def test_a_slim_pass_after_many_edits_against_one_control_says_so():
+    def notes(cases, versions):
+        marks = [Mark(f"old{number}", "1") for number in range(versions)]
+        return with_overfitting_note(evaluate(*cases), lambda: marks).measurement.notes
+
+    slim = tasks(3, "p p p", "p f f")
+    assert "60 other versions" in notes(slim, 60)[0]
+    assert notes(slim, 2) == notes(tasks(5, "p p p", "f f f"), 60) == ()
+
+
+def test_a_saving_that_waits_on_the_score_is_worth_more_rounds():
+    found = evaluate(*priced(tasks(3, "p p f", "p p f"), [0.5] * 3))
+    assert "it saves, but a loss of up to" in reasons(found)
+    assert next_step(found)[1] == ("--runs", "auto")
+
+
+def test_the_result_says_when_time_could_not_be_compared():
+    together = priced(HELPS, [0.5] * 3, quantity="seconds")
+    apart = evaluate(*(having(case, drawn_apart=[True] * 3) for case in together))
+    assert apart.time_change is None and "time is not compared" in render([apart])
+    assert "time is not compared" not in render([evaluate(*together)])

@@ -1,11 +1,15 @@
 """A quick part of what benchmarks/ runs in full."""
 
+from itertools import product
+
 import pytest
 
 from benchmarks import baseline_simulation as baseline
 from benchmarks import regression_simulation as watch
 from benchmarks import rounds_simulation as rounds
 from benchmarks import verdict_simulation as verdicts
+from skill_evals.benchmark.gate import is_no_lower
+from skill_evals.benchmark.statistics import difference
 
 
 @pytest.mark.parametrize(("cases", "runs"), [(1, 5), (3, 3), (30, 3)])
@@ -33,10 +37,17 @@ def test_chance_rarely_makes_a_saving():
     assert verdicts.gate_passes((1, 1), 0, 3, 3, 200) <= 0.035
 
 
-@pytest.mark.parametrize(("cases", "runs"), [(1, 5), (3, 3), (5, 3)])
+@pytest.mark.parametrize(("cases", "runs"), [(1, 5), (3, 3), (10, 3)])
 @pytest.mark.parametrize("rates", verdicts.TWENTY_WORSE[:2])
 def test_half_the_price_rarely_excuses_twenty_points(cases, runs, rates):
     assert verdicts.gate_passes(rates, 0.5, cases, runs, 150) <= 0.05
+
+
+def test_no_run_of_luck_that_is_likelier_than_one_in_twenty_earns_a_saving():
+    for cases, runs in product(range(1, 14), repeat=2):
+        if 0.8 ** (cases * runs) > 0.05:
+            perfect = [[1.0] * runs] * cases
+            assert not is_no_lower(difference(perfect, perfect))
 
 
 def test_rounds_let_as_good_a_skill_pass_on_its_saving():

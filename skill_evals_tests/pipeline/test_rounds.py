@@ -146,7 +146,7 @@ def test_another_model_starts_the_rounds_again(author):
     assert ran.evaluation["runs"] < 6 and ran.evaluation["verdict"] == "inconclusive"
 
 
-def test_a_baseline_gets_as_many_repeats_and_is_compared_once(author):
+def test_a_baseline_gets_as_many_repeats_and_its_own_rounds_go_on_from_there(author):
     author.run()
     author.skill(body="Every greeting starts with the word Ahoy, always.")
     planned = json.loads(author.cli("plan", *AUTO, "--baseline", "previous", "--json").stdout)
@@ -155,7 +155,7 @@ def test_a_baseline_gets_as_many_repeats_and_is_compared_once(author):
     assert (ran.exit_code, ending(ran), len(ran.launches)) == (
         0,
         ("helps", 6, "settled"),
-        6 + 3 + 3,
+        8 + 3 + 5,
     )
     assert ran.evaluation["baseline"]["tasks"] == "unchanged"
 

@@ -5,11 +5,12 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from skill_evals.benchmark import refusals
 from skill_evals.benchmark.comparison import compare_with_record
 from skill_evals.benchmark.evaluation import gaps
 from skill_evals.benchmark.gate import EXIT_STATUS
 from skill_evals.benchmark.measurement import Measurement
-from skill_evals.benchmark.regression import Finding
+from skill_evals.benchmark.regression import Finding, loss_ruled_out
 from skill_evals.errors import InputError, UserError
 from skill_evals.pipeline import rounds
 from skill_evals.pipeline.automation.fleet import Fleet
@@ -45,6 +46,8 @@ class Entry(Record, frozen=True):
     reason: str = ""
     note: str = ""
     measured: bool = True
+    # Where no regression was found: a loss on the tasks of up to this could have been missed.
+    loss_ruled_out: float | None = None
 
 
 class Night(Record, frozen=True):
@@ -129,8 +132,13 @@ def _visit(
     if finding.status == "suspected":
         note = "the trials that would confirm a change are not all done"
         return Entry(skill, target, finding, due.reason, note, measured=False)
-    note = _too_few_repeats(standing.accepted, new) if finding == UNCHANGED else ""
-    return Entry(skill, target, finding, due.reason, note)
+    if finding == INCOMPLETE:
+        note = refusals.why_undecided(new, standing.accepted)
+        return Entry(skill, target, finding, due.reason, note, measured=False)
+    if finding != UNCHANGED:
+        return Entry(skill, target, finding, due.reason)
+    note, loss = _too_few_repeats(standing.accepted, new), loss_ruled_out(standing.accepted, new)
+    return Entry(skill, target, finding, due.reason, note, loss_ruled_out=loss)
 
 
 def _measure(stages: Stages, plan: Plan) -> tuple[Plan, Measurement]:

@@ -35,7 +35,7 @@ def advanced(standing: Standing, new: Measurement, finding: Finding) -> Standing
         named = {change.case for change in finding.cases}
         keys = {case.id: case.key for case in new.cases if case.id in named}
         return replace(standing, finding=finding, fallen=standing.fallen | keys, told=told)
-    if finding.status == "suspected":
+    if finding.status in ("suspected", "incomplete"):
         return standing
     old = standing.accepted
     moves = finding.status == "improved" or _subject(old) != _subject(new) or old.runs < new.runs

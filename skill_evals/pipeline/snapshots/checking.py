@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from skill_evals.benchmark import gate, scores
+from skill_evals.benchmark import gate, refusals, scores
 from skill_evals.benchmark.comparison import Comparison, compare_with_record
 from skill_evals.benchmark.evaluation import Evaluation, gaps, models
 from skill_evals.benchmark.gate import Gate, Reason
@@ -13,6 +13,7 @@ from skill_evals.benchmark.statistics import Interval, relative_change
 from skill_evals.pipeline.snapshots.files import (
     KEY_LENGTH,
     CaseSnapshot,
+    CheckSnapshot,
     SkillSnapshot,
     read_snapshot,
 )
@@ -58,9 +59,13 @@ def check_snapshot(project: Project, evaluation: Evaluation) -> Drift:
     if unknown := [Reason("unmeasured", text) for text in gaps(now)]:
         return Drift(now.skill, now.target, Gate((*reasons, *unknown)))
 
-    comparison = compare_with_record(now, _as_baseline(snapshot, now))
+    then = _as_baseline(snapshot, now)
+    both = [compare_with_record(ours, old) for ours, old in refusals.readings(now, then) if old]
+    shown = compare_with_record(now, then)
+    comparison = refusals.held_both_ways(shown, both[0], both[-1]) or shown
+    best, worst = (Gate(tuple(gate.regression_reasons(one))) for one in (both[0], both[-1]))
     reasons += gate.masking_reasons(now, evaluation.rules)
-    reasons += gate.regression_reasons(comparison)
+    reasons += refusals.agreed_gate(best, worst, refusals.why_undecided(now, then)).reasons
     if comparison.unmatched or not comparison.cases:
         lacking = ", ".join(comparison.unmatched) or "any case that can be scored"
         reasons.append(Reason("unproven", f"the snapshot lacks {lacking}: write it again"))
@@ -89,19 +94,27 @@ def _as_baseline(snapshot: SkillSnapshot, now: Measurement) -> Measurement:
     cases = tuple(
         CaseResult(name, case.kind, "", whole[case.key], tuple(_trials(case, whole)))
         for name, case in snapshot.cases.items()
-        if case.key in whole and (case.kind == "trigger" or case.checks or case.used_up)
+        if case.key in whole
+        and (case.kind == "trigger" or case.checks or case.used_up or case.refused)
     )
     return replace(now, version=snapshot.version, commit=None, cases=cases)
 
 
 def _trials(case: CaseSnapshot, whole: dict[str, str]) -> Iterator[TrialResult]:
     for index, loaded in enumerate(case.loaded):
-        grades = tuple(
-            Grade(whole.get(c.key, c.key), "", c.text, c.results[index] == "pass", "", c.required)
-            for c in case.checks
-        )
-        trial = TrialResult("with_skill", index + 1, "done", grades=grades, loaded=loaded)
-        yield replace(trial, limit="turns") if case.used_up else trial
+        trial = TrialResult("with_skill", index + 1, "done", loaded=loaded)
+        if trial.repeat in case.refused:
+            yield replace(trial, refusal="refused")
+        elif case.used_up:
+            yield replace(trial, limit="turns")
+        else:
+            yield replace(trial, grades=tuple(_grade(c, index, whole) for c in case.checks))
+
+
+def _grade(check: CheckSnapshot, index: int, whole: dict[str, str]) -> Grade:
+    passed = {"pass": True, "fail": False}.get(check.results[index])
+    key = whole.get(check.key, check.key)
+    return Grade(key, "", check.text, passed, "", check.required, refused=passed is None)
 
 
 def _change(pairs: Pairs, quantity: str) -> Interval | None:

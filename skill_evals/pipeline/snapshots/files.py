@@ -22,7 +22,7 @@ Amounts = tuple[Annotated[float, msgspec.Meta(ge=0)], ...]
 class CheckSnapshot(Record, frozen=True):
     text: str
     key: str
-    results: tuple[Literal["pass", "fail"], ...]
+    results: tuple[Literal["pass", "fail", "refused"], ...]
     required: bool = False
 
 
@@ -38,8 +38,10 @@ class CaseSnapshot(Record, frozen=True):
     tokens: tuple[Annotated[int, msgspec.Meta(ge=0)], ...] = ()
     seconds: Amounts = ()
     checks: tuple[CheckSnapshot, ...] = ()
-    # Every repeat used up a limit, so none was graded.
+    # Every repeat that was not refused used up a limit, so none was graded.
     used_up: bool = False
+    # The repeats, from 1, that the provider refused.
+    refused: tuple[int, ...] = ()
     summary: str = ""
 
     def __post_init__(self) -> None:

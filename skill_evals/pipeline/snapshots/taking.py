@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import fmean
+from typing import Literal
 
 from msgspec.structs import replace
 
 from skill_evals.benchmark import scores
-from skill_evals.benchmark.evaluation import Evaluation, gaps, models
+from skill_evals.benchmark.evaluation import Evaluation, models
 from skill_evals.benchmark.measurement import CaseResult, TrialResult
 from skill_evals.errors import InputError, SetupError
 from skill_evals.pipeline.bench import Bench
@@ -33,7 +34,7 @@ def save_snapshot(bench: Bench, evaluation: Evaluation, *, summaries: bool = Tru
         raise InputError(f"{name}: a snapshot holds every case, and only some were run")
     if evaluation.verdict == "incomplete":
         raise SetupError(
-            f"{name}: no snapshot written: {'; '.join(gaps(measurement))}",
+            f"{name}: no snapshot written: {'; '.join(r.text for r in evaluation.gate.reasons)}",
             "`skill-evals run` shows why, and fills in what is missing",
         )
     # Nothing rests on a case with a known issue, which may lack trials or grades.
@@ -68,31 +69,40 @@ def case_snapshot(store: Store, case: CaseResult) -> CaseSnapshot:
     taken = CaseSnapshot(
         case.kind, case.key[:KEY_LENGTH], tuple(t.loaded for t in trials), skills=(*sorted(loads),)
     )
+    refused = (place for place, t in enumerate(trials, 1) if t.refusal and not t.limit)
+    taken = replace(taken, refused=tuple(refused))
     if case.kind == "trigger":  # it is stopped early, so what it used says nothing
         return taken
     known = scores.case_scores(case, "with_skill")
+    worked = () if taken.refused else trials  # a refusal is quick, and does none of the work
     return replace(
         taken,
         score=round(fmean(known), 2) if known else None,
         tools=tuple(sorted({name for trial in trials for name in _tools(store, trial)})),
-        tokens=tuple(map(int, _rounded(t.tokens.total if t.tokens else None for t in trials))),
-        seconds=_rounded(trial.seconds for trial in trials),
+        tokens=tuple(map(int, _rounded(t.tokens.total if t.tokens else None for t in worked))),
+        seconds=_rounded(trial.seconds for trial in worked),
         checks=tuple(_checks(trials)),
-        used_up=all(trial.limit for trial in trials),
+        used_up=all(t.limit or t.refusal for t in trials) and any(t.limit for t in trials),
     )
 
 
 def _checks(trials: Sequence[TrialResult]) -> Iterator[CheckSnapshot]:
     """The scored ones. A trial that used up a limit fails them all."""
     grades = {g.check: g for trial in trials for g in trial.grades if scores.is_scored(g)}
-    passed = [{grade.check for grade in trial.grades if grade.passed} for trial in trials]
     for key, grade in grades.items():
         yield CheckSnapshot(
             grade.text,
             key[:KEY_LENGTH],
-            tuple("pass" if key in keys else "fail" for keys in passed),
+            tuple(_result(trial, key) for trial in trials),
             grade.required,
         )
+
+
+def _result(trial: TrialResult, check: str) -> Literal["pass", "fail", "refused"]:
+    grades = [grade for grade in trial.grades if grade.check == check]
+    if not trial.limit and (trial.refusal or any(grade.refused for grade in grades)):
+        return "refused"
+    return "pass" if any(grade.passed for grade in grades) else "fail"
 
 
 def _tools(store: Store, trial: TrialResult) -> Iterator[str]:

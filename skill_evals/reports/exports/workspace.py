@@ -103,9 +103,15 @@ def _grading(trial: TrialResult, score: float) -> Json:
     graded = [(g.text, g.passed, g.evidence) for g in trial.grades if scores.is_scored(g)]
     if trial.limit:
         graded = [("Finishes within its limits", False, f"It used up its {trial.limit} limit.")]
+    elif trial.refusal:
+        graded = [("The provider does not refuse", False, trial.refusal)]
     listed = [
         # The viewer also puts evidence in an attribute, with its quotation marks as they are.
-        {"text": for_viewer(text), "passed": passed, "evidence": for_viewer(why).replace('"', "'")}
+        {
+            "text": for_viewer(text),
+            "passed": bool(passed),
+            "evidence": for_viewer(why).replace('"', "'"),
+        }
         for text, passed, why in graded
     ]
     passes = sum(bool(passed) for _, passed, _ in graded)
