@@ -7,7 +7,7 @@ from skill_evals.traces.events import Cause, Failed
 
 CAUSES: dict[Cause, str] = {
     "usage_limit": "usage.limit|Quota exceeded|insufficient_quota|credit balance|daily quota"
-    "|hit your.{0,20} limit",
+    "|exceeded your current quota|hit your.{0,20} limit",
     "bad_model": "model.?not.?found|model is not supported|model.* (does not exist|not available)",
     "login": "unauthorized|log ?in again|sign in again|API.key.(not.valid|invalid)",
     "rate_limit": "rate.limit|too many requests",

@@ -42,6 +42,8 @@ class Provider(Record, frozen=True):
         settings = {} if target.model else {"model": f"{self.name}/{self.model}"}
         if behaviour := _behaviour(self.table):
             settings["provider"] = digest(behaviour)[:16]
+        if target.effort:
+            settings["effort"] = target.effort
         return Identity(version, without_credentials(self.url), settings)
 
     def login(self, harness: str, configuration: str) -> Login:
@@ -57,7 +59,9 @@ class Provider(Record, frozen=True):
             return Login(f"the provider {self.name} in {configuration}", secrets)
         raise SetupError(
             f'{harness} has no login for the provider "{self.name}"',
-            f"log in with {harness}, set {_key_variables(self.name)[0]}, "
+            "set ANTHROPIC_API_KEY; the login of a Claude subscription may not be used here"
+            if self.name == "anthropic"
+            else f"log in with {harness}, set {_key_variables(self.name)[0]}, "
             f"or describe the provider in {configuration}",
         )
 
@@ -70,6 +74,9 @@ def find_provider(
     if variable and not url and (given := os.environ.get(URL_VARIABLES.get(name, ""))):
         return Provider(name, model, given, table, {}, variable)
     saved = section(logins, name)
+    # Anthropic's terms do not let another program hold the token of a Claude subscription.
+    if name == "anthropic" and saved.get("type") == "oauth":
+        saved = {}
     # Using a refresh token would log the operator out; GitHub's is a plain, lasting token.
     if "refresh" in saved and name != "github-copilot":
         saved = saved | {"refresh": ""}

@@ -11,6 +11,10 @@ from skill_evals.harnesses.base import Image, Question
 from skill_evals.harnesses.lines import parse
 
 IN_SCHEMA = "Reply with one JSON object and nothing else, in this JSON Schema:"
+PLAIN_KEYWORDS = {
+    *("$schema", "title", "description", "type", "enum", "minimum", "maximum"),
+    *("properties", "required", "additionalProperties", "items", "minItems", "maxItems"),
+}
 FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 
 
@@ -20,16 +24,27 @@ def with_schema_in_words(question: Question) -> Question:
     return replace(question, system=system)
 
 
-def is_strict(schema: object) -> bool:
-    """Whether every value has a type, and every object is closed and requires all its keys."""
+def is_plain(schema: object, *, strict: bool = False) -> bool:
+    """Whether every value has one type, and every object names its keys. A provider's grammar
+    closes each object, so it would leave no way to satisfy any other schema."""
+    if not isinstance(schema, dict) or schema.keys() - PLAIN_KEYWORDS:
+        return False
     match schema:
-        case {"properties": dict(keys), "required": list(required), "additionalProperties": False}:
-            return set(required) == set(keys) and all(map(is_strict, keys.values()))
+        case {"type": "object", "properties": dict(keys)} if keys:
+            required = set(schema.get("required", ()))
+            closed = schema.get("additionalProperties", strict) is False
+            named = required == set(keys) if strict else required <= set(keys)
+            return closed and named and all(is_plain(v, strict=strict) for v in keys.values())
         case {"type": "array", "items": items}:
-            return is_strict(items)
+            return is_plain(items, strict=strict)
         case {"type": "string" | "integer" | "number" | "boolean"}:
             return True
     return False
+
+
+def is_strict(schema: object) -> bool:
+    """Whether it is plain, and every object is closed and requires all its keys."""
+    return is_plain(schema, strict=True)
 
 
 def content_of(question: Question) -> list[dict[str, Any]]:

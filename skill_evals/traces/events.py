@@ -44,6 +44,9 @@ class Tokens(Record, frozen=True):
             self.cache_write + other.cache_write,
         )
 
+    def __sub__(self, other: "Tokens") -> "Tokens":
+        return self + Tokens(-other.input, -other.output, -other.cache_read, -other.cache_write)
+
 
 class Tagged(Record, frozen=True, tag_field="type", tag=str.lower):
     pass

@@ -13,6 +13,7 @@ from skill_evals.traces.events import (
     Model,
     Refused,
     SkillLoad,
+    Tokens,
     ToolCall,
     ToolResult,
     Usage,
@@ -27,6 +28,9 @@ class Summary:
         self.answer = ""
         self.model: str | None = None
         self.usage = Usage(None)
+        # The tokens of each request, as far as the growth of the totals tells them apart.
+        self.requests: list[Tokens] = []
+        self._counted = Tokens(0, 0)
         self.counts: Counter[str] = Counter()
         self.skill_loads: list[SkillLoad] = []
         self.marks: set[str] = set()
@@ -47,6 +51,7 @@ class Summary:
                 self.model = self.model or event.name
             case Usage():
                 self.usage = event
+                self._count_request(event.tokens or self._counted)
             case ToolCall():
                 self.counts.update(("calls", event.kind))
             case ToolResult(denied=True):
@@ -63,3 +68,10 @@ class Summary:
                 self.masked |= event.masked
         if isinstance(event, Message | Finished | ToolCall | ToolResult | Damage):
             self.marks.update(name.decode() for name in SECRET_MARK.findall(encode(event)))
+
+    def _count_request(self, totals: Tokens) -> None:
+        growth, self._counted = totals - self._counted, totals
+        if growth.total > growth.output or not self.requests:
+            self.requests.append(growth)
+        else:  # some harnesses count a reply's output after its input
+            self.requests[-1] += growth

@@ -16,7 +16,7 @@ from skill_evals.traces.trace import WORKSPACE
 from skill_evals.trials import growth, workspace
 from skill_evals.trials.box import HOME
 from skill_evals.trials.pages import reader_for
-from skill_evals.trials.prices import known_cost
+from skill_evals.trials.prices import trial_cost
 from skill_evals.trials.record import Trial
 from skill_evals.trials.reserve import Reserve
 from skill_evals.trials.secrets import Secrets
@@ -115,12 +115,13 @@ def run_trial(
         after=after.tree,
         installed=spec.installed,
         seconds=round(watch.seconds, 3),
+        silence=round(watch.silence, 3),
         turns=watch.turns,
         limit=watch.limit,
         error=watch.error,
         model=model,
         tokens=usage.tokens,
-        cost=0.0 if harness.free else known_cost(model, usage.tokens, usage.cost),
+        cost=0.0 if harness.free else trial_cost(model, summary),
         leaked_to_files=after.leaks(before),
         left_out=(*overgrown, *after.left_out),
     )

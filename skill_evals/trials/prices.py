@@ -1,13 +1,15 @@
 """What tokens cost: the user's price, else the harness's figure, else a price library's."""
 
+import math
 import re
 from collections.abc import Mapping
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from skill_evals.harnesses.base import Target
 from skill_evals.settings import Price
 from skill_evals.traces.events import Tokens
+from skill_evals.traces.summary import Summary
 
 
 def known_cost(model: str | None, tokens: Tokens | None, reported: float | None) -> float | None:
@@ -25,6 +27,16 @@ def known_cost(model: str | None, tokens: Tokens | None, reported: float | None)
         return float(calc_price(usage, model).total_price)
     except LookupError:
         return None
+
+
+def trial_cost(model: str | None, summary: Summary) -> float | None:
+    """Each request is priced alone, since a long one is charged at a higher rate."""
+    usage, requests = summary.usage, summary.requests
+    corrected = any(min(astuple(request)) < 0 for request in requests)
+    if usage.cost is not None or usage.tokens is None or corrected:
+        return known_cost(model, usage.tokens, usage.cost)
+    costs = [known_cost(model, request, None) for request in requests]
+    return None if None in costs else math.fsum(filter(None, costs))
 
 
 def with_own_prices(

@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import threading
@@ -38,6 +39,7 @@ from skill_evals_tests.scripted import (
 )
 from skill_evals_tests.scripted.anthropic_messages import MessagesRequest
 
+PIXEL = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 QUESTION = Question(
     "Grade.", "Is it red?", {"type": "object", "properties": {"passed": {"type": "boolean"}}}
 )
@@ -325,7 +327,10 @@ def test_stopping_the_box_abandons_a_request_in_flight(model, box):
 def test_a_question_is_asked_with_its_schema_and_images_and_no_tools(model, box):
     model.script = steps(Reply({"passed": True}))
     question = Question(
-        QUESTION.system, QUESTION.text, QUESTION.schema, (Image("image/png", b"ab"),)
+        QUESTION.system,
+        QUESTION.text,
+        QUESTION.schema,
+        (Image("image/gif", base64.b64decode(PIXEL)),),
     )
 
     answer = open_harness("api:haiku").ask(question, box)
@@ -334,7 +339,7 @@ def test_a_question_is_asked_with_its_schema_and_images_and_no_tools(model, box)
     assert (answer.value, answer.model) == ({"passed": True}, "claude-haiku-5-5")
     assert answer.tokens == Tokens(400, 50, cache_read=600)
     assert request.schema["properties"] == QUESTION.schema["properties"]
-    assert request.body["messages"][0]["content"][0]["source"]["data"] == "YWI="
+    assert request.body["messages"][0]["content"][0]["source"]["data"] == PIXEL
     assert not request.tools
 
 

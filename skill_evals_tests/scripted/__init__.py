@@ -13,6 +13,7 @@ from skill_evals_tests.scripted.replies import (
     Say,
     Shell,
     Trickle,
+    UsageLimit,
     WriteFile,
     steps,
 )
@@ -34,6 +35,7 @@ __all__ = [
     "ScriptedModel",
     "Shell",
     "Trickle",
+    "UsageLimit",
     "WriteFile",
     "steps",
 ]

@@ -3,7 +3,7 @@
 import json
 import re
 
-from skill_evals_tests.scripted import replies
+from skill_evals_tests.scripted import replies, rules
 from skill_evals_tests.scripted.request import Request, event_stream, new_id, texts
 
 ERROR_TYPES = {
@@ -21,6 +21,17 @@ ADDED_BY_HARNESS = ("<system-reminder>", "Base directory for this skill")
 class MessagesRequest(Request):
     wire = "anthropic"
     path_ending = "/messages"
+    rules = staticmethod(rules.anthropic)
+    too_long = replies.Fail(400, "prompt is too long: 1000001 tokens > 1000000 maximum")
+    usage_limit = replies.Fail(
+        429,
+        "You have reached your specified API usage limits.",
+        {
+            "anthropic-ratelimit-unified-status": "rejected",
+            "anthropic-ratelimit-unified-representative-claim": "five_hour",
+            "retry-after": 3600,
+        },
+    )
 
     @property
     def prompt(self):

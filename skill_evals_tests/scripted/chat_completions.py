@@ -3,7 +3,7 @@
 import json
 import re
 
-from skill_evals_tests.scripted import replies
+from skill_evals_tests.scripted import replies, rules
 from skill_evals_tests.scripted.request import Request, data_stream, new_id, schema_in, texts
 
 DONE = b"data: [DONE]\n\n"
@@ -16,6 +16,17 @@ ADDED_BY_HARNESS = re.compile(
 class ChatRequest(Request):
     wire = "chat"
     path_ending = "/chat/completions"
+    rules = staticmethod(rules.chat)
+    too_long = replies.Fail(
+        400,
+        "Your input exceeds the context window of this model.",
+        details={"type": "invalid_request_error", "code": "context_length_exceeded"},
+    )
+    usage_limit = replies.Fail(
+        429,
+        "You exceeded your current quota, please check your plan and billing details.",
+        details={"type": "insufficient_quota", "code": "insufficient_quota"},
+    )
 
     @property
     def prompt(self):

@@ -3,7 +3,7 @@
 import json
 import re
 
-from skill_evals_tests.scripted import replies
+from skill_evals_tests.scripted import replies, rules
 from skill_evals_tests.scripted.request import Request, data_stream, schema_in, strings, texts
 
 STOPS = {replies.Refuse: "SAFETY", replies.CutOff: "MAX_TOKENS"}
@@ -13,6 +13,21 @@ ADDED_BY_HARNESS = ("<session_context>",)
 class GeminiRequest(Request):
     wire = "gemini"
     path_ending = ("streamGenerateContent", "generateContent")
+    rules = staticmethod(rules.gemini)
+    too_long = replies.Fail(400, "The input token count exceeds the maximum number allowed.")
+    usage_limit = replies.Fail(
+        429,
+        "You exceeded your current quota, please check your plan and billing details.",
+        details={
+            "status": "RESOURCE_EXHAUSTED",
+            "details": [
+                {
+                    "@type": "type.googleapis.com/google.rpc.QuotaFailure",
+                    "violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}],
+                }
+            ],
+        },
+    )
 
     def __init__(self, body, headers, path):
         super().__init__(body, headers, path)

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 
-from skill_evals_tests.scripted import replies
+from skill_evals_tests.scripted import replies, rules
 from skill_evals_tests.scripted.request import Request, event_stream, new_id, strings, texts
 
 CALLS = ("function_call", "custom_tool_call")
@@ -15,6 +15,15 @@ ADDED_BY_HARNESS = ("<environment_context>", "<skill>", "# AGENTS.md")
 class ResponsesRequest(Request):
     wire = "responses"
     path_ending = "/responses"
+    rules = staticmethod(rules.responses)
+    too_long = replies.Fail(
+        400,
+        "Your input exceeds the context window of this model.",
+        details={"type": "invalid_request_error", "code": "context_length_exceeded"},
+    )
+    usage_limit = replies.Fail(
+        429, "The usage limit has been reached", details={"type": "usage_limit_reached"}
+    )
 
     @property
     def prompt(self):

@@ -73,6 +73,11 @@ class Fail:
 
 
 @dataclass
+class UsageLimit:
+    """The account has used up its plan or its credit, in the provider's own form."""
+
+
+@dataclass
 class Drop:
     """Start a reply, then close the connection."""
 

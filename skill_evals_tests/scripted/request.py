@@ -7,7 +7,8 @@ from functools import cached_property
 
 
 class Request:
-    """A wire adds `prompt`, `step`, `tool_results`, `schema`, `offers`, `respond`, `error`."""
+    """A wire adds `prompt`, `step`, `tool_results`, `schema`, `offers`, `respond`, `error`,
+    its `rules`, and the failures `too_long` and `usage_limit`."""
 
     wire: str
     path_ending: str | tuple[str, ...]

@@ -8,11 +8,12 @@ from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from skill_evals_tests.scripted import rules
 from skill_evals_tests.scripted.anthropic_messages import MessagesRequest
 from skill_evals_tests.scripted.chat_completions import ChatRequest
 from skill_evals_tests.scripted.gemini_contents import GeminiRequest
 from skill_evals_tests.scripted.openai_responses import ResponsesRequest
-from skill_evals_tests.scripted.replies import Drop, Fail, Hang, Say, Trickle
+from skill_evals_tests.scripted.replies import Drop, Fail, Hang, Say, Trickle, UsageLimit
 
 WIRES = (MessagesRequest, ResponsesRequest, ChatRequest, GeminiRequest)
 LONGEST_HANG = 600
@@ -31,6 +32,9 @@ class ScriptedModel(ThreadingHTTPServer):
         self.proxied = []
         # The model behind every name, and the one behind the judge's alone.
         self.answers_as = self.judges_as = None
+        self.context_tokens = 1_000_000
+        # Why each request that a real API would turn down was, without asking the script.
+        self.rejected = []
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def __enter__(self):
@@ -77,7 +81,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, request):
         self.server.requests.append(request)
-        reply = self.server.script(request)
+        if reply := self._rejection(request):
+            self.server.rejected.append(reply.message)
+        elif (reply := self.server.script(request)) == UsageLimit():
+            reply = request.usage_limit
         if isinstance(reply, Fail):
             body = json.dumps(request.error(reply)).encode()
             self._send(reply.status, "application/json", body, len(body), reply.headers)
@@ -98,6 +105,14 @@ class _Handler(BaseHTTPRequestHandler):
             self._wait_for_hang_up()
         elif dropped and request.wire == "chat":
             time.sleep(0.5)  # or opencode never reads the part that it was sent
+
+    def _rejection(self, request):
+        if int(self.headers["Content-Length"]) > rules.MOST_BYTES:
+            return Fail(413, "Request exceeds the maximum size")
+        if complaint := next(request.rules(request.body), None):
+            return Fail(400, complaint)
+        too_long = rules.prompt_tokens(request.body) > self.server.context_tokens
+        return request.too_long if too_long else None
 
     def _trickle(self, chunks):
         first_text = next(place for place, chunk in enumerate(chunks) if b"more " in chunk)

@@ -1,10 +1,12 @@
 """The loop as a harness, and that harness on the Anthropic API."""
 
 import os
+import re
 import time
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
+from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -16,6 +18,7 @@ from skill_evals.harnesses.api.connection import (
     CUT_SHORT,
     Connection,
     Endpoint,
+    RequestError,
     connect,
     text_of,
     tokens_used,
@@ -34,13 +37,14 @@ from skill_evals.harnesses.base import (
     Target,
 )
 from skill_evals.harnesses.credentials import header_secrets, url_secrets, without_credentials
-from skill_evals.harnesses.questions import content_of, value_in, with_schema_in_words
+from skill_evals.harnesses.questions import content_of, is_plain, value_in, with_schema_in_words
 
 ANTHROPIC_URL = "https://api.anthropic.com"
 CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 MODELS = {"haiku": "claude-haiku-5-5", "sonnet": "claude-sonnet-5-6", "opus": "claude-opus-5-6"}
 # A model's thinking counts towards max_tokens.
 THINKING_ROOM = 4096
+NO_SCHEMA = re.compile("schema|grammar|output.(config|format)", re.IGNORECASE)
 
 
 class LoopHarness(Harness):
@@ -81,7 +85,8 @@ class LoopHarness(Harness):
 
     def run(self, job: Job, box: Box) -> Iterator[bytes]:
         with self.connection(box) as connection:
-            for line in Conversation(connection, self.tuning, box).hold(job.prompts):
+            conversation = Conversation(connection, self.tuning, box, self.target.effort)
+            for line in conversation.hold(job.prompts):
                 yield msgspec.json.encode(line) + b"\n" if line else b""
 
     def reader(self) -> Reader:
@@ -93,15 +98,17 @@ class ApiHarness(LoopHarness):
     default_model = MODELS["sonnet"]
     judge_model = MODELS["haiku"]
     preference = 90
+    efforts = ("low", "medium", "high", "xhigh", "max")
     tuning = Tuning(max_tokens=32_000, output_size=50_000, marks_cache=True)
 
     def __init__(self, target: Target) -> None:
         named = target.model or "sonnet"
         self._model = MODELS.get(named.lower(), named)
+        self._effort = {"effort": target.effort} if target.effort else {}
         super().__init__(msgspec.structs.replace(target, model=self._model))
 
     def identity(self) -> Identity:
-        return self.loop_identity(_base_url())
+        return self.loop_identity(_base_url(), **self._effort)
 
     def login(self) -> Login:
         secrets = {name: value for name in CREDENTIALS if (value := os.getenv(name, "").strip())}
@@ -120,21 +127,9 @@ class ApiHarness(LoopHarness):
         return Endpoint(_base_url(), self._model, api_key, None if api_key else auth_token)
 
     def ask(self, question: Question, box: Box) -> Answer:
-        from anthropic import omit, transform_schema
-
-        output: object = omit
-        try:
-            output = {
-                "format": {"type": "json_schema", "schema": transform_schema(question.schema)}
-            }
-        except (ValueError, TypeError):  # an author's schema may leave a value's type open
-            question = with_schema_in_words(question)
         with self.connection(box) as connection:
-            reply = connection.message(
-                system=question.system,
-                messages=[{"role": "user", "content": content_of(question)}],
-                max_tokens=question.max_tokens + THINKING_ROOM,
-                output_config=output,
+            reply = _in_schema(question, connection, self._effort) or connection.message(
+                **_request(with_schema_in_words(question), self._effort)
             )
         stop, model, tokens = reply["stop_reason"], reply.get("model"), tokens_used(reply)
         if stop == "refusal":
@@ -142,6 +137,33 @@ class ApiHarness(LoopHarness):
         value = value_in(text_of(reply))
         cut = value is None and stop in CUT_SHORT
         return Answer(value, model, tokens, stopped="max_tokens" if cut else None)
+
+
+def _in_schema(
+    question: Question, connection: Connection, effort: Mapping[str, str]
+) -> dict[str, Any] | None:
+    """None where the API cannot enforce the schema."""
+    from anthropic import transform_schema
+
+    if not is_plain(question.schema):
+        return None
+    shape = {"type": "json_schema", "schema": transform_schema(question.schema)}
+    try:
+        return connection.message(**_request(question, {**effort, "format": shape}))
+    except RequestError as error:
+        # It is too large for a grammar, or this model or gateway takes none. That costs nothing.
+        if error.cause == "crash" and NO_SCHEMA.search(str(error)):
+            return None
+        raise
+
+
+def _request(question: Question, output: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "system": question.system,
+        "messages": [{"role": "user", "content": content_of(question)}],
+        "max_tokens": question.max_tokens + THINKING_ROOM,
+        **({"output_config": output} if output else {}),
+    }
 
 
 def _base_url() -> str:

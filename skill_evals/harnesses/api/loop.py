@@ -35,10 +35,15 @@ class Tuning(Record, frozen=True):
 
 
 class Conversation:
-    def __init__(self, connection: Connection, tuning: Tuning, box: Box) -> None:
+    def __init__(
+        self, connection: Connection, tuning: Tuning, box: Box, effort: str | None
+    ) -> None:
         self._connection, self._tuning, self._box = connection, tuning, box
         self._skills, self._complaints = find_skills(box)
         self._tools = Tools(box, self._skills, tuning.output_size)
+        self._extra: dict[str, Any] = {"output_config": {"effort": effort}} if effort else {}
+        if tuning.temperature is not None:
+            self._extra["temperature"] = tuning.temperature
         self._messages: list[dict[str, Any]] = []
 
     def hold(self, prompts: Sequence[str]) -> Iterator[Line | None]:
@@ -110,7 +115,6 @@ class Conversation:
 
     def _request(self) -> Generator[Line | None, None, dict[str, Any]]:
         waits = iter(RETRY_SECONDS)
-        temperature = self._tuning.temperature
         while True:
             self._check_running()
             try:
@@ -119,7 +123,7 @@ class Conversation:
                     tools=self._tools.definitions,
                     messages=self._with_cache_mark(),
                     max_tokens=self._tuning.max_tokens,
-                    extra_body=None if temperature is None else {"temperature": temperature},
+                    extra_body=self._extra,
                 )
                 return (yield from reply)
             except RequestError as error:

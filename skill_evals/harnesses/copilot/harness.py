@@ -31,6 +31,7 @@ class CopilotCli(SessionHarness):
     name = "copilot"
     maker = Maker("copilot", "@github/copilot", tested=("1.0.102",))
     preference = 95
+    efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
     def identity(self) -> Identity:
         settings = login.provider_variables()
@@ -39,6 +40,8 @@ class CopilotCli(SessionHarness):
             settings.pop(name, None)
         if not self.target.model and (model := login.configured_model()):
             settings["model"] = model
+        if self.target.effort:
+            settings["effort"] = self.target.effort
         return Identity(self.maker.version(self.target.version), endpoint, settings)
 
     def login(self) -> Login:
@@ -69,6 +72,7 @@ class CopilotCli(SessionHarness):
             env["COPILOT_CLI_DIST_DIR"] = str(unpacked[0])
         model = self.target.model or login.configured_model()
         flags = [*FLAGS, f"--model={model}"] if model else [*FLAGS]
+        flags += [f"--reasoning-effort={self.target.effort}"] if self.target.effort else []
         flags.append(f"--secret-env-vars={login.TOKENS[0]},{login.HEADERS}")
         flags += ["--allow-all"] if system is None else NO_TOOLS
         return CopilotSession(box, Launch(self.program, flags, env, unpacked), system)

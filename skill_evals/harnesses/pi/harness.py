@@ -24,6 +24,7 @@ class Pi(SessionHarness):
     name = "pi"
     maker = Maker("pi", "@earendil-works/pi-coding-agent", tested=("1.11.0",))
     preference = 94
+    efforts = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 
     def identity(self) -> Identity:
         version = self.maker.version(self.target.version)
@@ -49,6 +50,7 @@ class Pi(SessionHarness):
         for name, content in (login.files(provider) | {"settings.json": SETTINGS}).items():
             write_at_home(box, f".pi/agent/{name}", json.dumps(content))
         flags = [*FLAGS, "--provider", provider.name, "--model", provider.model]
+        flags += ["--thinking", self.target.effort] if self.target.effort else []
         if system is None:
             flags.append("--approve")  # or it leaves out the workspace's skills
         else:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from skill_evals.errors import SetupError
+from skill_evals.errors import InputError, SetupError
 from skill_evals.harnesses import providers
 from skill_evals.harnesses.base import Target
 from skill_evals.harnesses.operator_files import (
@@ -27,6 +27,12 @@ def find_provider(target: Target) -> providers.Provider:
     if isinstance(listed := table.get("models"), list):
         # Its other models would put every edit to them in the key.
         table["models"] = [one for one in listed if _is_model(one, model)] or listed
+        thinks = any(isinstance(one, dict) and one.get("reasoning") for one in table["models"])
+        if target.effort and not thinks and any(_is_model(one, model) for one in listed):
+            raise InputError(
+                f'target "{target}": pi sends no effort to a model that is not marked as reasoning',
+                f'add "reasoning": true to it in {folder / "models.json"}',
+            )
     saved = section(read_settings(folder / "auth.json"), name)
     table, saved = with_texts([table, saved], _resolved)
     return providers.find_provider(name, model, str(table.get("baseUrl", "")), table, {name: saved})

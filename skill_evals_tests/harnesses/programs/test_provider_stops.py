@@ -1,7 +1,10 @@
 """How pi, Copilot CLI, Gemini CLI and opencode tell of a provider that stops, and of bad calls."""
 
+from pathlib import Path
+
 import pytest
 
+from skill_evals.errors import InputError, SetupError
 from skill_evals.harnesses.base import Job, ProviderError, Question
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.traces import faults
@@ -19,9 +22,10 @@ from skill_evals_tests.scripted import (
     Say,
     Shell,
     Trickle,
+    UsageLimit,
     steps,
 )
-from skill_evals_tests.scripted.programs import TARGETS, log_in_everywhere
+from skill_evals_tests.scripted.programs import TARGETS, log_in_everywhere, write_json
 
 QUESTION = Question("Grade.", "Is it red?", {"type": "object"})
 
@@ -101,3 +105,25 @@ def test_a_sub_agents_command_that_is_not_yet_reported_is_no_silence(name, model
     model.script = lambda request: (helper if TASK["prompt"] in request.prompt else main)(request)
     assert signs_of_life(name, 15) == 15
     assert len(model.requests) == 2
+
+
+@on("pi", "copilot")
+def test_an_effort_is_sent_and_a_usage_limit_is_told_from_a_rate_limit(name, model):
+    if name == "pi":
+        with pytest.raises(InputError, match="reasoning"):
+            open_harness(f"{TARGETS[name]}+high").identity()
+        path = Path.home() / ".pi/agent/models.json"
+        path.write_text(path.read_text().replace('"id"', '"reasoning": true, "id"'))
+    model.script = steps(UsageLimit())
+    seen = converse(f"{TARGETS[name]}+high")
+
+    assert model.requests[0].body["reasoning_effort"] == "high"
+    assert [failed.cause for failed in seen.of(Failed)] == ["usage_limit"]
+
+
+def test_the_token_of_a_claude_subscription_is_never_taken(monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    saved = {"type": "oauth", "access": "access-1234", "expires": 9e12}
+    write_json(".pi/agent/auth.json", {"anthropic": saved})
+    with pytest.raises(SetupError, match="no login"):
+        open_harness("pi:anthropic/claude-haiku-4-5").login()
