@@ -13,6 +13,7 @@ import os
 import re
 import struct
 import tempfile
+import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -21,13 +22,15 @@ from typing import IO, Protocol
 
 from skill_evals.records import Record
 from skill_evals.trials import git_objects
-from skill_evals.trials.secret_search import WINDOW, Content
+from skill_evals.trials.secret_search import WINDOW, Content, is_blank
 from skill_evals.trials.secrets import Secrets
 
 MOST_BYTES_A_FILE = 256 << 20
 MOST_BYTES = 2 << 30
 MOST_DEPTH = 5
 MOST_SECONDS = 120
+# Trials end together, and their large files would not fit under a cap on memory.
+_ONE_MAP = threading.RLock()
 _IN_MEMORY = 4 << 20
 _DECODER_MEMORY = 256 << 20
 _OTHER_FORMATS = {
@@ -68,7 +71,7 @@ def mapped(file: IO[bytes]) -> Iterator[Content]:
         file.seek(0)
         yield file.read()
     else:
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        with _ONE_MAP, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             yield content
 
 
@@ -103,10 +106,7 @@ class ArchiveSearch:
         if not self._secrets.has_any:
             return Findings()
         try:
-            for start in range(0, len(content) if itself else 0, WINDOW):
-                self._spend(0)
-                self._note(content[start : start + WINDOW + 4096])
-            self._look_inside(content, 0)
+            (self._examine if itself else self._look_inside)(content, 0)
         except _PastLimitError as limit:
             self._gave_up = str(limit)
         self._seconds += time.thread_time() - self._began
@@ -217,13 +217,18 @@ class ArchiveSearch:
     def _examine(self, unpacked: Content, depth: int) -> None:
         if depth > MOST_DEPTH:
             raise _PastLimitError(f"it has archives within archives over {MOST_DEPTH} deep")
+        all_blank = True
         for start in range(0, len(unpacked), WINDOW):
             self._spend(0)
             window = unpacked[start : start + WINDOW + 4096]
+            if is_blank(window):
+                continue
+            all_blank = False
             self._note(window)
             if unpacked[:5] == b"<?xml":  # a document's text is split into runs by tags
                 self._note(re.sub(rb"<[^<>]*>", b"", window))
-        self._look_inside(unpacked, depth)
+        if not all_blank:
+            self._look_inside(unpacked, depth)
 
     def _note(self, content: bytes) -> None:
         self._names.update(span.name for span in self._secrets.spans(content))

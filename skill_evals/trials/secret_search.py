@@ -83,6 +83,11 @@ def spellings(value: str) -> dict[str, bytes]:
     return found | {"utf16": wide, "utf16-json": wide.replace(b"\0", rb"\u0000")}
 
 
+def is_blank(window: bytes) -> bool:
+    """Large files are often sparse, and zeros are quick to tell."""
+    return window[:1] == b"\0" and window == bytes(len(window))
+
+
 def squeezed(content: bytes) -> bytes:
     return _without_escapes(content).translate(None, _GAPS)
 
@@ -209,6 +214,8 @@ class Search:
         pieces: list[Span] = []
         for start in range(0, len(content), WINDOW):
             window = content[start : start + WINDOW + _OVERLAP]
+            if is_blank(window):
+                continue
             if exact:
                 window = _blotted(window, start, exact)
             found = self._pieces(window)

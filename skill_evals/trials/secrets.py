@@ -1,4 +1,4 @@
-"""Swaps secret values for `[secret:NAME]`, and back for the agent that needs them."""
+"""Swaps secret values for `[secret:NAME]`, and back for the agent or check that needs them."""
 
 import os
 import re
@@ -60,13 +60,6 @@ class Secrets:
     @property
     def gives_real_one(self) -> bool:
         return self.given != decoy_values(self.given)
-
-    @property
-    def pattern(self) -> re.Pattern[bytes]:
-        texts = {text for _, value in self._values for text in spellings(value).values()}
-        return re.compile(
-            b"|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or b"(?!)"
-        )
 
     def spans(self, content: Content) -> list[Span]:
         return _search(self._values).spans(content)

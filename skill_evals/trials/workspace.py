@@ -36,7 +36,6 @@ class Capture(Record, frozen=True):
     # (path, name) for each secret that a file holds.
     marks: frozenset[tuple[str, str]]
     left_out: tuple[str, ...]
-    too_large: bool = False
 
     def leaks(self, before: "Capture") -> tuple[str, ...]:
         """The secrets in files that did not hold them before. Git copies and repacks whatever
