@@ -108,10 +108,11 @@ def _require_case(case: Case, evaluation: Evaluation, run: Run) -> None:
     outcomes, repeats = count_outcomes([result], "with_skill"), len(result.arm("with_skill"))
     alone = replace(evaluation.measurement, cases=(result,))
     remarks = [*missing_lines(alone), *case_lines(alone)]
-    if outcomes.passed + outcomes.failed < repeats:
-        raise SetupError(
-            click.unstyle("\n".join(["could not measure", *remarks, *note_lines(run)]))
-        )
+    refusals_decide = 2 * outcomes.passed <= repeats < 2 * (outcomes.passed + outcomes.refused)
+    if outcomes.passed + outcomes.failed + outcomes.refused < repeats or refusals_decide:
+        why = f": {outcomes.refused} of {repeats} repeats were refused" if refusals_decide else ""
+        lines = [f"could not measure{why}", *remarks, *note_lines(run)]
+        raise SetupError(click.unstyle("\n".join(lines)))
     if 2 * outcomes.passed <= repeats:
         if case.known_issue:
             pytest.xfail(printable(case.known_issue))

@@ -65,6 +65,8 @@ def _case(suite: Element, case: CaseResult, evaluation: Evaluation) -> None:
         _mark(test, "skipped", f"known issue: {case.known_issue}; {message}", evidence)
     elif outcomes & {"error", "missing"} and not evaluation.gate.passed:
         _mark(test, "error", f"could not measure; {message}", evidence)
+    elif "refused" in outcomes and evaluation.exit_status in (3, 4) and not tally.failed:
+        _mark(test, "error", f"could not measure, because of refusals; {message}", evidence)
     elif tally.passed < len(trials) and _is_blamed(case, evaluation):
         _mark(test, "failure", message, evidence)
     elif tally.passed < len(trials):
@@ -85,8 +87,8 @@ def _evidence(case: CaseResult) -> Iterator[str]:
             continue
         show = f"; skill-evals show {trial.id[:8]}" if trial.id else ""
         yield f"{trial.arm}, repeat {trial.repeat}: {outcome}{show}"
-        if trial.error:
-            yield f"  {one_line(trial.error, 600)}"
+        if trial.error or trial.refusal:
+            yield f"  {one_line(trial.error or trial.refusal, 600)}"
         elif case.kind == "trigger" and outcome == "fail":
             yield "  loaded when it should not" if trial.loaded else "  did not load the skill"
         elif trial.limit:

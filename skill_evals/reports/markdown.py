@@ -78,14 +78,16 @@ def _lost_row(skill: Unevaluated) -> str:
 
 def _verdict(evaluation: Evaluation) -> str:
     when = f" at {evaluation.measurement.runs} repeats" if evaluation.stop else ""
-    return (evaluation.verdict or "-").replace("_", " ") + when
+    drawn = len(evaluation.samples)
+    sample = f", sample {drawn} of {drawn}" if drawn > 1 else ""
+    return (evaluation.verdict or "-").replace("_", " ") + when + sample
 
 
 def _against_baseline(evaluation: Evaluation) -> str:
     found = evaluation.comparison
     if found is None:
         return "-"
-    if found.unknown:
+    if found.unknown or found.lacking:
         return "could not measure"
     moved = [
         f"{len(cases)} {change}"
@@ -94,11 +96,10 @@ def _against_baseline(evaluation: Evaluation) -> str:
     ]
     wholes = (("tasks", found.tasks), ("triggers", found.triggers))
     moved += [f"{kind} {change}" for kind, change in wholes if change != "unchanged"]
-    if not moved and found.loss_ruled_out is not None and found.may_be_large_loss:
-        return "a large loss is not ruled out"
-    return ", ".join(moved) or (
-        "no loss shown" if found.reached else "no change" if found.cases else "-"
-    )
+    if found.change and not moved:
+        doubt = ", a large loss is not ruled out" if found.may_be_large_loss else ""
+        return f"{text.points(found.change.estimate)} points{doubt}"
+    return ", ".join(moved) or ("no change" if found.cases else "-")
 
 
 def _details(evaluation: Evaluation, root: Path, kept: Sequence[str]) -> Iterator[str]:

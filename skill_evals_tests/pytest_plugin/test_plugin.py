@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from skill_evals_tests.author import NEGATIVE, POSITIVE, TASK, greeter
-from skill_evals_tests.scripted import Fail, Shell
+from skill_evals_tests.scripted import Fail, Refuse, Shell
 from skill_evals_tests.versions.git import commit
 
 pytestmark = pytest.mark.needs("bwrap")
@@ -104,12 +104,12 @@ def test_the_fixture_gives_a_trace_and_a_workspace_and_a_rerun_is_free(author):
     author.model.script = lambda r: Shell(work) if (r.prompt, r.step) == ("Copy", 0) else greeter(r)
     author.write(author.skill() / "test_story.py", STORY)
     outcomes, printed = run_pytest("--skill-evals")
-    assert list(outcomes.values()) == ["PASSED"] * 2, printed
+    assert list(outcomes.values()) == ["SKIPPED", "PASSED", "PASSED"], printed
     assert "4 trials ran" in printed
     asked = len(author.model.requests)
     author.write("skills/greeter/test_story.py", f"{STORY}\n# an edit\n")
     outcomes, printed = run_pytest("--skill-evals")
-    assert list(outcomes.values()) == ["PASSED"] * 2, printed
+    assert list(outcomes.values()) == ["SKIPPED", "PASSED", "PASSED"], printed
     assert "0 trials ran ($0.00), 4 reused" in printed
     assert len(author.model.requests) == asked
 
@@ -175,3 +175,13 @@ def test_the_gate_takes_a_baseline_and_no_skill_is_left_out(author):
     assert "100% to 0%" in printed
     assert "its baseline had 1 case (sort)" in printed
     assert "skill-evals: 1 skill with no evals, so not measured: cook" in printed
+
+
+def test_a_refused_case_is_neither_passed_nor_blamed_on_the_skill(author):
+    author.model.script = lambda request: Refuse()
+    author.skill([TASK])
+    outcomes, printed = run_pytest("--skill-evals", "-k", "ada")
+    assert list(outcomes.values()) == ["FAILED"], printed
+    assert "could not measure: 1 of 1 repeats were refused" in printed
+    assert author.run("--junit", "j.xml").exit_code != 0
+    assert "because of refusals" in (author.root / "j.xml").read_text()

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
-from skill_evals_tests.author import TASK
+from skill_evals_tests.author import BODY, TASK
 from skill_evals_tests.versions.git import commit, git
 
 ROOT = Path(__file__).parents[2]
@@ -107,7 +107,24 @@ def test_a_pull_request_pays_only_for_the_skill_that_it_changed(author, tmp_path
     assert launch.offers("greeter")
     assert (edited.status, edited.outputs["exit-status"]) == (4, "4")
     assert "task ada went from 100% to 0%" in Path(edited.outputs["markdown"]).read_text()
+    assert "::error title=Not enough evidence::" in edited.log
+    assert "leave runs unset" in (edited.temp / "summary").read_text()
     assert ElementTree.parse(edited.outputs["junit"]).getroot().get("failures") == "2"
+
+
+@pytest.mark.needs("git", "bwrap", "socat")
+def test_by_default_repeats_are_added_until_a_loss_is_ruled_out(author, tmp_path):
+    author.configure(targets=["api"])
+    author.skill([TASK, {**TASK, "name": "bob", "prompt": "Greet Bob"}])
+    author.skill(name="cook")
+    pull_request = {"github.event.pull_request.base.sha": commit(author.root)}
+    author.skill(body=f"{BODY} Be brief.")
+    commit(author.root)
+    done = Job(tmp_path / "job", tmp_path / "cache").run(author.root, pull_request)
+    assert done.status == 0, done.log
+    assert sum(r.step == 0 for r in author.model.requests) > 2 * 3 * 3
+    summary = (done.temp / "summary").read_text()
+    assert "0 points |" in summary and "1 skill with no evals, so not measured: cook" in summary
 
 
 @pytest.mark.needs("git", "bwrap", "socat")

@@ -54,8 +54,7 @@ def test_an_edit_that_breaks_a_case_fails_the_gate_in_the_terminal_and_in_dagste
 
 
 def test_previous_is_never_the_current_version_after_a_rerun_or_a_return(author):
-    author.configure(targets=["api"], runs=1, gate={"earns_place": False})
-    author.skill([TASK])
+    author.skill([POSITIVE])
     a = author.run("--baseline", "previous").evaluation
     assert a["baseline"] is None
     assert "stands alone" in a["notes"][0]
@@ -71,7 +70,8 @@ def test_previous_is_never_the_current_version_after_a_rerun_or_a_return(author)
 
 @needs_git
 def test_a_typo_fix_passes_although_the_skill_alone_is_not_proven(author):
-    author.skill([TASK])
+    author.configure(targets=["api"])
+    author.skill([{**TASK, "checks": [{"answer_contains": "e"}]}])
     commit(author.root)
     assert author.run().exit_code == 4
     author.skill(body=f"{BODY} Be brief.")
@@ -109,7 +109,8 @@ def test_a_baseline_cut_short_by_the_cap_never_passes(author):
     assert (len(capped.launches), capped.exit_code) == (2, 3)
     assert capped.evaluation["gate"]["reasons"] == ["the baseline has 1 trial with no result"]
     rest = author.run("--baseline", "previous")
-    assert (len(rest.launches), rest.exit_code) == (1, 0)
+    assert (len(rest.launches), rest.exit_code) == (1, 4)
+    assert "is not ruled out" in rest.evaluation["gate"]["reasons"][0]
 
 
 @pytest.mark.parametrize("noticed_by", ["the baseline", "nobody"])
