@@ -3,9 +3,9 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BytesIO
+from io import BufferedReader, BytesIO
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from skill_evals.errors import InputError
 from skill_evals.store.store import Store
@@ -39,7 +39,7 @@ class Blobs:
             if isinstance(source, bytes) or size <= self._room:
                 self._room -= size
                 return Entry(self.add(file.read()), size)
-            name = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            name = hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest()
         self._on_disk[name] = source
         return Entry(name, size)
 

@@ -55,13 +55,15 @@ class Trials:
 
     def _seen(self, task: str, trial: TrialResult) -> Seen:
         checks = self._checks[task]
-        undecided = [g.evidence for g in trial.grades if g.check in checks and g.passed is None]
+        asked = (g for g in trial.grades if g.check in checks and not g.refused)
+        undecided = [g.evidence for g in asked if g.passed is None]
         if trial.status != "done" or undecided:
             tally = self._experiment.bench.tally
             if not tally.notes:
                 tally.note(f"case {task}: {trial.error or next(iter(undecided), 'not run')}")
             raise UnmeasuredError
-        failed = set(checks if trial.limit else (g.check for g in trial.grades if not g.passed))
+        ended = trial.limit or trial.refusal
+        failed = set(checks if ended else (g.check for g in trial.grades if not g.passed))
         leaked = {LEAK} if trial.leaks or trial.masked else set()
         return Seen(task_score(trial) or 0.0, frozenset(failed & checks | leaked), trial.loaded)
 

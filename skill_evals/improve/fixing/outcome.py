@@ -31,7 +31,7 @@ class TaskFix(Record, frozen=True):
         last = self.attempts[-1].outcome
         if last == "pass":
             return "flaky" if self.passed_unaided else "fixed"
-        return "not_fixed" if last == "fail" else "unfinished"
+        return "not_fixed" if last in ("fail", "refused") else "unfinished"
 
 
 class Fixes(Record, frozen=True):

@@ -78,7 +78,7 @@ class Retrier:
         bench, before = self._bench, self._before
         now = run_of(bench.tally, [])
         tasks = (fix for one in self._measurements for fix, _ in self._tasks(one))
-        done = sum(a.outcome in ("pass", "fail") for fix in tasks for a in fix.attempts)
+        done = sum(a.outcome in ("pass", "fail", "refused") for fix in tasks for a in fix.attempts)
         added = {name: getattr(now, name) - getattr(before, name) for name in _SUMS}
         notes = tuple(note for note in now.notes if note not in before.notes)
         return replace(now, **added, reused=max(0, done - added["ran"]), saved=0.0, notes=notes)
@@ -113,7 +113,7 @@ class Retrier:
             [trial] = measure(self._bench, hinted).cases[0].trials
             outcome = scores.outcome(case, trial)
             attempts.append(Attempt(hint, added, outcome, trial.id, trial.loaded))
-            if outcome == "pass":
+            if outcome in ("pass", "refused"):  # a refusal is stored, and gives no hint
                 break
             if outcome != "fail":
                 return attempts, Waiting(hinted, self._attempts - made)

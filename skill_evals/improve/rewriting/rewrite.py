@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from skill_evals.benchmark import refusals
 from skill_evals.benchmark.gate import counted
+from skill_evals.benchmark.scores import is_refused
 from skill_evals.errors import InputError, SetupError
 from skill_evals.improve.experiment import Experiment, Forecast
 from skill_evals.improve.outcomes import save_outcome
@@ -140,13 +142,22 @@ class Rewrite:
             [experiment.plan(c, ids, runs, sample) for c in ({}, changes)]
         )
         require_whole(old, new)
-        scores = [
-            CaseScores(case.id, role(case), *map(deciding.case_scores, pair))
-            for case, *pair in zip(held, old.cases, new.cases, strict=True)
-        ]
         shorter = deciding.tokens_of(page) < deciding.tokens_of(self._page)
         leak = deciding.new_leak(old.cases, new.cases)
-        return deciding.conclude(scores, shorter=shorter, leak=leak)
+        found = []
+        for favoured in (True, False):  # refusals count for the change, and then against it
+            after = refusals.counted(new, for_skill=favoured)
+            before = refusals.counted(old, for_skill=not favoured)
+            scores = [
+                CaseScores(case.id, role(case), *map(deciding.case_scores, pair))
+                for case, *pair in zip(held, before.cases, after.cases, strict=True)
+            ]
+            found.append(deciding.conclude(scores, shorter=shorter, leak=leak))
+        if found[0].finding != found[-1].finding:
+            refused = (c.id for c in (*old.cases, *new.cases) if any(map(is_refused, c.trials)))
+            why = f"the finding depends on refused trials of {', '.join(dict.fromkeys(refused))}"
+            return Confirmation("incomplete", f"{why}: reword them, or give them a `known_issue`")
+        return found[-1]
 
 
 def _too_few(held: Sequence[PlannedCase], what: str) -> str:
