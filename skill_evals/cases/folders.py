@@ -78,7 +78,10 @@ def require_room(what: str, files: int, size: int) -> None:
 class Listing:
     """`files` under `folder`, what was `left_out`, and the `bad_links` among those."""
 
-    def __init__(self, folder: Path, root: Path, unwanted: Callable[[Path], bool]) -> None:
+    def __init__(
+        self, folder: Path, root: Path, unwanted: Callable[[Path], bool], *, whole: bool = True
+    ) -> None:
+        """Only a folder that is to be used `whole` is held to the limits."""
         self._root = root
         self._unwanted = unwanted
         self.size = 0
@@ -87,7 +90,8 @@ class Listing:
         self.files: list[InputFile] = []
         for file in self._walk(folder, "", (folder,)):
             self.files.append(file)
-            require_room(f'"{folder.name}"', len(self.files), self.size)
+            if whole:
+                require_room(f'"{folder.name}"', len(self.files), self.size)
 
     def _walk(self, folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[InputFile]:
         for entry in children(folder):
