@@ -201,7 +201,7 @@ class CheckFiles:
             is_beyond = folder == self._root != self._skill.folder and path.is_dir()
             return is_beyond or is_credential(path) or is_results_folder(path)
 
-        files = Listing(folder, self._root, is_unwanted).files
+        files = Listing(folder, self._root, is_unwanted, whole=False).files
         held = (replace(file, path=self._held(folder / file.path)) for file in files)
         return {file.path: file for file in held}
 
