@@ -239,7 +239,8 @@ def _among_samples(
     if not samples.is_outweighed([one.measurement for one in failed], together.measurement):
         text = (
             f"an earlier sample of this version failed ({failed[0].gate.failures[0].text}), which "
-            f"stands until the others have {samples.OUTWEIGHED_BY} times its repeats"
+            f"stands until the others have {samples.OUTWEIGHED_BY} times its repeats: "
+            "fix the skill, or raise --runs"
         )
         return replace(found, gate=Gate((*reasons, Reason("unproven", text))), undecided=())
     reached = Gate(tuple(reasons))
@@ -311,10 +312,8 @@ def _objections(found: Evaluation) -> Iterator[Reason]:
             text = f"the baseline has {counted(comparison.unknown, 'trial')} with no result"
             yield Reason("unmeasured", text)
         else:
-            regressions = list(gate.regression_reasons(comparison))
-            yield from regressions
-            if not any(reason.kind == "failed" for reason in regressions):
-                yield from gate.loss_reasons(comparison)
+            tests = Gate(tuple(gate.regression_reasons(comparison)))
+            yield from tests.failures or (*tests.reasons, *gate.loss_reasons(comparison))
     # A baseline that shares no task says nothing of the score, so the skill stands alone.
     compared = comparison and (
         comparison.unknown or any(case.kind == "task" for case in comparison.cases)

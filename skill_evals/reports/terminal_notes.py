@@ -46,10 +46,10 @@ def baseline_lines(comparison: Comparison) -> Iterator[str]:
     yield f"against {name}: {', '.join(summary)}"
     if comparison.change and comparison.loss_ruled_out is not None:
         change, reached = comparison.change, counted(len(comparison.reached), "task")
+        limit = "" if comparison.tasks == "worse" else f"; {loss_words(comparison.loss_ruled_out)}"
         yield (
             f"  change in {reached}: {points(change.estimate)} points "
-            f"(99%: {points(change.low)} to {points(change.high)}); "
-            + loss_words(comparison.loss_ruled_out)
+            f"(99%: {points(change.low)} to {points(change.high)}){limit}"
         )
     lower = [case for case in comparison.named("unchanged") if case.after < case.before]
     for label, cases in (

@@ -59,6 +59,12 @@ def test_an_edit_that_makes_the_model_refuse_does_not_pass_against_a_baseline():
     assert evaluate(*many, task("new", "p p R", "f f f"), version="v2", baseline=before).gate.passed
 
 
+def test_a_task_that_the_baseline_always_had_refused_may_have_been_broken():
+    before = measure(*HELPS, task("new", "R R R"))
+    found = evaluate(*HELPS, task("new", "f f f", "f f f"), version="v2", baseline=before)
+    assert (found.exit_status, "in new" in found.gate.reasons[0].text) == (3, True)
+
+
 def test_the_watch_sees_past_a_flagged_case_and_calls_no_refusal_a_regression():
     def finding(word):
         cases = [task("flagged", "R R R", "R R R"), task("a", "p p p", "f f f")]
