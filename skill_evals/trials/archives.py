@@ -221,6 +221,8 @@ class ArchiveSearch:
         for start in range(0, len(unpacked), WINDOW):
             self._spend(0)
             window = unpacked[start : start + WINDOW + 4096]
+            if isinstance(unpacked, mmap.mmap):
+                unpacked.madvise(mmap.MADV_DONTNEED)  # or all that was read counts as our memory
             if is_blank(window):
                 continue
             all_blank = False
