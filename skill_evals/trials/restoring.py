@@ -1,6 +1,7 @@
 """A copy of a finished workspace that a command cannot tell from the one that the agent left."""
 
 import os
+import re
 import shlex
 import stat
 from collections.abc import Mapping, Sequence
@@ -66,8 +67,8 @@ class RestoredBox:
         result, read = self._watched(command, timeout)
         for place, (path, inode) in self._placeholders.items():
             # Looking a name up in a folder leaves no mark on it.
-            named = inode.kind == "folder" and (path == ROOT or place.name in command)
-            if named or place in read or (place in self._tracked and "git" in command):
+            named = inode.kind == "folder" and (path == ROOT or _names(command, place.name))
+            if named or place in read or (place in self._tracked and _names(command, "git")):
                 raise LeftOutError(f"it needs {path}, which was not kept: {inode.left_out}")
         output = self._secrets.redact(result.output.encode()).decode(errors="replace")
         return replace(result, output=output)
@@ -146,6 +147,10 @@ def _restore(
 
 def _real_path(path: str, inode: Inode, secrets: Secrets) -> str:
     return os.fsdecode(secrets.reveal(inode.raw_path)) if inode.raw_path else path
+
+
+def _names(command: str, name: str) -> bool:
+    return re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", command) is not None
 
 
 def _is_special(inode: Inode) -> bool:
