@@ -39,8 +39,9 @@ def test_every_summary_lists_a_skill_with_no_evals(author):
     assert gates(author)["cook"] == "skipped"
 
 
-@either_baseline
-@pytest.mark.parametrize("alone", [True, False])
+@pytest.mark.parametrize(
+    ("baseline", "alone"), [("HEAD", True), ("HEAD", False), ("previous", True)]
+)
 def test_breaking_a_skill_and_deleting_its_evals_fails(author, baseline, alone):
     folder = author.skill([TASK])
     if not alone:

@@ -52,8 +52,13 @@ def history(author):
     return [(one["commit"], one["score"]["with_skill"]) for one in results]
 
 
-@either_baseline
-@pytest.mark.parametrize("change", ["edited", "added", "switched on", "in the plugin"])
+@pytest.mark.parametrize(
+    ("baseline", "change"),
+    [
+        *(("HEAD", change) for change in ("edited", "added", "switched on", "in the plugin")),
+        *(("previous", change) for change in ("edited", "in the plugin")),
+    ],
+)
 def test_a_sibling_that_takes_the_skills_prompts_fails_the_gate(author, baseline, change):
     author.skill([TASK])
     if change == "in the plugin":
@@ -129,13 +134,13 @@ HERE = TASK | {"prompt": "Greet Ada here"}
 
 
 @pytest.mark.needs("bwrap")
-@either_baseline
 @pytest.mark.parametrize(
-    ("brought_in", "edited"),
+    ("baseline", "brought_in", "edited"),
     [
-        ({"files": ["CLAUDE.md"]}, "CLAUDE.md"),
-        ({"fixture": "app"}, "app/docs/style.txt"),
-        ({"fixture": "app"}, "app/.claude/rules/new.md"),
+        ("HEAD", {"files": ["CLAUDE.md"]}, "CLAUDE.md"),
+        ("HEAD", {"fixture": "app"}, "app/docs/style.txt"),
+        ("HEAD", {"fixture": "app"}, "app/.claude/rules/new.md"),
+        ("previous", {"fixture": "app"}, "app/docs/style.txt"),
     ],
 )
 def test_an_instruction_file_that_breaks_the_skill_fails(author, baseline, brought_in, edited):

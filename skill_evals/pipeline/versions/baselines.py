@@ -39,7 +39,7 @@ class Baselines:
         """Today's draft as it is to be compared, and its baseline if it has one."""
         plan = draft.plan
         if self._wanted != PREVIOUS:
-            if earlier := self._at_ref(suite):
+            if earlier := self._at_ref(suite, plan.siblings):
                 return self._paired(suite, draft, earlier, self._draft(suite, plan, earlier))
             return _alone(draft, f"{self._wanted} has no readable version of the skill")
         own: list[Measurement] = []
@@ -114,7 +114,7 @@ class Baselines:
     def _asked(self, cases: Sequence[Case]) -> tuple[str, ...]:
         return tuple(case.id for case in cases if is_wanted(case.id, case.tags, self._globs))
 
-    def _at_ref(self, suite: Suite) -> Earlier | None:
+    def _at_ref(self, suite: Suite, siblings: Sequence[str] = ()) -> Earlier | None:
         folder = suite.skill.folder
         if folder not in self._at_refs:
             try:
@@ -125,7 +125,7 @@ class Baselines:
                 self._commits[root] = Commit(root, self._wanted, self._bench.project)
                 # A draft reads its large files again when it is saved.
                 weakref.finalize(self._bench, self._commits[root].close)
-            self._at_refs[folder] = self._commits[root].setup(suite)
+            self._at_refs[folder] = self._commits[root].setup(suite, siblings)
         return self._at_refs[folder]
 
     def _stored(self, suite: Suite, passed: Passed) -> Earlier:

@@ -3,7 +3,7 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -56,8 +56,9 @@ class Commit:
     def close(self) -> None:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def setup(self, now: Suite) -> Earlier | None:
-        """What `now` was then, wherever it was. None if it was not there or could not be read."""
+    def setup(self, now: Suite, siblings: Sequence[str]) -> Earlier | None:
+        """What `now` was then, wherever it was. None if it was not there or could not be read.
+        `siblings` names today's."""
         folder = self._find(now.skill)
         if folder is None:
             return None
@@ -85,7 +86,7 @@ class Commit:
         today = {old[case.id].id: case for case in now.cases if case.id in old}
         cases = tuple(self._case(case, today.get(case.id)) for case in then.cases)
         return Earlier(
-            skill, self._siblings(now, then) if now.cases else (), cases, self.id, sources
+            skill, self._siblings(now, then, siblings) if now.cases else (), cases, self.id, sources
         )
 
     def _project_then(self) -> Project:
@@ -127,21 +128,24 @@ class Commit:
         )
         return replace(old, files=files, checks=tuple(map(_described, old.checks)))
 
-    def _siblings(self, now: Suite, then: Suite) -> tuple[Skill, ...]:
+    def _siblings(self, now: Suite, then: Suite, names: Sequence[str]) -> tuple[Skill, ...]:
         """Those of then, and those of today that no commit of this repository could hold."""
         settings, wanted = self._project.settings, self._project.settings.siblings
         found: dict[str, Skill] = {}
         for one in [wanted] if isinstance(wanted, bool) else [(pattern,) for pattern in wanted]:
             project = replace(self._project, settings=replace(settings, siblings=one))
             try:
-                folders = [sibling.folder for sibling in siblings_of(then, project)]
+                siblings, written = siblings_of(then, project), len(self._written)
+                folders = (sibling.folder for sibling in siblings)
                 self._write_under([f for f in folders if f.is_relative_to(self._copy)])
-                found = {sibling.name: sibling for sibling in siblings_of(then, project)} | found
+                if len(self._written) > written:
+                    siblings = siblings_of(then, project)
+                found = {sibling.name: sibling for sibling in siblings} | found
             except InputError as error:  # a pattern may well match nothing in the commit
                 if _TOO_LARGE in error.message:
                     raise self._refusal(now, error.message) from error
         in_repository = self._today.root.is_relative_to(self._root)
-        for sibling in siblings_of(now, self._today):
+        for sibling in siblings_of(now, self._today) if set(names) - found.keys() else ():
             page = sibling.folder / "SKILL.md"
             if sibling.name not in found and not (in_repository and is_versioned(self._root, page)):
                 found[sibling.name] = sibling
@@ -211,7 +215,8 @@ class Commit:
 
     def _under(self, place: Path) -> list[str]:
         name = self._inside(place)
-        return [path for path in self._paths if name == "." or f"{path}/".startswith(f"{name}/")]
+        inside = "" if name == "." else f"{name}/"
+        return [path for path in self._paths if path == name or path.startswith(inside)]
 
     def _git_with_own_index(self, *arguments: str, text: str = "") -> str:
         index = str(self._copy / ".git" / "index")
