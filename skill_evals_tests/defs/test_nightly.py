@@ -191,10 +191,9 @@ def test_a_new_harness_is_rerun_at_most_weekly_and_old_trials_always(author, mon
 
 
 @pytest.mark.needs("bwrap")
-@pytest.mark.parametrize(("target", "model"), [("claude", "second"), ("codex:asked", "asked")])
-def test_a_real_harness_is_probed_with_one_request(author, target, model):
-    """Codex names only the model that it asked for."""
+@pytest.mark.parametrize("target", ["claude", "codex:asked"])
+def test_a_real_harness_is_probed_with_one_request(author, target):
     upgrade(author, "second")
     with Bench(open_project(author.root)) as bench:
         found = probe(Stages(bench), target)
-    assert (found.error, found.model, len(author.model.requests)) == ("", model, 1)
+    assert (found.error, found.model, len(author.model.requests)) == ("", "second", 1)
