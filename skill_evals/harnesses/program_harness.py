@@ -43,10 +43,10 @@ class ProgramHarness(Harness):
     def prepare(self) -> None:
         self.maker.program(self.target.version)
 
-    def answer_in(self, lines: Iterable[bytes], box: Box | None = None) -> Answer:
+    def answer_in(self, lines: Iterable[bytes], box: Box) -> Answer:
         """The answer in the raw output of a question."""
         reader = self.reader()
-        lines = _unless_silent(lines, box) if box else lines
+        lines = _unless_silent(lines, box)
         events = [event for line in lines if line for event in reader.read(parse(line))]
         model = next((event.name for event in reversed(events) if isinstance(event, Model)), None)
         usage = next((event for event in reversed(events) if isinstance(event, Usage)), Usage(None))
