@@ -73,9 +73,7 @@ def slow_provider(world, on):
 
 def large_build_file(world, on):
     def script(request):
-        return world.behave(
-            request, "; truncate -s 2M build.bin" * (on and world.strikes(request))
-        )
+        return world.behave(request, "; truncate -s 2M build.bin" * (on and world.strikes(request)))
 
     world.author.model.script = script
 
