@@ -59,7 +59,8 @@ class Stored:
             return None
         tokens = self.trace.tokens if self.trace else self.trial.tokens
         target, model = self.harness.target, self.trial.model
-        return with_own_prices(self.prices, target, model, tokens, self.trial.cost)
+        cost = self.trace.cost if self.trace and self.trace.cost is not None else self.trial.cost
+        return with_own_prices(self.prices, target, model, tokens, cost)
 
     @property
     def checks(self) -> list[PlannedCheck]:

@@ -24,7 +24,7 @@ class Trace(Record, frozen=True):
     answer: str = ""
     model: str | None = None
     tokens: Tokens | None = None
-    # As the harness reported it; `trials.prices` has the last word.
+    # Before the user's own prices.
     cost: float | None = None
     seconds: float = 0.0
     tool_calls: int = 0

@@ -18,6 +18,7 @@ from skill_evals.traces.summary import Summary
 from skill_evals.traces.trace import WORKSPACE, FileChange, Trace
 from skill_evals.trials.box import HOME
 from skill_evals.trials.pages import reader_for
+from skill_evals.trials.prices import trial_cost
 from skill_evals.trials.recognition import why_spoiled
 from skill_evals.trials.record import Trial
 
@@ -134,7 +135,8 @@ def _parse(store: Store, trial: Trial, harness: Harness) -> Trace:
         answer=summary.answer,
         model=summary.model,
         tokens=summary.usage.tokens,
-        cost=summary.usage.cost,
+        # Up to 0.2.0 a trial's tokens were priced as one request.
+        cost=trial_cost(trial.model, summary) if trial.cost and not trial.batch else trial.cost,
         seconds=trial.seconds,
         tool_calls=summary.counts["calls"],
         commands=summary.counts["shell"],

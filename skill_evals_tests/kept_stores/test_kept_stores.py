@@ -141,7 +141,7 @@ def test_an_edit_pays_only_for_the_tasks_with_the_skill(author, kept):
 
     ran = author.run("--baseline", "previous")
 
-    assert (len(ran.launches), ran.exit_code) == (4, 0)
+    assert (len(ran.launches), ran.exit_code) == (4, 4)  # two repeats of two tasks rule out no loss
 
 
 @first_release
