@@ -149,7 +149,7 @@ runs:
         if [ "$status" = 4 ]; then
           advice="The trials neither show a loss nor prove a pass. The reason under each skill"
           advice+=" says what it needs: more tasks, or more repeats (raise --max-runs in arguments,"
-          advice+=" and leave runs unset so that rounds are added). Running the job again does not help."
+          advice+=" and leave runs unset so that rounds are added). Unless a cap ended the rounds, running the job again does not help."
           echo "::error title=Not enough evidence::$advice"
           printf '\n%s\n' "$advice" >>"$GITHUB_STEP_SUMMARY"
         fi

@@ -104,6 +104,14 @@ def raised_repeats(found: Evaluation) -> dict[str, int]:
     return dict.fromkeys(found.undecided, runs)
 
 
+def waived(found: Evaluation) -> tuple[Reason, ...]:
+    """What the default rules would have failed, in an evaluation that passed under others."""
+    if not found.gate.passed or found.rules == GateRules():
+        return ()
+    strict = replace(found, rules=GateRules())
+    return Gate((*_facts(strict), *_objections(strict))).failures
+
+
 def exit_status(evaluations: Iterable[Evaluation]) -> int:
     """1 if any gate failed, else 3 if anything (or nothing at all) was left unmeasured, else 4
     if any evidence is short, else 0."""
@@ -196,12 +204,7 @@ def _as_counted(
         comparison=comparison,
         stop=stop,
     )
-    # These are facts however much else is unknown; every other rule waits for the whole sample.
-    facts = (
-        *gate.leak_reasons(found.with_skill, rules),
-        *gate.dropping_reasons(measurement, rules),
-    )
-    reached = Gate((*facts, *(unknown or _objections(found))))
+    reached = Gate((*_facts(found), *(unknown or _objections(found))))
     is_open = rules.no_regression and reached.is_unproven and stop != "cut_short"
     return replace(
         found, gate=reached, undecided=comparison.undecided if comparison and is_open else ()
@@ -290,6 +293,12 @@ def _look(measurement: Measurement) -> Look:
         if arms.savings(paired, stopping.confidence_at(measurement.runs)):
             return Look(lift, None)
     return found
+
+
+def _facts(found: Evaluation) -> Iterator[Reason]:
+    """These stand however much else is unknown; every other rule waits for the whole sample."""
+    yield from gate.leak_reasons(found.with_skill, found.rules)
+    yield from gate.dropping_reasons(found.measurement, found.rules)
 
 
 def _objections(found: Evaluation) -> Iterator[Reason]:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from skill_evals.benchmark import scores
-from skill_evals.benchmark.comparison import Change, Comparison
+from skill_evals.benchmark.comparison import CaseChange, Change, Comparison
 from skill_evals.benchmark.gate import Gate, Reason
 from skill_evals.benchmark.measurement import CaseResult, Measurement, TrialResult
 from skill_evals.benchmark.statistics import spanning
+from skill_evals.records import Arm
 
 
 class Reading(NamedTuple):
@@ -50,11 +51,27 @@ def refused_cases(*measurements: Measurement | None) -> list[str]:
     return list(dict.fromkeys(case.id for case in cases if _matters(case)))
 
 
-def why_undecided(*measurements: Measurement | None) -> str:
-    return (
-        "the outcome depends on trials that were refused or have no grade, in "
-        f"{', '.join(refused_cases(*measurements))}: reword such a case, or give it a `known_issue`"
+def why_undecided(measurement: Measurement, baseline: Measurement | None = None) -> str:
+    cases = refused_cases(measurement, baseline)
+    why = f"the outcome depends on trials that were refused or have no grade, in {', '.join(cases)}"
+    theirs = (
+        _refused_in(baseline, "with_skill")
+        if baseline
+        else _refused_in(measurement, "without_skill")
     )
+    ours = _refused_in(measurement, "with_skill")
+    if all(ours.get(case) and theirs.get(case) is False for case in cases):
+        other, cause = ("baseline", "change") if baseline else ("control", "skill")
+        return f"{why}: the {other} has none, so look at the {cause}"
+    return f"{why}: reword such a case, or give it a `known_issue`" + (
+        " in a change of its own" if baseline else ""
+    )
+
+
+def _refused_in(measurement: Measurement, arm: Arm) -> dict[str, bool]:
+    """For each case with trials in that arm."""
+    trials = {case.id: case.arm(arm) for case in measurement.cases}
+    return {case: any(map(scores.is_refused, some)) for case, some in trials.items() if some}
 
 
 def agreed_gate(best: Gate, worst: Gate, why: str) -> Gate:
@@ -73,8 +90,12 @@ def held_both_ways(
     def agreed(one: Change, other: Change) -> Change:
         return one if one == other else "unchanged"
 
+    def of_case(case: CaseChange, one: Change, other: Change) -> Change:
+        may_have_fallen = case.after < case.before and other in ("worse", "unsettled")
+        return "unsettled" if one != other and may_have_fallen else agreed(one, other)
+
     cases = (
-        replace(case, change=agreed(one.change, other.change))
+        replace(case, change=of_case(case, one.change, other.change))
         for case, one, other in zip(shown.cases, best.cases, worst.cases, strict=True)
     )
     changes = [found.change for found in (best, worst) if found.change]

@@ -33,7 +33,7 @@ def show_problems(selection: Selection) -> None:
 
 def agree(bench: Bench, outlooks: Sequence[Outlook], *, yes: bool) -> bool:
     """Whether a person has accepted the plan. Exits if they turn it down."""
-    waiting = [outlook for outlook in outlooks if not outlook.settled]
+    waiting = [outlook for outlook in outlooks if outlook.at_most or not outlook.settled]
     if waiting:
         click.echo("\n".join(plans.plan_lines(waiting, bench.payers(waiting))) + "\n", err=True)
     most = plans.at_most(waiting)

@@ -12,11 +12,12 @@ from skill_evals.trials.tally import Tally
 
 
 class Unevaluated(Record, frozen=True):
-    """A skill with no eval cases."""
+    """A skill with no eval cases, or one of the baseline's that has lost its SKILL.md."""
 
     skill: str
     # The cases that its baseline had. Losing them fails the gate.
     lost: tuple[str, ...] = ()
+    has_page: bool = True
 
 
 class Run(Record, frozen=True):

@@ -30,6 +30,7 @@ class Selection:
     baselines: dict[tuple[str, str], Draft] = field(default_factory=dict)
     # For each skill that has no cases, those that its baseline had.
     lost: dict[Path, tuple[str, ...]] = field(default_factory=dict)
+    orphans: list[Unevaluated] = field(default_factory=list)
 
     @property
     def broken(self) -> list[Suite]:
@@ -38,7 +39,8 @@ class Selection:
     @property
     def unevaluated(self) -> list[Unevaluated]:
         bare = (suite.skill for suite in self.suites if not (suite.cases or suite.has_error))
-        return [Unevaluated(skill.name, self.lost.get(skill.folder, ())) for skill in bare]
+        found = (Unevaluated(skill.name, self.lost.get(skill.folder, ())) for skill in bare)
+        return [*found, *self.orphans]
 
     def outlooks(self, bench: Bench) -> list[Outlook]:
         """Each evaluation's, then its baseline's where that has trials of its own."""
@@ -87,8 +89,8 @@ def select(
             )
         selection.suites.append(suite)
     if baseline is not None:
-        _add_baselines(bench, selection, baseline, globs)
-    if not (selection.drafts or selection.broken or any(selection.lost.values())):
+        _add_baselines(bench, selection, paths, baseline, globs)
+    if not (selection.drafts or selection.broken or any(u.lost for u in selection.unevaluated)):
         ids = [case.id for suite in selection.suites for case in suite.cases]
         if ids:
             raise InputError(f"no case matches {', '.join(globs)}", f"try {', '.join(ids[:8])}")
@@ -101,7 +103,9 @@ def select(
     return selection
 
 
-def _add_baselines(bench: Bench, selection: Selection, wanted: str, globs: Sequence[str]) -> None:
+def _add_baselines(
+    bench: Bench, selection: Selection, paths: Sequence[Path], wanted: str, globs: Sequence[str]
+) -> None:
     suites = {os.path.relpath(s.skill.folder, bench.project.root): s for s in selection.suites}
     baselines = Baselines(bench, wanted, globs)
     for place, draft in enumerate(selection.drafts):
@@ -111,6 +115,7 @@ def _add_baselines(bench: Bench, selection: Selection, wanted: str, globs: Seque
     for suite in selection.suites:
         if not (suite.cases or suite.has_error) and not _still_has_evals(suite, selection):
             selection.lost[suite.skill.folder] = baselines.lost_cases(suite)
+    selection.orphans += baselines.orphans(paths, selection.suites)
 
 
 def _still_has_evals(suite: Suite, selection: Selection) -> bool:

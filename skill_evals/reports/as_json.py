@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from skill_evals.benchmark import advice, fields, observations, scores, stopping, triggers
 from skill_evals.benchmark.arms import count_outcomes, is_time_apart
-from skill_evals.benchmark.evaluation import Evaluation, models
+from skill_evals.benchmark.evaluation import Evaluation, models, waived
 from skill_evals.benchmark.gate import Gate
 from skill_evals.benchmark.measurement import CaseResult, TrialResult
 from skill_evals.benchmark.samples import SampleResult
@@ -33,6 +33,7 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
             "descriptions_hidden": measurement.descriptions_hidden,
         },
         "gate": _gate(evaluation.gate),
+        "waived": [reason.text for reason in waived(evaluation)],
         "path": measurement.path,
         "version": measurement.version,
         "commit": measurement.commit,

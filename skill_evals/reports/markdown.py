@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from skill_evals.benchmark.evaluation import Evaluation
+from skill_evals.benchmark.evaluation import Evaluation, waived
 from skill_evals.benchmark.gate import counted
 from skill_evals.pipeline.outcome import Run, Unevaluated
 from skill_evals.reports import terminal_text as text
@@ -34,7 +34,8 @@ def run_markdown(run: Run, root: Path, kept: Sequence[str] = ()) -> str:
     lost = [skill for skill in run.unevaluated if skill.lost]
     title = [f"## skill-evals: {passed} of {counted(len(ranked) + len(lost), 'gate')} passed"]
     title += [f"{counted(len(run.broken), 'skill')} not run"] if run.broken else []
-    title += [f"{counted(len(run.unevaluated), 'skill')} with no evals"] if run.unevaluated else []
+    bare = sum(skill.has_page for skill in run.unevaluated)
+    title += [f"{counted(bare, 'skill')} with no evals"] if bare else []
     blocks = [", ".join(title)]
     if missing := [*run_missing_lines(run.evaluations)]:
         blocks.append(_fenced("\n".join(missing)[:10_000]))
@@ -61,7 +62,7 @@ def _row(evaluation: Evaluation) -> str:
     cells = [
         _code(evaluation.skill),
         _code(evaluation.target),
-        _GATES[evaluation.exit_status],
+        _gate(evaluation),
         _verdict(evaluation),
         text.interval(evaluation.lift, "").replace("95%: ", "") if evaluation.lift else "-",
         _share(evaluation.with_skill.score),
@@ -73,7 +74,16 @@ def _row(evaluation: Evaluation) -> str:
 
 
 def _lost_row(skill: Unevaluated) -> str:
-    return f"| {_code(skill.skill)} | - | {_GATES[1]} | - | - | - | - | - | evals deleted |"
+    gone = "evals" if skill.has_page else "SKILL.md"
+    return f"| {_code(skill.skill)} | - | {_GATES[1]} | - | - | - | - | - | {gone} deleted |"
+
+
+def _gate(evaluation: Evaluation) -> str:
+    """A reviewer may read no more than this cell."""
+    words = [_GATES[evaluation.exit_status]]
+    words += ["on some cases only"] if evaluation.measurement.partial else []
+    words += ["by a looser `gate:`"] if waived(evaluation) else []
+    return ", ".join(words)
 
 
 def _verdict(evaluation: Evaluation) -> str:

@@ -51,6 +51,8 @@ def unevaluated_lines(skills: Sequence[Unevaluated]) -> Iterator[str]:
 
 
 def why_lost(skill: Unevaluated) -> str:
+    if not skill.has_page:
+        return "its SKILL.md is gone and its evals are not; restore it, or delete them too"
     had = f"{counted(len(skill.lost), 'case')} ({one_line(', '.join(skill.lost), 200)})"
     return f"it has no evals, and its baseline had {had}; restore them"
 

@@ -77,6 +77,7 @@ def _gate_lines(evaluation: Evaluation) -> Iterator[str]:
         yield stopped
     if evaluation.gate.reasons != (PLACE_UNPROVEN,):  # which the headline has just said
         yield from (f"- {one_line(reason.text, 400)}" for reason in evaluation.gate.reasons)
+    yield from notes.waiver_lines(evaluation)
     if evaluation.savings:
         yield f"clearly lower with the skill: {', '.join(evaluation.savings)}"
 

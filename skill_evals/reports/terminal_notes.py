@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from skill_evals.benchmark import arms, fields, observations, scores, triggers
 from skill_evals.benchmark.comparison import CaseChange, Comparison
-from skill_evals.benchmark.evaluation import Evaluation
+from skill_evals.benchmark.evaluation import Evaluation, waived
 from skill_evals.benchmark.gate import counted
 from skill_evals.benchmark.measurement import Measurement, TrialResult
 from skill_evals.benchmark.observations import Pattern
@@ -23,7 +23,7 @@ from skill_evals.reports.terminal_text import (
 
 _MOST = 4
 _MOST_ROWS = 12
-_GATES = {0: "passed", 1: "failed", 3: "could not measure", 4: "not enough evidence"}
+GATES = {0: "passed", 1: "failed", 3: "could not measure", 4: "not enough evidence"}
 _PATTERNS: dict[Pattern, str] = {
     "only_with": "only with the skill",
     "only_without": "only without it",
@@ -64,6 +64,11 @@ def baseline_lines(comparison: Comparison) -> Iterator[str]:
         yield f"  not in the baseline: {_some([case_name(c, 32) for c in comparison.unmatched])}"
 
 
+def waiver_lines(evaluation: Evaluation) -> Iterator[str]:
+    if reasons := [one_line(reason.text, 200) for reason in waived(evaluation)]:
+        yield f"passed only because `gate:` is looser than the default: {_some(reasons)}"
+
+
 def loss_words(largest: float) -> str:
     if not largest:
         return "any loss is ruled out"
@@ -89,7 +94,7 @@ def sample_lines(evaluation: Evaluation) -> list[str]:
                 points(one.lift.estimate) if one.lift else "-",
                 "-" if one.trigger_accuracy is None else percent(one.trigger_accuracy),
                 points(one.change.estimate) if one.change else "-",
-                _GATES[one.gate.exit_status],
+                GATES[one.gate.exit_status],
             ]
             for name, one in named
         ),

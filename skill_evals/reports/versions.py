@@ -8,10 +8,11 @@ from skill_evals.benchmark.evaluation import models
 from skill_evals.benchmark.history import Recorded
 from skill_evals.reports import terminal_text as text
 from skill_evals.reports.as_json import evaluation_json
+from skill_evals.reports.terminal_notes import GATES
 from skill_evals.reports.terminal_text import columns, one_line
 
 _HEADER = ("when (UTC)", "version", "commit", "model", "verdict", "with", "without", "lift")
-_MORE = ("triggers", "cost", "tokens", "size")
+_MORE = ("triggers", "cost", "tokens", "size", "gate")
 _KEYS = (
     "skill",
     "target",
@@ -85,3 +86,4 @@ def _cells(recorded: Recorded) -> Iterator[str]:
     yield "-" if ours.score is None else text.dollars(ours.cost)
     yield "-" if ours.score is None else text.whole(ours.tokens)
     yield size(measurement.skill_bytes)
+    yield GATES[found.exit_status]

@@ -126,7 +126,7 @@ def test_a_case_can_go_in_a_change_of_its_own(author, baseline):
     author.skill([POSITIVE], body=f"{BODY} Be brief.")
     ran = author.run("--baseline", baseline)
     assert ran.exit_code == 0
-    assert ran.evaluation["notes"] == ["in the baseline's evals, and no longer counted: sort"]
+    assert ran.evaluation["notes"][-1] == "in the baseline's evals, and no longer counted: sort"
 
 
 @either_baseline
@@ -137,10 +137,52 @@ def test_a_renamed_or_reworded_case_is_not_dropped(author, baseline):
     edited = [
         NEGATIVE | {"name": "numbers"},
         POSITIVE | {"prompt": "Greet Bo"},
-        unnamed | {"prompt": "Greet the mate of the ship at dawn"},
+        unnamed | {"prompt": "Greet the Mate, of the ship, at dawn"},
     ]
     author.skill(edited, body=f"{BODY} Be brief.")
     ran = author.run("--baseline", baseline)
     assert ran.exit_code == 0
-    [note] = ran.evaluation["notes"]
+    note = ran.evaluation["notes"][-1]
     assert note.startswith("edited since the baseline, so run as it is now: hello, p-")
+
+
+AHOY, ANY = {"answer_contains": "Ahoy"}, {"answer_contains": "e"}
+
+
+def checked_by(*checks):
+    return [TASK | {"checks": list(checks)}]
+
+
+@pytest.mark.parametrize(
+    ("baseline", "left"), [("HEAD", [AHOY | {"known_issue": "later"}]), ("previous", [])]
+)
+def test_a_change_cannot_drop_the_check_that_it_breaks(author, baseline, left):
+    author.skill(checked_by(AHOY, ANY))
+    on_main(author)
+    author.skill(checked_by(*left, ANY), body=BROKEN)
+    ran = author.run("--baseline", baseline)
+    assert ran.exit_code == 1
+    assert ran.evaluation["gate"]["reasons"][0].startswith("a check of ada: ")
+    author.skill(body=BODY)
+    assert author.run("--baseline", baseline).exit_code == 0
+
+
+def test_a_check_that_is_replaced_or_was_not_scored_is_not_dropped(author):
+    author.skill(checked_by(AHOY, ANY, {"command_ran": "cat SKILL.md"}))
+    on_main(author)
+    for left in (checked_by(AHOY, ANY), checked_by({"answer_contains": "Ahoy there"}, ANY)):
+        author.skill(left, body=f"{BODY} Be brief.")
+        assert author.run("--baseline", "HEAD").exit_code == 4  # one repeat proves nothing
+
+
+def test_a_skill_that_loses_its_page_and_keeps_its_evals_fails(author):
+    folder = author.skill([POSITIVE])
+    author.skill([NEGATIVE], name="cook")
+    on_main(author)
+    (folder / "SKILL.md").rename(folder / "SKILLS.md")
+    ran = author.cli("run", "--baseline", "HEAD", *REPORTS)
+    assert (ran.exit_code, "greeter: its SKILL.md is gone" in ran.stdout) == (1, True)
+    assert gates(author)["greeter"] == "failure"
+    assert author.run("skills/cook", "--baseline", "HEAD").exit_code == 0
+    (folder / "EVAL.yaml").unlink()
+    assert author.run("--baseline", "HEAD").exit_code == 0

@@ -11,12 +11,15 @@ from skill_evals.benchmark import history
 from skill_evals.benchmark.evaluation import Evaluation
 from skill_evals.benchmark.history import Recorded
 from skill_evals.benchmark.measurement import Measurement
+from skill_evals.benchmark.scores import is_scored
+from skill_evals.cases.folders import real
 from skill_evals.cases.model import Case, Suite
 from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError, SetupError
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.drafting import Draft, draft_plan, is_wanted
 from skill_evals.pipeline.git import git_root
+from skill_evals.pipeline.outcome import Unevaluated
 from skill_evals.pipeline.versions.git_versions import Commit
 from skill_evals.pipeline.versions.passed import Passed, passed_setups
 from skill_evals.pipeline.versions.setups import Earlier, stored_setup
@@ -65,6 +68,18 @@ class Baselines:
             earlier = self._at_ref(suite)
         return self._asked(earlier.dropped_by(suite)) if earlier else ()
 
+    def orphans(self, paths: Sequence[Path], suites: Sequence[Suite]) -> Iterator[Unevaluated]:
+        """The baseline's skills under `paths` that have lost their SKILL.md and kept their evals.
+        Nothing finds such a skill any more, an agent least of all."""
+        if self._wanted == PREVIOUS or not self._bench.project.settings.gate.no_regression:
+            return
+        places = [real(path) for path in paths or [Path()]]
+        names = {suite.skill.name for suite in suites}
+        for commit in self._commits.values():
+            for then in commit.without_page(places):
+                if then.skill.name not in names and (lost := self._asked(then.cases)):
+                    yield Unevaluated(then.skill.name, lost, has_page=False)
+
     def _draft(self, suite: Suite, plan: Plan, earlier: Earlier) -> Draft:
         bench = self._bench
         return draft_plan(
@@ -83,11 +98,9 @@ class Baselines:
         draft = self._with_scripts_of(earlier, suite, draft)
         plan = draft.plan
         gone, edited = earlier.dropped_by(suite), self._asked(earlier.edited_by(suite))
-        # A case hides nothing by going if this set-up is the baseline's, or has passed with it.
-        met = {(c.kind, c.prompt) for one in own_passes for c in one.cases if not c.known_issue}
         changed = plan.setup != then.plan.setup
-        dropped = self._asked([c for c in gone if changed and (c.kind, c.prompt) not in met])
-        notes = list(plan.notes)
+        dropped = tuple(self._hiding(earlier, suite, own_passes)) if changed else ()
+        notes = [*plan.notes, *(_what_changed(plan, then.plan) if changed else ())]
         if names := self._asked(gone):
             notes.append(f"in the baseline's evals, and no longer counted: {', '.join(names)}")
         if edited:
@@ -98,6 +111,24 @@ class Baselines:
         cases = tuple(replace(case, arms={"with_skill": arms[case.id]}) for case in plan.cases)
         baseline = replace(then.plan, cases=cases, commit=earlier.commit, private=plan.private)
         return Draft(plan, draft.snapshot), Draft(baseline, then.snapshot)
+
+    def _hiding(
+        self, earlier: Earlier, suite: Suite, own_passes: Sequence[Measurement]
+    ) -> Iterator[str]:
+        """The cases and checks that went, but for those that this set-up has passed with."""
+        met = [case for one in own_passes for case in one.cases if not case.known_issue]
+        prompts = {(case.kind, case.prompt) for case in met}
+        yield from self._asked(
+            [case for case in earlier.dropped_by(suite) if (case.kind, case.prompt) not in prompts]
+        )
+        graded = {
+            (case.prompt, grade.text)
+            for case in met
+            for trial in case.trials
+            for grade in filter(is_scored, trial.grades)
+        }
+        lost = (c for c, text in earlier.checks_dropped_by(suite) if (c.prompt, text) not in graded)
+        yield from (f"a check of {name}" for name in dict.fromkeys(self._asked(list(lost))))
 
     def _with_scripts_of(self, earlier: Earlier, suite: Suite, draft: Draft) -> Draft:
         """Or a change could pass by weakening the script that checks it."""
@@ -159,6 +190,20 @@ class Baselines:
         store = self._bench.store
         last = {name.rpartition("/")[0]: name for name in history.names(store)}
         return [found.evaluation for name in last.values() if (found := store.get(name, Recorded))]
+
+
+def _what_changed(plan: Plan, baseline: Plan) -> Iterator[str]:
+    """Where the result would otherwise lead the author to think it was something else."""
+    ours, theirs = (
+        {case.arms["with_skill"].spec.identity for case in one.cases} for one in (plan, baseline)
+    )
+    if ours == theirs:
+        yield "no case reaches what has changed since the baseline, so that was not measured"
+    elif plan.version == baseline.version:
+        yield (
+            "the skill's own files are the baseline's: what changed is its plugin, a sibling "
+            "or an instruction file"
+        )
 
 
 def _alone(draft: Draft, why: str) -> tuple[Draft, None]:

@@ -89,6 +89,21 @@ class Commit:
             skill, self._siblings(now, then, siblings) if now.cases else (), cases, self.id, sources
         )
 
+    def without_page(self, places: Sequence[Path]) -> Iterator[Suite]:
+        """Its skills under `places` whose SKILL.md is gone, with the cases whose files are not."""
+        for folder in self._skills:
+            today = self._root / self._inside(folder)
+            if exists(today) and not skill_file(today) and any(map(today.is_relative_to, places)):
+                self._write_under([folder])
+                then = read_suite(folder, Repository(self._copy, self._project))
+                left = (
+                    case
+                    for case in then.cases
+                    if case.source.is_relative_to(folder)
+                    and exists(self._root / self._inside(case.source))
+                )
+                yield replace(then, cases=tuple(left))
+
     def _project_then(self) -> Project:
         now = self._today
         if not now.root.is_relative_to(self._root):

@@ -3,6 +3,7 @@
 It is given today's cases, and says which of its own those no longer cover.
 """
 
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,8 +21,11 @@ from skill_evals.cases.instructions import (
     instructions_in,
     is_instruction,
 )
-from skill_evals.cases.model import Case, InputFile, Plugin, Skill, Suite
+from skill_evals.cases.model import Case, Check, InputFile, Plugin, Skill, Suite
 from skill_evals.cases.skills import read_skill
+from skill_evals.errors import InputError
+from skill_evals.grading.arm_dependence import only_with_skill
+from skill_evals.grading.registry import build_check
 from skill_evals.planning.plan import Plan
 from skill_evals.store.store import Store
 from skill_evals.store.trees import Tree, get_tree
@@ -87,6 +91,21 @@ class Earlier:
         kept = {old[case.id].id for case in now.cases if case.id in old and _counts(case)}
         return [case for case in self.cases if _counts(case) and case.id not in kept]
 
+    def checks_dropped_by(self, now: Suite) -> Iterator[tuple[Case, str]]:
+        """The scored checks that one of today's cases has lost, with none in their place."""
+        old = counterparts(now.cases, self.cases)
+        for case in filter(_counts, now.cases):
+            then = old.get(case.id)
+            if then and _counts(then) and (kept := _checks(case)) < _checks(then):
+                lost = (c for c in then.checks if c.text not in kept and not c.known_issue)
+                yield from ((case, c.text) for c in lost if self._is_scored(c, then))
+
+    def _is_scored(self, check: Check, case: Case) -> bool:
+        try:
+            return not only_with_skill(build_check(check), self.skill, case)
+        except InputError:
+            return False
+
     def edited_by(self, now: Suite) -> list[Case]:
         """Today's cases that ask something else, or no longer ask all that they did."""
         old = counterparts(now.cases, self.cases)
@@ -104,7 +123,7 @@ def counterparts(now: Sequence[Case], then: Sequence[Case]) -> dict[str, Case]:
         lambda a, b: (a.prompt, a.id) == (b.prompt, b.id),
         lambda a, b: a.prompt == b.prompt,
         lambda a, b: a.id == b.id,
-        lambda a, b: SequenceMatcher(None, a.prompt.split(), b.prompt.split()).ratio() >= _ALIKE,
+        lambda a, b: SequenceMatcher(None, _words(a), _words(b)).ratio() >= _ALIKE,
     )
     found: dict[str, Case] = {}
     left = {old.id: old for old in then}
@@ -188,6 +207,13 @@ def _counts(case: Case) -> bool:
     return checked and not case.known_issue
 
 
+def _checks(case: Case) -> set[str]:
+    return {check.text for check in case.checks if not check.known_issue}
+
+
 def _demands(case: Case) -> set[object]:
-    checks = (check.text for check in case.checks if not check.known_issue)
-    return {(case.prompt, case.should_trigger), *checks}
+    return {(case.prompt, case.should_trigger), *_checks(case)}
+
+
+def _words(case: Case) -> list[str]:
+    return re.findall(r"\w+", case.prompt.casefold())
