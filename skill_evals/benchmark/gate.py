@@ -71,7 +71,10 @@ def dropping_reasons(measurement: Measurement, rules: GateRules) -> Iterator[Rea
 def masking_reasons(measurement: Measurement, rules: GateRules) -> Iterator[Reason]:
     ours = (trial for case in measurement.cases for trial in case.arm("with_skill"))
     if rules.no_leaks and (masked := sum(trial.masked for trial in ours)):
-        text = f"the harness masked what may be a leak in {counted(masked, 'trial')} with the skill"
+        text = (
+            f"a leak cannot be ruled out in {counted(masked, 'trial')} with the skill: "
+            "the harness masked text, or a file could not be searched for secrets"
+        )
         yield Reason("unmeasured", text)
 
 
