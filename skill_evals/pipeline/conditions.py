@@ -1,6 +1,7 @@
 """Keeps like with like: finds the conditions of each trial, and plans for those of this machine."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
@@ -21,16 +22,20 @@ from skill_evals.records import digest
 from skill_evals.settings import DEFAULT_RUNS
 from skill_evals.store.store import LostBlobError
 from skill_evals.store.trees import get_tree
-from skill_evals.traces.events import ToolCall
+from skill_evals.traces.events import ToolCall, ToolResult
 from skill_evals.traces.faults import Need
 from skill_evals.traces.loads import skills_named
-from skill_evals.trials.machine import ABSENT
+from skill_evals.trials.machine import ABSENT, LOOKUP_VARIABLES
 from skill_evals.trials.record import Trial
 from skill_evals.trials.tracing import Complaints, installed_skills, replay
 from skill_evals.trials.view import lies_in
 
 MOST_NEEDS = 300
-MOST_SCRIPTS = 200
+# In place of a fingerprint, where all that is known is that it was there.
+PRESENT = "?"
+# A harness gives its commands these, whether or not the machine has them.
+_FROM_HARNESSES = {"rg", "fd", "apply_patch", "applypatch", "node"}
+_SUPPLIES_ITS_OWN = re.compile(r"PATH|\b(install|activate|source|alias|function)\b|\(\)\s*\{")
 
 
 class Conditions:
@@ -53,11 +58,11 @@ class Conditions:
 
     def of_check(self, check: PlannedCheck, in_scripts: Iterable[Need]) -> str:
         """A hash of what a check that runs commands finds in its sandbox."""
-        used, mounts = set(in_scripts), self._bench.sandbox(self._plan).mounts
+        used = set(in_scripts)
         for name, value in check.check.params.items():
             read = needs.in_command if name in ("command", "start") else needs.in_code
             for text in _texts(value):
-                used.update(read(text), needs.mounted_in(text, mounts))
+                used.update(read(text), self._mounted_in(text))
         if check.check.kind in ("python", "smoke_test"):
             used.add(Need("program", "python3"))
         return digest(self._plan.sandbox, self.now(map(self._portable, used)))[:16]
@@ -70,15 +75,18 @@ class Conditions:
         return self.now(map(self._portable, used | worth_naming), again)
 
     def of_stored(self, trial: Trial) -> list[dict[str, str]]:
-        """Up to 0.2.0 none were recorded. Such a trial is taken to have had what is here now, and
-        also to have lacked what its output complains of."""
+        """Up to 0.2.0 none were recorded. Such a trial is taken to have had what is here now. The
+        second part is where its output says otherwise."""
         if trial.batch:
             return [trial.conditions]
         used, missed = self._needs_of(trial)
         mounts = self._bench.sandbox(self._plan).mounts
         missed = {n for n in missed if n.kind != "path" or lies_in(Path(n.name), mounts)}
-        lacked = dict.fromkeys(map(self._portable, missed), ABSENT)
-        return [self.now(map(self._portable, used | missed)), lacked]
+        now = self.now(map(self._portable, used | missed))
+        gone = {need for need in used - missed if now[self._portable(need)] == ABSENT}
+        then = dict.fromkeys(map(self._portable, missed), ABSENT)
+        then |= dict.fromkeys(map(str, gone and gone & self._surely_had(trial)), PRESENT)
+        return [now, {name: found for name, found in then.items() if found != now[name]}]
 
     def differences(self) -> list[str]:
         """How this machine differs from the one that the case's stored trials ran on."""
@@ -93,31 +101,67 @@ class Conditions:
 
     def _needs_of(self, trial: Trial) -> tuple[set[Need], set[Need]]:
         """What it used or looked for, and what its output says was not there."""
-        bench, store = self._bench, self._bench.store
-        mounts = bench.sandbox(self._plan).mounts
+        store, stage = self._bench.store, self._stage
         used: set[Need] = set()
         ran: set[str] = set()
+        commands = list(stage.setup)
         with suppress(LostBlobError):
             tree = get_tree(store, trial.installed)
             installed = installed_skills(tree)
-            complaints = Complaints(get_tree(store, trial.before) | get_tree(store, trial.after))
-            for event in replay(store, trial, bench.targets.harness(self._plan.target)):
+            files = get_tree(store, trial.before) | get_tree(store, trial.after)
+            complaints = Complaints(files)
+            for event in replay(store, trial, self._bench.targets.harness(self._plan.target)):
                 complaints.see(event)
                 if isinstance(event, ToolCall) and len(used) < MOST_NEEDS:
-                    used.update(needs.in_command(event.command or ""))
-                    ran.update(skills_named(event, installed) if event.command else ())
-                    for text in (*_texts(event.arguments), event.command or ""):
-                        used.update(needs.in_code(text), needs.mounted_in(text, mounts))
-            scripts = [p for p in tree if needs.is_script(p) and any(f"/{n}/" in p for n in ran)]
-            for path in scripts[:MOST_SCRIPTS]:
-                used.update(
-                    needs.in_script(path, store.read_blob(tree[path].blob, needs.LONGEST_TEXT))
-                )
-            for command in self._stage.setup:
-                used.update(needs.in_command(command), needs.mounted_in(command, mounts))
-            stand_ins = {Need("program", name) for name in self._stage.stand_ins}
+                    if event.command:
+                        commands.append(event.command)
+                        ran.update(skills_named(event, installed))
+                    for text in _texts(event.arguments):
+                        used.update(needs.in_code(text), self._mounted_in(text))
+            for command in commands:
+                used.update(needs.in_command(command), self._mounted_in(command))
+            of_skills = [p for p in tree if needs.is_script(p) and any(f"/{n}/" in p for n in ran)]
+            scripts = {p: self._start_of(tree[p].blob) for p in of_skills[: needs.MOST_SCRIPTS]}
+            scripts |= needs.scripts_reached(
+                commands,
+                [path for path, entry in files.items() if entry.blob],
+                lambda path: self._start_of(files[path].blob),
+            )
+            stand_ins = {Need("program", name) for name in stage.stand_ins}
+            scripts |= {f"{n.name}.sh": stage.stand_ins[n.name].encode() for n in used & stand_ins}
+            for path, content in scripts.items():
+                text = content.decode(errors="replace")
+                used.update(needs.in_script(path, content), self._mounted_in(text))
             return used - stand_ins, set(complaints.missing) - stand_ins
         return set(), set()
+
+    def _surely_had(self, trial: Trial) -> set[Need]:
+        """What its successful commands cannot have done without, unless it supplied its own."""
+        store = self._bench.store
+        commands: dict[str, str] = {}
+        had: set[Need] = set()
+        for event in replay(store, trial, self._bench.targets.harness(self._plan.target)):
+            if isinstance(event, ToolCall) and event.command:
+                commands[event.id] = event.command
+            elif isinstance(event, ToolResult) and not event.failed and not event.exit_code:
+                had.update(needs.in_success(commands.get(event.id, "")))
+        if any(map(_SUPPLIES_ITS_OWN.search, (*self._stage.setup, *commands.values()))):
+            return set()
+        files = get_tree(store, trial.before) | get_tree(store, trial.after)
+        paths = (*files, *get_tree(store, trial.installed), *commands.values())
+        own = {name for path in paths for name in re.findall(r"(\w+)(?:/|\.py\b)", path)}
+        return {need for need in had if need.name not in own | _FROM_HARNESSES}
+
+    def _start_of(self, blob: str) -> bytes:
+        with suppress(LostBlobError):
+            return self._bench.store.read_blob(blob, needs.LONGEST_TEXT)
+        return b""
+
+    def _mounted_in(self, text: str) -> Iterator[Need]:
+        env = {
+            name: value for name, value in self._stage.env.items() if name not in LOOKUP_VARIABLES
+        }
+        return needs.mounted_in(text, self._bench.sandbox(self._plan).mounts, env)
 
     def _mounts(self) -> str:
         if self._plan.sandbox == "none":
@@ -189,7 +233,9 @@ def _in_scripts(snapshot: Snapshot, tree: str) -> frozenset[Need]:
     scripts = [
         (path, content) for path, content in snapshot.contents(tree) if needs.is_script(path)
     ]
-    return frozenset(need for script in scripts[:MOST_SCRIPTS] for need in needs.in_script(*script))
+    return frozenset(
+        need for script in scripts[: needs.MOST_SCRIPTS] for need in needs.in_script(*script)
+    )
 
 
 def _lacking(skill: Skill, case: Case, conditions: Conditions) -> tuple[Need, ...]:

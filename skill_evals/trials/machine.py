@@ -53,7 +53,7 @@ node_module() {
 }
 python_modules() {
   [ $# = 0 ] || ! type -P python3 >/dev/null || python3 -B - "$@" <<'END'
-import importlib.util, os, sys, zlib
+import glob, importlib.util, os, sys, zlib
 for number, name in zip(sys.argv[1::2], sys.argv[2::2]):
     try:
         spec = importlib.util.find_spec(name.partition(".")[0])
@@ -63,7 +63,10 @@ for number, name in zip(sys.argv[1::2], sys.argv[2::2]):
         place = next(iter(spec.submodule_search_locations or ()), spec.origin or "")
         beside = os.listdir(os.path.dirname(place)) if os.path.exists(place) else []
         releases = sorted(n for n in beside if n.lower().startswith(spec.name.lower() + "-"))
-        code = open(spec.origin, "rb").read() if os.path.isfile(spec.origin or "") else b""
+        files = [spec.origin or ""]
+        if spec.submodule_search_locations and not releases:
+            files = sorted(glob.glob(glob.escape(place) + "/**/*.py", recursive=True))[:2000]
+        code = b"".join(open(file, "rb").read() for file in files if os.path.isfile(file))
         print("@", number, zlib.crc32(code), *releases)
 END
 }
