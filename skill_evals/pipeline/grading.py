@@ -76,6 +76,7 @@ def _grade(bench: Bench, stored: Stored, check: PlannedCheck) -> Finding:
     assert stored.trial and stored.trace
     evidence = _evidence(bench, stored, stored.trial, stored.trace, check.files, network=network)
     if isinstance(built, JudgedCheck):
+        expected = stored.judge_model  # before an answer can change it
         finding = bench.judge(planned.plan.judge).grade(
             built,
             evidence,
@@ -84,7 +85,7 @@ def _grade(bench: Bench, stored: Stored, check: PlannedCheck) -> Finding:
             blind=not check.depends_on_arm,
             latest=judge_model_name(planned.plan),
         )
-        if finding.model and finding.model != stored.judge_model:
+        if finding.model and finding.model != expected:
             bench.judge_moved.add(judge_model_name(planned.plan))
         return finding
     finding = _examine(bench, built, evidence)

@@ -16,6 +16,7 @@ from skill_evals.pipeline import rounds
 from skill_evals.pipeline.automation.fleet import Fleet
 from skill_evals.pipeline.nightly.due import whats_due
 from skill_evals.pipeline.nightly.probe import Probe, probe
+from skill_evals.pipeline.nightly.regrading import graded_like
 from skill_evals.pipeline.nightly.review import advanced, review
 from skill_evals.pipeline.nightly.standing import (
     UNCHANGED,
@@ -127,6 +128,11 @@ def _visit(
 
     if due.cause == "harness":
         standing = replace(standing, rerun_for_harness=datetime.now(UTC))
+    accepted = graded_like(stages.bench, standing.accepted, plan)
+    if accepted is None:
+        note = "today's judge has not graded all of the accepted result"
+        return _unmeasured(skill, target, standing, due.reason, note)
+    standing = replace(standing, accepted=accepted)
     finding = review(stages, plan, new, standing, fleet)
     save_standing(store, advanced(standing, new, finding))
     if finding.status == "suspected":
@@ -136,7 +142,7 @@ def _visit(
         note = refusals.why_undecided(new, standing.accepted)
         return Entry(skill, target, finding, due.reason, note, measured=False)
     if finding != UNCHANGED:
-        return Entry(skill, target, finding, due.reason)
+        return Entry(skill, target, finding, due.reason, _newly_missing(accepted, new))
     note, loss = _too_few_repeats(standing.accepted, new), loss_ruled_out(standing.accepted, new)
     return Entry(skill, target, finding, due.reason, note, loss_ruled_out=loss)
 
@@ -155,6 +161,15 @@ def _unmeasured(
     is_open = standing is not None and standing.finding.status == "regressed"
     finding = standing.finding if standing and is_open else INCOMPLETE
     return Entry(skill, target, finding, reason, note, measured=False)
+
+
+def _newly_missing(accepted: Measurement, new: Measurement) -> str:
+    before, now = (
+        {need for case in one.cases for trial in case.arm("with_skill") for need in trial.missing}
+        for one in (accepted, new)
+    )
+    names = ", ".join(f"the {need}" for need in sorted(now - before))
+    return names and f"the sandbox lacks {names}, which the accepted result did not miss"
 
 
 def _too_few_repeats(accepted: Measurement, new: Measurement) -> str:

@@ -17,7 +17,7 @@ from skill_evals.pipeline.snapshots.files import (
     SkillSnapshot,
     read_snapshot,
 )
-from skill_evals.pipeline.snapshots.taking import case_snapshot
+from skill_evals.pipeline.snapshots.taking import case_snapshot, judge_of
 from skill_evals.records import Record
 from skill_evals.settings import Project
 from skill_evals.store.store import Store
@@ -59,18 +59,23 @@ def check_snapshot(project: Project, evaluation: Evaluation) -> Drift:
     if unknown := [Reason("unmeasured", text) for text in gaps(now)]:
         return Drift(now.skill, now.target, Gate((*reasons, *unknown)))
 
-    then = _as_baseline(snapshot, now)
+    store = Store(project.state)
+    judge = judge_of(store, now)
+    other_judge = bool(snapshot.judge and judge and snapshot.judge != judge)
+    then = _as_baseline(_unjudged(snapshot, now) if other_judge else snapshot, now)
     both = [compare_with_record(ours, old) for ours, old in refusals.readings(now, then) if old]
     shown = compare_with_record(now, then)
     comparison = refusals.held_both_ways(shown, both[0], both[-1]) or shown
     best, worst = (Gate(tuple(gate.regression_reasons(one))) for one in (both[0], both[-1]))
     reasons += gate.masking_reasons(now, evaluation.rules)
     reasons += refusals.agreed_gate(best, worst, refusals.why_undecided(now, then)).reasons
-    if comparison.unmatched or not comparison.cases:
+    if other_judge:
+        why = f"{snapshot.judge} graded the snapshot, and {judge} judges now"
+        reasons.append(Reason("unproven", f"{why}: write it again from the version that it holds"))
+    elif comparison.unmatched or not comparison.cases:
         lacking = ", ".join(comparison.unmatched) or "any case that can be scored"
         reasons.append(Reason("unproven", f"the snapshot lacks {lacking}: write it again"))
 
-    store = Store(project.state)
     before = {case.key: case for case in snapshot.cases.values()}
     pairs = {
         case.id: (before[case.key[:KEY_LENGTH]], case_snapshot(store, case))
@@ -80,11 +85,24 @@ def check_snapshot(project: Project, evaluation: Evaluation) -> Drift:
     tokens, seconds = (_change(list(pairs.values()), name) for name in ("tokens", "seconds"))
     if tokens and tokens.low > TOKEN_ALLOWANCE:
         reasons.append(Reason("failed", f"a task takes {tokens.estimate:.0%} more tokens"))
-    notes = [f"{case} {note}" for case, pair in pairs.items() for note in _habits(*pair)]
+    missing = {need for case in now.cases for t in case.arm("with_skill") for need in t.missing}
+    notes = [f"the sandbox lacks the {need}; {need.remedy}" for need in sorted(missing)]
+    notes += [f"{case} {note}" for case, pair in pairs.items() for note in _habits(*pair)]
     if snapshot.models and models(now) and list(snapshot.models) != models(now):
         notes.append(f"{models(now)[0]} now answers in place of {snapshot.models[0]}")
     found = Gate(tuple(reasons))
     return Drift(now.skill, now.target, found, comparison, tokens, seconds, tuple(notes))
+
+
+def _unjudged(snapshot: SkillSnapshot, now: Measurement) -> SkillSnapshot:
+    """Without its judged checks, whose trials are not there to be graded again."""
+    grades = (grade for case in now.cases for trial in case.trials for grade in trial.grades)
+    judged = {grade.check[:KEY_LENGTH] for grade in grades if grade.judge}
+    cases = {
+        name: replace(case, checks=tuple(c for c in case.checks if c.key not in judged))
+        for name, case in snapshot.cases.items()
+    }
+    return replace(snapshot, cases=cases)
 
 
 def _as_baseline(snapshot: SkillSnapshot, now: Measurement) -> Measurement:

@@ -54,6 +54,8 @@ class SkillSnapshot(Record, frozen=True, kw_only=True):
     target: str
     version: str
     models: tuple[str, ...] = ()
+    # The model that graded its judged checks.
+    judge: str | None = None
     verdict: str | None = None
     score: dict[str, float] = {}
     cases: dict[str, CaseSnapshot]

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from skill_evals.benchmark import scores
 from skill_evals.benchmark.evaluation import Evaluation, models
-from skill_evals.benchmark.measurement import CaseResult, TrialResult
+from skill_evals.benchmark.measurement import CaseResult, Measurement, TrialResult
 from skill_evals.errors import InputError, SetupError
 from skill_evals.pipeline.bench import Bench
 from skill_evals.pipeline.review.narrative import narrate
@@ -21,6 +21,8 @@ from skill_evals.pipeline.snapshots.files import (
     SkillSnapshot,
     write_snapshot,
 )
+from skill_evals.planning.plan import load_plan
+from skill_evals.planning.stored import judge_model
 from skill_evals.records import ARMS
 from skill_evals.store.store import Store
 from skill_evals.traces.events import ToolCall
@@ -56,11 +58,17 @@ def save_snapshot(bench: Bench, evaluation: Evaluation, *, summaries: bool = Tru
         target=measurement.target,
         version=measurement.version[:KEY_LENGTH],
         models=tuple(models(measurement)),
+        judge=judge_of(bench.store, measurement),
         verdict=evaluation.verdict,
         score={arm: round(score, 2) for arm, score in by_arm.items() if score is not None},
         cases=taken,
     )
     return write_snapshot(bench.project.root / measurement.path, snapshot)
+
+
+def judge_of(store: Store, measurement: Measurement) -> str | None:
+    plan = load_plan(store, measurement.plan)
+    return judge_model(store, plan) if plan else None
 
 
 def case_snapshot(store: Store, case: CaseResult) -> CaseSnapshot:
