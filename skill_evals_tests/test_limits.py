@@ -104,6 +104,12 @@ PAST = {
         },
     ),
     "python": (DOCUMENT, {f"{SKILL}/c.py": 6 * MB, EVALS: case(checks=[{"python": "c.py:check"}])}),
+    "nested folders": ("100 folders", {f"{SKILL}/assets/{'d/' * 101}a": ""}),
+    "nested values": ("50 levels", {EVALS: "cases: " + "[" * 100_000}),
+    "nested Python": (
+        "nested too deeply",
+        {f"{SKILL}/c.py": "-" * 100_000 + "1", EVALS: case(checks=[{"python": "c.py:check"}])},
+    ),
     "cases": ("2,000 cases", {EVALS: cases(2001)}),
     "rows": (
         "200,000 values",

@@ -47,7 +47,7 @@ class TrialResult(Record, frozen=True):
     # Files of the skill under test that were read, relative to its folder.
     references: tuple[str, ...] = ()
     leaks: tuple[str, ...] = ()
-    # The harness hid what it took for a secret, so there may be more.
+    # The harness hid what it took for a secret, or a file was not searched, so there may be more.
     masked: bool = False
     model: str | None = None
     tokens: Tokens | None = None

@@ -16,6 +16,7 @@ from skill_evals.settings import CONFIG_NAME, STATE_NAME
 
 MAX_FILES = 20_000
 MAX_FOLDER_BYTES = 500_000_000
+MAX_DEPTH = 100
 MOST_SEARCHED = 50_000_000
 
 _LITTER = re.compile(
@@ -94,6 +95,9 @@ class Listing:
                 require_room(f'"{folder.name}"', len(self.files), self.size)
 
     def _walk(self, folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[InputFile]:
+        if len(above) > MAX_DEPTH + 1:
+            place = f'"{above[0].name}/{prefix[:40]}…"'
+            raise InputError(f"{place} is nested deeper than the limit of {MAX_DEPTH} folders")
         for entry in children(folder):
             name, path = prefix + entry.name, folder / entry.name
             source = real(path) if entry.is_symlink() else path

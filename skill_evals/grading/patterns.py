@@ -30,6 +30,8 @@ def compiled(pattern: str) -> "regex.Pattern[str]":
         return regex.compile(plain)
     except (regex.error, RecursionError) as error:
         raise ValueError(f"{quoted(pattern)} is not a regular expression: {error}") from error
+    except MemoryError as error:
+        raise ValueError(f"{quoted(pattern)} repeats too much to fit in memory") from error
 
 
 def positions(pattern: str, text: str) -> Iterator[int]:

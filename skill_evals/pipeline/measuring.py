@@ -169,7 +169,8 @@ def trial_result(stored: Stored) -> TrialResult:
         skill_loads=trace.skill_loads,
         references=tuple(p.removeprefix(own) for p in trace.references if p.startswith(own)),
         leaks=tuple(sorted({*trace.leaks, *leaked})),
-        masked=trace.masked,
+        # For a decoy alone, a task that makes a large archive is not kept from the gate.
+        masked=trace.masked or (trace.unsearched and bool(planned.spec.stage.secrets)),
         model=None if planned.spec.sets_model else trace.model,
         tokens=trace.tokens,
         cost=stored.cost,

@@ -37,6 +37,8 @@ class Trace(Record, frozen=True):
     leaks: tuple[str, ...] = ()
     damage: tuple[str, ...] = ()
     masked: bool = False
+    # The agent wrote something that could not be searched for secrets.
+    unsearched: bool = False
     descriptions_hidden: bool = False
     undescribed: tuple[str, ...] = ()
     refusal: str = ""

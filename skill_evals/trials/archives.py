@@ -22,7 +22,7 @@ from typing import IO, Protocol
 
 from skill_evals.records import Record
 from skill_evals.trials import git_objects
-from skill_evals.trials.secret_search import WINDOW, Content, is_blank
+from skill_evals.trials.secret_search import WINDOW, Content, is_blank, squeezed
 from skill_evals.trials.secrets import Secrets
 
 MOST_BYTES_A_FILE = 256 << 20
@@ -33,6 +33,8 @@ MOST_SECONDS = 120
 _ONE_MAP = threading.RLock()
 _IN_MEMORY = 4 << 20
 _DECODER_MEMORY = 256 << 20
+_LONGEST_BASE64 = 32 << 20
+_BASE64 = re.compile(rb"[A-Za-z0-9+/\r\n\\]*")
 _OTHER_FORMATS = {
     b"\x28\xb5\x2f\xfd": "Zstandard",
     b"7z\xbc\xaf\x27\x1c": "7z",
@@ -93,6 +95,8 @@ class ArchiveSearch:
             b"ustar": self._tar_member,
             b"stream\n": self._pdf_stream,
             b"stream\r\n": self._pdf_stream,
+            # How a zip, a gzip and a PDF start in base64, as in a page or a mail.
+            **dict.fromkeys((b"UEsDB", b"H4sI", b"JVBERi0"), self._base64),
         }
 
     @property
@@ -186,6 +190,18 @@ class ArchiveSearch:
             return at
         self._file_start(content, start, depth)
         return at
+
+    def _base64(self, content: Content, at: int, depth: int) -> int:
+        found = _BASE64.match(content, at, at + _LONGEST_BASE64)
+        if not found or content[max(0, at - 2) : at].isalnum():  # it is within other base64
+            return at
+        if found.end() == at + _LONGEST_BASE64:
+            self._cannot_open(f"it has an archive in over {_LONGEST_BASE64 >> 20} MiB of base64")
+        text = squeezed(found[0])
+        decoded = base64.b64decode(text[: len(text) - (len(text) % 4 == 1)] + b"==")
+        self._spend(len(decoded))
+        self._examine(decoded, depth + 1)
+        return found.end()
 
     def _open(self, decoder: _Decoder, content: Content, start: int, depth: int) -> int:
         """Searches the stream at `start`. Gives its end, or `start` where it is not whole."""

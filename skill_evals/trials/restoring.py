@@ -6,16 +6,17 @@ import shlex
 import stat
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from io import BytesIO
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from skill_evals.harnesses.base import Box, CommandResult, Confinement, Process, ProviderError
 from skill_evals.store.store import Store
-from skill_evals.store.trees import ROOT, Inode, Tree, get_inodes, left_out_folders
+from skill_evals.store.trees import ROOT, Entry, Inode, Tree, get_inodes, left_out_folders
 from skill_evals.traces.trace import WORKSPACE
 from skill_evals.trials.secrets import Secrets
-from skill_evals.trials.workspace import make_folder, unpack
+from skill_evals.trials.workspace import make_folder, revealed_file, unpack
 
 REFRESH_SECONDS = 60
 MOST_REPOSITORIES = 50
@@ -31,7 +32,7 @@ class RestoredBox:
 
     def __init__(self, box: Box, store: Store, tree: str, secrets: Secrets) -> None:
         self.workspace, self.home, self.stopped = box.workspace, box.home, box.stopped
-        self._box, self._secrets = box, secrets
+        self._box, self.secrets = box, secrets
         inodes = get_inodes(store, tree)
         self._placeholders = {
             self.workspace / _real_path(path, inode, secrets): (path, inode)
@@ -70,7 +71,7 @@ class RestoredBox:
             named = inode.kind == "folder" and (path == ROOT or _names(command, place.name))
             if named or place in read or (place in self._tracked and _names(command, "git")):
                 raise LeftOutError(f"it needs {path}, which was not kept: {inode.left_out}")
-        output = self._secrets.redact(result.output.encode()).decode(errors="replace")
+        output = self.secrets.redact(result.output.encode()).decode(errors="replace")
         return replace(result, output=output)
 
     def _watched(self, command: str, timeout: float) -> tuple[CommandResult, set[Path]]:
@@ -90,6 +91,13 @@ class RestoredBox:
         refresh = "-c core.fsmonitor=false -c core.hooksPath=/dev/null update-index -q --refresh"
         commands = (f"git -C {shlex.quote(folder)} {refresh}" for folder in folders)
         return self._watched("; ".join(commands), REFRESH_SECONDS)[1]
+
+
+def with_secrets(box: Box, path: str, stored: bytes) -> bytes:
+    """A stored file as a command in `box` is to have it."""
+    if not isinstance(box, RestoredBox):
+        return stored
+    return b"".join(revealed_file(path, Entry(), BytesIO(stored), box.secrets))
 
 
 def why_failure_is_unsure(after: Tree) -> str:

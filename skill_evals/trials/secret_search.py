@@ -5,6 +5,7 @@ those of every spelling. So the time does not grow with the number or length of 
 """
 
 import base64
+import html
 import json
 import mmap
 import re
@@ -14,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus, unquote
 
 Content = bytes | mmap.mmap
 
@@ -41,6 +42,7 @@ _PUBLIC = re.compile(
     rb"|MII\S{0,7}ADANBgkqhkiG9w0BAQEFAASC\S{0,16}|b3BlbnNzaC1rZXktdjE\S{0,51}"  # keys' headers
     rb"|(.{1,3}?)\1{3,}"  # padding
 )
+_PASSWORD = re.compile(r"""(?i)://[^/:@\s]*:([^/\s]+)@|(?:password|pwd)"?\s*[=:]\s*"?([^\s;&"]+)""")
 
 
 class Span(NamedTuple):
@@ -63,18 +65,51 @@ def text_spellings(value: str) -> dict[str, bytes]:
         "json-utf8-twice": json.dumps(as_utf8)[1:-1],
         "url": quote(value, safe=""),
         "url-path": quote(value),
+        "url-form": quote_plus(value),
+        "url-js": quote(value, safe="!*'()"),
     }
+    quoted = {
+        "html": html.escape(value),
+        "xml": html.escape(value, quote=False),
+        "csv": value.replace('"', '""'),
+        "sql": value.replace("'", "''"),
+    }
+    for name, text in quoted.items():
+        texts[name] = text
+        texts[f"{name}-json"] = json.dumps(text)[1:-1]
+        texts[f"{name}-utf8"] = json.dumps(text, ensure_ascii=False)[1:-1]
     return {spelling: text.encode() for spelling, text in texts.items()}
+
+
+def _with_password(value: str) -> Iterator[tuple[str, str]]:
+    """The value, and any password within it that is random but too short to count as a part.
+    Each comes with the ending of its spellings' names."""
+    yield "", value
+    if found := _PASSWORD.search(value):
+        password = unquote(found[1]) if found[1] else found[2]
+        if _SEED <= sum(_weights(password.encode())) < SHORTEST_PART:
+            yield "-pw", password
 
 
 @lru_cache(maxsize=256)
 def spellings(value: str) -> dict[str, bytes]:
+    """By the names that marks give them."""
+    parts = _with_password(value)
+    return {how + end: text for end, part in parts for how, text in _spellings(part).items()}
+
+
+def _in_base64(raw: bytes, skip: int) -> bytes:
+    return base64.b64encode(raw[skip : skip + (len(raw) - skip) // 3 * 3])
+
+
+def _spellings(value: str) -> dict[str, bytes]:
     """Base64, and hex in 16-bit words, depend on where in the data the value starts."""
     found, raw = text_spellings(value), value.encode()
     for skip in range(3):
-        groups = raw[skip : skip + (len(raw) - skip) // 3 * 3]
-        found[f"base64-{skip}"] = base64.b64encode(groups)
-        found[f"base64-url-{skip}"] = base64.urlsafe_b64encode(groups)
+        once = found[f"base64-{skip}"] = _in_base64(raw, skip)
+        found[f"base64-url-{skip}"] = once.replace(b"+", b"-").replace(b"/", b"_")
+        if len(raw) >= SHORTEST_PART:  # as a registry's login is in a Kubernetes secret
+            found |= {f"base64-{skip}-{again}": _in_base64(once, again) for again in range(3)}
     found |= {"hex": raw.hex().encode(), "hex-upper": raw.hex().upper().encode()}
     for skip in range(2):
         words = (raw[at : at + 2][::-1] for at in range(skip, len(raw) - 1, 2))
@@ -181,15 +216,18 @@ class Search:
         self._short: list[_Spelled] = []
         self._plain: dict[str, _Spelled] = {}
         for value, name in {value: name for name, value in values}.items():
-            for spelling, text in reversed(text_spellings(value).items()):
-                self._exact[text] = name, spelling
-            self._add(name, value)
+            for ending, part in _with_password(value):
+                for spelling, text in reversed(text_spellings(part).items()):
+                    # A password that is also a secret of its own goes by that name.
+                    if not (ending and text in self._exact and self._exact[text][0] != name):
+                        self._exact[text] = name, spelling + ending
+                self._add(name, part, ending)
         longest_first = sorted(self._exact, key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, longest_first)))
 
-    def _add(self, name: str, value: str) -> None:
+    def _add(self, name: str, value: str, ending: str) -> None:
         sums = [0.0, *accumulate(_weights(value.encode()))]
-        texts = {squeezed(text): spelling for spelling, text in reversed(spellings(value).items())}
+        texts = {squeezed(text): how + ending for how, text in reversed(_spellings(value).items())}
         for text, spelling in texts.items():
             if len(text) < _SEED:
                 continue

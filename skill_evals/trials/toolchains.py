@@ -31,7 +31,8 @@ TOOLCHAIN_MARKS = (
     "lib/gradle-*.jar",
 )
 # Settings inside a toolchain, which may hold a registry's token.
-TOOLCHAIN_SETTINGS = (".condarc", "condarc", "pip.conf", "etc/npmrc", ".npmrc")
+# The last holds what `conda env config vars` has set.
+TOOLCHAIN_SETTINGS = (".condarc", "condarc", "pip.conf", "etc/npmrc", ".npmrc", "conda-meta/state")
 PROJECT_MARKS = (
     *(".git", ".hg", ".svn", ".jj", ".env", ".env.local", ".envrc", ".venv"),
     *("pyproject.toml", "setup.py", "requirements.txt", "package.json", "Gemfile", "Cargo.toml"),
@@ -187,7 +188,8 @@ class Programs:
         real = _real(root)
         if new := not self._is_shown(real):
             self.shown.append(real)
-            self.masked += _files(*(real / name for name in TOOLCHAIN_SETTINGS))
+            for folder in (real, *real.glob("envs/*")):
+                self.masked += _files(*(folder / name for name in TOOLCHAIN_SETTINGS))
         self._link(root)
         return new
 

@@ -130,6 +130,7 @@ def _parse(store: Store, trial: Trial, harness: Harness) -> Trace:
             complaints.see(event)
             events.write(encode(event) + b"\n")
         events_blob = store.put_blob(events)
+    changed = changes(before, after)
     trace = Trace(
         events=events_blob,
         answer=summary.answer,
@@ -143,10 +144,13 @@ def _parse(store: Store, trial: Trial, harness: Harness) -> Trace:
         denials=summary.counts["denials"],
         skill_loads=tuple(summary.skill_loads),
         references=tuple(stream.references),
-        files_changed=_changes(before, after),
+        files_changed=tuple(
+            FileChange(path, how) for path, how in changed.items() if not path.startswith(".git/")
+        ),
         leaks=tuple(sorted({*summary.marks, *trial.leaked_to_files})),
         damage=tuple(summary.damage),
         masked=summary.masked,
+        unsearched=any(after[path].unsearched for path in changed if path in after),
         descriptions_hidden=summary.descriptions_hidden,
         undescribed=summary.undescribed,
         refusal=summary.refusal,
@@ -155,8 +159,3 @@ def _parse(store: Store, trial: Trial, harness: Harness) -> Trace:
     # Since 0.2.0 such a trial is an error from the start.
     is_old = not (trial.batch or trial.error)
     return replace(trace, spoiled=why_spoiled(trial, trace.read_events(store))) if is_old else trace
-
-
-def _changes(before: Tree, after: Tree) -> tuple[FileChange, ...]:
-    changed = changes(before, after).items()
-    return tuple(FileChange(path, how) for path, how in changed if not path.startswith(".git/"))

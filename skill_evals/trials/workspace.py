@@ -59,11 +59,11 @@ def unpack(store: Store, tree: Mapping[str, Entry], folder: Path, secrets: Secre
             target.symlink_to(os.fsdecode(secrets.reveal(store.read_blob(entry.blob))))
         elif entry.kind == "file":
             with store.open_blob(entry.blob) as content, target.open("wb") as copy:
-                copy.writelines(_revealed(path, entry, content, secrets))
+                copy.writelines(revealed_file(path, entry, content, secrets))
             target.chmod(0o755 if entry.executable else 0o644)
 
 
-def _revealed(path: str, entry: Entry, stored: IO[bytes], secrets: Secrets) -> Iterable[bytes]:
+def revealed_file(path: str, entry: Entry, stored: IO[bytes], secrets: Secrets) -> Iterable[bytes]:
     is_sealed = stored.read(len(sealing.START)) == sealing.START
     stored.seek(0)
     if is_sealed and not isinstance(entry, Inode):  # an agent can write that start too

@@ -64,6 +64,11 @@ PACKERS = {
     "xz": lzma.compress,
     "nested": lambda text: lzma.compress(tarred(zipped(bz2.compress(base64.encodebytes(text))))),
     "loose object in a tar": lambda text: tarred(zlib.compress(text)),
+    "zip in a page": lambda text: b'<a href="data:;base64,%s">' % base64.b64encode(zipped(text)),
+    "gzip in a mail": lambda text: b"Subject: log\n\n" + base64.encodebytes(gzip.compress(text)),
+    "pdf in JSON": lambda text: (
+        b'"%s"' % base64.encodebytes(pdf(zlib.compress(text))).replace(b"\n", rb"\n")
+    ),
     "docx": document,
     "pdf": lambda text: pdf(zlib.compress(text)),
     "ascii85 pdf": lambda text: pdf(

@@ -78,8 +78,10 @@ def test_a_toolchain_is_shown_whole_but_for_its_settings(said, folder, marks):
     write({mark.format(folder): "" for mark in marks})
     write({f"{folder}/bin/tool": READS_ITS_LIBRARY, f"{folder}/lib/words": "hello"})
     write({f"{folder}/.condarc": SECRET, "current": Path(folder)})
+    write({f"{folder}/envs/other/conda-meta/state": SECRET})
     for name in (folder, "current"):
-        assert said(f"tool; cat {Path.home()}/{name}/.condarc 2>&-", f"{name}/bin") == "hello"
+        settings = f"{Path.home()}/{name}/{{.condarc,envs/other/conda-meta/state}}"
+        assert said(f"tool; cat {settings} 2>&-", f"{name}/bin") == "hello"
 
 
 @confined

@@ -86,10 +86,20 @@ def test_a_secret_is_found_across_lines_and_comes_back_exactly(command, secret):
         ("changeme", base64.b64encode(b"changeme1").decode()),
         ("x7Kq2mZ9pL4w", "x7Kq2m\nZ9pL4w"),
         ("nightingale", "C:\\nightingale"),
+        (KEY, base64.b64encode(base64.b64encode(f"me:{KEY}".encode())).decode()),
+        (f"postgres://app:{made_up(12)}@{HOST}", f"PGPASSWORD={made_up(12)}"),
+        (f"postgres://app:x7K%40q2mZ9p@{HOST}", "it is x7K@q2mZ9p"),
+        ("Server=db;User Id=sa;Password=x7Kq2mZ9p;", base64.b64encode(b"sa:x7Kq2mZ9p").decode()),
+        ("p@ss w0rd!", "pw=p%40ss+w0rd%21"),
+        ("p@ss w0rd!", "pw=p%40ss%20w0rd!"),
+        ("p&ss<w0rd'", "<td>p&amp;ss&lt;w0rd&#x27;</td>"),
+        ('p@ss"w0rd', json.dumps('1,"p@ss""w0rd"')),
     ],
 )
 def test_a_long_enough_part_is_a_leak(secret, text):
-    assert b"[secret:KEY]" in Secrets({"KEY": secret}).redact(text.encode())
+    secrets = Secrets({"KEY": secret})
+    assert b"[secret:KEY]" in secrets.redact(text.encode())
+    assert secrets.reveal(secrets.conceal(text.encode())) == text.encode()
 
 
 @pytest.mark.parametrize(
@@ -101,6 +111,8 @@ def test_a_long_enough_part_is_a_leak(secret, text):
         (f"postgres://app:{made_up(20)}@{HOST}", f"postgres://app:***@{HOST}"),
         (f"{JWT_HEADER}.{made_up(43)}", f"{JWT_HEADER}.{made_up(43, 9)}"),
         ("changeme", "please change me"),
+        (f"postgres://postgres:postgres@{HOST}", "psql -U postgres"),
+        (f"postgres://app:password123@{HOST}", "such as password123"),
         ("supersecretpassword", "a super secret password"),
         ("12345678", "1\n2\n3\n4\n5\n6\n7\n8\n"),
         ("sk-test-" + "0" * 40, "0" * 64),

@@ -88,6 +88,8 @@ class PythonFunction(Running, frozen=True):
             body = ast.parse(self.source).body
         except SyntaxError as error:
             raise InputError(f"{self.file}, line {error.lineno}: {error.msg}") from error
+        except (MemoryError, RecursionError) as error:
+            raise InputError(f"{self.file} is nested too deeply for Python") from error
         unused = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
         if self.name not in unused:
             raise InputError(

@@ -40,6 +40,8 @@ CAUSES: dict[str | None, Cause] = {
     "invalid_request": "crash",
 }
 REFUSAL = re.compile(r"API Error: .*anthropic\.com/legal/aup")
+# A key's spending limit. Claude Code speaks of "your usage limit" in passing rate limits too.
+KEY_IS_SPENT = re.compile(r"reached your specified .{0,20}usage limits")
 CUT_OFF = re.compile(r"API Error: .*(exceeded the \d+ output token maximum|context window limit)")
 # The model was asked and never gave what was wanted, which is its own doing.
 GAVE_UP = ("error_max_turns", "error_max_structured_output_retries")
@@ -239,6 +241,8 @@ class ClaudeReader(ProgramReader):
             yield from (Truncated(), Finished())
         elif broken and is_too_long(text):
             yield Finished() if self._turn else Failed("setup", text)
+        elif result.is_error and KEY_IS_SPENT.search(text):
+            yield Failed("usage_limit", text)
         elif result.is_error:
             cause = cause_of_status(result.api_error_status)
             yield Failed(self._cause or (cause if result.subtype == "success" else "crash"), text)

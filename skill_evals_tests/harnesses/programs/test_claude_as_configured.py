@@ -268,6 +268,19 @@ def test_only_a_rejection_without_overage_is_a_usage_limit(info, cause):
     assert read({"type": "rate_limit_event", "rate_limit_info": info}, result)[-1].cause == cause
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("You have reached your specified API usage limits.", "usage_limit"),
+        ("Server is temporarily limiting requests (not your usage limit)", "rate_limit"),
+    ],
+)
+def test_a_keys_spending_limit_is_a_usage_limit(text, cause):
+    result = {"type": "result", "subtype": "success", "is_error": True, "api_error_status": 429}
+
+    assert read(result | {"result": f"API Error: {text}"})[-1].cause == cause
+
+
 def test_an_older_versions_denials_and_tokens_are_read():
     init = {"type": "system", "subtype": "init", "skills": [], "model": "m"}
     said = {"type": "tool_result", "tool_use_id": "1", "is_error": True}
