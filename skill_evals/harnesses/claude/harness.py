@@ -1,9 +1,12 @@
 """Starts Claude Code: one process for each prompt, each resuming the one before."""
 
 import json
+import os
 import uuid
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 from skill_evals.cases.model import McpServer, Skill
@@ -144,6 +147,7 @@ class ClaudeCode(ProgramHarness):
                 if listed is not None:
                     yield own_line(UNDESCRIBED, names=listed)
             yield line
+        _remove_litter(box)
 
     def _conversation(
         self, job: Job, session: str, flags: list[str], env: dict[str, str], box: Box
@@ -230,3 +234,14 @@ def _mcp_server(server: McpServer) -> dict[str, Any]:
     if server.url:
         return {"type": "http", "url": server.url}
     return {"command": server.command, "args": server.args, "env": server.env}
+
+
+def _remove_litter(box: Box) -> None:
+    """Its sandbox leaves an empty folder wherever a command ran, which is not the agent's work."""
+    if box.workspace.is_symlink():
+        return
+    for folder, inside, _ in os.walk(box.workspace):
+        if ".cc-writes" in inside and Path(folder).name == ".claude":
+            with suppress(OSError):
+                Path(folder, ".cc-writes").rmdir()
+                Path(folder).rmdir()
