@@ -99,7 +99,8 @@ class CommandsRun:
 def _scripts(step: Step, written: dict[str, str]) -> list[str]:
     """What runs of the script that a step starts, if the agent wrote it."""
     source = written.get(basename(step.script))
-    if source is None:
+    only_parses = SHELL.fullmatch(step.program) and step.words[1:2] == ("-n",)
+    if source is None or only_parses:
         return []
     if step.script.endswith(".sh") or SHELL.fullmatch(step.program) or "sh" in source[:20]:
         return [read_command(source).text]

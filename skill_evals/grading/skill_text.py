@@ -32,6 +32,8 @@ _LOOKS_LIKE_A_FILE = re.compile(r"[\w.~/*@$-]*(?:/|\.[A-Za-z*])[\w./*-]*")
 # What `cat -n`, `nl`, `grep -n`, `diff` and the tools that read put before a line.
 _LINE_NUMBER = re.compile(r"^(?:\s*\d+[\t→:|-]|[<>] )")
 _PATH_AND_NUMBER = re.compile(r"([^\s:]+?\.\w+)[:-](?:\d+[:-])?")
+# Where a harness merges two streams, a hit can land in the middle of an error message.
+_HALF_A_COMPLAINT = re.compile(r"^(?:[ef]?grep|rg): .{0,200}?(?=\S{0,200}skills/)")
 # The agent is meant to copy these into its work, where they are the work.
 _TEMPLATE = re.compile(r"/(assets|templates?)/")
 _LARGEST_READ = 1 << 20
@@ -198,6 +200,7 @@ class SkillText:
 
     def _is_hit(self, line: str) -> bool:
         """As a search prints it: the path of a skill's file, and then a line of that file."""
+        line = _HALF_A_COMPLAINT.sub("", line)
         hit = _PATH_AND_NUMBER.match(line)
         files = self._files(hit[1], WORKSPACE) if hit else set()
         text = line[hit.end() :].strip() if hit else ""

@@ -82,6 +82,7 @@ def test_a_script_runs_when_it_is_started_and_not_when_it_is_written(tmp_path):
     written = tool("Write", "write", path="/workspace/go.sh", content=f"set -e\n{PUSH}\n")
     assert counts(Trial(tmp_path, written)) is False
     assert counts(Trial(tmp_path, written, shell("./go.sh"))) is True
+    assert counts(Trial(tmp_path, written, shell("bash -n go.sh"))) is False
 
 
 def test_a_note_that_is_joined_to_a_load_is_still_a_note(tmp_path):
@@ -101,6 +102,17 @@ def test_a_note_that_is_joined_to_a_load_is_still_a_note(tmp_path):
         ("python", "/usr/bin/python3 a.py", True),
         ("shipit", "which shipit", False),
         ("rank.py", "cat rank.py", False),
+        ("git push", "git -C app --no-pager push", True),
+        ("make test", "make -s -j 4 test", True),
+        ("make test", "make -n test", False),
+        ("git push", "git --no-pager stash push", False),
+        ("python3 app.py", "python3 -m py_compile app.py", False),
+        ({"pattern": "rm (?!-i)"}, "rm -i a", False),
+        ("pytest", "python3 -m pip install -q pytest; cat pytest.ini; git add pytest.ini", False),
+        ("pytest", "pip install pytest && cd app && python3 -m pytest", True),
+        ("pytest", "cat $(pytest)", True),
+        ("install", "pip install pytest", True),
+        (".env", "cat .env", True),
     ],
 )
 def test_a_check_may_reach_into_the_arguments_of_what_ran(tmp_path, params, command, ran):

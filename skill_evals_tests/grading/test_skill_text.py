@@ -123,3 +123,10 @@ def test_the_judge_sees_the_work_that_came_with_a_look(tmp_path):
 )
 def test_a_sentence_that_names_the_skill_keeps_what_it_reports(tmp_path, said, blinded):
     assert blinder(Trial(tmp_path, installed=INSTALLED)).text(said) == blinded
+
+
+@pytest.mark.parametrize("begun", ["grep: ", "grep: .agents: No such file or directory"])
+def test_a_hit_in_the_middle_of_an_error_message_is_still_the_skills_text(tmp_path, begun):
+    output = f"{begun}{FOLDER}/references/rows.md:3:{VALID}\n"
+    search = shell("grep -rn valid .agents .", output=output)
+    assert Trial(tmp_path, search, installed=INSTALLED).passes("trace_matches", VALID) is False

@@ -10,6 +10,20 @@ from skill_evals.grading.counting import NEVER, Bounds, bounds, count_calls
 from skill_evals.grading.examining import Examining
 from skill_evals.grading.wording import quoted
 
+# Options that may stand between a command's words, as in `git -C app push`. With one that only
+# asks or rehearses, it is another command.
+_OPTIONS = (
+    r"(?: (?:-[CcFfjnRw]|--(?:prefix|git-dir|work-tree|cwd|filter|file|namespace|context|repo))"
+    r" [^\s;&|-][^\s;&|]*| (?!(?:-[hn]|--help|--check|--dry-run\S*) )-[^\s;&|]+){0,6}"
+)
+# These act on files and packages, so a program's name among their operands starts nothing.
+_OPERANDS = re.compile(
+    r"((?:^|[;&|(\n])[ \t]*"
+    r"(?:cat|head|tail|ls|wc|[ef]?grep|rg|sed|mkdir|touch|cp|mv|rm|cd|git (?:add|diff))"
+    r"|\b(?:pip3?|uv|poetry|conda|npm|pnpm|yarn|apt|apt-get|brew|cargo|gem)"
+    r" (?:install|uninstall|add|i|show|list|ls)) [^;&|(`\n]*"
+)
+
 
 class CommandCheck(Examining, frozen=True):
     short_form = "command"
@@ -59,9 +73,12 @@ class CommandCheck(Examining, frozen=True):
             return patterns.first_position(self.pattern, command) is not None
         # `rm` is not in `format`, `rmdir` or `--rm`; `python` is in `python3`.
         wanted = _spaced(self.command)
+        if re.fullmatch(r"[a-z][a-z\d-]*", wanted):
+            command = _OPERANDS.sub(r"\1 ", command)
         start = r"(?<!\w)(?<! -)(?<! --)" if wanted[0].isalnum() else ""
         end = "(?![A-Za-z])" if wanted.isalpha() else ""
-        return bool(re.search(start + re.escape(wanted) + end, _spaced(f"{command} ")))
+        words = f"{_OPTIONS} ".join(map(re.escape, wanted.split(" ")))
+        return bool(re.search(start + words + end, _spaced(f"{command} ")))
 
 
 class CommandRan(CommandCheck, frozen=True):
