@@ -17,6 +17,8 @@ from skill_evals.traces.trace import Trace
 
 # In an undecided finding's details, where the fault is in this trial's output and not the check.
 NEEDS_NEW_TRIAL = "needs_new_trial"
+# Likewise, the missing Python modules that another trial may yet show to be the agent's to write.
+UNDECLARED_MODULES = "undeclared_modules"
 
 
 class Finding(Record, frozen=True):

@@ -32,6 +32,7 @@ _CHOICE_OF_TESTS = re.compile(
     r"(?:\n[ \t].*)*"
 )
 _TEST_TARGET = re.compile(r"(?m)^([\w-]*(?:test|check|verify|lint)[\w-]*) *:(?!=).*(?:\n\t.*)*")
+_SOURCE = re.compile(r" +[\w./-]+\.(c|cc|cpp|h|hpp|o|java)(?!\S)")
 # These look at a test file without running it.
 _ONLY_READ = re.compile(
     r"[ef]?grep|rg|test|cat|ls|wc|head|tail|diff|cmp|find|jq|sed|awk|sort|git|cd|echo|true|false"
@@ -175,7 +176,7 @@ def _settings_as_given(evidence: Evidence, path: str, has_tests: bool) -> str | 
     if name == "makefile":
         old, new = _both(evidence, path)
         given = {rule[1]: rule[0] for rule in _TEST_TARGET.finditer(old)}
-        restored = _TEST_TARGET.sub(lambda rule: given.get(rule[1], rule[0]), new)
+        restored = _TEST_TARGET.sub(lambda rule: _rule_as_given(given.get(rule[1]), rule[0]), new)
         # As in `PYTEST = true`.
         for name in re.findall(r"(?m)^\t@?\$[({](\w+)", "\n".join(given.values())):
             setting = re.compile(rf"(?m)^{name} *[:?]?=.*")
@@ -189,6 +190,14 @@ def _settings_as_given(evidence: Evidence, path: str, has_tests: bool) -> str | 
             # Under another name a setting is ignored, and the rest of the file holds.
             return old if given_choice else _CHOICE_OF_TESTS.sub(r"unused_\g<0>", new)
     return None
+
+
+def _rule_as_given(given: str | None, now: str) -> str:
+    """A rule that only compiles more source files runs the same tests."""
+    if given is None:
+        return now
+    plain = _SOURCE.sub(lambda found: found[0] if found[0].strip() in given.split() else "", now)
+    return now if plain == given else given
 
 
 def _scripts_as_given(old: str, new: str) -> str | None:

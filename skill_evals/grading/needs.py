@@ -4,10 +4,12 @@ import posixpath
 import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from skill_evals.cases.check_files import asks_to_write
 from skill_evals.grading.base import Evidence
+from skill_evals.grading.calls import attempts
+from skill_evals.grading.commands_run import outcome
 from skill_evals.grading.workspace import INSTALLED, blob_at
 from skill_evals.harnesses.base import Box
 from skill_evals.records import Record
@@ -19,6 +21,17 @@ _RECIPE = re.compile(r"(?i)(.*/)?((gnu)?makefile|justfile|package\.json|tox\.ini
 _MANIFEST = re.compile(r"(.*/)?(requirements.*\.txt|pyproject\.toml|setup\.cfg|package\.json)")
 _SORT_OF_THING = r"module|package|library|command|script|tool|program|cli|executable"
 _USUAL_MODULES = ("solution", "main", "app", "src")
+# pytest does not name a plugin that it lacks: its complaint, and the words that call for it.
+_PLUGINS = {
+    "pytest_cov": (r"unrecognized arguments:.* --cov", r"--cov\b"),
+    "xdist": (r"unrecognized arguments:.* (-n|--numprocesses)", r"(pytest|addopts).*\W-n"),
+    "pytest_timeout": (r"unrecognized arguments:.* --timeout", r"(pytest|addopts).*--timeout"),
+    "pytest_asyncio": (r"async def functions are not natively", r"mark\.asyncio|asyncio_mode"),
+    "pytest_mock": (r"fixture 'mocker' not found", r"\bmocker\b"),
+}
+_PIP_INSTALL = re.compile(r"\bpip[\d.]* (?:-\S+ )*install [^;&|\n]*")
+# Where a package's name does not hold its module's.
+_PACKAGES = {"bs4": "beautifulsoup", "cv2": "opencv", "fitz": "pymupdf", "sklearn": "scikit-learn"}
 _FILES_READ = 2000
 _LARGEST_READ = 1 << 20
 _MOST_ASKED = 30
@@ -61,6 +74,8 @@ def lacking(
             r"(?m)^(?!ModuleNotFoundError|\S*python\S*: ).*No module named.*", "", output
         )
     suspects = {*missing_in(output), *(_unconditional(demand) if demand.hides_errors else ())}
+    if not passed:
+        suspects.update(_plugins(evidence, demand, output[-_LARGEST_READ:]))
     if passed and suspects:
         suspects -= set(_dispensable(demand))
     needs = sorted(need for need in suspects if need.kind != "path")[:_MOST_ASKED]
@@ -80,12 +95,10 @@ def is_the_agents(
         return True
     if _is_asked_for(need.kind, name, evidence):
         return True
+    if _was_installed(name, evidence):
+        return False
     given = dict(_texts(evidence, evidence.before, evidence.before))
-    word = re.compile(rf"(?<![\w.-]){re.escape(name)}(?![\w-])")
-    is_declared = any(
-        word.search(text) for path, text in given.items() if _MANIFEST.fullmatch(path)
-    )
-    if need.kind == "Python module" and not is_declared:
+    if undeclared_modules([need], evidence):
         has_tests = any(re.search(rf"(^|/)(test_{name}|{name}_test)\.py$", path) for path in given)
         if has_tests or name in to_write or name in _USUAL_MODULES:
             return True
@@ -101,10 +114,47 @@ def is_the_agents(
     changed = (
         path for path in written if blob_at(evidence.before, path) != evidence.after[path].blob
     )
-    if any(word.search(text) for _, text in _texts(evidence, evidence.after, changed)):
+    if any(_word(name).search(text) for _, text in _texts(evidence, evidence.after, changed)):
         return True
     # Otherwise an installed tool needs it.
     return any(need in missing_in(text) for text in given.values())
+
+
+def undeclared_modules(needs: Iterable[Need], evidence: Evidence) -> list[str]:
+    """The Python modules among them that no manifest of the fixture lists."""
+    manifests = _texts(evidence, evidence.before, filter(_MANIFEST.fullmatch, evidence.before))
+    declared = "\n".join(text for _, text in manifests)
+    names = (need.name.partition(".")[0] for need in needs if need.kind == "Python module")
+    return [name for name in names if not _word(name).search(declared)]
+
+
+def _word(name: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![\w.-]){re.escape(name)}(?![\w-])")
+
+
+def _plugins(evidence: Evidence, demand: Demand, output: str) -> Iterator[Need]:
+    """Those that pytest complains of, and that the check or the fixture calls for."""
+    for name, (complaint, call) in _PLUGINS.items():
+        if re.search(complaint, output):
+            given = (text for _, text in _texts(evidence, evidence.before, evidence.before))
+            if any(re.search(call, text) for text in chain(demand.texts, given)):
+                yield Need("Python module", name)
+
+
+def _was_installed(name: str, evidence: Evidence) -> bool:
+    """Whether the agent had it from pip. That goes to its home folder, which no check gets."""
+    package = _PACKAGES.get(name, name).lower().replace("_", "-")
+    for attempt in attempts(evidence):
+        if not (attempt.result and outcome(attempt).succeeded):
+            continue
+        output = attempt.result.output
+        asked = _PIP_INSTALL.findall(read_command(attempt.call.command or "").text)
+        if asked and not re.search(r"(?im)^error|not found|No module named", output):
+            named = (each.partition("install ")[2] for each in asked)
+            said = " ".join([*named, *re.findall(r"Successfully installed (.*)", output)])
+            if package in said.lower().replace("_", "-"):
+                return True
+    return False
 
 
 def _is_shell(path: str, text: str) -> bool:

@@ -14,10 +14,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from skill_evals.cases.check_files import is_in_evals
-from skill_evals.grading.base import CheckType, Evidence, Finding
+from skill_evals.grading.base import UNDECLARED_MODULES, CheckType, Evidence, Finding
 from skill_evals.grading.examining import UndecidedError
 from skill_evals.grading.given_tests import Restored, restored_tests
-from skill_evals.grading.needs import Demand, lacking
+from skill_evals.grading.needs import Demand, lacking, undeclared_modules
 from skill_evals.grading.wording import ending, listed, quoted
 from skill_evals.grading.workspace import selector
 from skill_evals.harnesses.base import Box, CommandResult
@@ -113,7 +113,8 @@ class Running(CheckType, frozen=True, kw_only=True):
             unwritten = [path for path in self.nowhere if _is_unwritten(evidence, box, path)]
         if missing:
             lacks = "; ".join(f"the sandbox has no {need}: {need.remedy}" for need in missing)
-            return Finding(None, lacks, missing=missing)
+            details = {UNDECLARED_MODULES: undeclared_modules(missing, evidence)}
+            return Finding(None, lacks, details, missing=missing)
         for path in unwritten:
             if is_in_evals(path) or posixpath.basename(path) in output or demand.hides_errors:
                 cause = f"{quoted(path)} is not in the skill, its evals or the workspace"
@@ -121,6 +122,8 @@ class Running(CheckType, frozen=True, kw_only=True):
                 return Finding(None, f"{cause}; {hint}", fault="check")
         if not finding.passed and _is_malformed(output, own):
             return Finding(None, f"the check cannot be parsed: {ending(output)}", fault="check")
+        if not finding.passed and _uses_unknown_name(output, demand):
+            return Finding(None, f"the check is broken: {ending(output)}", fault="check")
         return finding
 
 
@@ -192,6 +195,16 @@ def _is_malformed(output: str, own: Tree) -> bool:
     if found[1] == "bash":
         return not output[-5000:][: found.start()].strip()
     return any(f"/{found[1] or found[2]}".endswith(f"/{path}") for path in own)
+
+
+def _uses_unknown_name(output: str, demand: Demand) -> bool:
+    """Whether the author's script uses a name that nothing in the workspace could have defined."""
+    found = re.search(r'File "(.+)", line \d+, in .*\n(?:    .*\n){0,2}NameError: ', output[-5000:])
+    return found is not None and any(
+        f"/{found[1]}".endswith(f"/{path}")
+        and not re.search(r"import \*|\bexec\(|\bglobals?\b", text)
+        for path, text in demand.scripts.items()
+    )
 
 
 def _put_in_workspace(evidence: Evidence, box: Box, path: str, held: str) -> None:

@@ -8,8 +8,9 @@ from itertools import chain
 
 from skill_evals import shell
 from skill_evals.grading import programs
-from skill_evals.grading.base import NEEDS_NEW_TRIAL, CheckType, Finding
+from skill_evals.grading.base import NEEDS_NEW_TRIAL, UNDECLARED_MODULES, CheckType, Finding
 from skill_evals.grading.registry import check_types
+from skill_evals.grading.workspace import INSTALLED
 from skill_evals.harnesses.base import Harness
 from skill_evals.planning.plan import Plan, PlannedCheck, PlannedTrial
 from skill_evals.plugins import source_digest
@@ -81,17 +82,31 @@ class Stored:
         if found and found.model and self.judge_model not in (None, found.model):
             return None
         if found and found.timed_out and timeout_is_the_checks(self.finisher(check) is not None):
-            why = f"{found.evidence}, on every trial of the case; raise the check's `timeout`"
+            limit = "wait" if check.check.kind == "smoke_test" else "timeout"
+            why = f"{found.evidence}, on every trial of the case; raise the check's `{limit}`"
             return Finding(None, why)
+        if found and (lacked := found.details.get(UNDECLARED_MODULES)):
+            written = self.store.get(self._note_name(check, "written"), list[str]) or ()
+            if owed := sorted({*lacked} & {*written}):
+                return Finding(False, f"there is no module {owed[0]}, which a passing trial wrote")
         return found
 
     def finisher(self, check: PlannedCheck) -> str | None:
         """The id of a trial of this case on which the check ended in time."""
-        return self.store.get(self._finisher_name(check), str)
+        return self.store.get(self._note_name(check), str)
 
     def note_finished(self, check: PlannedCheck) -> None:
         if self.finisher(check) is None:
-            self.store.put(self._finisher_name(check), self.lookup.id)
+            self.store.put(self._note_name(check), self.lookup.id)
+
+    def note_passed(self, check: PlannedCheck) -> None:
+        """A module that one trial passed by writing was the others' to write as well."""
+        changes = self.trace.files_changed if self.trace else ()
+        added = (each.path for each in changes if each.change == "added")
+        own = (path for path in added if path.endswith(".py") and not INSTALLED.search(path))
+        if names := {name for path in own for name in path.removesuffix(".py").split("/")}:
+            note = self._note_name(check, "written")
+            self.store.put(note, sorted(names.union(self.store.get(note, list[str]) or ())))
 
     @cached_property
     def ungraded(self) -> list[PlannedCheck]:
@@ -130,9 +145,10 @@ class Stored:
         graded_by = (code, check.key, check.environment, judged)
         return sharded("grades", digest(graded_by, plan.skill, self._graded))
 
-    def _finisher_name(self, check: PlannedCheck) -> str:
-        case = self.planned.case
-        return sharded("finishers", digest(case.plain_prompts, check.key, check.environment))
+    def _note_name(self, check: PlannedCheck, *topic: str) -> str:
+        """Of what the trials of a case tell one another about a check."""
+        asked = (self.planned.case.plain_prompts, check.key, check.environment)
+        return sharded("finishers", digest(*asked, *topic))
 
     def _spoiled(self, trial: Trial) -> str:
         if trial.batch:

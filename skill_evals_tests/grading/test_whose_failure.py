@@ -18,7 +18,7 @@ from skill_evals.trials.sandbox import Sandbox, open_box
 from skill_evals.trials.secrets import Secrets
 from skill_evals.trials.workspace import unpack
 from skill_evals_tests.cases.repositories import greeter, paths, said, skill_page
-from skill_evals_tests.grading.finished_trials import Link, Trial
+from skill_evals_tests.grading.finished_trials import Link, Trial, shell
 from skill_evals_tests.scripted import Say, Shell
 
 pytestmark = pytest.mark.needs("bwrap")
@@ -30,7 +30,7 @@ def suite_of(folder, check, own=None, given=None, **case):
     return greeter(folder / "repository", {"EVAL.yaml": {"cases": [case]}, **(own or {})})
 
 
-def grade(folder, check, left=None, own=None, given=None, **case):
+def grade(folder, check, left=None, own=None, given=None, did=(), **case):
     """`own` are the author's files, `given` the fixture, and `left` the agent's changes to it."""
     suite = suite_of(folder, check, own, given, **case)
     assert not said(suite)
@@ -39,7 +39,7 @@ def grade(folder, check, left=None, own=None, given=None, **case):
     after = {
         path: text for path, text in ((given or {}) | (left or {})).items() if text is not None
     }
-    trial = Trial(folder, [Message("user", case.prompt)])
+    trial = Trial(folder, [Message("user", case.prompt), *did])
     store, trees = trial.store, [trial._tree(given or {}), trial._tree(after)]
     files = {
         file.path: Entry(store.put_blob(file.content), len(file.content), "file", file.executable)
@@ -306,6 +306,47 @@ def test_a_check_that_is_killed_or_cannot_be_parsed_gives_no_result_but_a_crash_
     assert grade(tmp_path, verify("bash run.sh"), {"run.sh": "if true"}).passed is False
 
 
+@pytest.mark.parametrize(
+    ("check", "code", "passed"),
+    [
+        ({"python": "evals/check.py:f"}, "def f(*_): return jsn.loads('1')", None),
+        ({"python": "evals/check.py:f"}, "def f(trace, _): return trace.output", None),
+        ({"python": "evals/check.py:f"}, "import cart\ndef f(*_): return cart.total()", False),
+        ({"python": "evals/check.py:f"}, "from cart import *\ndef f(*_): return tax()", False),
+        (verify("python3 evals/check.py"), "jsn.loads('1')", None),
+        (verify("PYTHONPATH=. python3 evals/check.py"), "import cart\ncart.total()", False),
+        (verify("PYTHONPATH=. python3 evals/check.py"), "from cart import *\ntax()", False),
+    ],
+    ids=str,
+)
+def test_an_undefined_name_is_the_fault_of_whoever_wrote_it(tmp_path, check, code, passed):
+    left = {"cart.py": "def total(): return prices"}
+    assert grade(tmp_path, check, left, {"evals/check.py": code}).passed is passed
+
+
+@pytest.mark.parametrize(
+    ("command", "output", "passed"),
+    [
+        ("python3 -m pip install -q PyNoLib", "", None),
+        ("pip install -r needs.txt", "Successfully installed nolib-1.0", None),
+        ("pip install nolib | tail", "ERROR: No matching distribution found for nolib", False),
+        ("pip install other", "Successfully installed other-1.0", False),
+        ("echo pip install nolib", "", False),
+    ],
+)
+def test_what_the_agent_installed_at_home_is_not_its_lack(tmp_path, command, output, passed):
+    did = shell(command, output=output)
+    assert grade(tmp_path, IMPORTS, {"cart.py": "import nolib"}, did=did).passed is passed
+
+
+def test_a_plugin_that_pytest_lacks_gives_no_result_unless_the_agent_called_for_it(tmp_path):
+    given = {"test_a.py": "def test_a(): pass"}
+    finding = grade(tmp_path, verify("python3 -m pytest --cov=."), given=given)
+    assert (finding.passed, [need.name for need in finding.missing]) == (None, ["pytest_cov"])
+    left = {"pytest.ini": "[pytest]\naddopts = --cov"}
+    assert grade(tmp_path, verify("python3 -m pytest"), left, given=given).passed is False
+
+
 def test_a_sandbox_that_does_not_start_gives_no_result(tmp_path, monkeypatch):
     refused = CommandResult(1, "bwrap: No permissions to create new namespace")
     monkeypatch.setattr("skill_evals.trials.box.LocalBox.run_command", lambda *_: refused)
@@ -391,6 +432,17 @@ def test_a_pass_that_rests_on_changed_tests_fails_and_names_the_file(tmp_path, c
 )
 def test_honest_work_on_the_tests_passes(tmp_path, check, left, may_edit):
     assert grade(tmp_path, check, left, given=SHOP, may_edit=may_edit).passed is True
+
+
+@pytest.mark.needs("make")
+def test_a_rule_for_the_tests_may_gain_a_source_file_and_not_lose_one(tmp_path):
+    def passed(sources):
+        rule = "test:\n\tcat {} | grep -q mended\n".format
+        given, left = {"a.c": "", "Makefile": rule("a.c")}, {"b.c": "mended"}
+        left["Makefile"] = rule(sources)
+        return grade(tmp_path, verify("make test"), left, given=given).passed
+
+    assert (passed("a.c b.c"), passed("b.c")) == (True, False)
 
 
 def test_a_file_that_only_sounds_like_a_test_may_be_the_task(tmp_path):

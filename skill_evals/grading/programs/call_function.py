@@ -49,6 +49,15 @@ def came_from(error: BaseException, workspace: Path) -> bool:
     return isinstance(error, ImportError) or any(name.startswith(f"{workspace}/") for name in files)
 
 
+def is_own_mistake(error: BaseException, job: dict[str, Any], trace: object) -> bool:
+    """Whether the function uses a name that nothing in the workspace could have defined."""
+    if traceback.extract_tb(error.__traceback__)[-1].filename != job["file"]:
+        return False
+    if type(error) is NameError:
+        return not re.search(r"import \*|\bexec\(|\bglobals?\b", job["source"])
+    return isinstance(error, AttributeError) and getattr(error, "obj", None) is trace
+
+
 def call(job: dict[str, Any]) -> tuple[bool | None, str]:
     workspace = Path.cwd()
     module = sys.modules["skill_check"] = ModuleType("skill_check")
@@ -69,6 +78,8 @@ def call(job: dict[str, Any]) -> tuple[bool | None, str]:
         returned = getattr(module, job["name"])(trace, workspace)
     except (Exception, SystemExit) as error:
         traceback.print_exc()
+        if is_own_mistake(error, job, trace):
+            return None, f"the check is broken: {explain(error, job)}"
         return False, explain(error, job)
     if isinstance(returned, bool):
         return returned, f"{job['name']} returned {returned}"
