@@ -45,10 +45,11 @@ def command(
     """
     from skill_evals.api import carry_out
     from skill_evals.cli import consent, progress
+    from skill_evals.errors import InputError
     from skill_evals.pipeline.bench import Bench
     from skill_evals.pipeline.outcome import run_of
     from skill_evals.pipeline.selection import select
-    from skill_evals.pipeline.snapshots.files import read_snapshot
+    from skill_evals.pipeline.snapshots.files import read_snapshot, snapshot_path
     from skill_evals.reports import runs
 
     if globs and not check:
@@ -58,6 +59,11 @@ def command(
         consent.show_problems(selection)
         for draft in selection.drafts if check else ():  # before anything is spent
             read_snapshot(bench.project.root / draft.plan.path, draft.plan.target)
+        for suite in (one for one in selection.suites if check and not one.cases):
+            kept = (snapshot_path(suite.skill.folder, name) for name in bench.targets.names)
+            if not suite.has_error and (path := next(filter(Path.exists, kept), None)):
+                why = f"{os.path.relpath(path)}: {suite.skill.name} has a snapshot, and no evals"
+                raise InputError(why, "restore them, or delete the snapshot too")
         attended = consent.agree(bench, selection.outlooks(bench), yes=yes)
         with progress.showing(bench.tally):
             run = carry_out(bench, selection, attended=attended)

@@ -75,6 +75,9 @@ def check_snapshot(project: Project, evaluation: Evaluation) -> Drift:
     elif comparison.unmatched or not comparison.cases:
         lacking = ", ".join(comparison.unmatched) or "any case that can be scored"
         reasons.append(Reason("unproven", f"the snapshot lacks {lacking}: write it again"))
+    elif dropped := ", ".join(_dropped(snapshot, now)):
+        text = f"the skill changed, and the evals no longer ask all that they did in {dropped}"
+        reasons.append(Reason("unproven", f"{text}: restore that, or write the snapshot again"))
 
     before = {case.key: case for case in snapshot.cases.values()}
     pairs = {
@@ -103,6 +106,17 @@ def _unjudged(snapshot: SkillSnapshot, now: Measurement) -> SkillSnapshot:
         for name, case in snapshot.cases.items()
     }
     return replace(snapshot, cases=cases)
+
+
+def _dropped(snapshot: SkillSnapshot, now: Measurement) -> Iterator[str]:
+    """The cases that went or lost a check along with a change, whose effect that could hide."""
+    if now.partial or now.version.startswith(snapshot.version):
+        return
+    for name, old in snapshot.cases.items():
+        same = [c for c in now.cases if c.key.startswith(old.key) and not c.known_issue]
+        kept = {key[:KEY_LENGTH] for case in same for key in scores.scored_checks(case)}
+        if not same or (kept and kept < {check.key for check in old.checks}):
+            yield name
 
 
 def _as_baseline(snapshot: SkillSnapshot, now: Measurement) -> Measurement:
