@@ -19,6 +19,7 @@ from skill_evals.pipeline.suites import require_sound, siblings_of
 from skill_evals.pipeline.targets import Targets
 from skill_evals.planning.plan import Plan, Sample, save_plan
 from skill_evals.planning.planner import Planner
+from skill_evals.planning.stored import judge_model
 from skill_evals.records import Record, digest
 from skill_evals.settings import Project
 from skill_evals.shipped import manual
@@ -62,6 +63,8 @@ class Experiment:
         self.secrets = draft.snapshot.secrets
         self.files = {file.path: self.secrets.conceal(file.read()) for file in files}
         self._siblings = siblings_of(suite, self.project)
+        # The model that graded what has been measured so far.
+        self._judge: str | None = None
 
     @property
     def scored_tasks(self) -> list[str]:
@@ -129,6 +132,12 @@ class Experiment:
             raise SetupError(
                 f"another model began to answer for {self.original.target}",
                 "run the command again, to compare trials of the new model only",
+            )
+        before, self._judge = self._judge, judge_model(store, self.original)
+        if before not in (None, self._judge):
+            raise SetupError(
+                f"{self._judge} began to answer as the judge, in place of {before}",
+                "run the command again: it keeps the trials, and the new judge grades them all",
             )
         return measurements
 

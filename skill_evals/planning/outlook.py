@@ -123,7 +123,8 @@ def _what_changed(planned: PlannedTrial, previous: Plan | None, drawn_anew: str 
     same = [case for case in previous.cases if case.key == planned.case.key]
     same = same or [case for case in previous.cases if case.id == planned.case.id]
     if not same or planned.arm not in same[0].arms:
-        return drawn_anew or "a new case"
+        left_out = previous.partial and not same
+        return drawn_anew or ("not in the last run" if left_out else "a new case")
     before, now = same[0].arms[planned.arm].parts, planned.case.arms[planned.arm].parts
     part = next((part for part in sorted(now, key=_rank) if now[part] != before.get(part)), None)
     if part == "harness version":

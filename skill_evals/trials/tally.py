@@ -18,7 +18,7 @@ class Tally:
         self.cost = 0.0
         # The part of `cost` that is an estimate.
         self.estimated = 0.0
-        self.saved = 0.0
+        self._saved: dict[str, float] = {}
         self.notes: dict[str, None] = {}
 
     def start_clock(self) -> None:
@@ -36,7 +36,7 @@ class Tally:
             self._planned.add(key)
             if self._outcomes.get(key) not in ("ran", "reused"):
                 self._outcomes[key] = outcome
-                self.saved += (cost or 0) if outcome == "reused" else 0
+                self._saved[key] = (cost or 0) if outcome == "reused" else 0
 
     def refile(self, planned: str, key: str) -> None:
         """Count the trial that is running as `planned` under another sample's key."""
@@ -47,6 +47,7 @@ class Tally:
         with self._lock:
             if self._outcomes.get(key) != "ran":
                 self._outcomes.pop(key, None)
+                self._saved.pop(key, None)
                 self._planned.discard(key)
 
     def outcome(self, key: str) -> Outcome | None:
@@ -67,6 +68,11 @@ class Tally:
     def count(self, outcome: Outcome) -> int:
         with self._lock:
             return list(self._outcomes.values()).count(outcome)
+
+    @property
+    def saved(self) -> float:
+        with self._lock:
+            return sum(self._saved.values(), 0.0)
 
     @property
     def total(self) -> int:

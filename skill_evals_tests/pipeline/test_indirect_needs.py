@@ -1,6 +1,7 @@
 """A task is drawn again however its agent came to use what has changed, and only then."""
 
 import json
+from itertools import count
 
 import pytest
 
@@ -13,7 +14,7 @@ from skill_evals_tests.pipeline.test_like_with_like import (
     tools,  # noqa: F401 - a fixture
     working,
 )
-from skill_evals_tests.scripted import Reply, Say, Shell
+from skill_evals_tests.scripted import LoadSkill, Reply, Say, Shell
 from skill_evals_tests.versions.git import commit
 
 pytestmark = pytest.mark.needs("bwrap")
@@ -136,3 +137,26 @@ def test_the_watch_and_a_snapshot_name_a_program_that_has_gone(author, tools):  
 
     assert "the sandbox lacks the program hail" in author.cli("nightly").stdout
     assert "the sandbox lacks the program hail" in author.cli("snapshot", "--check").stdout
+
+
+def test_ablate_cuts_nothing_on_the_word_of_a_judge_that_came_midway(author):
+    answers, launches = count(), count()
+
+    def script(request):
+        if request.schema:
+            is_right = "Ahoy" in request.prompt.rpartition("<answer>")[2]
+            return Reply({"evidence": "x", "passed": is_right or author.model.judges_as == "new"})
+        if request.step == 0 and next(launches) == 14:
+            author.model.judges_as = "new"
+        if request.step == 0 and request.offers("greeter"):
+            return LoadSkill("greeter")
+        return Say(f"{'Ahoy' if 'word Ahoy' in request.text else 'Hi'} {next(answers)}")
+
+    author.model.script, author.model.judges_as = script, "old"
+    body = "## Needed\n\nStart with the word Ahoy.\n\n## Idle\n\nThe sea is wet."
+    folder = author.skill([JUDGED, JUDGED | {"name": "bo", "prompt": "Greet Bo"}], body=body)
+
+    result = author.cli("ablate", folder, "--budget", 100, "--apply")
+
+    assert (result.exit_code, "new began to answer as the judge" in result.stderr) == (3, True)
+    assert body in (folder / "SKILL.md").read_text()
