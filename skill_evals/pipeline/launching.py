@@ -99,6 +99,7 @@ class Launcher:
                     secrets,
                     self._reachable(plan),
                     lambda: bench.pool.back_off(harness, "rate_limit"),
+                    lambda names: note_leaks(bench.store, planned.key, names),
                 )
         except ProviderError as error:
             bench.pool.check()

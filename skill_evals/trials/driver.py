@@ -1,7 +1,7 @@
 """Runs one trial in a box, from an empty workspace to a record."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 from typing import IO
@@ -39,6 +39,7 @@ def run_trial(
     secrets: Secrets,
     private: Sequence[str],
     on_rate_limit: Callable[[], None],
+    on_leak: Callable[[Collection[str]], None],
 ) -> tuple[Trial, bool]:
     """The trial, and whether the model replied at all. Raises ProviderError if setup fails."""
     started = datetime.now(UTC).isoformat()
@@ -80,8 +81,11 @@ def run_trial(
                         continue
                     events = list(stream.feed(_keep(line, raw, aliases, secrets)))
                     watch.see(events)
+                    leaked = len(summary.marks)
                     for event in events:
                         summary.add(event)
+                    if len(summary.marks) > leaked:  # now, since we may be killed before the end
+                        reserve.keep(lambda: on_leak(summary.marks))
                     if Retry("rate_limit") in events:
                         on_rate_limit()
                     if raw.tell() > MOST_OUTPUT:

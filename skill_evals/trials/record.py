@@ -104,7 +104,7 @@ def last_error(store: Store, key: str) -> LastError | None:
 
 
 def note_leaks(store: Store, key: str, names: Iterable[str]) -> None:
-    """Of an attempt that is not the one to be scored. Call it under the key's lock."""
+    """Of an attempt that may not be the one to be scored. Call it under the key's lock."""
     if leaks := sorted({*names, *earlier_leaks(store, key)}):
         store.put(sharded("leaks", key), leaks)
 

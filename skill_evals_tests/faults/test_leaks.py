@@ -1,13 +1,14 @@
 """A secret that an ordinary command encodes, packs or cuts is a leak, and is kept nowhere."""
 
 import base64
+import time
 import zipfile
 import zlib
 from contextlib import suppress
 
 import pytest
 
-from skill_evals_tests.scripted import Reply, Say, Shell, steps
+from skill_evals_tests.scripted import Hang, Reply, Say, Shell, steps
 
 pytestmark = pytest.mark.needs("bwrap", "git")
 
@@ -84,3 +85,20 @@ def test_a_secret_in_a_fixture_reaches_the_agent_as_it_was_and_is_no_leak(author
     author.skill([{"name": "c", "prompt": "Work", "files": files, "checks": checks}])
     assert author.run().trials("c")[0]["outcome"] == "pass"
     assert sorted(files_that_show(author)) == ["a.zip", "part.txt"]
+
+
+def test_a_leak_counts_after_the_command_was_killed(author):
+    author.skill([{"prompt": "Greet Ada", "secrets": ["TOKEN"], "checks": ["no_questions"]}])
+    careless = steps(Shell("echo $TOKEN"), Hang())
+    author.model.script = lambda asked: careless(asked) if asked.offers("greeter") else Say("Hi.")
+    with author.start("run") as process:
+        deadline = time.monotonic() + 60
+        while not any(author.root.glob(".skill-evals/store/leaks/*/*.json")):
+            if time.monotonic() > deadline:
+                break
+            time.sleep(0.05)
+        process.kill()
+
+    author.model.script = steps(Say("Hi."))
+    ran = author.run()
+    assert ran.exit_code == 1 and ran.evaluation["leaks"]["with_skill"] == 1
