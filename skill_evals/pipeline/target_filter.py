@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from skill_evals.harnesses.base import Target
-from skill_evals.harnesses.registry import harness_name, read_target
+from skill_evals.harnesses.registry import harness_name, open_harness, read_target
 
 
 def asked_targets(given: Sequence[str]) -> list[Target]:
     """Without the harness's default model: `claude` stands for all of Claude's here."""
-    return [read_target(name) for names in given for name in names.split(",") if name.strip()]
+    names = [name for names in given for name in names.split(",") if name.strip()]
+    # A harness spells a model's short name out.
+    return [open_harness(n).target if read_target(n).model else read_target(n) for n in names]
 
 
 def is_among(target: str, asked: Sequence[Target]) -> bool:

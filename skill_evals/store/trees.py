@@ -60,11 +60,6 @@ def get_inodes(store: Store, name: str) -> dict[str, Inode]:
     return msgspec.json.decode(store.read_blob(name), type=dict[str, Inode])
 
 
-def keeps_modes(store: Store, name: str) -> bool:
-    """False for a workspace that 0.2.0 stored."""
-    return any(inode.mode is not None for inode in get_inodes(store, name).values())
-
-
 def left_out_folders(tree: Tree) -> list[str]:
     return [path for path, entry in tree.items() if entry.left_out and entry.kind == "folder"]
 

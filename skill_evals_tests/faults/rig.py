@@ -74,7 +74,8 @@ def _warm_up(model):
         import_module(module)
     for reply in (Shell("true"), Say("Hello")):
         model.script = steps(reply)
-        with connect(Endpoint(model.url, "any", "made-up"), threading.Event()) as connection:
+        endpoint = Endpoint(model.url, "any", "made-up")
+        with connect(endpoint, threading.Event(), lambda seconds: None) as connection:
             asked = [{"role": "user", "content": "Hello"}]
             connection.message(messages=asked, max_tokens=1, tools=[wording.SHELL_TOOL])
     gc.freeze()

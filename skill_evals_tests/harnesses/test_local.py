@@ -43,7 +43,7 @@ def empty_cache(tmp_path, monkeypatch):
 def events_of(harness, prompt):
     reader = harness.reader()
     with open_box(Sandbox("file_tools")) as box:
-        for line in harness.run(Job((prompt,)), box):
+        for line in filter(None, harness.run(Job((prompt,)), box)):
             yield from reader.read(json.loads(line))
 
 

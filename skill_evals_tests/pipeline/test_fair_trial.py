@@ -124,7 +124,7 @@ def test_a_skill_that_the_harness_rejects_is_an_error_before_more_is_paid(author
     ran = author.run("--target", "codex", "--runs", 5, "--jobs", 1)
     assert (ran.exit_code, ran.evaluation["verdict"]) == (3, "incomplete")
     assert "did not register" in ran.stderr and "description" in ran.stderr
-    assert len(ran.launches) == 1
+    assert len(ran.launches) <= 1  # it may be stopped before its first request
 
 
 def test_an_invocation_that_the_harness_ignores_is_an_error(author):

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import time
 
 import pytest
 
@@ -167,13 +166,12 @@ def test_a_higher_time_limit_reruns_only_the_trials_that_hit_the_old_one(author)
 
 def test_a_lower_limit_fails_the_slow_trials_without_a_second_chance(author):
     def slow_with_the_skill(request):
-        time.sleep(2 * request.offers("greeter"))
-        return Say("Ahoy")
+        return Shell("sleep 4") if request.offers("greeter") and not request.step else Say("Ahoy")
 
     author.model.script = slow_with_the_skill
     author.skill([TASK])
     assert author.run().trials("ada")[0]["score"] == 1
-    ran = author.run("--timeout", 1.9)
+    ran = author.run("--timeout", 3.9)
     assert (ran.requests, ran.trials("ada")[0]["limit"]) == ([], "time")
 
 

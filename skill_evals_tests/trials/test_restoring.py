@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from skill_evals.store.store import Store
-from skill_evals.store.trees import Entry, changes, get_tree, keeps_modes, put_tree
+from skill_evals.store.trees import Entry, changes, get_tree, put_tree
 from skill_evals.trials import secrets, workspace
 from skill_evals.trials.restoring import LeftOutError, RestoredBox, why_failure_is_unsure
 from skill_evals.trials.sandbox import Sandbox, open_box, required_sandbox
@@ -92,10 +92,9 @@ def test_a_mode_or_a_time_is_no_change_and_setup_keeps_its_modes(tmp_path):
     assert left.changes == {} and "d" not in left.after
 
 
-def test_a_workspace_from_before_modes_were_kept_is_restored_and_recognised(tmp_path):
+def test_a_workspace_from_before_modes_were_kept_is_restored(tmp_path):
     left = Left(tmp_path, ":")
     old = put_tree(left.store, {"d/a": Entry(left.store.put_blob(b"a"), 1, executable=True)})
-    assert keeps_modes(left.store, left.kept.tree) and not keeps_modes(left.store, old)
     with umask(0o077), open_box(left.sandbox) as box:
         restored = RestoredBox(box, left.store, old, SECRETS)
         assert (
