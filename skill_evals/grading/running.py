@@ -23,6 +23,7 @@ from skill_evals.grading.workspace import selector
 from skill_evals.harnesses.base import Box, CommandResult
 from skill_evals.shell import SCRIPT
 from skill_evals.store.trees import Tree, get_tree
+from skill_evals.trials.restoring import with_secrets
 
 # Under the box's home folder.
 _OWN_FILES = ".check"
@@ -99,10 +100,11 @@ class Running(CheckType, frozen=True, kw_only=True):
         own = _own_tree(evidence)
         with evidence.restore() as box:
             for path, file in restored.files.items():
-                _put(box.workspace, path, *file or (None, False))
+                content, executable = file or (None, False)
+                _put(box.workspace, path, content and with_secrets(box, path, content), executable)
             for path, entry in own.items():
-                content = evidence.store.read_blob(entry.blob)
-                _put(box.home / _OWN_FILES, path, content, entry.executable)
+                given = with_secrets(box, path, evidence.store.read_blob(entry.blob))
+                _put(box.home / _OWN_FILES, path, given, entry.executable)
             try:
                 finding, output = self.attempt(evidence, box)
             except UndecidedError as reason:
@@ -225,7 +227,8 @@ def _put_in_workspace(evidence: Evidence, box: Box, path: str, held: str) -> Non
             _put(box.workspace, added, None)
     for place in places.keys() - evidence.before.keys():
         entry = own[places[place]]
-        _put(box.workspace, place, evidence.store.read_blob(entry.blob), entry.executable)
+        given = with_secrets(box, place, evidence.store.read_blob(entry.blob))
+        _put(box.workspace, place, given, entry.executable)
     # `git status` must show what the agent left.
     if (
         (exclude := evidence.after.get(".git/info/exclude"))
