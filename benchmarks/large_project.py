@@ -17,6 +17,7 @@ from benchmarks.timing import SKILL_EVALS, timed
 from skill_evals.benchmark import tables
 from skill_evals.defs import home
 from skill_evals.pipeline.bench import Bench
+from skill_evals.pipeline.conditions import note_conditions
 from skill_evals.pipeline.selection import select
 from skill_evals.pipeline.stages import Stages
 from skill_evals.planning.plan import Plan
@@ -94,6 +95,7 @@ def _copy(bench: Bench, original: Stored, stored: Stored) -> None:
         blob = store.put_blob(raw.replace(SIGNATURE.encode(), planned.key.encode()))
         own = {"skill": spec.skill, "prompts": spec.prompts, "installed": spec.installed}
         trial = save_trial(store, planned.key, spec, replace(original.trial, raw=blob, **own))
+    note_conditions(bench, planned, trial)
     read_trace(store, trial, stored.harness)
     traced = bench.stored(planned)
     for check in traced.ungraded:
