@@ -37,6 +37,8 @@ def grade_trial(bench: Bench, planned: PlannedTrial, *, judged: bool) -> None:
                     bench.pool.check()  # a command that we cut short has not failed
                 if check.environment and finding.passed is not None and not finding.timed_out:
                     stored.note_finished(check)
+                if check.environment and finding.passed:
+                    stored.note_passed(check)
                 bench.store.put(stored.grade_name(check), finding)
 
 
