@@ -124,7 +124,7 @@ class Running(CheckType, frozen=True, kw_only=True):
                 return Finding(None, f"{cause}; {hint}", fault="check")
         if not finding.passed and _is_malformed(output, own):
             return Finding(None, f"the check cannot be parsed: {ending(output)}", fault="check")
-        if not finding.passed and _uses_unknown_name(output, demand):
+        if finding.passed is False and _uses_unknown_name(output, demand):
             return Finding(None, f"the check is broken: {ending(output)}", fault="check")
         return finding
 
