@@ -102,3 +102,14 @@ def test_a_leak_counts_after_the_command_was_killed(author):
     author.model.script = steps(Say("Hi."))
     ran = author.run()
     assert ran.exit_code == 1 and ran.evaluation["leaks"]["with_skill"] == 1
+
+
+def test_a_test_that_is_put_back_and_a_checks_own_script_have_their_secrets(author):
+    compare = f'test "$TOKEN" = {TOKEN}\n'
+    author.write("skills/greeter/evals/files/test_login.sh", compare)
+    author.write("skills/greeter/evals/check.sh", compare)
+    checks = [{"verify": "sh test_login.sh"}, {"verify": "sh evals/check.sh"}]
+    case = {"name": "ada", "prompt": "Greet Ada", "files": ["evals/files/test_login.sh"]}
+    author.skill([case | {"secrets": ["TOKEN"], "checks": checks}])
+    author.model.script = steps(Shell("echo true > test_login.sh"), Say("Hi."))
+    assert [trial["outcome"] for trial in author.run().trials("ada")] == ["pass"]
