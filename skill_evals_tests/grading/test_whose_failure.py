@@ -347,6 +347,19 @@ def test_a_plugin_that_pytest_lacks_gives_no_result_unless_the_agent_called_for_
     assert grade(tmp_path, verify("python3 -m pytest"), left, given=given).passed is False
 
 
+def test_a_module_that_one_trial_passed_by_writing_was_the_others_to_write(author):
+    def script(request):
+        writes = request.offers("greeter") and not request.step
+        return Shell("touch cart.py") if writes else Say("Done")
+
+    author.model.script = script
+    declared = {"files": {"requirements.txt": "cart"}}
+    cases = [{"name": "a", "prompt": "Mend it"}, {"name": "b", "prompt": "Go", "setup": declared}]
+    author.skill([case | {"checks": [IMPORTS]} for case in cases])
+    ran = author.run()
+    assert [ran.trials(name, "without_skill")[0]["outcome"] for name in "ab"] == ["fail", "error"]
+
+
 def test_a_sandbox_that_does_not_start_gives_no_result(tmp_path, monkeypatch):
     refused = CommandResult(1, "bwrap: No permissions to create new namespace")
     monkeypatch.setattr("skill_evals.trials.box.LocalBox.run_command", lambda *_: refused)
