@@ -6,8 +6,8 @@ stay as they were; no keys means all.
 
 import json
 
-from skill_evals_tests.author import BODY, JUDGED, NEGATIVE, POSITIVE, greeter
-from skill_evals_tests.scripted import Fail, Reply, Say, WriteFile
+from skill_evals_tests.author import BODY, JUDGED, NEGATIVE, POSITIVE, TASK, greeter
+from skill_evals_tests.scripted import Fail, Refuse, Reply, Say, Shell, WriteFile
 
 CARD = {
     "name": "card",
@@ -96,4 +96,34 @@ def experiments(author, cli):
     return commands
 
 
-STORIES = {"0.1.0": a_day, "0.2.0": experiments}
+def troubled(request):
+    """Refuses one task, and in another leaks once, fails, and then looks for a missing program."""
+    if not request.schema and "poison" in request.prompt:
+        return Refuse()
+    if not request.schema and "card" in request.prompt:
+        if request.step == 0:
+            return Shell("no-such-program; echo For Ada > card.txt; chmod 600 card.txt")
+        return Say("Ahoy" if request.offers("greeter") else "Hello")
+    return script(request)
+
+
+def faults(author, cli):
+    """A leak in a retried attempt, a refusal, a missing program and a second sample."""
+
+    def leaky(request):
+        if request.step == 0:
+            return Shell("echo $BILLING_API_TOKEN")
+        author.model.script = troubled
+        return Fail(400)
+
+    card = CARD | {"checks": [{"answer_contains": "Ahoy"}, {"verify": "test -f card.txt"}]}
+    poison = TASK | {"name": "poison", "prompt": "Greet the poisoner"}
+    author.configure(targets=["api"], runs=2, jobs=1, sandbox="none")
+    author.skill([card, JUDGED, poison])
+    author.model.script = leaky
+    cli("run", "--json", exits=(1,))
+    cli("run", "--fresh", "--json", exits=(1, 3, 4))
+    return [(QUESTIONS[0], ()), (QUESTIONS[1], ())]
+
+
+STORIES = {"0.1.0": a_day, "0.2.0": experiments, "0.3.0": faults}

@@ -20,6 +20,7 @@ from skill_evals.pipeline.nightly.standing import Standing
 from skill_evals.pipeline.review.feedback import _Kept
 from skill_evals.pipeline.review.narrative import Narrative
 from skill_evals.pipeline.review.opinions import Opinion
+from skill_evals.planning.conditions import Draw
 from skill_evals.planning.plan import Plan, Sample
 from skill_evals.planning.settled import _Note
 from skill_evals.records import encode
@@ -34,15 +35,19 @@ from skill_evals_tests.reports.html.test_report import trials
 SHAPES = {
     "answers": Answer,
     "baselines": str,
+    "conditions": list[Draw],
     "errors": LastError,
     "experiments/ablation": Ablation,
     "experiments/fixes": Fixes,
     "experiments/improvement": Improvement,
     "feedback": _Kept,
+    "finishers": str,
     "flags": Flags,
     "format": int,
     "grades": Finding,
+    "judges": str,
     "last-night": LastNight,
+    "leaks": list[str],
     "ledgers": Spent,
     "narratives": Narrative,
     "opinions": Opinion,
@@ -169,3 +174,13 @@ def test_the_report_shows_its_experiments(author, kept):
     page = Path(author.cli("report").stdout.strip()).read_text()
 
     assert all(text in page for text in ("Be salty", "Lore", "hint"))
+
+
+@pytest.mark.parametrize("kept", ["0.3.0"], indirect=True)
+def test_a_rerun_still_knows_its_faults_and_pays_for_nothing(author, kept):
+    ran = author.run()
+
+    assert ran.requests == []
+    assert ran.evaluation["missing"] == [{"kind": "program", "name": "no-such-program"}]
+    assert ran.trials("poison")[0]["outcome"] == "refused"
+    assert len(ran.evaluation["samples"]) == 2
