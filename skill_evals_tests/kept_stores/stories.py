@@ -118,7 +118,7 @@ def faults(author, cli):
 
     card = CARD | {"checks": [{"answer_contains": "Ahoy"}, {"verify": "test -f card.txt"}]}
     poison = TASK | {"name": "poison", "prompt": "Greet the poisoner"}
-    author.configure(targets=["api"], runs=2, jobs=1, sandbox="none")
+    author.configure(targets=["api"], runs=2, jobs=1)
     author.skill([card, JUDGED, poison])
     author.model.script = leaky
     cli("run", "--json", exits=(1,))

@@ -176,6 +176,7 @@ def test_the_report_shows_its_experiments(author, kept):
     assert all(text in page for text in ("Be salty", "Lore", "hint"))
 
 
+@pytest.mark.needs("bwrap")
 @pytest.mark.parametrize("kept", ["0.3.0"], indirect=True)
 def test_a_rerun_still_knows_its_faults_and_pays_for_nothing(author, kept):
     ran = author.run()
