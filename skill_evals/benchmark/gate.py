@@ -149,7 +149,7 @@ def loss_reasons(comparison: Comparison) -> Iterator[Reason]:
     tasks = [case for case in comparison.cases if case.kind == "task"]
     never_passes = comparison.reached and not any(case.before or case.after for case in tasks)
     if never_passes and not comparison.lacking:
-        text = "no loss can show, since no check passes in the baseline either: read a trial, and "
+        text = "no loss can show, since the baseline too scores 0 on every task: read a trial, and "
         yield Reason("unmeasured", text + "fix the checks or the skill")
     if comparison.loss_ruled_out is None or not comparison.may_be_large_loss:
         return
