@@ -26,7 +26,8 @@ def diagnosis_lines(measurement: Measurement, diagnoses: Sequence[Diagnosis]) ->
         yield "  no finished case failed with the skill"
     for found in diagnoses:
         heading = click.style(HEADINGS[found.bucket], bold=True)
-        yield f"\n  {heading}: {case_name(found.case, 60)} failed {found.failed} of {found.done}"
+        fate = "did not pass" if found.bucket == "environment" else "failed"
+        yield f"\n  {heading}: {case_name(found.case, 60)} {fate} {found.failed} of {found.done}"
         yield f"    {one_line(found.evidence, 400)}"
         if found.opinion_of:
             yield f"    the opinion of {one_line(found.opinion_of)}: {one_line(found.opinion, 400)}"

@@ -75,7 +75,7 @@ def _error(trial: TrialResult) -> str:
 def _why_refused(trial: TrialResult) -> str:
     arm = "without the skill, " if trial.arm == "without_skill" else ""
     open_grades = (grade.evidence for grade in trial.grades if grade.refused)
-    return arm + one_line(next(open_grades, f"the provider refused: {trial.refusal}"), 240)
+    return arm + one_line(next(open_grades, f"the provider refused ({trial.refusal})"), 240)
 
 
 def _trigger_remarks(
@@ -135,6 +135,8 @@ def _failure(trial: TrialResult) -> str:
 def _why_not_loaded(case: CaseResult, trial: TrialResult, measurement: Measurement) -> str:
     if reason := _refusal(trial, measurement.skill):
         return f"tried to load the skill and could not: {reason}"
+    if trial.limit == "output":
+        return "used up its output before it loaded the skill"
     if case.explicit:
         return "did not load the skill, though asked by name"
     other = taker(trial, measurement.skill)
