@@ -364,3 +364,12 @@ def test_a_limit_on_seconds_is_not_won_against_a_control_from_a_slow_day(author)
 def test_a_program_that_setup_lacks_is_named_first(author):
     author.skill([TASK | {"setup": ["hail"]}])
     assert "the program hail" in author.cli("run").stdout.splitlines()[0]
+
+
+def test_a_program_that_only_the_control_looked_for_may_be_made_up(author):
+    author.model.script = working("true", "hail")
+    author.skill([TASK])
+    first = author.cli("run").stdout.splitlines()[0]
+    assert first.startswith(
+        "! missing in 1 trial without the skill: the program hail; if it is real"
+    )
