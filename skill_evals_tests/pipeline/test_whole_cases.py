@@ -46,7 +46,7 @@ def test_an_mcp_server_stand_ins_and_a_follow_up_reach_both_arms(author, target)
         "checks": [
             *({"answer_contains": text} for text in said),
             {"tool_called": "mcp__sea__tide"},
-            {"command_ran": {"command": "notes", "at_least": 2}},
+            {"command_ran": {"pattern": "notes", "at_least": 2}},
             {"verify": "gh issue | grep -x 'opened issue 7'"},
         ],
     }
