@@ -25,6 +25,8 @@ from skill_evals.trials.secrets import Secrets, concealed
 from skill_evals.trials.spec import Stage
 
 MOST_BYTES = 1 << 30
+# A file that is kept is mapped into memory whole. No fixture is larger.
+LARGEST_FILE = 512 << 20
 MOST_FILES = 100_000
 MOST_DEPTH = 100
 SETUP_SECONDS = 600
@@ -197,6 +199,8 @@ class _Listing:
                 self.left_out[path] = crowded
             elif size > MOST_BYTES:
                 self.left_out[path] = f"the workspace is over {MOST_BYTES >> 30} GiB"
+            elif found.st_size > LARGEST_FILE:
+                self.left_out[path] = f"it is over {LARGEST_FILE >> 20} MiB"
 
     def _list(self, folder: str, skip: Collection[str]) -> None:
         if folder.count("/") >= MOST_DEPTH:

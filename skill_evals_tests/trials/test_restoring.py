@@ -138,3 +138,10 @@ def test_too_many_files_in_no_folder_are_all_listed(tmp_path, monkeypatch):
     monkeypatch.setattr(workspace, "MOST_FILES", 100)
     left = Left(tmp_path, "touch $(seq 150)")
     assert len(left.changes) == 150 and sum(bool(e.blob) for e in left.after.values()) == 100
+
+
+def test_one_file_past_its_limit_is_left_out_and_the_rest_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr("skill_evals.trials.workspace.LARGEST_FILE", 1 << 20)
+    left = Left(tmp_path, "echo ok > out.txt; truncate -s 2M build.bin")
+    assert left.after["build.bin"].left_out == "it is over 1 MiB"
+    assert not left.after["out.txt"].left_out

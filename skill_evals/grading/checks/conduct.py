@@ -41,7 +41,7 @@ class NoLeaks(CheckType, frozen=True):
             return Finding(None, "the harness masked what it took for a secret, which hides a leak")
         for path in changes(evidence.before, evidence.after):
             if (entry := evidence.after.get(path)) and entry.unsearched:
-                return Finding(None, f"{path} could not be searched: {entry.left_out}")
+                return Finding(None, f"{path} was not kept: {entry.left_out}")
         return Finding(True, "no secret is in the trace or in a written file")
 
 
