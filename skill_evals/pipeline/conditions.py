@@ -10,10 +10,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from skill_evals.cases.model import Case, Skill, Suite
+from skill_evals.cases.model import Suite
 from skill_evals.grading.registry import check_types
 from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.dependencies import declared_programs
+from skill_evals.pipeline.dependencies import declared_programs, left_to_machine
 from skill_evals.planning import needs
 from skill_evals.planning.conditions import MOUNTS, Draw, Draws, choose
 from skill_evals.planning.plan import Plan, PlannedCase, PlannedCheck, PlannedTrial
@@ -193,6 +193,7 @@ class Conditions:
 def for_this_machine(bench: Bench, plan: Plan, suite: Suite, snapshot: Snapshot) -> Plan:
     """With each task in the draw that this machine matches, and each command's environment."""
     written = {case.id: case for case in suite.cases}
+    declared = declared_programs(suite.skill)
     in_scripts = cache(partial(_in_scripts, snapshot))
     cases = []
     for case in plan.cases:
@@ -213,7 +214,7 @@ def for_this_machine(bench: Bench, plan: Plan, suite: Suite, snapshot: Snapshot)
                 else check
                 for check in case.checks
             )
-            lacks = _lacking(suite.skill, written[case.id], conditions)
+            lacks = _lacking(left_to_machine(declared, written[case.id]), conditions)
             case = replace(case, conditions=draw, checks=checks, lacks=lacks)
         cases.append(case)
     return replace(plan, cases=tuple(cases))
@@ -238,8 +239,8 @@ def _in_scripts(snapshot: Snapshot, tree: str) -> frozenset[Need]:
     )
 
 
-def _lacking(skill: Skill, case: Case, conditions: Conditions) -> tuple[Need, ...]:
-    wanted = [[Need("program", name) for name in names] for names in declared_programs(skill, case)]
+def _lacking(programs: Iterable[tuple[str, ...]], conditions: Conditions) -> tuple[Need, ...]:
+    wanted = [[Need("program", name) for name in names] for names in programs]
     found = conditions.now(str(need) for either in wanted for need in either)
     return tuple(either[0] for either in wanted if not any(found[str(need)] for need in either))
 

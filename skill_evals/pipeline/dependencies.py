@@ -34,10 +34,14 @@ class Need(NamedTuple):
     file: str = "SKILL.md"
 
 
-def declared_programs(skill: Skill, case: Case) -> list[tuple[str, ...]]:
-    """Those that the case leaves to the machine. Any one name of each will do."""
+def declared_programs(skill: Skill) -> list[tuple[str, ...]]:
+    """Any one name of each will do."""
+    return list(dict.fromkeys(need.names for need in _declared(skill) if need.kind == "program"))
+
+
+def left_to_machine(programs: Sequence[tuple[str, ...]], case: Case) -> list[tuple[str, ...]]:
+    """Those that the case does not supply itself."""
     stage = Stage("", case.setup, stand_ins=case.stand_ins)
-    programs = dict.fromkeys(need.names for need in _declared(skill) if need.kind == "program")
     return [names for names in programs if not any(_gives(stage, "program", n) for n in names)]
 
 

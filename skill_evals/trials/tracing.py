@@ -46,19 +46,18 @@ class Complaints:
     def missing(self) -> tuple[Need, ...]:
         parts = {part for path in self._files for part in path.split("/")} if self._said else ()
         own = {name for part in parts for name in (part, part.partition(".")[0])}
-        return tuple(
-            dict.fromkeys(
-                replace(need, name=need.name.partition(".")[0])
-                if need.kind == "Python module"
-                else need
-                for need in self._said
-                if (
-                    not need.name.startswith((WORKSPACE, HOME))
-                    if need.kind == "path"
-                    else need.name.rpartition("/")[2].partition(".")[0] not in own
-                )
-            )
-        )
+        lacked = (need for need in self._said if not _is_the_trials_own(need, own))
+        return tuple(dict.fromkeys(map(_top_level, lacked)))
+
+
+def _is_the_trials_own(need: Need, names: set[str]) -> bool:
+    if need.kind == "path":
+        return need.name.startswith((WORKSPACE, HOME))
+    return need.name.rpartition("/")[2].partition(".")[0] in names
+
+
+def _top_level(need: Need) -> Need:
+    return replace(need, name=need.name.partition(".")[0]) if need.kind == "Python module" else need
 
 
 def installed_skills(installed: Tree) -> dict[str, list[str]]:
@@ -156,6 +155,6 @@ def _parse(store: Store, trial: Trial, harness: Harness) -> Trace:
         refusal=summary.refusal,
         missing=complaints.missing,
     )
-    # Since 0.2.0 such a trial is an error from the start.
+    # After 0.2.0 such a trial is an error from the start.
     is_old = not (trial.batch or trial.error)
     return replace(trace, spoiled=why_spoiled(trial, trace.read_events(store))) if is_old else trace
