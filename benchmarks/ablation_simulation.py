@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from benchmarks.verdict_simulation import row
-from skill_evals.benchmark.statistics import NEGLIGIBLE
-from skill_evals.improve.ablation.ablating import DEFAULT_BUDGET
-from skill_evals.improve.ablation.evidence import WHOLE, Ask, Cut, Evidence, Seen, Task, Variant
-from skill_evals.improve.ablation.search import Search
-from skill_evals.improve.ablation.study import Findings, study
+from skill_evals.features.ablate.ablating import DEFAULT_BUDGET
+from skill_evals.features.ablate.evidence import WHOLE, Ask, Cut, Evidence, Seen, Task, Variant
+from skill_evals.features.ablate.search import Search
+from skill_evals.features.ablate.study import Findings, study
+from skill_evals.verdicts.statistics import NEGLIGIBLE
 
 CHECKS = ("a", "b", "c")
 # The pass rate of a check that the skill does not help with.

@@ -22,9 +22,9 @@ from benchmarks.verdict_simulation import (
     several_checks,
     unchanged,
 )
-from skill_evals.benchmark.evaluation import Evaluation, decide, raised_repeats
-from skill_evals.benchmark.refusals import Reading
 from skill_evals.settings import DEFAULT_MAX_RUNS, DEFAULT_RUNS, GateRules
+from skill_evals.verdicts.evaluation import Evaluation, decide, raised_repeats
+from skill_evals.verdicts.refusals import Reading
 
 SIZES = (3, 5, 10)
 TRIES = 5

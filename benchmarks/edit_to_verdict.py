@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from benchmarks.timing import clean_environment
-from skill_evals.benchmark import history
 from skill_evals.store.store import Store
+from skill_evals.verdicts import history
 from skill_evals_tests.author import BODY, JUDGED, TASK, Author, greeter
 from skill_evals_tests.scripted import ScriptedModel
 

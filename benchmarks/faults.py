@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from skill_evals_tests.faults.rounds import run_rounds
+from skill_evals_tests.runner.faults.rounds import run_rounds
 
 
 @click.command()

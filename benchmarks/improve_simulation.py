@@ -7,9 +7,9 @@ case: the search never sees the held-out tasks, so only the confirmation can mak
 import random
 from collections.abc import Sequence
 
-from skill_evals.improve.rewriting.deciding import conclude
-from skill_evals.improve.rewriting.outcome import CaseScores
-from skill_evals.improve.rewriting.rewrite import Options
+from skill_evals.features.improve.deciding import conclude
+from skill_evals.features.improve.outcome import CaseScores
+from skill_evals.features.improve.rewrite import Options
 
 DRAWS = 10_000
 HELD_OUT = (2, 4, 10)

@@ -10,17 +10,17 @@ from typing import NoReturn
 
 import click
 
-from skill_evals.benchmark.agreement import agreement
 from skill_evals.cli import options
 from skill_evals.documents import convert, read_yaml
 from skill_evals.errors import UserError
+from skill_evals.features.review.agreement import agreement
+from skill_evals.features.review.agreement_output import agreement_lines
 from skill_evals.grading.base import Evidence, Finding
 from skill_evals.grading.checks import judged
 from skill_evals.grading.judge import Judge
-from skill_evals.pipeline.bench import Bench
 from skill_evals.records import Record, encode
-from skill_evals.reports.agreements import agreement_lines
 from skill_evals.reports.terminal_text import one_line
+from skill_evals.runner.bench import Bench
 from skill_evals.settings import Project, Settings
 from skill_evals.store.store import Store
 from skill_evals.store.trees import Entry, put_tree

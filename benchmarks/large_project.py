@@ -16,12 +16,12 @@ from msgspec.structs import replace
 from benchmarks.timing import SKILL_EVALS, timed
 from skill_evals.benchmark import tables
 from skill_evals.defs import home
-from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.conditions import note_conditions
-from skill_evals.pipeline.selection import select
-from skill_evals.pipeline.stages import Stages
 from skill_evals.planning.plan import Plan
 from skill_evals.planning.stored import Stored
+from skill_evals.runner.bench import Bench
+from skill_evals.runner.conditions import note_conditions
+from skill_evals.runner.selection import select
+from skill_evals.runner.stages import Stages
 from skill_evals.settings import open_project
 from skill_evals.trials.record import save_trial
 from skill_evals.trials.tracing import read_trace

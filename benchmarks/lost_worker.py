@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from skill_evals_tests.cluster import servers
-from skill_evals_tests.cluster.workers import lose_a_worker
+from skill_evals_tests.defs.cluster import servers
+from skill_evals_tests.defs.cluster.workers import lose_a_worker
 
 TRIALS = 200
 

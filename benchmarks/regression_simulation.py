@@ -20,7 +20,7 @@ from benchmarks.verdict_simulation import (
     row,
     several_checks,
 )
-from skill_evals.benchmark.regression import classify, suspect
+from skill_evals.features.watch.regression import classify, suspect
 
 CASES = 5
 

@@ -14,10 +14,6 @@ from statistics import median
 
 from playwright.sync_api import Browser, sync_playwright
 
-from skill_evals.benchmark import history
-from skill_evals.benchmark.evaluation import decide
-from skill_evals.benchmark.history import Recorded
-from skill_evals.benchmark.measurement import CaseResult, Grade, Measurement, TrialResult
 from skill_evals.records import ARMS, Arm, digest, encode
 from skill_evals.reports.html.page import write_report
 from skill_evals.settings import GateRules
@@ -25,6 +21,10 @@ from skill_evals.store.store import Store, sharded
 from skill_evals.store.trees import Entry, put_tree
 from skill_evals.trials.record import Trial
 from skill_evals.trials.spec import Limits
+from skill_evals.verdicts import history
+from skill_evals.verdicts.evaluation import decide
+from skill_evals.verdicts.history import Recorded
+from skill_evals.verdicts.measurement import CaseResult, Grade, Measurement, TrialResult
 
 TASKS, RUNS, CHECKS, CALLS, OPENINGS = 10, 5, 5, 15, 5
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"

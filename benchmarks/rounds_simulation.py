@@ -22,10 +22,10 @@ from benchmarks.verdict_simulation import (
     row,
     several_checks,
 )
-from skill_evals.benchmark import stopping
-from skill_evals.benchmark.evaluation import decide, look
-from skill_evals.benchmark.statistics import Interval, difference, verdict_of
 from skill_evals.settings import DEFAULT_MAX_RUNS, DEFAULT_RUNS, GateRules
+from skill_evals.verdicts import stopping
+from skill_evals.verdicts.evaluation import decide, look
+from skill_evals.verdicts.statistics import Interval, difference, verdict_of
 
 THIRDS = [(0.5, 0.5), (0.65, 0.35), (0.9, 0.2)]
 FIXED_RUNS = 10

@@ -10,11 +10,11 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from skill_evals.benchmark.evaluation import decide
-from skill_evals.benchmark.measurement import CaseResult, Grade, Measurement, TrialResult
-from skill_evals.benchmark.statistics import compare
 from skill_evals.records import Arm
 from skill_evals.settings import GateRules
+from skill_evals.verdicts.evaluation import decide
+from skill_evals.verdicts.measurement import CaseResult, Grade, Measurement, TrialResult
+from skill_evals.verdicts.statistics import compare
 
 SIZES = [(1, 5), (1, 10), (2, 3), (3, 3), (5, 3), (10, 1), (10, 3), (30, 3)]
 RATES = [0.0, 0.05, 0.2, 0.4, 0.5, 0.6, 0.775, 0.9, 1.0]

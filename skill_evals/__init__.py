@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from skill_evals.api import evaluate
-    from skill_evals.benchmark.statistics import compare
     from skill_evals.reports.exports.tables import frames
+    from skill_evals.verdicts.statistics import compare
 
 __all__ = ["compare", "evaluate", "frames"]
 
 # Imported on first use, so that every command does not pay for them.
 _MODULES = {
-    "compare": "skill_evals.benchmark.statistics",
+    "compare": "skill_evals.verdicts.statistics",
     "evaluate": "skill_evals.api",
     "frames": "skill_evals.reports.exports.tables",
 }

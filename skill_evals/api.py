@@ -7,20 +7,21 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from skill_evals.benchmark import history, tables
-from skill_evals.benchmark.history import Recorded
+from skill_evals.benchmark import tables
 from skill_evals.defs import home
 from skill_evals.defs.storage_faults import storage_fault
 from skill_evals.errors import SetupError
-from skill_evals.pipeline import rounds
-from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.outcome import Run, run_of
-from skill_evals.pipeline.selection import Selection, select
-from skill_evals.pipeline.stages import Stages
-from skill_evals.pipeline.versions.comparing import ComparingStages
 from skill_evals.planning.plan import Plan
 from skill_evals.records import encode
+from skill_evals.runner import rounds
+from skill_evals.runner.bench import Bench
+from skill_evals.runner.comparing import ComparingStages
+from skill_evals.runner.outcome import Run, run_of
+from skill_evals.runner.selection import Selection, select
+from skill_evals.runner.stages import Stages
 from skill_evals.settings import open_project
+from skill_evals.verdicts import history
+from skill_evals.verdicts.history import Recorded
 
 # How long an interrupted Dagster run gets to record that it has ended.
 WIND_DOWN_SECONDS = 3

@@ -62,7 +62,7 @@ def author(isolated, tmp_path, monkeypatch, request):
     from skill_evals_tests.author import Author, greeter
     from skill_evals_tests.scripted import ScriptedModel
 
-    if not request.node.get_closest_marker("dagster") and request.path.parent.name != "defs":
+    if not request.node.get_closest_marker("dagster") and "defs" not in request.path.parts[-3:]:
         monkeypatch.setattr("skill_evals.api._materialise", stages_without_dagster)
     with ScriptedModel(greeter) as model:
         for name, value in model.env().items():

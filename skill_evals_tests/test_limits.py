@@ -14,7 +14,7 @@ from skill_evals.planning.blobs import MOST_HELD, Blobs
 from skill_evals.store.store import Store
 from skill_evals.trials.secrets import Secrets
 from skill_evals_tests.author import TASK
-from skill_evals_tests.versions.git import git
+from skill_evals_tests.git import git
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
 

@@ -1,1 +1,1 @@
-"""Statistics, verdicts and the DuckDB tables."""
+"""The DuckDB tables."""

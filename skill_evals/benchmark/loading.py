@@ -5,11 +5,11 @@ from pathlib import Path
 
 import duckdb
 
-from skill_evals.benchmark import history
 from skill_evals.benchmark.rows import Row, result_rows, tool_call_rows
 from skill_evals.benchmark.schema import KEYS, TABLES, VIEWS
 from skill_evals.records import encode
 from skill_evals.store.store import Store
+from skill_evals.verdicts import history
 
 _BATCH_TRIALS = 10_000
 # DuckDB takes about 8 kB for each row of JSON that it parses.

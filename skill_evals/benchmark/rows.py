@@ -5,13 +5,13 @@ from typing import Any
 
 import msgspec
 
-from skill_evals.benchmark import scores
-from skill_evals.benchmark.evaluation import models
-from skill_evals.benchmark.history import Recorded
-from skill_evals.benchmark.measurement import CaseResult, Measurement, TrialResult
 from skill_evals.store.store import LostBlobError, Store
 from skill_evals.traces.events import ToolCall, ToolResult
 from skill_evals.traces.trace import Trace
+from skill_evals.verdicts import scores
+from skill_evals.verdicts.evaluation import models
+from skill_evals.verdicts.history import Recorded
+from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
 
 # A column that a row leaves out is NULL.
 Row = dict[str, Any]

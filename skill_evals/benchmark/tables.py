@@ -11,10 +11,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from skill_evals.benchmark import history, schema
+from skill_evals.benchmark import schema
 from skill_evals.errors import SetupError
 from skill_evals.records import Record, digest
 from skill_evals.store.store import Store
+from skill_evals.verdicts import history
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -9,7 +9,7 @@ from skill_evals.cases.fixtures import Finder, Found
 from skill_evals.cases.limits import require_within_limits
 from skill_evals.cases.load_sentences import says_skill_loads
 from skill_evals.cases.model import Case, Check, Problem
-from skill_evals.cases.repository import Repository
+from skill_evals.cases.ownership import Repository
 from skill_evals.cases.staging import staged
 from skill_evals.cases.written import EvalFile, WrittenCase, plain, problem
 from skill_evals.errors import InputError

@@ -12,7 +12,7 @@ from skill_evals.cases.check_files import CheckFiles
 from skill_evals.cases.folders import children, exists, is_file, real
 from skill_evals.cases.formats.detection import UNKNOWN
 from skill_evals.cases.model import Case, Problem, Skill, Suite
-from skill_evals.cases.repository import Evals, Repository, has_whole_cases
+from skill_evals.cases.ownership import Evals, Repository, has_whole_cases
 from skill_evals.cases.skills import is_results_folder, read_skill
 from skill_evals.cases.written import EvalFile, Severity, plain, problem, quoted
 from skill_evals.documents import DocumentError

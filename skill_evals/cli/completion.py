@@ -15,7 +15,7 @@ def targets(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]
 
 
 def examples(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-    from skill_evals.authoring.examples import known_examples
+    from skill_evals.features.authoring.examples import known_examples
 
     return _starting(typed, known_examples())
 

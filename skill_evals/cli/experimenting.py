@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
-from skill_evals.improve import patches
-from skill_evals.improve.experiment import Experiment
-from skill_evals.improve.variants import Edit
-from skill_evals.pipeline.outcome import run_of
+from skill_evals.features import patches
+from skill_evals.features.experiment import Experiment
+from skill_evals.features.experiment_output import spent_json
+from skill_evals.features.variants import Edit
 from skill_evals.reports import runs
-from skill_evals.reports.experiments import spent_json
 from skill_evals.reports.text import printable
+from skill_evals.runner.outcome import run_of
 
 
 def finish(

@@ -9,8 +9,8 @@ from skill_evals.cases.folders import real
 from skill_evals.cases.model import Suite
 from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError
-from skill_evals.pipeline.outcome import Run
-from skill_evals.pipeline.suites import load_suites
+from skill_evals.planning.suites import load_suites
+from skill_evals.runner.outcome import Run
 from skill_evals.settings import Project
 
 _OURS = re.compile(r"skill-evals[.-].*\w")

@@ -9,9 +9,9 @@ import click
 from skill_evals.cli import completion, options
 
 if TYPE_CHECKING:
-    from skill_evals.benchmark.history import Recorded
-    from skill_evals.pipeline.bench import Bench
+    from skill_evals.runner.bench import Bench
     from skill_evals.settings import Project
+    from skill_evals.verdicts.history import Recorded
 
 targets = click.option(
     "--target",
@@ -36,7 +36,7 @@ def model_flags(command: options.F) -> options.F:
 
 def warn_of_edits(project: "Project", results: Sequence["Recorded"]) -> None:
     """Else the last verdict is taken for that of the files as they are now."""
-    from skill_evals.reports.edits import edit_warnings
+    from skill_evals.features.review.edits import edit_warnings
 
     for line in edit_warnings(project, [result.evaluation.measurement for result in results]):
         click.echo(line, err=True)
@@ -45,10 +45,10 @@ def warn_of_edits(project: "Project", results: Sequence["Recorded"]) -> None:
 @contextmanager
 def asking(project: "Project") -> Iterator["Bench"]:
     """Afterwards, says what the questions cost and why any went unanswered."""
-    from skill_evals.benchmark.gate import counted
     from skill_evals.cli import progress
-    from skill_evals.pipeline.bench import Bench
     from skill_evals.reports.terminal_text import dollars, one_line
+    from skill_evals.runner.bench import Bench
+    from skill_evals.verdicts.gate import counted
 
     with Bench(project) as bench, progress.showing(bench.tally):
         yield bench

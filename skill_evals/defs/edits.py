@@ -5,20 +5,20 @@ from pathlib import Path
 import dagster as dg
 import msgspec
 
-from skill_evals.benchmark import history
 from skill_evals.defs import home, runs
 from skill_evals.defs.evaluating import evaluate
 from skill_evals.defs.observing import TICK_SECONDS, problems_text, surveyor
 from skill_evals.defs.partitions import evaluation_key
 from skill_evals.defs.resources import UNATTENDED
 from skill_evals.errors import UserError
-from skill_evals.pipeline.automation.survey import Sighting, Survey
-from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.measuring import measure
+from skill_evals.features.watch.survey import Sighting, Survey
 from skill_evals.planning.plan import Plan
 from skill_evals.records import Record, encode
 from skill_evals.reports.terminal_text import one_line
+from skill_evals.runner.bench import Bench
+from skill_evals.runner.measuring import measure
 from skill_evals.settings import open_project
+from skill_evals.verdicts import history
 
 
 class Notes(Record, frozen=True):

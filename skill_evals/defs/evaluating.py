@@ -6,7 +6,7 @@ from skill_evals.defs.experiments import on_partition
 from skill_evals.defs.in_process import materialise_into
 from skill_evals.defs.partitions import evaluations
 from skill_evals.defs.resources import Pipeline
-from skill_evals.pipeline import rounds
+from skill_evals.runner import rounds
 
 
 @dg.op

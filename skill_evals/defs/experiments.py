@@ -6,11 +6,11 @@ from contextlib import contextmanager
 import dagster as dg
 
 from skill_evals.defs.resources import Pipeline, plainly
-from skill_evals.improve.experiment import Experiment
-from skill_evals.pipeline.automation.fleet import Fleet
-from skill_evals.pipeline.outcome import run_of
+from skill_evals.features.experiment import Experiment
+from skill_evals.features.watch.fleet import Fleet
 from skill_evals.planning.plan import Plan
 from skill_evals.reports.runs import closing_line
+from skill_evals.runner.outcome import run_of
 
 
 @contextmanager

@@ -4,10 +4,10 @@ import io
 import os
 from pathlib import Path
 
-from skill_evals.benchmark.history import Recorded
 from skill_evals.records import digest
 from skill_evals.store.folder import Folder
 from skill_evals.store.store import Store
+from skill_evals.verdicts.history import Recorded
 
 # The two that spend money by themselves.
 SENSOR, SCHEDULE = "rerun_edits", "every_night"

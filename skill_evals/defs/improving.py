@@ -3,17 +3,17 @@
 import dagster as dg
 from pydantic import Field
 
-from skill_evals.benchmark import history
 from skill_evals.defs.evaluating import materialise_evaluation
 from skill_evals.defs.experiments import experimenting
 from skill_evals.defs.partitions import evaluations
 from skill_evals.defs.resources import Pipeline, plainly
-from skill_evals.improve.fixing.retrying import DEFAULT_ATTEMPTS, Retrier
-from skill_evals.improve.patches import write_patch
-from skill_evals.improve.rewriting.rewrite import Options, Rewrite
-from skill_evals.reports.experiments import forecast_lines
-from skill_evals.reports.fixes import Retried
-from skill_evals.reports.improvements import improvement_text
+from skill_evals.features.experiment_output import forecast_lines
+from skill_evals.features.fix.output import Retried
+from skill_evals.features.fix.retrying import DEFAULT_ATTEMPTS, Retrier
+from skill_evals.features.improve.output import improvement_text
+from skill_evals.features.improve.rewrite import Options, Rewrite
+from skill_evals.features.patches import write_patch
+from skill_evals.verdicts import history
 
 _DEFAULTS = Options()
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import dagster as dg
 
-from skill_evals.benchmark import scores
-from skill_evals.benchmark.arms import count_outcomes
-from skill_evals.benchmark.evaluation import Evaluation
-from skill_evals.benchmark.measurement import CaseResult, Grade, TrialResult
-from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.measuring import trial_result
 from skill_evals.planning.plan import Plan
 from skill_evals.records import ARMS, Arm
 from skill_evals.reports.terminal_text import one_line
+from skill_evals.runner.bench import Bench
+from skill_evals.runner.measuring import trial_result
+from skill_evals.verdicts import scores
+from skill_evals.verdicts.arms import count_outcomes
+from skill_evals.verdicts.evaluation import Evaluation
+from skill_evals.verdicts.measurement import CaseResult, Grade, TrialResult
 
 MOST_ROWS = 100
 

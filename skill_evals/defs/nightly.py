@@ -10,11 +10,10 @@ from skill_evals.defs import assets, home, metadata, runs
 from skill_evals.defs.in_process import QUIET, materialise_into, open_instance
 from skill_evals.defs.resources import UNATTENDED, Pipeline
 from skill_evals.errors import SetupError, UserError
-from skill_evals.pipeline.nightly import standing, webhook
-from skill_evals.pipeline.nightly.night import Night, keep_watch
-from skill_evals.pipeline.stages import Stages
+from skill_evals.features.watch import output, standing, webhook
+from skill_evals.features.watch.night import Night, keep_watch
 from skill_evals.records import Record
-from skill_evals.reports import nights
+from skill_evals.runner.stages import Stages
 from skill_evals.settings import WatchRules, open_project
 from skill_evals.store.store import Store
 
@@ -47,13 +46,13 @@ def watch(pipeline: assets.Core) -> Iterator[assets.Result]:
         "regressed": len(regressed),
         "caught_up": len(waiting) - len(regressed),
     }
-    said |= metadata.table("findings", map(nights.standing_row, waiting))
+    said |= metadata.table("findings", map(output.standing_row, waiting))
     faults = []
     if night := store.get(LAST_NIGHT, LastNight):
         faults = [{"fault": fault} for fault in night.faults]
         said |= {"trials": night.trials, "cost": night.cost}
         said |= metadata.table("last_night", night.rows)
-    regressions = metadata.table("regressions", map(nights.standing_row, regressed))
+    regressions = metadata.table("regressions", map(output.standing_row, regressed))
     checks = (("no_regression", regressions), ("measured", metadata.table("faults", faults)))
     yield dg.MaterializeResult(
         metadata=said,
@@ -73,9 +72,9 @@ def probe_and_rerun(context: dg.OpExecutionContext, pipeline: assets.Core) -> Ni
             _tell_webhook(store)
         except SetupError as error:
             night = replace(night, webhook_error=error.message)
-        rows, faults = list(nights.entry_rows(night)), list(nights.faults(night))
+        rows, faults = list(output.entry_rows(night)), list(output.faults(night))
         store.put(LAST_NIGHT, LastNight(rows, faults, night.spent.ran, night.spent.cost))
-    context.log.info(nights.night_text(night))
+    context.log.info(output.night_text(night))
     show_watch(instance, stages)
     return night
 
@@ -124,6 +123,6 @@ def _tell_webhook(store: Store) -> None:
     """Once for each regression. One that could not be told is tried again the next night."""
     waiting = standing.open_standings(store)
     untold = [one for one in waiting if one.finding.status == "regressed" and not one.told]
-    if untold and webhook.post(nights.alarm_text(untold)):
+    if untold and webhook.post(output.alarm_text(untold)):
         for one in untold:
             standing.save_standing(store, replace(one, told=True))

@@ -8,9 +8,9 @@ import dagster as dg
 from skill_evals.defs import assets, runs
 from skill_evals.defs.partitions import evaluation_key, evaluation_of
 from skill_evals.errors import UserError
-from skill_evals.pipeline.automation.survey import Surveyor
-from skill_evals.pipeline.bench import Bench
+from skill_evals.features.watch.survey import Surveyor
 from skill_evals.reports.terminal_text import one_line
+from skill_evals.runner.bench import Bench
 from skill_evals.settings import open_project
 
 # The daemon's loop is no faster.

@@ -11,14 +11,14 @@ from pydantic import Field
 from skill_evals.defs import runs
 from skill_evals.defs.partitions import evaluation_key, evaluation_of, read_evaluation_key
 from skill_evals.errors import UserError
-from skill_evals.pipeline import rounds
-from skill_evals.pipeline.automation.flags import remember_runs
-from skill_evals.pipeline.automation.fleet import Fleet
-from skill_evals.pipeline.automation.unattended import daily_bench, daily_caps
-from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.stages import Stages
+from skill_evals.features.watch.flags import remember_runs
+from skill_evals.features.watch.fleet import Fleet
+from skill_evals.features.watch.unattended import daily_bench, daily_caps
 from skill_evals.planning.plan import Plan, load_plan
 from skill_evals.records import Arm, digest
+from skill_evals.runner import rounds
+from skill_evals.runner.bench import Bench
+from skill_evals.runner.stages import Stages
 from skill_evals.settings import Runs, open_project
 
 # On a run, this gives it the day's caps and ledger.

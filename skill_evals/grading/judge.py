@@ -13,11 +13,11 @@ from skill_evals.grading.exhibit import exhibit
 from skill_evals.grading.images import acceptable
 from skill_evals.harnesses.base import Answer, Box, Harness, Identity, ProviderError, Question
 from skill_evals.records import digest
+from skill_evals.sandbox.sandbox import Sandbox
 from skill_evals.settings import Price
 from skill_evals.store.store import Store, sharded
 from skill_evals.traces.faults import fault_of
 from skill_evals.trials.prices import known_cost, with_own_prices
-from skill_evals.trials.sandbox import Sandbox
 from skill_evals.trials.secrets import Secrets
 from skill_evals.trials.spending import Pay, Spending
 

@@ -12,12 +12,12 @@ from itertools import groupby, pairwise
 from msgspec.structs import replace
 
 from skill_evals.grading.base import Evidence
+from skill_evals.sandbox.box import HOME
 from skill_evals.shell import SCRIPT, Step, read_command
 from skill_evals.store.store import Store
 from skill_evals.store.trees import get_tree
 from skill_evals.traces.events import Event, ToolCall, ToolResult
 from skill_evals.traces.trace import WORKSPACE, Trace
-from skill_evals.trials.box import HOME
 from skill_evals.trials.tracing import installed_skills
 
 _SEARCHES = re.compile(r"[ef]?grep|rg|ag")

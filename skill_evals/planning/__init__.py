@@ -1,1 +1,1 @@
-"""Trial keys, and which trials are missing and why."""
+"""From a suite to a plan with a key for every trial, and which trials are missing and why."""

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Mapping
 
 from skill_evals.planning.plan import PlannedCase
 from skill_evals.records import Record, digest
+from skill_evals.sandbox.machine import ABSENT, LOOKUP_VARIABLES
 from skill_evals.store.store import Store, sharded
-from skill_evals.trials.machine import ABSENT, LOOKUP_VARIABLES
 
 MOUNTS = "mounts"
 # A fingerprint for `MOUNTS`, and for each `Need` by its text.

@@ -13,12 +13,12 @@ from skill_evals.grading.arm_dependence import only_with_skill
 from skill_evals.grading.base import JudgedCheck
 from skill_evals.grading.registry import build_check
 from skill_evals.harnesses.base import Harness, Identity
+from skill_evals.planning.inputs import Snapshot, installation
 from skill_evals.planning.invocation import read_invocation
 from skill_evals.planning.plan import Plan, PlannedArm, PlannedCase, PlannedCheck, Sample
-from skill_evals.planning.snapshot import Snapshot, installation
 from skill_evals.records import Arm, digest
+from skill_evals.sandbox.sandbox import Sandbox
 from skill_evals.settings import Project
-from skill_evals.trials.sandbox import Sandbox
 from skill_evals.trials.spec import Limits, Stage, TrialSpec
 
 

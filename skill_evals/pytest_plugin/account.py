@@ -11,10 +11,10 @@ import pytest
 from msgspec.structs import replace
 
 from skill_evals.errors import UserError
-from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.outcome import run_of
 from skill_evals.reports.runs import closing_line
 from skill_evals.reports.text import printable
+from skill_evals.runner.bench import Bench
+from skill_evals.runner.outcome import run_of
 from skill_evals.settings import Project, open_project
 from skill_evals.trials.tally import Tally
 

@@ -12,15 +12,15 @@ import pytest
 
 from skill_evals.cases.folders import real
 from skill_evals.cases.skills import skill_file
-from skill_evals.pipeline.one_suite import one_suite
-from skill_evals.pipeline.snapshots.checking import check_snapshot
-from skill_evals.pipeline.snapshots.files import read_snapshot
+from skill_evals.features.snapshots.checking import check_snapshot
+from skill_evals.features.snapshots.files import read_snapshot
+from skill_evals.features.snapshots.output import drift_text
+from skill_evals.planning.one_suite import one_suite
 from skill_evals.pytest_plugin.account import Account, failing_plainly
 from skill_evals.pytest_plugin.one_skill import evaluate_one
 from skill_evals.pytest_plugin.one_trial import one_trial
 from skill_evals.pytest_plugin.preparing import prepared_case, without_tests
 from skill_evals.records import Arm, digest
-from skill_evals.reports.drift import drift_text
 from skill_evals.store.store import Store
 from skill_evals.store.trees import get_tree
 from skill_evals.traces.events import Event, ToolCall

@@ -9,13 +9,8 @@ import click
 import pytest
 from msgspec.structs import replace
 
-from skill_evals.benchmark.arms import count_outcomes
-from skill_evals.benchmark.evaluation import Evaluation
 from skill_evals.cases.model import Case, Suite
 from skill_evals.errors import InputError, SetupError
-from skill_evals.pipeline.outcome import Run, Unevaluated
-from skill_evals.pipeline.targets import Targets
-from skill_evals.pipeline.versions.baselines import Baselines
 from skill_evals.pytest_plugin.account import Account, failing_plainly
 from skill_evals.pytest_plugin.one_skill import evaluate_one
 from skill_evals.reports.missing import missing_lines
@@ -24,6 +19,11 @@ from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal import render
 from skill_evals.reports.terminal_cases import case_lines
 from skill_evals.reports.text import printable
+from skill_evals.runner.baselines import Baselines
+from skill_evals.runner.outcome import Run, Unevaluated
+from skill_evals.runner.targets import Targets
+from skill_evals.verdicts.arms import count_outcomes
+from skill_evals.verdicts.evaluation import Evaluation
 
 NO_EVALS = "no evals for the skill "
 MISSING = "skill-evals missing"

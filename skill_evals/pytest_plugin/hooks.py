@@ -7,11 +7,11 @@ import pytest
 
 from skill_evals.cases.discovery import find_skills
 from skill_evals.cases.model import Suite
-from skill_evals.pipeline.outcome import Unevaluated
-from skill_evals.pipeline.suites import load_suites
+from skill_evals.planning.suites import load_suites
 from skill_evals.pytest_plugin.account import Account, failing_plainly
 from skill_evals.pytest_plugin.collection import MISSING, NO_EVALS, SkillFile
 from skill_evals.reports.runs import unevaluated_lines
+from skill_evals.runner.outcome import Unevaluated
 
 
 class Hooks:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from skill_evals.api import carry_out
 from skill_evals.cases.model import Skill
 from skill_evals.errors import InputError
-from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.outcome import Run
-from skill_evals.pipeline.selection import select
 from skill_evals.reports.suites import problem_lines
+from skill_evals.runner.bench import Bench
+from skill_evals.runner.outcome import Run
+from skill_evals.runner.selection import select
 
 
 def evaluate_one(

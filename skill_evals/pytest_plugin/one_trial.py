@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from skill_evals.cases.model import Case, Check, Suite
 from skill_evals.errors import SetupError
-from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.drafting import Draft, draft_plan
-from skill_evals.pipeline.stages import Stages
 from skill_evals.planning.plan import Plan, PlannedTrial
 from skill_evals.records import Arm
+from skill_evals.runner.bench import Bench
+from skill_evals.runner.drafting import Draft, draft_plan
+from skill_evals.runner.stages import Stages
 from skill_evals.traces.trace import Trace
 from skill_evals.trials.record import Trial, give_up, is_whole, last_error
 

@@ -5,14 +5,14 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from skill_evals.benchmark import advice, fields, observations, scores, stopping, triggers
-from skill_evals.benchmark.arms import count_outcomes, is_time_apart
-from skill_evals.benchmark.evaluation import Evaluation, models, waived
-from skill_evals.benchmark.gate import Gate
-from skill_evals.benchmark.measurement import CaseResult, TrialResult
-from skill_evals.benchmark.samples import SampleResult
-from skill_evals.benchmark.statistics import mean_of_cases
 from skill_evals.records import ARMS
+from skill_evals.verdicts import advice, fields, observations, scores, stopping, triggers
+from skill_evals.verdicts.arms import count_outcomes, is_time_apart
+from skill_evals.verdicts.evaluation import Evaluation, models, waived
+from skill_evals.verdicts.gate import Gate
+from skill_evals.verdicts.measurement import CaseResult, TrialResult
+from skill_evals.verdicts.samples import SampleResult
+from skill_evals.verdicts.statistics import mean_of_cases
 
 
 def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:

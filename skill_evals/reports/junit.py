@@ -9,18 +9,18 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import click
 
-from skill_evals.benchmark import scores
-from skill_evals.benchmark.arms import count_outcomes
-from skill_evals.benchmark.evaluation import Evaluation
-from skill_evals.benchmark.measurement import CaseResult
 from skill_evals.cases.model import Suite
-from skill_evals.pipeline.outcome import Run, Unevaluated
 from skill_evals.reports.missing import missing_lines
 from skill_evals.reports.runs import why_lost
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal import render
 from skill_evals.reports.terminal_text import one_line
 from skill_evals.reports.text import printable
+from skill_evals.runner.outcome import Run, Unevaluated
+from skill_evals.verdicts import scores
+from skill_evals.verdicts.arms import count_outcomes
+from skill_evals.verdicts.evaluation import Evaluation
+from skill_evals.verdicts.measurement import CaseResult
 
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 # Jenkins and GitLab attach the file that such a line in a test's output names.

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from skill_evals.benchmark.gate import counted
-from skill_evals.benchmark.measurement import Measurement
 from skill_evals.reports.terminal_text import one_line
+from skill_evals.verdicts.gate import counted
+from skill_evals.verdicts.measurement import Measurement
 
 MOST_NAMED = 5
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from skill_evals.benchmark.gate import counted
 from skill_evals.planning.outlook import Outlook
 from skill_evals.reports.terminal_text import case_names, dollars, one_line
 from skill_evals.trials.ledger import ESTIMATES
+from skill_evals.verdicts.gate import counted
 
 
 def plan_lines(outlooks: Sequence[Outlook], payers: Mapping[str, str]) -> Iterator[str]:

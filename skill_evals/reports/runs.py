@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from skill_evals.benchmark.evaluation import Evaluation
-from skill_evals.benchmark.gate import counted
-from skill_evals.pipeline.outcome import Run, Unevaluated
 from skill_evals.reports.as_json import evaluation_json
 from skill_evals.reports.missing import missing_lines
 from skill_evals.reports.terminal import render
 from skill_evals.reports.terminal_text import dollars, one_line
+from skill_evals.runner.outcome import Run, Unevaluated
 from skill_evals.trials.tally import Tally
+from skill_evals.verdicts.evaluation import Evaluation
+from skill_evals.verdicts.gate import counted
 
 
 def progress_line(tally: Tally) -> str:

@@ -1,11 +1,11 @@
 """Words for where `--runs auto` stopped, and for what to do about an inconclusive verdict."""
 
-from skill_evals.benchmark import advice, stopping
-from skill_evals.benchmark.comparison import Comparison
-from skill_evals.benchmark.evaluation import Evaluation
-from skill_evals.benchmark.gate import counted
 from skill_evals.reports.terminal_text import dollars
 from skill_evals.settings import DEFAULT_MAX_RUNS
+from skill_evals.verdicts import advice, stopping
+from skill_evals.verdicts.comparison import Comparison
+from skill_evals.verdicts.evaluation import Evaluation
+from skill_evals.verdicts.gate import counted
 
 
 def stop_line(evaluation: Evaluation) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 import click
 from msgspec.structs import asdict
 
-from skill_evals.benchmark.gate import counted
 from skill_evals.cases.model import Case, Problem, Suite
 from skill_evals.reports.terminal_text import columns, one_line
+from skill_evals.verdicts.gate import counted
 
 
 def listing_json(suites: Sequence[Suite]) -> dict[str, Any]:

@@ -7,10 +7,6 @@ from pathlib import Path
 
 import click
 
-from skill_evals.benchmark.arms import Outcomes
-from skill_evals.benchmark.evaluation import Evaluation
-from skill_evals.benchmark.gate import PLACE_UNPROVEN
-from skill_evals.benchmark.triggers import Triggers
 from skill_evals.reports import terminal_notes as notes
 from skill_evals.reports import terminal_text as text
 from skill_evals.reports.missing import missing_lines
@@ -18,6 +14,10 @@ from skill_evals.reports.settling import next_step, stop_line
 from skill_evals.reports.terminal_cases import case_lines
 from skill_evals.reports.terminal_text import columns, one_line
 from skill_evals.reports.text import printable
+from skill_evals.verdicts.arms import Outcomes
+from skill_evals.verdicts.evaluation import Evaluation
+from skill_evals.verdicts.gate import PLACE_UNPROVEN
+from skill_evals.verdicts.triggers import Triggers
 
 _VERDICT_COLOURS = {"helps": "green", "hurts": "red"}
 _GATES = {

@@ -4,12 +4,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from skill_evals.benchmark import arms, fields, observations, scores, triggers
-from skill_evals.benchmark.comparison import CaseChange, Comparison
-from skill_evals.benchmark.evaluation import Evaluation, waived
-from skill_evals.benchmark.gate import counted
-from skill_evals.benchmark.measurement import Measurement, TrialResult
-from skill_evals.benchmark.observations import Pattern
 from skill_evals.records import Arm
 from skill_evals.reports.terminal_text import (
     case_name,
@@ -20,6 +14,12 @@ from skill_evals.reports.terminal_text import (
     seconds,
     whole,
 )
+from skill_evals.verdicts import arms, fields, observations, scores, triggers
+from skill_evals.verdicts.comparison import CaseChange, Comparison
+from skill_evals.verdicts.evaluation import Evaluation, waived
+from skill_evals.verdicts.gate import counted
+from skill_evals.verdicts.measurement import Measurement, TrialResult
+from skill_evals.verdicts.observations import Pattern
 
 _MOST = 4
 _MOST_ROWS = 12

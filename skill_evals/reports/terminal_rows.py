@@ -7,10 +7,10 @@ from decimal import Decimal
 
 import msgspec
 
-from skill_evals.benchmark.gate import counted
 from skill_evals.benchmark.query import Rows
 from skill_evals.reports.terminal_text import columns, one_line
 from skill_evals.reports.text import printable
+from skill_evals.verdicts.gate import counted
 
 _JSON = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 _NUMBERS = (int, float, Decimal)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import click
 
-from skill_evals.benchmark.statistics import Interval
 from skill_evals.reports.text import printable
+from skill_evals.verdicts.statistics import Interval
 
 UNKNOWN = "unknown"
 

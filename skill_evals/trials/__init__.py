@@ -1,1 +1,1 @@
-"""Running agents: workspace, sandbox, process and pool."""
+"""Runs one trial, from an empty workspace to a stored record."""

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import IO
 
 from skill_evals.harnesses.base import Box, Harness, Job
+from skill_evals.sandbox.box import HOME
 from skill_evals.store.store import Store, spool
 from skill_evals.store.trees import Tree, get_tree
 from skill_evals.traces.events import Failed, Retry
@@ -14,7 +15,6 @@ from skill_evals.traces.stream import EventStream
 from skill_evals.traces.summary import Summary
 from skill_evals.traces.trace import WORKSPACE
 from skill_evals.trials import growth, workspace
-from skill_evals.trials.box import HOME
 from skill_evals.trials.pages import reader_for
 from skill_evals.trials.prices import trial_cost
 from skill_evals.trials.record import Trial

@@ -10,8 +10,8 @@ from contextlib import contextmanager, nullcontext
 from typing import TypeVar
 
 from skill_evals.harnesses.base import Box, Harness
+from skill_evals.sandbox.sandbox import Sandbox, open_box
 from skill_evals.traces.events import Cause
-from skill_evals.trials.sandbox import Sandbox, open_box
 
 FIRST_PAUSE: dict[Cause, float] = {"rate_limit": 2.0, "outage": 0.5}
 LONGEST_PAUSE = 60.0

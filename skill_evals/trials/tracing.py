@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from skill_evals.harnesses.base import Harness
 from skill_evals.plugins import source_digest
 from skill_evals.records import digest, encode
+from skill_evals.sandbox.box import HOME
 from skill_evals.store.store import Store, sharded, spool
 from skill_evals.store.trees import Tree, changes, get_tree
 from skill_evals.traces.events import Event, ToolCall, ToolResult
@@ -16,7 +17,6 @@ from skill_evals.traces.faults import Need, missing_in
 from skill_evals.traces.stream import EventStream
 from skill_evals.traces.summary import Summary
 from skill_evals.traces.trace import WORKSPACE, FileChange, Trace
-from skill_evals.trials.box import HOME
 from skill_evals.trials.pages import reader_for
 from skill_evals.trials.prices import trial_cost
 from skill_evals.trials.recognition import why_spoiled

@@ -10,13 +10,13 @@ import pytest
 from click.testing import CliRunner
 
 from skill_evals.benchmark import schema, tables
-from skill_evals.benchmark.history import record
 from skill_evals.benchmark.query import query
 from skill_evals.cli.main import main
 from skill_evals.records import encode
 from skill_evals.store.store import Store
 from skill_evals.traces.events import ToolCall, ToolResult
-from skill_evals_tests.benchmark.made_up import evaluate, having, task
+from skill_evals.verdicts.history import record
+from skill_evals_tests.verdicts.made_up import evaluate, having, task
 
 PRICED = having(having(task("a", "p p", "f f"), cost=[1, 1]), "without_skill", cost=[10, 10])
 HOLDER = """

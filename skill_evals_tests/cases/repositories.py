@@ -2,7 +2,7 @@
 
 import json
 
-from skill_evals.pipeline.suites import load_suites
+from skill_evals.planning.suites import load_suites
 from skill_evals.settings import open_project
 
 TASK = {"id": 1, "prompt": "Greet Ada", "assertions": ["Ada is greeted"]}

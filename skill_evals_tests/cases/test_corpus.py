@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from skill_evals.pipeline.lint import lint
+from skill_evals.features.lint import lint
 from skill_evals.settings import open_project
 
 CORPUS = (Path(__file__).parents[3] / "shared" / "corpus").resolve()

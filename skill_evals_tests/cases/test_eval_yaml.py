@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from skill_evals.cases.model import McpServer
-from skill_evals.pipeline.eval_schema import eval_schema
+from skill_evals.features.authoring.eval_schema import eval_schema
 from skill_evals_tests.cases.repositories import checks, greeter, paths, said
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -114,7 +114,7 @@ def test_a_mistake_is_named(tmp_path, line, message):
 def test_the_published_schema_is_up_to_date():
     assert json.loads((DOCS / "eval.schema.json").read_text()) == json.loads(
         json.dumps(eval_schema())
-    ), "run: python -m skill_evals.pipeline.eval_schema > docs/eval.schema.json"
+    ), "run: python -m skill_evals.features.authoring.eval_schema > docs/eval.schema.json"
 
 
 def test_the_schema_takes_our_format_and_refuses_a_typo():

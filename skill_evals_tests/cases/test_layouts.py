@@ -1,7 +1,7 @@
 import pytest
 
 from skill_evals.errors import InputError
-from skill_evals.pipeline.suites import load_suites, siblings_of
+from skill_evals.planning.suites import load_suites, siblings_of
 from skill_evals.settings import open_project
 from skill_evals_tests.cases.repositories import TASK, paths, said, skill_page, suites, write
 

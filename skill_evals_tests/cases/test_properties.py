@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from skill_evals.cases.formats import aliases
 from skill_evals.cases.formats.eval_yaml import EvalCase
-from skill_evals.pipeline.lint import lint
+from skill_evals.features.lint import lint
 from skill_evals.settings import open_project
 from skill_evals_tests.cases.repositories import greeter
 

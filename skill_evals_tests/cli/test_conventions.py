@@ -111,7 +111,7 @@ def test_a_closed_pipe_ends_a_command_quietly_and_is_not_a_failed_gate(author):
 
 
 def test_a_crash_shows_its_traceback_and_is_not_a_failed_gate(author, monkeypatch, capsys):
-    monkeypatch.setattr("skill_evals.pipeline.suites.load_suites", None)
+    monkeypatch.setattr("skill_evals.planning.suites.load_suites", None)
 
     with pytest.raises(SystemExit) as ended:
         main(["list"])

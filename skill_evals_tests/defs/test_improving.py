@@ -6,7 +6,7 @@ from skill_evals.defs.definitions import definitions
 from skill_evals.defs.in_process import QUIET, open_instance
 from skill_evals.defs.partitions import evaluations
 from skill_evals.store.store import Store
-from skill_evals_tests.improve.rewriting.crew import MENDS_BODY, TASKS, WRONG, Crew, improve
+from skill_evals_tests.features.improve.crew import MENDS_BODY, TASKS, WRONG, Crew, improve
 
 KEY = "greeter on api:scripted"
 

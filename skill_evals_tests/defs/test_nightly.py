@@ -10,11 +10,11 @@ import pytest
 
 from skill_evals.defs.definitions import definitions
 from skill_evals.defs.in_process import QUIET, open_instance
+from skill_evals.features.watch import due
+from skill_evals.features.watch.probe import probe
 from skill_evals.harnesses.api import wording
-from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.nightly import due
-from skill_evals.pipeline.nightly.probe import probe
-from skill_evals.pipeline.stages import Stages
+from skill_evals.runner.bench import Bench
+from skill_evals.runner.stages import Stages
 from skill_evals.settings import STATE_NAME, open_project
 from skill_evals.store.store import Store
 from skill_evals_tests.author import BODY, TASK, greeter

@@ -10,11 +10,11 @@ from skill_evals.errors import InputError
 from skill_evals.grading.base import Evidence
 from skill_evals.grading.registry import build_check
 from skill_evals.records import encode
+from skill_evals.sandbox.sandbox import Sandbox, open_box
 from skill_evals.store.store import Store
 from skill_evals.store.trees import Entry, put_tree
 from skill_evals.traces.events import SkillLoad, ToolCall, ToolResult
 from skill_evals.traces.trace import Trace
-from skill_evals.trials.sandbox import Sandbox, open_box
 
 SKILL = "triage"
 _ids = count()

@@ -12,9 +12,9 @@ from skill_evals.cases.model import InputFile
 from skill_evals.grading.base import Evidence
 from skill_evals.grading.registry import build_check
 from skill_evals.harnesses.base import CommandResult
+from skill_evals.sandbox.sandbox import Sandbox, open_box
 from skill_evals.store.trees import Entry, get_tree, put_tree
 from skill_evals.traces.events import Message
-from skill_evals.trials.sandbox import Sandbox, open_box
 from skill_evals.trials.secrets import Secrets
 from skill_evals.trials.workspace import unpack
 from skill_evals_tests.cases.repositories import greeter, paths, said, skill_page
@@ -362,7 +362,7 @@ def test_a_module_that_one_trial_passed_by_writing_was_the_others_to_write(autho
 
 def test_a_sandbox_that_does_not_start_gives_no_result(tmp_path, monkeypatch):
     refused = CommandResult(1, "bwrap: No permissions to create new namespace")
-    monkeypatch.setattr("skill_evals.trials.box.LocalBox.run_command", lambda *_: refused)
+    monkeypatch.setattr("skill_evals.sandbox.box.LocalBox.run_command", lambda *_: refused)
     finding = grade(tmp_path, verify("false", exit_code=1))
     assert (finding.passed, finding.fault) == (None, "environment")
 

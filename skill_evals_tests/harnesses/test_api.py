@@ -10,6 +10,7 @@ from skill_evals.errors import InputError, SetupError
 from skill_evals.harnesses.api import loop
 from skill_evals.harnesses.base import Image, Job, ProviderError, Question
 from skill_evals.harnesses.registry import open_harness
+from skill_evals.sandbox.sandbox import Sandbox, open_box
 from skill_evals.traces.events import (
     Failed,
     Finished,
@@ -23,7 +24,6 @@ from skill_evals.traces.events import (
     ToolResult,
     Usage,
 )
-from skill_evals.trials.sandbox import Sandbox, open_box
 from skill_evals_tests.scripted import (
     CallTool,
     Drop,

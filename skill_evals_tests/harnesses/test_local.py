@@ -15,8 +15,8 @@ from skill_evals.harnesses.base import Job, Question
 from skill_evals.harnesses.cache import cached
 from skill_evals.harnesses.local import hub, models
 from skill_evals.harnesses.registry import default_harness, open_harness
+from skill_evals.sandbox.sandbox import Sandbox, open_box
 from skill_evals.traces.events import Failed, Finished, Message, Model, Usage
-from skill_evals.trials.sandbox import Sandbox, open_box
 from skill_evals_tests.scripted import ScriptedModel
 
 SMALLEST = "local:smollm2-135m"

@@ -8,14 +8,14 @@ from types import SimpleNamespace
 import pytest
 
 from skill_evals.harnesses.programs import Maker
-from skill_evals.pipeline.bench import Bench
-from skill_evals.pipeline.selection import select
+from skill_evals.runner.bench import Bench
+from skill_evals.runner.selection import select
 from skill_evals.settings import open_project
 from skill_evals.store.store import Store
 from skill_evals_tests.author import NEGATIVE, POSITIVE, TASK
-from skill_evals_tests.kept_stores.writing import ENDPOINT, variables
 from skill_evals_tests.scripted import LoadSkill, Reply, Say, ScriptedModel, Shell
 from skill_evals_tests.scripted.programs import TARGETS, log_in_everywhere
+from skill_evals_tests.store.kept_stores.writing import ENDPOINT, variables
 
 PINNED = json.loads(Path(__file__).with_name("pinned_keys.json").read_text())
 EIGHT = TARGETS | {"api": "api", "local": f"local:{ENDPOINT}#small"}

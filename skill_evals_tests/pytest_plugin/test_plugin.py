@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from skill_evals_tests.author import NEGATIVE, POSITIVE, TASK, greeter
+from skill_evals_tests.git import commit
 from skill_evals_tests.scripted import Fail, Refuse, Shell
-from skill_evals_tests.versions.git import commit
 
 pytestmark = pytest.mark.needs("bwrap")
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from skill_evals.reports.as_json import evaluation_json
 from skill_evals.reports.terminal import render
-from skill_evals_tests.benchmark.made_up import evaluate, having, task, tasks, trigger
+from skill_evals_tests.verdicts.made_up import evaluate, having, task, tasks, trigger
 
 
 def as_json(*cases, **fields):

@@ -2,7 +2,7 @@ from click import unstyle
 from msgspec.structs import replace
 
 from skill_evals.reports.terminal import render
-from skill_evals_tests.benchmark.made_up import (
+from skill_evals_tests.verdicts.made_up import (
     evaluate,
     having,
     marking,

@@ -48,10 +48,10 @@ def command(
       skill-evals ablate skills/triage --apply
     """
     from skill_evals.cli import consent, experimenting, progress
-    from skill_evals.improve.ablation.ablating import DEFAULT_BUDGET, DEFAULT_MARGIN, Ablator
-    from skill_evals.improve.experiment import open_experiment
-    from skill_evals.pipeline.bench import Bench
-    from skill_evals.reports import ablations
+    from skill_evals.features.ablate import output
+    from skill_evals.features.ablate.ablating import DEFAULT_BUDGET, DEFAULT_MARGIN, Ablator
+    from skill_evals.features.experiment import open_experiment
+    from skill_evals.runner.bench import Bench
 
     with Bench(options.project([path], **flags)) as bench:
         experiment = open_experiment(bench, path, globs)
@@ -59,6 +59,6 @@ def command(
         consent.agree_to_experiment(bench, ablator.forecast(), yes=yes)
         with progress.showing(bench.tally):
             found = ablator.run()
-    result = ablations.ablation_json(found) if as_json else ablations.ablation_text(found)
+    result = output.ablation_json(found) if as_json else output.ablation_text(found)
     experimenting.finish(experiment, "ablate", found.edits, result, applies=applies)
     raise click.exceptions.Exit(found.exit_status)

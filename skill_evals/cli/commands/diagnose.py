@@ -23,9 +23,9 @@ def command(paths: tuple[Path, ...], only: tuple[str, ...], as_json: bool, **fla
     Example:
       skill-evals diagnose skills/triage --max-cost 0.50
     """
-    from skill_evals.pipeline.review.diagnosis import diagnose
-    from skill_evals.pipeline.review.inspection import latest_results
-    from skill_evals.reports.diagnoses import diagnosis_json, diagnosis_lines
+    from skill_evals.features.review.diagnosis import diagnose
+    from skill_evals.features.review.diagnosis_output import diagnosis_json, diagnosis_lines
+    from skill_evals.features.review.inspection import latest_results
 
     project = options.project(paths, **flags)
     results = latest_results(project, paths, only)

@@ -21,7 +21,7 @@ def command(as_json: bool, **flags: Any) -> None:
     """
     import msgspec
 
-    from skill_evals.pipeline.doctor import examine
+    from skill_evals.features.doctor import examine
     from skill_evals.reports.terminal_text import columns, one_line
 
     health = examine(options.project(**flags))

@@ -26,20 +26,20 @@ def command(paths: tuple[Path, ...], globs: tuple[str, ...], as_json: bool, **fl
     Example:
       skill-evals estimate skills/triage
     """
-    from skill_evals.benchmark.gate import counted
     from skill_evals.cli import progress
-    from skill_evals.pipeline import estimates
-    from skill_evals.pipeline.bench import Bench
-    from skill_evals.reports.estimates import CAVEAT, estimate_json, estimate_lines
+    from skill_evals.features import estimate
+    from skill_evals.features.estimate_output import CAVEAT, estimate_json, estimate_lines
     from skill_evals.reports.suites import problem_lines
     from skill_evals.reports.terminal_text import dollars
+    from skill_evals.runner.bench import Bench
+    from skill_evals.verdicts.gate import counted
 
     with Bench(options.project(paths, **flags)) as bench, progress.showing(bench.tally):
-        suites = estimates.suites_to_estimate(bench, paths, globs)
+        suites = estimate.suites_to_estimate(bench, paths, globs)
         for line in problem_lines(suites):
             click.echo(line, err=True)
         sound = [suite for suite in suites if not suite.has_error]
-        found = [estimates.estimate(bench, suite, globs) for suite in sound]
+        found = [estimate.estimate(bench, suite, globs) for suite in sound]
     calls, cost = bench.tally.judge_calls, bench.tally.cost
     if as_json:
         printed = {"estimates": list(map(estimate_json, found)), "judge_calls": calls, "cost": cost}

@@ -34,7 +34,7 @@ def command(paths: tuple[Path, ...], only: tuple[str, ...], form: str, output: P
     """
     from skill_evals.cli import outputs
     from skill_evals.errors import InputError
-    from skill_evals.pipeline.review.inspection import latest_results
+    from skill_evals.features.review.inspection import latest_results
     from skill_evals.reports.exports import atif, tables, workspace
     from skill_evals.reports.text import printable
     from skill_evals.store.store import Store

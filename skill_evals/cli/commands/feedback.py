@@ -30,12 +30,12 @@ def import_(file: Path, paths: tuple[Path, ...], only: tuple[str, ...]) -> None:
     Example:
       skill-evals feedback import feedback.json skills/triage --target claude
     """
-    from skill_evals.benchmark.gate import counted
     from skill_evals.errors import InputError
-    from skill_evals.pipeline.review.feedback_files import import_feedback
-    from skill_evals.pipeline.review.inspection import latest_results
+    from skill_evals.features.review.feedback_files import import_feedback
+    from skill_evals.features.review.inspection import latest_results
     from skill_evals.reports.terminal_text import one_line
     from skill_evals.store.store import Store
+    from skill_evals.verdicts.gate import counted
 
     project = options.project(paths)
     measured = [result.evaluation.measurement for result in latest_results(project, paths, only)]
@@ -67,8 +67,8 @@ def export(paths: tuple[Path, ...], only: tuple[str, ...], shape: str) -> None:
     """
     import msgspec
 
-    from skill_evals.pipeline.review.feedback_files import as_map, as_reviews
-    from skill_evals.pipeline.review.inspection import latest_results
+    from skill_evals.features.review.feedback_files import as_map, as_reviews
+    from skill_evals.features.review.inspection import latest_results
     from skill_evals.store.store import Store
 
     project = options.project(paths)

@@ -43,13 +43,13 @@ def command(
     Example:
       skill-evals import ~/.claude/projects/-home-me-shop --skill skills/triage
     """
-    from skill_evals.authoring.eval_file import as_items
-    from skill_evals.authoring.importing import import_cases
-    from skill_evals.benchmark.gate import counted
     from skill_evals.cli import progress
-    from skill_evals.pipeline.one_suite import one_suite
+    from skill_evals.features.authoring.eval_file import as_items
+    from skill_evals.features.authoring.importing import import_cases
+    from skill_evals.planning.one_suite import one_suite
     from skill_evals.reports.text import printable
     from skill_evals.trials.tally import Tally
+    from skill_evals.verdicts.gate import counted
 
     project = options.project([skill])
     with progress.showing(Tally()):

@@ -42,10 +42,10 @@ def command(path: Path, applies: bool, yes: bool, as_json: bool, **flags: Any) -
       skill-evals improve skills/triage --apply
     """
     from skill_evals.cli import consent, experimenting, progress
-    from skill_evals.improve.experiment import open_experiment
-    from skill_evals.improve.rewriting.rewrite import Options, Rewrite
-    from skill_evals.pipeline.bench import Bench
-    from skill_evals.reports.improvements import improvement_json, improvement_text
+    from skill_evals.features.experiment import open_experiment
+    from skill_evals.features.improve.output import improvement_json, improvement_text
+    from skill_evals.features.improve.rewrite import Options, Rewrite
+    from skill_evals.runner.bench import Bench
 
     own = {name: flags.pop(name) for name in Options.__struct_fields__}
     with Bench(options.project([path], **flags)) as bench:

@@ -45,11 +45,11 @@ def command(
     if example is not None:
         _copy(example, path)
         return
-    from skill_evals.authoring.first_evals import suite_without_evals, write_first_evals
-    from skill_evals.benchmark.gate import counted
     from skill_evals.cli import progress
-    from skill_evals.pipeline.bench import Bench
+    from skill_evals.features.authoring.first_evals import suite_without_evals, write_first_evals
     from skill_evals.reports.terminal_text import dollars
+    from skill_evals.runner.bench import Bench
+    from skill_evals.verdicts.gate import counted
 
     if targets and use_model is None:
         use_model = True
@@ -70,7 +70,7 @@ def command(
 
 
 def _copy(name: str, into: Path) -> None:
-    from skill_evals.authoring.examples import FOR_LOCAL, copy_examples
+    from skill_evals.features.authoring.examples import FOR_LOCAL, copy_examples
 
     copies = copy_examples(name or None, into)
     for copy in copies:

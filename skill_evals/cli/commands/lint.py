@@ -19,7 +19,7 @@ def command(paths: tuple[Path, ...], strict: bool, as_json: bool) -> None:
     Example:
       skill-evals lint skills/ --strict
     """
-    from skill_evals.pipeline.lint import lint
+    from skill_evals.features.lint import lint
     from skill_evals.reports.suites import count, lint_json, lint_lines
 
     suites = lint(paths, options.project(paths))

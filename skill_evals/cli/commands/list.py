@@ -19,7 +19,7 @@ def command(paths: tuple[Path, ...], with_checks: bool, as_json: bool) -> None:
     Example:
       skill-evals list skills/triage --checks
     """
-    from skill_evals.pipeline.suites import load_suites
+    from skill_evals.planning.suites import load_suites
     from skill_evals.reports.suites import listing_json, listing_lines
 
     suites = load_suites(paths, options.project(paths))

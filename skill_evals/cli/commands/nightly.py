@@ -26,18 +26,19 @@ def command(
     """
     from skill_evals.cli import progress
     from skill_evals.defs.nightly import run_here
-    from skill_evals.pipeline.automation.unattended import daily_bench
-    from skill_evals.pipeline.stages import Stages
-    from skill_evals.reports import nights, runs
+    from skill_evals.features.watch import output
+    from skill_evals.features.watch.unattended import daily_bench
+    from skill_evals.reports import runs
+    from skill_evals.runner.stages import Stages
 
     project = options.project(targets=targets)
     with daily_bench(project, max_cost, max_trials) as bench, progress.showing(bench.tally):
         night = run_here(Stages(bench))
-    for line in nights.error_lines(night):
+    for line in output.error_lines(night):
         click.echo(f"error: {line}", err=True)
     for note in runs.note_lines(night.spent):
         click.echo(note, err=True)
     click.echo(
-        json.dumps(nights.night_json(night), indent=2) if as_json else nights.night_text(night)
+        json.dumps(output.night_json(night), indent=2) if as_json else output.night_text(night)
     )
     raise click.exceptions.Exit(night.exit_status)

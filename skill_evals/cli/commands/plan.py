@@ -31,9 +31,9 @@ def command(
       skill-evals plan skills/triage --runs auto
     """
     from skill_evals.cli import consent
-    from skill_evals.pipeline.bench import Bench
-    from skill_evals.pipeline.selection import select
     from skill_evals.reports import plans
+    from skill_evals.runner.bench import Bench
+    from skill_evals.runner.selection import select
 
     with Bench(options.project(paths, **flags)) as bench:
         selection = select(bench, paths, globs, fresh=fresh, baseline=baseline, to_run=False)

@@ -32,10 +32,10 @@ def command(days: int, dry_run: bool, as_json: bool) -> None:
     """
     from msgspec.structs import asdict
 
-    from skill_evals.benchmark.gate import counted
-    from skill_evals.pipeline.versions.pruning import prune
-    from skill_evals.reports.versions import size
+    from skill_evals.features.history_output import size
+    from skill_evals.features.prune import prune
     from skill_evals.store.store import Store
+    from skill_evals.verdicts.gate import counted
 
     def waiting() -> None:
         click.echo("waiting for other skill-evals commands on this store to end", err=True)

@@ -41,9 +41,9 @@ def command(
       skill-evals report skills/triage --diagnose --max-cost 0.50 -o /tmp/triage.html
     """
     from skill_evals.cli import outputs
-    from skill_evals.pipeline.review.diagnosis import diagnose
-    from skill_evals.pipeline.review.inspection import latest_results
-    from skill_evals.pipeline.review.narrative import narrate_all
+    from skill_evals.features.review.diagnosis import diagnose
+    from skill_evals.features.review.inspection import latest_results
+    from skill_evals.features.review.narrative import narrate_all
     from skill_evals.reports.html.page import write_report
     from skill_evals.reports.text import printable
     from skill_evals.store.store import Store

@@ -9,7 +9,7 @@ import click
 from skill_evals.cli import fixing, options
 
 if TYPE_CHECKING:
-    from skill_evals.pipeline.selection import Selection
+    from skill_evals.runner.selection import Selection
 
 _FILE = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path)
 _KEPT = ("judge", "timeout", "sandbox", "jobs", "max_cost", "max_trials")
@@ -54,9 +54,9 @@ def command(
     """
     from skill_evals.api import carry_out
     from skill_evals.cli import consent, outputs, progress
-    from skill_evals.pipeline.bench import Bench
-    from skill_evals.pipeline.selection import select
     from skill_evals.reports import runs
+    from skill_evals.runner.bench import Bench
+    from skill_evals.runner.selection import select
 
     project = options.project(paths, **flags)
     with Bench(project) as bench:

@@ -27,9 +27,9 @@ def command(
       skill-evals show 7f3a --summary
       skill-evals show 7f3a --file report.md
     """
-    from skill_evals.pipeline.review.inspection import inspect_trial
-    from skill_evals.pipeline.review.narrative import narrate
-    from skill_evals.reports import trials
+    from skill_evals.features.review import trial_text
+    from skill_evals.features.review.inspection import inspect_trial
+    from skill_evals.features.review.narrative import narrate
     from skill_evals.reports.text import printable
     from skill_evals.store.store import Store
 
@@ -46,7 +46,7 @@ def command(
                 shown = printable(line.decode(errors="replace")) if sys.stdout.isatty() else line
                 click.echo(shown, nl=False)
     elif as_json:
-        click.echo(trials.trial_json(found))
+        click.echo(trial_text.trial_json(found))
     else:
-        for text in trials.trial_lines(found, full=full):
+        for text in trial_text.trial_lines(found, full=full):
             click.echo(text)

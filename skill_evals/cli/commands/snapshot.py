@@ -10,8 +10,8 @@ import click
 from skill_evals.cli import options
 
 if TYPE_CHECKING:
-    from skill_evals.pipeline.bench import Bench
-    from skill_evals.pipeline.outcome import Run
+    from skill_evals.runner.bench import Bench
+    from skill_evals.runner.outcome import Run
 
 
 @click.command()
@@ -46,11 +46,11 @@ def command(
     from skill_evals.api import carry_out
     from skill_evals.cli import consent, progress
     from skill_evals.errors import InputError
-    from skill_evals.pipeline.bench import Bench
-    from skill_evals.pipeline.outcome import run_of
-    from skill_evals.pipeline.selection import select
-    from skill_evals.pipeline.snapshots.files import read_snapshot, snapshot_path
+    from skill_evals.features.snapshots.files import read_snapshot, snapshot_path
     from skill_evals.reports import runs
+    from skill_evals.runner.bench import Bench
+    from skill_evals.runner.outcome import run_of
+    from skill_evals.runner.selection import select
 
     if globs and not check:
         raise click.UsageError("a snapshot holds every case, so --case goes only with --check")
@@ -76,9 +76,9 @@ def command(
 
 
 def _check(bench: "Bench", run: "Run", as_json: bool) -> int:
-    from skill_evals.benchmark.gate import Gate
-    from skill_evals.pipeline.snapshots.checking import check_snapshot
-    from skill_evals.reports.drift import drift_json, drift_text
+    from skill_evals.features.snapshots.checking import check_snapshot
+    from skill_evals.features.snapshots.output import drift_json, drift_text
+    from skill_evals.verdicts.gate import Gate
 
     drifts = [check_snapshot(bench.project, evaluation) for evaluation in run.evaluations]
     if as_json:
@@ -90,7 +90,7 @@ def _check(bench: "Bench", run: "Run", as_json: bool) -> int:
 
 def _write(bench: "Bench", run: "Run", as_json: bool, no_summaries: bool) -> int:
     from skill_evals.errors import SetupError
-    from skill_evals.pipeline.snapshots.taking import save_snapshot
+    from skill_evals.features.snapshots.taking import save_snapshot
     from skill_evals.reports.text import printable
 
     written = []

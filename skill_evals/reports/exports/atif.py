@@ -6,16 +6,16 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from skill_evals.benchmark.history import Recorded
-from skill_evals.benchmark.measurement import CaseResult, Measurement, TrialResult
+from skill_evals.features.review.feedback import run_id
 from skill_evals.harnesses.registry import open_harness
-from skill_evals.pipeline.review.feedback import run_id
 from skill_evals.reports.exports.folders import numbered, safe_name, write_json
 from skill_evals.store.store import Store
 from skill_evals.traces.events import Event, Failed, Finished, Message, ToolCall, ToolResult
 from skill_evals.traces.trace import Trace
 from skill_evals.trials.record import Trial, load_trial
 from skill_evals.trials.tracing import read_trace
+from skill_evals.verdicts.history import Recorded
+from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
 
 VERSION = "ATIF-v1.7"
 

@@ -5,14 +5,15 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from skill_evals.benchmark import history, schema, tables
+from skill_evals.benchmark import schema, tables
 from skill_evals.benchmark.query import query
 from skill_evals.errors import InputError
-from skill_evals.pipeline.review.inspection import latest_results
+from skill_evals.features.review.inspection import latest_results
 from skill_evals.reports.exports.folders import numbered
 from skill_evals.reports.terminal_rows import as_csv
 from skill_evals.settings import open_project
 from skill_evals.store.store import Store
+from skill_evals.verdicts import history
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,18 +9,18 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from skill_evals.benchmark import scores
-from skill_evals.benchmark.evaluation import gaps
-from skill_evals.benchmark.history import Recorded
-from skill_evals.benchmark.measurement import CaseResult, TrialResult
 from skill_evals.errors import InputError
-from skill_evals.pipeline.review.feedback import RUN_IDS_FILE, case_folder, run_ids
+from skill_evals.features.review.feedback import RUN_IDS_FILE, case_folder, run_ids
 from skill_evals.records import ARMS
 from skill_evals.reports.exports.folders import numbered, safe_name, write_json
 from skill_evals.reports.exports.run_outputs import for_viewer, write_outputs
 from skill_evals.reports.terminal_text import interval
 from skill_evals.store.store import Store
 from skill_evals.trials.record import load_trial
+from skill_evals.verdicts import scores
+from skill_evals.verdicts.evaluation import gaps
+from skill_evals.verdicts.history import Recorded
+from skill_evals.verdicts.measurement import CaseResult, TrialResult
 
 Json = dict[str, Any]
 # Each figure of a run that is summarised, and the form of its delta.

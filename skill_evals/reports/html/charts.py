@@ -8,12 +8,12 @@ from xml.etree.ElementTree import Element, tostring
 import leather
 from markupsafe import Markup
 
-from skill_evals.benchmark import scores
-from skill_evals.benchmark.evaluation import Evaluation
-from skill_evals.benchmark.measurement import TrialResult
 from skill_evals.records import ARMS
 from skill_evals.reports.html.shapes import Link, Point, Points
 from skill_evals.reports.terminal_text import interval, points
+from skill_evals.verdicts import scores
+from skill_evals.verdicts.evaluation import Evaluation
+from skill_evals.verdicts.measurement import TrialResult
 
 # About a phone's width, so that no screen shrinks the labels.
 WIDTH, HEIGHT = 380, 250

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from skill_evals.benchmark import observations, scores
-from skill_evals.benchmark.measurement import CaseResult, Grade, Measurement, TrialResult
-from skill_evals.benchmark.observations import Pattern
-from skill_evals.benchmark.scores import Outcome
-from skill_evals.benchmark.triggers import is_right, taker
 from skill_evals.records import ARMS, Arm
+from skill_evals.verdicts import observations, scores
+from skill_evals.verdicts.measurement import CaseResult, Grade, Measurement, TrialResult
+from skill_evals.verdicts.observations import Pattern
+from skill_evals.verdicts.scores import Outcome
+from skill_evals.verdicts.triggers import is_right, taker
 
 State = Literal["pass", "fail", "mixed", "unknown"]
 

@@ -10,29 +10,25 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from skill_evals.benchmark import fields, observations
-from skill_evals.benchmark.gate import counted
-from skill_evals.benchmark.history import Recorded
 from skill_evals.errors import InputError
-from skill_evals.pipeline.review.feedback import Feedback, load_feedback
-from skill_evals.reports import (
-    ablations,
-    fixes,
-    improvements,
-    settling,
-    terminal_notes,
-    terminal_text,
-)
-from skill_evals.reports.diagnoses import HEADINGS
-from skill_evals.reports.experiments import diff_text
+from skill_evals.features.ablate import output as ablations
+from skill_evals.features.experiment_output import diff_text
+from skill_evals.features.fix import output as fixes
+from skill_evals.features.improve import output as improvements
+from skill_evals.features.review.diagnosis_output import HEADINGS
+from skill_evals.features.review.feedback import Feedback, load_feedback
+from skill_evals.features.review.trial_text import grade_remarks
+from skill_evals.reports import settling, terminal_notes, terminal_text
 from skill_evals.reports.html import charts, grid
 from skill_evals.reports.html.sections import Section
 from skill_evals.reports.html.timeline import shortened
 from skill_evals.reports.html.trial_data import TrialData
 from skill_evals.reports.missing import missing_lines
 from skill_evals.reports.text import printable
-from skill_evals.reports.trials import grade_remarks
 from skill_evals.store.store import Store
+from skill_evals.verdicts import fields, observations
+from skill_evals.verdicts.gate import counted
+from skill_evals.verdicts.history import Recorded
 
 LONGEST_TEXT = 1200
 _STYLES = ("page.css", "viewer.css")

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from skill_evals.benchmark import history
-from skill_evals.benchmark.evaluation import Evaluation
-from skill_evals.benchmark.history import Recorded
-from skill_evals.benchmark.measurement import Measurement
-from skill_evals.improve.ablation.outcome import Ablation
-from skill_evals.improve.fixing.outcome import Fixes
-from skill_evals.improve.outcomes import load_outcome
-from skill_evals.improve.rewriting.outcome import Improvement
-from skill_evals.pipeline.review.diagnosis import Diagnosis, stored_diagnosis
-from skill_evals.pipeline.review.skill_text import ContextCost, context_cost, skill_text
+from skill_evals.features.ablate.outcome import Ablation
+from skill_evals.features.fix.outcome import Fixes
+from skill_evals.features.improve.outcome import Improvement
+from skill_evals.features.outcomes import load_outcome
+from skill_evals.features.review.diagnosis import Diagnosis, stored_diagnosis
+from skill_evals.features.review.skill_text import ContextCost, context_cost, skill_text
 from skill_evals.records import Arm, digest
 from skill_evals.store.store import Store
+from skill_evals.verdicts import history
+from skill_evals.verdicts.evaluation import Evaluation
+from skill_evals.verdicts.history import Recorded
+from skill_evals.verdicts.measurement import Measurement
 
 MOST_VERSIONS = 12
 MOST_RESULTS_READ = 100

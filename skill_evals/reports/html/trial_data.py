@@ -7,22 +7,22 @@ from functools import cache
 from pathlib import PurePosixPath
 from typing import Any
 
-from skill_evals.benchmark import scores
-from skill_evals.benchmark.measurement import CaseResult, Grade, Measurement, TrialResult
 from skill_evals.errors import UserError
+from skill_evals.features.review.feedback import run_id
+from skill_evals.features.review.narrative import stored_narrative
+from skill_evals.features.review.trial_text import grade_remarks
 from skill_evals.grading.exhibit import IMAGE_TYPES
 from skill_evals.harnesses.registry import open_harness
-from skill_evals.pipeline.review.feedback import run_id
-from skill_evals.pipeline.review.narrative import stored_narrative
 from skill_evals.records import encode
 from skill_evals.reports.html.timeline import shortened, timeline
 from skill_evals.reports.terminal_text import dollars, percent, seconds, whole
-from skill_evals.reports.trials import grade_remarks
 from skill_evals.store.store import LostBlobError, Store
 from skill_evals.store.trees import Entry, get_tree
 from skill_evals.traces.trace import Trace
 from skill_evals.trials.record import Trial, load_trial
 from skill_evals.trials.tracing import read_trace
+from skill_evals.verdicts import scores
+from skill_evals.verdicts.measurement import CaseResult, Grade, Measurement, TrialResult
 
 # Characters of traces and files: for the whole page, and the least and most for one trial.
 ALL_TEXT, LEAST_TEXT, MOST_TEXT = 20_000_000, 6_000, 400_000

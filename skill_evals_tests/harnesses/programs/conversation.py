@@ -7,9 +7,9 @@ import pytest
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Job
 from skill_evals.harnesses.registry import open_harness
+from skill_evals.sandbox.sandbox import Sandbox, choose_sandbox, open_box
 from skill_evals.traces.events import ToolResult, Usage
 from skill_evals.traces.stream import EventStream
-from skill_evals.trials.sandbox import Sandbox, choose_sandbox, open_box
 from skill_evals.trials.spec import Stage
 from skill_evals.trials.workspace import set_up
 

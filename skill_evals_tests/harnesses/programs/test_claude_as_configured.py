@@ -11,6 +11,7 @@ import pytest
 from skill_evals.harnesses.base import Question
 from skill_evals.harnesses.claude import permissions
 from skill_evals.harnesses.registry import open_harness
+from skill_evals.sandbox.sandbox import open_box
 from skill_evals.traces.events import (
     Failed,
     Finished,
@@ -20,7 +21,6 @@ from skill_evals.traces.events import (
     ToolResult,
     Truncated,
 )
-from skill_evals.trials.sandbox import open_box
 from skill_evals_tests.author import TASK
 from skill_evals_tests.harnesses.programs.conversation import ask, converse, sandbox_for, skill
 from skill_evals_tests.scripted import (

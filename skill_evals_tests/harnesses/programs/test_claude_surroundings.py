@@ -12,9 +12,9 @@ from skill_evals.harnesses.base import Job
 from skill_evals.harnesses.claude.reader import UNDESCRIBED
 from skill_evals.harnesses.lines import parse
 from skill_evals.harnesses.registry import open_harness
+from skill_evals.sandbox import scratch
+from skill_evals.sandbox.sandbox import open_box
 from skill_evals.traces.events import Failed, Finished, Listing, ToolResult
-from skill_evals.trials import scratch
-from skill_evals.trials.sandbox import open_box
 from skill_evals_tests.author import BODY, POSITIVE, TASK
 from skill_evals_tests.harnesses.programs.conversation import converse, sandbox_for
 from skill_evals_tests.scripted import CallTool, LoadSkill, Say, Shell, Trickle, WriteFile, steps

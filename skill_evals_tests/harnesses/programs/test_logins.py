@@ -8,7 +8,7 @@ from skill_evals.errors import InputError, SetupError
 from skill_evals.harnesses.base import ProviderError, Question
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.records import encode
-from skill_evals.trials.sandbox import open_box
+from skill_evals.sandbox.sandbox import open_box
 from skill_evals_tests.harnesses.programs.conversation import ask, sandbox_for
 from skill_evals_tests.scripted import Say, steps
 from skill_evals_tests.scripted.programs import TARGETS, log_in_everywhere, write_json

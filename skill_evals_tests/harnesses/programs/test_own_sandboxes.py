@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from skill_evals.harnesses.registry import open_harness
+from skill_evals.sandbox.sandbox import open_box
 from skill_evals.traces.events import Finished, ToolCall, ToolResult
-from skill_evals.trials.sandbox import open_box
 from skill_evals_tests.harnesses.programs.conversation import converse, sandbox_for
 from skill_evals_tests.scripted import ReadFile, Say, Shell, WriteFile, steps
 

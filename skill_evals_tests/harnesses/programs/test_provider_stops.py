@@ -7,10 +7,10 @@ import pytest
 from skill_evals.errors import InputError, SetupError
 from skill_evals.harnesses.base import Job, ProviderError, Question
 from skill_evals.harnesses.registry import open_harness
+from skill_evals.sandbox.sandbox import open_box
 from skill_evals.traces import faults
 from skill_evals.traces.events import Failed, Finished, Refused, ToolResult
 from skill_evals.traces.stream import EventStream
-from skill_evals.trials.sandbox import open_box
 from skill_evals_tests.harnesses.programs.conversation import ask, converse, sandbox_for
 from skill_evals_tests.harnesses.programs.test_sessions import DELEGATE, TASK
 from skill_evals_tests.scripted import (

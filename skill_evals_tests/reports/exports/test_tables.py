@@ -5,11 +5,11 @@ import duckdb
 import pytest
 
 from skill_evals import frames
-from skill_evals.benchmark import history
 from skill_evals.errors import InputError
 from skill_evals.reports.exports.tables import NAMES
 from skill_evals.store.store import Store
-from skill_evals_tests.benchmark.made_up import evaluate, task
+from skill_evals.verdicts import history
+from skill_evals_tests.verdicts.made_up import evaluate, task
 
 FORMULA = '=HYPERLINK("é, ü")'
 

@@ -3,14 +3,14 @@ from pathlib import Path
 
 import pytest
 
-from skill_evals.benchmark import history
-from skill_evals.pipeline.review.feedback import load_feedback
+from skill_evals.features.review.feedback import load_feedback
 from skill_evals.reports.exports.folders import safe_name
 from skill_evals.store.store import Store
 from skill_evals.traces.events import Tokens
+from skill_evals.verdicts import history
 from skill_evals_tests.author import TASK
-from skill_evals_tests.benchmark.made_up import evaluate, having, marking, task, trigger
 from skill_evals_tests.scripted import Say, Shell, steps
+from skill_evals_tests.verdicts.made_up import evaluate, having, marking, task, trigger
 
 
 def export(author, *arguments):

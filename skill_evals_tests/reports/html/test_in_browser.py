@@ -4,14 +4,14 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from skill_evals.benchmark import history
-from skill_evals.benchmark.evaluation import Evaluation
-from skill_evals.pipeline.review.feedback import Feedback, load_feedback, save_feedback
+from skill_evals.features.review.feedback import Feedback, load_feedback, save_feedback
 from skill_evals.store.store import Store
+from skill_evals.verdicts import history
+from skill_evals.verdicts.evaluation import Evaluation
 from skill_evals_tests.author import BODY, JUDGED, NEGATIVE, POSITIVE, TASK
-from skill_evals_tests.benchmark.made_up import evaluate, having, task, trigger
 from skill_evals_tests.browser import browser as browser
 from skill_evals_tests.scripted import LoadSkill, Reply, Say, WriteFile, steps
+from skill_evals_tests.verdicts.made_up import evaluate, having, task, trigger
 
 TAG = "<img class=planted src=x onerror=alert(1)>"
 HOSTILE = f"\"'></title></textarea></script>{TAG}<script>alert(1)</script><!--{{{{7*7}}}}\u202e"

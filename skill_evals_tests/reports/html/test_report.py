@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from skill_evals.benchmark import history
 from skill_evals.reports.html import trial_data
 from skill_evals.store.store import Store
+from skill_evals.verdicts import history
 from skill_evals_tests.author import TASK
-from skill_evals_tests.benchmark.made_up import evaluate, having, task, trigger
 from skill_evals_tests.scripted import Say, WriteFile, steps
+from skill_evals_tests.verdicts.made_up import evaluate, having, task, trigger
 
 
 def report(author, *arguments):

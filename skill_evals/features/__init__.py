@@ -1,0 +1,1 @@
+"""What is built on the pipeline. Each has its own output."""

@@ -1,0 +1,138 @@
+"""A skill as parts that can be taken out: the sections of its page, and its reference files."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from markdown_it import MarkdownIt
+
+from skill_evals.cases.frontmatter import parse_page
+from skill_evals.features.ablate.pointers import mentions, without_pointers
+from skill_evals.features.review.skill_text import is_reference, tokens_in
+from skill_evals.features.variants import PAGE, Changes, text_of
+from skill_evals.records import Record
+
+_LEGAL = re.compile(r"(?i)(.*/)?(licen[cs]e|notice|copying|copyright)[^/]*")
+
+
+class Part(Record, frozen=True):
+    """A section is the text from its heading to the next one of any level. `line` is from 1."""
+
+    kind: Literal["section", "reference"]
+    name: str
+    tokens: int
+    line: int | None = None
+
+
+class _Section(NamedTuple):
+    """Its heading is the lines from `start` to `text`. The preamble has none, and level 7."""
+
+    title: str
+    level: int
+    start: int
+    text: int
+    end: int
+
+
+class Outline:
+    """The frontmatter is no part, so no cut changes when the skill loads."""
+
+    def __init__(self, files: Mapping[str, bytes], fixed: Collection[str] = ()) -> None:
+        """The files in `fixed` are needed by something other than the agent."""
+        text = text_of(files[PAGE])
+        page = parse_page(text, Path(PAGE))
+        self._head = text.removesuffix(page.body)
+        self._lines = re.findall(r".*\n|.+", page.body)
+        found: dict[str, Any] = {}
+        self._sections = list(_sections(page.body, len(self._lines), found))
+        self._definitions = {label: at["map"] for label, at in found.get("references", {}).items()}
+        written = [one for one in self._sections if self._text(one.text, one.end).strip()]
+        # With no description, harnesses list a skill by its first paragraph.
+        self._removable = written[0 if page.fields.get("description") else 1 :]
+        self._references = _references(files, page.body, fixed)
+        self._pages = {
+            path: text_of(content)
+            for path, content in files.items()
+            if path != PAGE and path.lower().endswith(".md")
+        }
+        above = self._head.count("\n")
+        self.parts = (
+            *(
+                Part("section", s.title, self._tokens(s), above + s.start + 1)
+                for s in self._removable
+            ),
+            *(Part("reference", path, tokens_in(len(files[path]))) for path in self._references),
+        )
+
+    def without(self, cut: Collection[int]) -> Changes:
+        """`cut` has numbers in `parts`. A file goes with the sentences that point to it."""
+        count = len(self._removable)
+        gone = [self._references[part - count] for part in sorted(cut) if part >= count]
+        body = self._body({self._removable[part] for part in cut if part < count})
+        kept = [path for path in self._references if path not in gone]
+        changes: dict[str, str | None] = {
+            path: shorter
+            for path, text in self._pages.items()
+            if (shorter := without_pointers(text, path, gone, kept)) != text
+        }
+        body = without_pointers(body, PAGE, gone, kept)
+        if body.endswith("\n\n") and body.strip() and self._lines[-1] != "\n":
+            body = body.rstrip("\n") + "\n"
+        return changes | {PAGE: self._head + body} | dict.fromkeys(gone)
+
+    def _body(self, cut: Collection[_Section]) -> str:
+        """A heading stays for as long as anything under it does."""
+        kept: set[int] = set()
+        for place, section in enumerate(self._sections):
+            family = [section, *self._under(place)]
+            with_text = [one for one in family if self._text(one.text, one.end).strip()]
+            if with_text and all(one in cut for one in with_text):
+                continue
+            is_blank = not self._text(section.text, section.text + 1).strip()
+            kept.update(
+                range(section.start, section.text + is_blank if section in cut else section.end)
+            )
+        left = "".join(self._lines[line] for line in sorted(kept)).upper()
+        for label, (start, end) in self._definitions.items():
+            if f"[{label}]" in left and start not in kept:
+                kept.update(range(start - (not self._text(start - 1, start).strip()), end))
+        return "".join(line for number, line in enumerate(self._lines) if number in kept)
+
+    def _under(self, place: int) -> Iterator[_Section]:
+        for section in self._sections[place + 1 :]:
+            if section.level <= self._sections[place].level:
+                return
+            yield section
+
+    def _text(self, start: int, end: int) -> str:
+        return "".join(self._lines[start:end])
+
+    def _tokens(self, section: _Section) -> int:
+        return tokens_in(len(self._text(section.start, section.end).encode(errors="replace")))
+
+
+def _sections(body: str, lines: int, found: dict[str, Any]) -> Iterator[_Section]:
+    tokens = MarkdownIt().disable("inline").parse(body, found)
+    starts = [("(before the first heading)", 7, 0, 0)] + [
+        (" ".join(tokens[place + 1].content.split()), int(token.tag[1]), token.map[0], token.map[1])
+        for place, token in enumerate(tokens)
+        if token.type == "heading_open" and token.level == 0 and token.map
+    ]
+    ends = [*(start for _, _, start, _ in starts[1:]), lines]
+    for (title, level, start, text), end in zip(starts, ends, strict=True):
+        yield _Section(title or "(untitled)", level, start, text, end)
+
+
+def _references(files: Mapping[str, bytes], body: str, fixed: Collection[str]) -> list[str]:
+    """A file that a script names is that script's data."""
+    scripts = [text_of(content) for path, content in files.items() if path.startswith("scripts/")]
+    return [
+        path
+        for path, content in files.items()
+        if is_reference(path, body)
+        and content.strip()
+        and not (path in fixed or path.startswith("scripts/") or path.endswith(f"/{PAGE}"))
+        and not _LEGAL.fullmatch(path)
+        and not any(mentions(script, path) for script in scripts)
+    ]

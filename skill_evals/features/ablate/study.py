@@ -1,0 +1,200 @@
+"""An ablation from first trial to last label, as a function of what `measure` returns."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Literal
+
+from skill_evals.features.ablate.confirmation import Confirmation, cost_of_claim, shows_fall
+from skill_evals.features.ablate.evidence import (
+    WHOLE,
+    Ask,
+    Cut,
+    Evidence,
+    Measure,
+    OverBudgetError,
+    Task,
+    UnmeasuredError,
+    Variant,
+)
+from skill_evals.features.ablate.screening import Falls, repeats
+from skill_evals.features.ablate.search import Search
+from skill_evals.records import Record
+from skill_evals.verdicts.statistics import Interval, difference, verdict_of
+
+Label = Literal["needed", "harmful", "safe_to_cut", "not_known"]
+Hunch = Literal["needed", "harmful", "idle", "untried"]
+Ending = Literal[
+    "finished", "unconfirmed", "over_budget", "stopped", "never_loads", "scores_zero", "no_lift"
+]
+
+# The share of the budget that may have been used by the end of each stage.
+LIFT_SHARE, THINNING_SHARE, SEARCH_SHARE = 0.3, 0.55, 0.65
+# Of each arm, in the first look at the lift and in the last.
+LIFT_TRIALS, MOST_LIFT_TRIALS = 6, 60
+# The sizes that a confirmation may have, in the one that it wants. Less would be wasted.
+SCALES = (1.0, 0.85, 0.7, 0.55, 0.4)
+
+
+class Finding(Record, frozen=True):
+    """`hunch` is what the search made of a part, and `where` the checks that it went by. `earns`
+    is in the suite's score: from fresh trials if it is needed or harmful, and otherwise rough."""
+
+    label: Label
+    hunch: Hunch
+    earns: float | None = None
+    where: Falls = {}
+
+
+class Findings(Record, frozen=True):
+    """`cut` is empty unless it was confirmed. `change` is the shorter skill's score less the
+    whole's, for the last cut that was tested."""
+
+    ending: Ending
+    parts: tuple[Finding, ...]
+    cut: tuple[int, ...]
+    trials: int
+    margin: float
+    lift: Interval | None = None
+    change: Interval | None = None
+    # A budget that would probably settle what this one left open.
+    budget_wanted: int | None = None
+
+
+def study(
+    tokens: Sequence[int], tasks: Sequence[Task], measure: Measure, budget: int, margin: float
+) -> Findings:
+    """`tokens` has the size of each part. `margin` is the loss of score that is to be ruled out."""
+    return _Study(Evidence(tasks, measure, budget), tokens, margin).findings()
+
+
+class _Study:
+    def __init__(self, evidence: Evidence, tokens: Sequence[int], margin: float) -> None:
+        self._evidence, self._tokens, self._margin = evidence, tokens, margin
+        self._search = Search(evidence, tokens, margin)
+        self._lift: Interval | None = None
+        self._change: Interval | None = None
+        self._cut: Cut = WHOLE
+        self._shown: dict[int, Finding] = {}
+        self._short_of_trials = False
+        self._budget_wanted = 0
+
+    def findings(self) -> Findings:
+        try:
+            ending = self._obstacle() or self._investigate()
+        except UnmeasuredError:
+            ending = "stopped"
+        except OverBudgetError:
+            ending = "over_budget"
+        wanted = max(self._budget_wanted, 2 * self._evidence.budget * (ending == "over_budget"))
+        return Findings(
+            ending=ending,
+            parts=tuple(map(self._finding, range(len(self._tokens)))),
+            cut=tuple(sorted(self._cut)),
+            trials=self._evidence.used,
+            margin=self._margin,
+            lift=self._lift,
+            change=self._change,
+            budget_wanted=wanted if ending in ("over_budget", "unconfirmed") and wanted else None,
+        )
+
+    def _obstacle(self) -> Ending | None:
+        """Of a skill that does nothing, every part would look idle."""
+        evidence, tasks = self._evidence, self._evidence.scored
+        arms, runs = (Variant(WHOLE), Variant(None)), repeats(LIFT_TRIALS, tasks, 2)
+        most = min(2 * MOST_LIFT_TRIALS, LIFT_SHARE * evidence.budget)
+        while True:
+            evidence.gather(*(Ask(arm, tasks, runs) for arm in arms))
+            ours, theirs = ([evidence.scores(arm, task) for task in tasks] for arm in arms)
+            self._lift = difference(ours, theirs)
+            if not any(trial.loaded for task in tasks for trial in evidence.seen(arms[0], task)):
+                return "never_loads"
+            if not any(map(any, ours)):
+                return "scores_zero"
+            if verdict_of(self._lift) == "helps":
+                # A margin as large as the lift would let all of it go.
+                self._margin = min(self._margin, self._lift.estimate / 2)
+                return None
+            if verdict_of(self._lift) != "inconclusive" or 2 * evidence.used > most:
+                return "no_lift"
+            runs *= 2
+
+    def _investigate(self) -> Ending:
+        evidence = self._evidence
+        search = self._search = Search(evidence, self._tokens, self._margin)
+        for stage, share in ((search.thin, THINNING_SHARE), (search.review, SEARCH_SHARE)):
+            evidence.limit = round(share * evidence.budget)
+            try:
+                stage()
+            except OverBudgetError:
+                self._short_of_trials = True
+        evidence.limit = evidence.budget
+        self._confirm()
+        self._test_claims()
+        if search.cut != self._cut:
+            return "unconfirmed"
+        return "over_budget" if self._short_of_trials else "finished"
+
+    def _confirm(self) -> None:
+        """A second try has more repeats or fewer cuts. Failing that, only harmful parts go."""
+        search = self._search
+        with suppress(OverBudgetError):
+            first = self._try(search.cut, SCALES)
+            if first.lost:
+                search.repair(first.lost)
+                if search.cut != first.cut:
+                    self._try(search.cut, SCALES)
+            elif first.change and not first.holds:
+                self._try(search.cut, (2.5, 2.0, 1.5))
+        harmful = frozenset(search.harmful)
+        if not self._cut and harmful != search.cut:
+            with suppress(OverBudgetError):
+                self._try(harmful, SCALES)
+
+    def _try(self, cut: Cut, scales: Sequence[float]) -> Confirmation:
+        evidence = self._evidence
+        test = Confirmation(evidence, cut, cut.intersection(self._search.harmful), self._margin)
+        if not cut:
+            return test
+        left = evidence.budget - evidence.used
+        for_claims = sum(map(cost_of_claim, self._claims().values()))
+        room = left - min(2 * for_claims, left // 3)
+        if scale := next((s for s in scales if evidence.cost(*test.asks(s)) <= room), None):
+            test.run(scale)
+            self._change, self._cut = test.change, cut if test.holds else WHOLE
+        if scale != scales[0] and not test.holds and not test.lost:
+            wanted = evidence.used + evidence.cost(*test.asks(scales[0])) + for_claims
+            self._budget_wanted = max(self._budget_wanted, wanted, evidence.budget * 3 // 2)
+        return test
+
+    def _claims(self) -> dict[int, Falls]:
+        suspects = self._search.needed | self._search.harmful
+        return {part: suspects[part] for part in self._search.largest_first if part in suspects}
+
+    def _test_claims(self) -> None:
+        """In the skill as it is proposed, where a part's stand-in may be gone."""
+        evidence, cut, claims = self._evidence, self._cut, self._claims()
+        for part, where in claims.items():
+            kept, removed = Variant(cut - {part}, cut), Variant(cut | {part}, cut)
+            label: Literal["needed", "harmful"] = (
+                "harmful" if part in self._search.harmful else "needed"
+            )
+            better, worse = (kept, removed) if label == "needed" else (removed, kept)
+            try:
+                if shows_fall(evidence, better, worse, where, len(claims)):
+                    earns = evidence.lead(kept, removed, where)
+                    self._shown[part] = Finding(label, label, earns, where)
+            except OverBudgetError:
+                self._short_of_trials = True
+
+    def _finding(self, part: int) -> Finding:
+        search = self._search
+        if part in self._shown:
+            return self._shown[part]
+        label: Label = "safe_to_cut" if part in self._cut else "not_known"
+        if part in search.harmful:
+            return Finding(label, "harmful", search.earns[part], search.harmful[part])
+        if part in search.needed:
+            return Finding(label, "needed", search.earns[part], search.needed[part])
+        if part in search.cut:
+            return Finding(label, "idle", search.earns[part])
+        return Finding(label, "untried")

@@ -1,0 +1,68 @@
+"""Gives a skill that has no evals its first EVAL.yaml."""
+
+import os
+from pathlib import Path
+
+from skill_evals.cases.folders import children
+from skill_evals.cases.model import Skill, Suite
+from skill_evals.errors import InputError, SetupError
+from skill_evals.features.authoring import eval_file, model_drafts, scaffold
+from skill_evals.features.authoring.eval_file import NewCase
+from skill_evals.features.authoring.skill_page import SkillPage
+from skill_evals.harnesses.base import ProviderError
+from skill_evals.planning.offered import loads_by_itself
+from skill_evals.planning.one_suite import one_suite
+from skill_evals.records import Record
+from skill_evals.runner.bench import Bench
+from skill_evals.trials.secrets import Secrets
+from skill_evals.trials.spending import HaltedError
+
+
+class FirstEvals(Record, frozen=True):
+    """`drafted_by` is None for a scaffold; `no_model` then says why, unless one was asked for."""
+
+    path: Path
+    cases: tuple[NewCase, ...]
+    drafted_by: str | None = None
+    no_model: str = ""
+
+
+def suite_without_evals(bench: Bench, path: Path) -> Suite:
+    suite = one_suite(path, bench.project)
+    taken = [entry for entry in children(suite.skill.folder) if entry.name.lower() == "eval.yaml"]
+    if suite.cases or taken:
+        where = os.path.relpath(suite.cases[0].source if suite.cases else taken[0])
+        raise InputError(
+            f"{suite.skill.name} already has evals in {where}, so nothing was written",
+            "`skill-evals list` shows them, and `skill-evals import` adds more",
+        )
+    return suite
+
+
+def write_first_evals(bench: Bench, skill: Skill, *, use_model: bool | None) -> FirstEvals:
+    """With `use_model` None, a model drafts them if one answers; else they are a scaffold."""
+    page, path = SkillPage(skill), skill.folder / eval_file.NAME
+    cases, comment = scaffold.scaffold(page), scaffold.COMMENT
+    drafted_by, no_model = None, ""
+    if use_model is not False:
+        try:
+            target = bench.targets.names[0]
+            cases = _drafted(bench, target, skill, page)
+            drafted_by, comment = target, model_drafts.COMMENT.format(target=target)
+        except (SetupError, ProviderError, HaltedError) as error:
+            no_model = error.message if isinstance(error, SetupError) else str(error)
+            if use_model:
+                hint = "`skill-evals init --no-model` writes a scaffold instead"
+                raise SetupError(f"no model drafted the evals: {no_model}", hint) from error
+    # With `paths`, Claude Code offers it only once the agent has touched a matching file.
+    if not loads_by_itself(skill) or skill.frontmatter.get("paths"):
+        cases = [case for case in cases if case.is_task]
+    eval_file.create(path, comment, cases)
+    return FirstEvals(path, tuple(cases), drafted_by, no_model)
+
+
+def _drafted(bench: Bench, target: str, skill: Skill, page: SkillPage) -> list[NewCase]:
+    judge = bench.judge(target)
+    bench.store.create()
+    secrets = Secrets({name: os.environ.get(name, "") for name in bench.project.settings.secrets})
+    return model_drafts.model_drafts(judge, skill, page, secrets)

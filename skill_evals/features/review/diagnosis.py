@@ -1,0 +1,149 @@
+"""Why each failing case failed, and so what to fix."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import Literal
+
+from msgspec.structs import replace
+
+from skill_evals.errors import SetupError
+from skill_evals.features.review.asking import judge_for
+from skill_evals.features.review.opinions import ask_opinion, failed_grades, stored_opinion
+from skill_evals.features.review.skill_text import skill_text
+from skill_evals.planning.plan import load_plan
+from skill_evals.records import Record
+from skill_evals.runner.bench import Bench
+from skill_evals.store.store import Store
+from skill_evals.verdicts import scores
+from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
+from skill_evals.verdicts.triggers import is_right, taker
+
+# `undecided` is the body or the eval, until a model is asked. `elsewhere` is no fault of the
+# skill or its evals: a load that was denied, a description that the harness hid.
+Bucket = Literal["environment", "description", "body", "eval", "undecided", "elsewhere"]
+
+
+class Diagnosis(Record, frozen=True):
+    """`evidence` is a fact of `trial`'s trace and grades. Where a model chose the bucket,
+    `opinion` has its reason and `opinion_of` its name."""
+
+    case: str
+    bucket: Bucket
+    evidence: str
+    trial: str
+    # Of the repeats with the skill: how many failed, and how many finished.
+    failed: int
+    done: int
+    opinion: str = ""
+    opinion_of: str | None = None
+    # References that none of the failing trials read, though they loaded the skill.
+    unread: tuple[str, ...] = ()
+
+    @property
+    def is_opinion(self) -> bool:
+        return self.opinion_of is not None
+
+
+def diagnose(bench: Bench, measurement: Measurement) -> list[Diagnosis]:
+    """Asks at most one question a failing case, under the caps. Where no model answers, the
+    case stays `undecided` and `bench.tally.notes` says why."""
+    plan, text = load_plan(bench.store, measurement.plan), skill_text(bench.store, measurement)
+    judge = judge_for(bench, measurement.target, plan.judge if plan else None)
+
+    def ask(trial: TrialResult) -> None:
+        try:
+            ask_opinion(bench, judge, trial, text.body if text and trial.loaded else "")
+        except SetupError as error:
+            bench.tally.note(error.message)
+
+    trials = [alike[0] for found, alike in _facts(measurement) if found.bucket == "undecided"]
+    for asked in [bench.pool.submit(partial(ask, trial)) for trial in trials]:
+        asked.result()
+    return stored_diagnosis(bench.store, measurement)
+
+
+def stored_diagnosis(store: Store, measurement: Measurement) -> list[Diagnosis]:
+    """The facts, with whatever opinions the store has. Spends nothing."""
+    text = skill_text(store, measurement)
+    diagnoses = []
+    for found, alike in _facts(measurement):
+        trial = alike[0]
+        if found.bucket == "undecided" and (opinion := stored_opinion(store, trial)):
+            wrong_work: Bucket = "body" if trial.loaded else "elsewhere"
+            bucket = "eval" if opinion.check_at_fault else wrong_work
+            found = replace(
+                found, bucket=bucket, opinion=opinion.evidence, opinion_of=opinion.model
+            )
+        if text and trial.loaded and found.bucket in ("body", "undecided"):
+            read = {path for one in alike for path in one.references}
+            found = replace(found, unread=tuple(p for p in text.references if p not in read))
+        diagnoses.append(found)
+    return diagnoses
+
+
+def _facts(measurement: Measurement) -> Iterator[tuple[Diagnosis, list[TrialResult]]]:
+    """For each failing case, its commonest way of failing and the trials that failed so."""
+    for case in measurement.cases:
+        done = [trial for trial in case.arm("with_skill") if trial.status == "done"]
+        failed = [trial for trial in done if scores.outcome(case, trial) == "fail"]
+        if hindered := [t for t in case.trials if _hindrance(t) and not case.known_issue]:
+            trial, count = hindered[0], len(case.arm(hindered[0].arm))
+            same_arm = sum(other.arm == trial.arm for other in hindered)
+            evidence = _hindrance(trial)
+            yield (
+                Diagnosis(case.id, "environment", evidence, trial.id or "", same_arm, count),
+                hindered,
+            )
+            continue
+        if not failed or case.known_issue or (case.kind == "trigger" and is_right(case)):
+            continue
+        by_bucket: defaultdict[Bucket, list[TrialResult]] = defaultdict(list)
+        for trial in failed:
+            by_bucket[_fact(measurement, case, trial)[0]].append(trial)
+        alike = max(by_bucket.values(), key=len)
+        bucket, evidence = _fact(measurement, case, alike[0])
+        yield Diagnosis(case.id, bucket, evidence, alike[0].id or "", len(failed), len(done)), alike
+
+
+def _hindrance(trial: TrialResult) -> str:
+    """How the environment kept a trial from having a result, if it did."""
+    said = [trial.error] if trial.fault == "environment" else []
+    said += [grade.evidence for grade in trial.grades if grade.fault == "environment"]
+    return _lack(trial) if said and trial.missing else next(iter(said), "")
+
+
+def _lack(trial: TrialResult) -> str:
+    return f"The sandbox lacks the {trial.missing[0]}: {trial.missing[0].remedy}."
+
+
+def _fact(measurement: Measurement, case: CaseResult, trial: TrialResult) -> tuple[Bucket, str]:
+    if trial.missing:
+        return "environment", _lack(trial)
+    wanted = case.should_trigger is not False
+    if trial.loaded == wanted:
+        start = "The skill loaded" if wanted else "The skill rightly stayed out"
+        if trial.limit:
+            return "body" if wanted else "elsewhere", (
+                f"{start}, and the agent used up its {trial.limit}."
+            )
+        first, *more = failed_grades(trial)
+        failed = f"{len(more) + 1} checks failed, among them" if more else "a check failed"
+        return "undecided", f"{start}, and {failed}: {first.text} ({first.evidence})"
+    own = [load for load in trial.skill_loads if load.name == measurement.skill]
+    if not wanted:
+        what = "The skill loaded on a prompt that is not for it"
+    elif any(load.loaded for load in own):
+        what = "The skill loaded only after the trigger's budget of tool calls"
+    elif own:
+        why = own[0].reason or "no reason given"
+        return "elsewhere", f"The agent tried to load the skill and could not: {why}"
+    elif other := taker(trial, measurement.skill):
+        what = f"The agent loaded {other} instead"
+    else:
+        what = "The skill never loaded"
+    if case.explicit:
+        return "elsewhere", f"{what}, though the prompt names it."
+    if measurement.descriptions_hidden:
+        return "elsewhere", f"{what}, and the harness hid its description from the model."
+    return "description", f"{what}."

@@ -1,0 +1,96 @@
+"""Finds what is stored: the latest results, and one trial with its trace and grades."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby, islice
+from pathlib import Path
+
+from skill_evals.errors import InputError
+from skill_evals.harnesses.registry import open_harness
+from skill_evals.harnesses.target_filter import asked_targets, is_among
+from skill_evals.settings import Project
+from skill_evals.store.store import Store
+from skill_evals.store.trees import get_tree
+from skill_evals.traces.trace import Trace
+from skill_evals.trials.record import Trial, load_trial
+from skill_evals.trials.tracing import read_trace
+from skill_evals.verdicts import history
+from skill_evals.verdicts.history import Recorded
+from skill_evals.verdicts.measurement import CaseResult, TrialResult
+
+
+@dataclass(frozen=True)
+class Inspected:
+    """`case` and `result` are None for a trial that no result holds yet."""
+
+    store: Store
+    trial: Trial
+    trace: Trace
+    case: CaseResult | None = None
+    result: TrialResult | None = None
+
+    def blob_of(self, path: str) -> str:
+        entry = get_tree(self.store, self.trial.after).get(path.removeprefix("./"))
+        if entry and entry.left_out:
+            raise InputError(f'"{path}" was not kept: {entry.left_out}')
+        if entry is None or not entry.blob:
+            changed = ", ".join(change.path for change in self.trace.files_changed[:10])
+            raise InputError(f'the trial left no file "{path}"', f"it changed: {changed or 'none'}")
+        return entry.blob
+
+
+def latest_results(
+    project: Project, paths: Sequence[Path] = (), targets: Sequence[str] = ()
+) -> list[Recorded]:
+    """One for each skill and target; never none. A harness's name stands for all its targets."""
+    store = Store(project.state)
+    found: list[Recorded] = []
+    for _, names in groupby(history.names(store), key=lambda name: name.rpartition("/")[0]):
+        readable = filter(None, (store.get(name, Recorded) for name in reversed(list(names))))
+        found += islice(readable, 1)
+    if not found:
+        raise InputError(f"no results in {store.place}", "run `skill-evals run` first")
+    folders = {r.id: (project.root / r.evaluation.measurement.path).resolve() for r in found}
+    # A skill that was removed or renamed keeps its history, and is shown when asked for.
+    chosen = [] if paths else [r for r in found if folders[r.id].is_dir()] or found
+    for path in paths:
+        place = (path.parent if path.is_file() else path).resolve()
+        under = [r for r in found if folders[r.id].is_relative_to(place)]
+        under = under or [r for r in found if r.evaluation.skill == str(path)]
+        if not under:
+            known = ", ".join(dict.fromkeys(r.evaluation.measurement.path for r in found))
+            raise InputError(f"no results for {path}", f"there are results for {known}")
+        chosen += under
+    asked = asked_targets(targets)
+    for target in asked:
+        if not any(is_among(result.evaluation.target, [target]) for result in chosen):
+            known = ", ".join(dict.fromkeys(result.evaluation.target for result in chosen))
+            raise InputError(f"no results on {target}", f"there are results on {known}")
+    return list({r.id: r for r in chosen if is_among(r.evaluation.target, asked)}.values())
+
+
+def inspect_trial(store: Store, start: str) -> Inspected:
+    trial = find_trial(store, start)
+    trace = read_trace(store, trial, open_harness(trial.target))
+    for recorded in history.newest_first(store, trial.skill, trial.target):
+        for case in recorded.evaluation.measurement.cases:
+            for result in case.trials:
+                if result.id == trial.id:
+                    return Inspected(store, trial, trace, case, result)
+    return Inspected(store, trial, trace)
+
+
+def find_trial(store: Store, start: str) -> Trial:
+    start = start.strip().lower()
+    hint = 'ids are in the output of `run`, and in: skill-evals sql "select * from trials"'
+    if not re.fullmatch("[0-9a-f]{3,64}", start):
+        raise InputError(f'"{start}" is not three or more characters of a trial\'s id', hint)
+    ids = [name.rpartition("/")[2] for name in store.names(f"trials/{start[:2]}")]
+    matching = [trial_id for trial_id in ids if trial_id.startswith(start)]
+    if len(matching) > 1:
+        raise InputError(f'"{start}" starts several ids', ", ".join(i[:12] for i in matching[:8]))
+    trial = load_trial(store, matching[0]) if matching else None
+    if trial is None:
+        raise InputError(f'no trial "{start}" in {store.place}', hint)
+    return trial

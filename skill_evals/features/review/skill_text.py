@@ -1,0 +1,75 @@
+"""The skill as it was measured: its page, its references, and what they cost in context."""
+
+import re
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from skill_evals.planning.plan import load_plan
+from skill_evals.records import Record
+from skill_evals.store.store import LostBlobError, Store
+from skill_evals.store.trees import Tree, get_tree
+from skill_evals.verdicts.measurement import Measurement
+
+BYTES_A_TOKEN = 4
+_FRONTMATTER = re.compile(r"(?s)\A\s*---[ \t]*\r?\n(.*?)\n---[ \t]*(?:\r?\n|\Z)")
+_READ_AS_TEXT = (".md", ".txt", ".rst", ".csv", ".tsv", ".json", ".yaml", ".yml")
+
+
+class SkillText(Record, frozen=True):
+    """`references` has the size of each file that an agent is meant to read."""
+
+    frontmatter: str
+    body: str
+    references: dict[str, int]
+
+
+class ContextCost(Record, frozen=True):
+    """Estimated tokens: in every conversation, once the skill loads, and if all is read."""
+
+    listing: int
+    body: int
+    references: int
+
+
+def skill_text(store: Store, measurement: Measurement) -> SkillText | None:
+    """None where the store no longer has it."""
+    with suppress(LostBlobError):
+        files = _files(store, measurement)
+        if "SKILL.md" in files:
+            page = store.read_blob(files["SKILL.md"].blob).decode("utf-8-sig", errors="replace")
+            head = _FRONTMATTER.match(page)
+            sizes = {path: file.size for path, file in files.items() if is_reference(path, page)}
+            return SkillText(head[1] if head else "", page[head.end() if head else 0 :], sizes)
+    return None
+
+
+def context_cost(text: SkillText) -> ContextCost:
+    listed = re.findall(r"(?m)^(?:name|description|when_to_use):(.*(?:\n\s.*)*)", text.frontmatter)
+    sizes = len("".join(listed).encode()), len(text.body.encode()), sum(text.references.values())
+    return ContextCost(*map(tokens_in, sizes))
+
+
+def tokens_in(size: int) -> int:
+    return -(-size // BYTES_A_TOKEN)
+
+
+def _files(store: Store, measurement: Measurement) -> Tree:
+    """The skill's own files, among all that was installed."""
+    plan = load_plan(store, measurement.plan)
+    if plan is None or not plan.cases:
+        return {}
+    installed = get_tree(store, plan.cases[0].arms["with_skill"].spec.installed)
+    folders = [path.parent for path in map(PurePosixPath, installed) if path.name == "SKILL.md"]
+    folders.sort(key=lambda folder: len(folder.parts))
+    names = (measurement.skill, PurePosixPath(measurement.path).name)
+    own = next((f"{f}/" for name in names for f in folders if f.name == name), None)
+    if own is None:
+        return {}
+    return {
+        path.removeprefix(own): file for path, file in installed.items() if path.startswith(own)
+    }
+
+
+def is_reference(path: str, page: str) -> bool:
+    pointed_to = path.startswith(("references/", "reference/")) or path in page
+    return path != "SKILL.md" and pointed_to and path.lower().endswith(_READ_AS_TEXT)

@@ -1,0 +1,118 @@
+"""One trial, for the terminal."""
+
+import textwrap
+from collections.abc import Iterator
+
+import click
+import msgspec
+
+from skill_evals.features.review.inspection import Inspected
+from skill_evals.features.review.narrative import stored_narrative
+from skill_evals.grading.exhibit import excerpt
+from skill_evals.records import encode
+from skill_evals.reports.terminal_text import dollars, one_line, seconds
+from skill_evals.reports.text import printable
+from skill_evals.traces import events as ev
+from skill_evals.trials.tracing import pruned_trace
+from skill_evals.verdicts.measurement import Grade
+
+SHOWN = 1200
+_MARKS = {True: ("✓", "green"), False: ("✗", "red"), None: ("?", "yellow")}
+
+
+def trial_lines(found: Inspected, *, full: bool) -> Iterator[str]:
+    trial, trace, result = found.trial, found.trace, found.result
+    place = f", case {found.case.id}, repeat {result.repeat}" if found.case and result else ""
+    arm = "with_skill" if trial.has_skill else "without_skill"
+    yield click.style(
+        one_line(f"{trial.id[:8]}: {trial.skill} on {trial.target}, {arm}{place}"), bold=True
+    )
+    tokens = trace.tokens
+    used = f"{tokens.total:,} tokens ({tokens.cache_read:,} cached)" if tokens else "tokens unknown"
+    cost = dollars(result.cost if result and not trial.error else trial.cost)
+    limit = result.limit if result else trial.limit
+    status = "error" if trial.error else f"used up its {limit}" if limit else "done"
+    model = one_line(trace.model or "model unknown")
+    yield f"{status}; {model}; {seconds(trial.seconds)}; {used}; cost {cost}"
+    if trial.error:
+        yield f"{trial.error.cause}: {one_line(trial.error.message, 2000)}"
+    if pruned_trace(found.store, trial):
+        yield "its raw output and workspace were pruned"
+    if story := stored_narrative(found.store, trial.id):
+        yield f"\nsummary, written by {one_line(story.model)}\n  {one_line(story.text, 2000)}"
+    yield ""
+    for event in trace.read_events(found.store):
+        if described := _describe(event):
+            label, text = described
+            body = printable(text if full else excerpt(text, SHOWN)).rstrip()
+            yield click.style(f"{label:>9}  ", dim=True) + textwrap.indent(body, " " * 11).lstrip()
+    for title, lines in (
+        ("files", [f"{change.change} {change.path}" for change in trace.files_changed]),
+        ("skill files read", trace.references),
+        ("secrets leaked", trace.leaks),
+        ("damage", trace.damage),
+    ):
+        yield from ["", title, *(f"  {one_line(line)}" for line in lines)] if lines else ()
+    if found.case and result and found.case.kind == "trigger" and not trial.error:
+        wanted = "should load" if found.case.should_trigger else "should not load"
+        did = "loaded" if result.loaded else "did not"
+        yield f"\n{_mark(result.loaded == found.case.should_trigger)} the skill {wanted}, and {did}"
+    if result and result.grades:
+        yield "\ngrades"
+        yield from map(_grade, result.grades)
+
+
+def trial_json(found: Inspected) -> str:
+    document = {
+        "trial": found.trial,
+        "trace": found.trace,
+        "case": found.case and found.case.id,
+        "summary": stored_narrative(found.store, found.trial.id),
+        "grades": found.result.grades if found.result else (),
+        "events": list(found.trace.read_events(found.store)),
+    }
+    return msgspec.json.format(encode(document)).decode()
+
+
+def _describe(event: ev.Event) -> tuple[str, str] | None:
+    match event:
+        case ev.Message():
+            return "sub-agent" if event.subagent else event.role, event.text
+        case ev.ToolCall(command=str(command)):
+            return "$", command
+        case ev.ToolCall():
+            return "tool", f"{event.name} {encode(event.arguments).decode()}"
+        case ev.ToolResult():
+            failure = "denied" if event.denied else "failed" if event.failed else "result"
+            return f"exit {event.exit_code}" if event.exit_code else failure, event.output
+        case ev.SkillLoad(loaded=True):
+            return "skill", f"{event.name} {'was invoked' if event.explicit else 'loaded'}"
+        case ev.SkillLoad():
+            return "skill", f"{event.name} did not load: {event.reason}"
+        case ev.Retry():
+            return "retry", event.cause
+    return None
+
+
+def grade_remarks(grade: Grade) -> list[str]:
+    return [
+        remark
+        for remark, applies in (
+            ("required", grade.required),
+            ("not in the score", grade.depends_on_arm),
+            (f"known issue: {grade.known_issue}", grade.known_issue),
+            (f"judged by {grade.judge}", grade.judge),
+        )
+        if applies
+    ]
+
+
+def _grade(grade: Grade) -> str:
+    remarks = grade_remarks(grade)
+    text = f"{grade.text} ({', '.join(remarks)})" if remarks else grade.text
+    return f"  {_mark(grade.passed)} {one_line(text, 600)}\n    {one_line(grade.evidence, 1200)}"
+
+
+def _mark(passed: bool | None) -> str:
+    mark, colour = _MARKS[passed]
+    return click.style(mark, fg=colour)

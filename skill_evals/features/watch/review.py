@@ -1,0 +1,91 @@
+"""Compares a measurement with the accepted one, on fresh trials where that takes them."""
+
+from statistics import fmean
+
+from msgspec.structs import replace
+
+from skill_evals.features.watch.regression import Finding, Suspicion, classify, suspect
+from skill_evals.features.watch.standing import Standing
+from skill_evals.planning.plan import Plan, Sample, save_plan
+from skill_evals.records import digest
+from skill_evals.runner.stages import Stages
+from skill_evals.verdicts import scores
+from skill_evals.verdicts.comparison import match_cases
+from skill_evals.verdicts.evaluation import gaps
+from skill_evals.verdicts.measurement import Measurement
+
+MENDED_RUNS = 10
+
+
+def review(stages: Stages, plan: Plan, new: Measurement, standing: Standing, fleet: int) -> Finding:
+    """`new` is whole, and is the measurement of `plan`."""
+    accepted = standing.accepted
+    suspicion = suspect(accepted, new, fleet)
+    confirming = _confirming(stages, plan, new, suspicion) if suspicion else None
+    finding = classify(accepted, new, confirming, fleet)
+    is_open = standing.finding.status == "regressed" and finding.status != "regressed"
+    # Failing to confirm a regression for a second time is not evidence that it is gone.
+    return standing.finding if is_open and not _is_mended(stages, plan, new, standing) else finding
+
+
+def advanced(standing: Standing, new: Measurement, finding: Finding) -> Standing:
+    """The accepted result stays put while only the model moves, or a slow decline would pass."""
+    if finding.status in ("regressed", "caught_up"):
+        told = standing.told and _named(finding) <= _named(standing.finding)
+        named = {change.case for change in finding.cases}
+        keys = {case.id: case.key for case in new.cases if case.id in named}
+        return replace(standing, finding=finding, fallen=standing.fallen | keys, told=told)
+    if finding.status in ("suspected", "incomplete"):
+        return standing
+    old = standing.accepted
+    moves = finding.status == "improved" or _subject(old) != _subject(new) or old.runs < new.runs
+    return Standing(new if moves else old, rerun_for_harness=standing.rerun_for_harness)
+
+
+def _confirming(stages: Stages, plan: Plan, new: Measurement, asked: Suspicion) -> Measurement:
+    """In a sample that follows from the plan's, so a night that is cut short loses nothing."""
+    cases = tuple(
+        replace(case, arms={arm: case.arms[arm] for arm in asked.arms if arm in case.arms})
+        for case in plan.cases
+        if case.id in asked.cases
+    )
+    sample = Sample(digest(plan.sample.id, "confirming")[:12], "to confirm a change")
+    narrowed = replace(plan, cases=cases, runs=asked.runs, sample=sample, partial=True)
+    save_plan(stages.bench.store, narrowed)
+    [measured] = stages.complete([narrowed])
+    if "without_skill" in asked.arms:
+        return measured
+    # A task whose trials all ran into a limit has no grades, and is scored only beside a baseline.
+    baselines = {case.id: case.arm("without_skill") for case in new.cases}
+    paired = (replace(case, trials=case.trials + baselines[case.id]) for case in measured.cases)
+    return replace(measured, cases=tuple(paired))
+
+
+def _is_mended(stages: Stages, plan: Plan, new: Measurement, standing: Standing) -> bool:
+    """Whether each case that fell is over halfway back, now and on fresh trials, or is gone."""
+    back = _are_back(new, standing)
+    if not back or not all(back.values()):
+        return not back
+    fresh = _confirming(stages, plan, new, Suspicion(tuple(back), MENDED_RUNS, ("with_skill",)))
+    return not any(gaps(fresh)) and all(_are_back(fresh, standing).values())
+
+
+def _are_back(measured: Measurement, standing: Standing) -> dict[str, bool]:
+    halfway = {
+        standing.fallen[change.case]: (change.before + change.after) / 2
+        for change in standing.finding.cases
+    }
+    return {
+        match.case.id: fmean(match.after or match.before) > halfway[match.case.key]
+        for match in match_cases(measured, standing.accepted)
+        if match.case.key in halfway
+    }
+
+
+def _named(finding: Finding) -> set[str]:
+    return {finding.status, *(f"case {change.case}" for change in finding.cases)}
+
+
+def _subject(measured: Measurement) -> tuple[str, list[tuple[str, list[str]]]]:
+    cases = sorted((case.key, sorted(scores.scored_checks(case))) for case in measured.cases)
+    return measured.version, cases

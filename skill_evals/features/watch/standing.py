@@ -1,0 +1,58 @@
+"""What the watch holds each evaluation to, and what it last found."""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from skill_evals.features.watch.regression import Finding
+from skill_evals.records import Record, digest
+from skill_evals.settings import DEFAULT_RUNS
+from skill_evals.store.store import Store
+from skill_evals.verdicts import history
+from skill_evals.verdicts.evaluation import gaps
+from skill_evals.verdicts.measurement import Measurement
+
+UNCHANGED = Finding("unchanged")
+# Held by a night from start to end, and by whoever accepts a result.
+LOCK = digest("nightly")
+
+
+class Standing(Record, frozen=True):
+    """`finding` is one that stays until it is mended or accepted, else UNCHANGED."""
+
+    accepted: Measurement
+    finding: Finding = UNCHANGED
+    # The key of each case in `finding`, which survives a renaming.
+    fallen: dict[str, str] = {}
+    # Whether the webhook has been told of this finding.
+    told: bool = False
+    rerun_for_harness: datetime | None = None
+
+
+def load_standing(store: Store, skill: str, target: str) -> Standing | None:
+    return store.get(_name(skill, target), Standing)
+
+
+def save_standing(store: Store, standing: Standing) -> None:
+    store.put(_name(standing.accepted.skill, standing.accepted.target), standing)
+
+
+def open_standings(store: Store) -> list[Standing]:
+    """Those with a regression, or a model that has caught up."""
+    waiting = [one for one in store.records("standings", Standing) if one.finding != UNCHANGED]
+    return sorted(waiting, key=lambda one: (one.accepted.skill, one.accepted.target))
+
+
+def last_whole(store: Store, skill: str, target: str) -> Measurement | None:
+    """The latest result that has every trial of every case."""
+    for recorded in history.newest_first(store, skill, target):
+        measured = recorded.evaluation.measurement
+        if not measured.partial and not any(gaps(measured)):
+            # Later rounds were run because of how the scores fell, so they are no fair standard.
+            first = measured.first(DEFAULT_RUNS if measured.max_runs else measured.runs)
+            return replace(first, max_runs=None)
+    return None
+
+
+def _name(skill: str, target: str) -> str:
+    return f"standings/{digest(skill, target)}"

@@ -1,1 +1,0 @@
-"""Experiments on a skill: cutting it, rewriting it, and retrying its failed tasks."""

@@ -1,1 +1,0 @@
-"""The stages that the Dagster assets call."""

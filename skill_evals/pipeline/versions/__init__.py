@@ -1,1 +1,0 @@
-"""Earlier versions of a skill: baselines, history and pruning."""

@@ -1,0 +1,158 @@
+"""Finds skills and reads their evals, with every check validated."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+import msgspec
+from msgspec.structs import replace
+
+from skill_evals.cases.check_files import RUNNING, CheckFiles, is_in_evals
+from skill_evals.cases.discovery import find_skills, repository_root
+from skill_evals.cases.folders import children, exists, matching, real
+from skill_evals.cases.model import Case, Check, InputFile, Problem, Skill, Suite
+from skill_evals.cases.ownership import Repository
+from skill_evals.cases.skills import skill_file
+from skill_evals.cases.suite import read_suite
+from skill_evals.cases.written import Severity, problem
+from skill_evals.documents import reading_together
+from skill_evals.errors import InputError
+from skill_evals.grading.registry import build_check
+from skill_evals.records import encode
+from skill_evals.settings import CONFIG_NAME, Project
+from skill_evals.shell import SCRIPT
+
+
+def load_suites(paths: Sequence[Path], project: Project) -> list[Suite]:
+    """The skills under `paths`. A broken one has error problems, and stops no other."""
+    roots: dict[Path, Path] = {}
+    for path in paths or [Path()]:
+        if not exists(path):
+            shelves = (project.root / "skills", *project.root.glob("*/skills"))
+            named = (os.path.relpath(shelf / path) for shelf in shelves if exists(shelf / path))
+            hint = next((f"did you mean {folder}?" for folder in named), "")
+            raise InputError(f"{path}: no such file or folder", hint)
+        folders = find_skills(path)
+        if not folders:
+            raise InputError(f"no SKILL.md in or under {path}", _where_to_look(path))
+        for folder in folders:
+            roots.setdefault(folder, repository_root(folder, path, project.root))
+    repository = cache(lambda root: Repository(root, project))
+    suites = [_validated(read_suite(one, repository(root)), root) for one, root in roots.items()]
+    return _without_copies(suites)
+
+
+def require_sound(suite: Suite) -> None:
+    for found in suite.problems:
+        if found.severity == "error":
+            where = os.path.relpath(suite.skill.folder / found.file)
+            case = f", case {found.case}" if found.case else ""
+            raise InputError(f"{where}{case}: {found.message}", found.hint)
+
+
+def siblings_of(suite: Suite, project: Project) -> tuple[Skill, ...]:
+    """The skills that the `siblings` setting installs beside this one, in both arms."""
+    wanted, own = project.settings.siblings, suite.skill
+    folders: list[Path] = []
+    if wanted is True and not (own.folder / ".git").exists():
+        folders = [Path(entry) for entry in children(own.folder.parent) if skill_file(Path(entry))]
+    for pattern in () if isinstance(wanted, bool) else wanted:
+        matches = matching(pattern, project.root)
+        found = [folder for match in matches for folder in find_skills(project.root / match)]
+        if not found:
+            raise InputError(f'{CONFIG_NAME}: siblings: no skill matches "{pattern}"')
+        folders += found
+    repository = cache(lambda root: Repository(root, project))
+    siblings: dict[str, Skill] = {}
+    for folder in dict.fromkeys(map(real, folders)):
+        # A skill that holds this one would bring it into the baseline.
+        if not own.folder.is_relative_to(folder):
+            other = read_suite(folder, repository(repository_root(folder, folder, project.root)))
+            skill = other.skill
+            if not skill.files and "the limit of" in other.problems[0].message:
+                require_sound(other)  # it is a skill, so trials without it would mislead
+            if skill.files and skill.name != own.name:
+                siblings.setdefault(skill.name, skill)
+    return tuple(siblings.values())
+
+
+def _where_to_look(path: Path) -> str:
+    for above in real(path).parents:
+        if skill_file(above):
+            return f"did you mean {os.path.relpath(above)}?"
+    return "give a skill's folder, or a folder of skills"
+
+
+@reading_together()
+def _validated(suite: Suite, root: Path) -> Suite:
+    problems = list(suite.problems)
+    folder, files = suite.skill.folder, CheckFiles(suite.skill, root)
+    cases = tuple(_with_checks(case, folder, root, files, problems) for case in suite.cases)
+    return replace(suite, cases=cases, problems=tuple(problems))
+
+
+def _with_checks(
+    case: Case, skill: Path, root: Path, files: CheckFiles, problems: list[Problem]
+) -> Case:
+    checks: dict[bytes, Check] = {}
+    for written in case.checks:
+        try:
+            built = build_check(written).with_files(case.source.parent, root)
+            params = msgspec.to_builtins(built, str_keys=True)
+            check = replace(written, params=params, text=written.text or built.describe())
+            if check.kind in RUNNING:
+                check = files.bound(check, case)
+                build_check(check)  # for the case's `may_edit`
+                problems += _nowhere_problems(check, case, skill)
+        except InputError as error:
+            problems.append(
+                problem("error", skill, case.source, error.message, error.hint, case.id)
+            )
+            continue
+        key = encode([check.kind, check.params])
+        first = checks.setdefault(key, check)
+        checks[key] = replace(first, required=first.required or check.required)
+    return replace(case, checks=tuple(checks.values()))
+
+
+def _nowhere_problems(check: Check, case: Case, skill: Path) -> Iterator[Problem]:
+    for path in check.params.get("nowhere", ()):
+        if not any(PurePosixPath(path).name in command for command in case.setup):
+            is_certain = is_in_evals(path) and SCRIPT.fullmatch(path) and not case.setup
+            severity: Severity = "error" if is_certain else "warning"
+            message = (
+                f'{check.kind} needs "{path}", which is not in the skill, its evals or the case'
+            )
+            hint = "correct the path, or ask for the file in the prompt"
+            yield problem(severity, skill, case.source, message, hint, case.id)
+
+
+def _without_copies(suites: list[Suite]) -> list[Suite]:
+    """Repositories often keep a copy of a skill for each harness. It is evaluated once."""
+    counts = Counter(suite.skill.name for suite in suites)
+    kept: dict[Path, Suite] = {}
+    for suite in sorted(
+        suites, key=lambda one: (-len(one.cases), str(one.skill.folder).count("/."))
+    ):
+        is_shared = counts[suite.skill.name] > 1
+        if not (is_shared and any(_is_copy(suite, other) for other in kept.values())):
+            kept[suite.skill.folder] = suite
+    return [suite for suite in suites if suite.skill.folder in kept]
+
+
+def _is_copy(suite: Suite, of: Suite) -> bool:
+    def same(one: InputFile, other: InputFile) -> bool:
+        return one.path == other.path and one.read() == other.read()
+
+    def cases(one: Suite) -> list[tuple[str, tuple[Check, ...]]]:
+        return [(case.prompt, case.checks) for case in one.cases]
+
+    return (
+        suite.skill.name == of.skill.name
+        and suite.skill.files[:1] == of.skill.files[:1] != ()
+        and cases(suite) in ([], cases(of))
+        and len(suite.skill.files) == len(of.skill.files)
+        and all(map(same, suite.skill.files, of.skill.files))
+    )

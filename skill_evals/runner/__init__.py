@@ -1,0 +1,1 @@
+"""Takes plans to their end: rounds, baselines, caps, and a model that changes midway."""

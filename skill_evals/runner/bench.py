@@ -1,0 +1,156 @@
+"""All that the stages of one command share."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from statistics import fmean
+from types import TracebackType
+from typing import Self
+
+from msgspec.structs import replace
+
+from skill_evals.errors import SetupError
+from skill_evals.grading.judge import Judge, judge_identity
+from skill_evals.harnesses.base import Box
+from skill_evals.planning.outlook import Outlook, foresee, nothing_to_do
+from skill_evals.planning.plan import Plan, PlannedTrial, load_plan
+from skill_evals.planning.settled import Settled
+from skill_evals.planning.stored import Stored
+from skill_evals.records import Arm, digest
+from skill_evals.runner.targets import Targets
+from skill_evals.sandbox.machine import Machine
+from skill_evals.sandbox.sandbox import Sandbox
+from skill_evals.settings import Project
+from skill_evals.store.store import Store
+from skill_evals.trials.ledger import Ledger
+from skill_evals.trials.pool import Pool
+from skill_evals.trials.secrets import Secrets, declared_values, decoy_values, proxy_passwords
+from skill_evals.trials.spec import Stage
+from skill_evals.trials.spending import Spending
+from skill_evals.trials.tally import Tally
+from skill_evals.verdicts import history
+
+
+class Bench:
+    """Leaving its `with` block ends every agent that is still running."""
+
+    def __init__(self, project: Project, ledger_name: str | None = None) -> None:
+        settings = project.settings
+        self.project = project
+        self.store = Store(project.state)
+        self.targets = Targets(settings)
+        self.batch = os.urandom(6).hex()
+        self.machine = Machine()
+        # Why a case, by its key and draw, has left its stored trials behind.
+        self.redrawn: dict[tuple[str, str], str] = {}
+        # The evaluations, by `judge_model_name`, whose judge has turned out to be another model.
+        self.judge_moved: set[str] = set()
+        self.tally = Tally()
+        self.pool = Pool(settings.jobs)
+        self.ledger = Ledger(self.store, settings.max_cost, settings.max_trials, ledger_name)
+        self.spending = Spending(self.pool, self.ledger, self.tally, settings.retries)
+        self._sandboxes: dict[str, Sandbox] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        at: TracebackType | None,
+    ) -> None:
+        self.pool.close()
+        self.store.leave()
+
+    def stored(self, planned: PlannedTrial) -> Stored:
+        harness = self.targets.harness(planned.plan.target)
+        return Stored(self.store, planned, harness, self.project.settings.prices)
+
+    def all_stored(self, plan: Plan, arm: Arm | None = None) -> Iterator[Stored]:
+        return map(self.stored, plan.trials(arm))
+
+    def settled(self, plan: Plan) -> Settled:
+        harness = self.targets.harness(plan.target)
+        return Settled(self.store, plan, harness, self.project.settings.prices)
+
+    def outlook(self, plan: Plan) -> Outlook:
+        if self.settled(plan).holds():
+            return nothing_to_do(plan)
+        return self.foresee(plan, self.all_stored(plan))
+
+    def foresee(self, plan: Plan, found: Iterable[Stored]) -> Outlook:
+        last = history.latest(self.store, plan.skill, plan.target)
+        seen: defaultdict[str, list[float]] = defaultdict(list)
+        for case in last.evaluation.measurement.cases if last else ():
+            seen[str(case.kind)] += [t.cost for t in case.trials if t.cost is not None]
+        costs = {kind: fmean(known) for kind, known in seen.items() if known}
+        self.spending.expect(self.targets.harness(plan.target), costs)
+        if self.targets.harness(plan.target).free:
+            costs |= {"task": 0.0, "trigger": 0.0}
+        if plan.judge and self.targets.harness(plan.judge).free:
+            costs["judge"] = 0.0
+        previous = load_plan(self.store, last.evaluation.measurement.plan) if last else None
+        return foresee(plan, found, previous, costs, self.redrawn)
+
+    def payers(self, outlooks: Iterable[Outlook], *, strict: bool = True) -> dict[str, str]:
+        """The login that pays for each target with work to do. If `strict`, each must have one."""
+        payers: dict[str, str] = {}
+        for target in dict.fromkeys(target for one in outlooks for target in one.working):
+            try:
+                payers[target] = self.targets.harness(target).login().description
+            except SetupError as error:
+                if strict:
+                    raise
+                payers[target] = f"nobody yet: {error.message}"
+        return payers
+
+    def judge(self, target: str | None = None) -> Judge:
+        """Also the way to ask a model anything else: under the caps, and once for each question."""
+        target = target or str(self.targets.judge.target)
+        self.targets.prepare(target)
+        harness = self.targets.harness(target)
+        identity = judge_identity(harness, self.targets.identity(target))
+        sandbox = self._in_project(self.targets.sandbox(target))
+        return Judge(
+            harness, identity, self.store, self.spending, sandbox, self.project.settings.prices
+        )
+
+    def secrets(self, stage: Stage, kept: dict[str, str] | None = None) -> Secrets:
+        given = decoy_values(stage.decoys) | declared_values(stage.secrets)
+        return Secrets(given, proxy_passwords() | (kept or {}))
+
+    def box(
+        self, plan: Plan, stage: Stage, secrets: Secrets, *, network: bool
+    ) -> AbstractContextManager[Box]:
+        env = secrets.reveal_record(stage).env | secrets.given
+        return self.pool.box(self.sandbox(plan), env, network=network)
+
+    def sandbox(self, plan: Plan) -> Sandbox:
+        key = digest(plan.sandbox, plan.docker, plan.private)
+        if key not in self._sandboxes:
+            plain = Sandbox(plan.sandbox, docker=plan.docker)
+            self._sandboxes[key] = self._in_project(plain, *self.private(plan))
+        return self._sandboxes[key]
+
+    def private(self, plan: Plan) -> list[Path]:
+        """The skill's source, its answer key and our state."""
+        return [*self._state(), *((self.project.root / p).resolve() for p in plan.private)]
+
+    def _state(self) -> list[Path]:
+        state, store = self.project.state, self.store.root
+        return [state] if store.is_relative_to(state) else [state, store]
+
+    def _in_project(self, sandbox: Sandbox, *private: Path) -> Sandbox:
+        """With the project and these paths hidden, and the project's mounts shown."""
+        places = (self.project.root, *self._state(), *private)
+        above = {folder for place in places for folder in place.parents}
+        repositories = sorted(folder for folder in above if os.path.lexists(folder / ".git"))
+        written = (Path(mount).expanduser() for mount in self.project.settings.mounts)
+        return replace(
+            sandbox,
+            hidden=tuple(dict.fromkeys((*places, *repositories))),
+            mounts=tuple((self.project.root / mount).resolve() for mount in written),
+        )

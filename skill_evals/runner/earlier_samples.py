@@ -1,0 +1,85 @@
+"""Measures again what earlier samples drew of a plan's own trials. Nothing is paid for.
+
+The keys see to it that they share its set-up, target, harness version, cases and conditions.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from copy import copy
+from functools import partial
+
+from msgspec.structs import replace
+
+from skill_evals.errors import SetupError
+from skill_evals.planning.plan import Plan, PlannedTrial, Sample
+from skill_evals.runner.bench import Bench
+from skill_evals.runner.grading import grade_trial
+from skill_evals.runner.measuring import measure
+from skill_evals.settings import DEFAULT_RUNS
+from skill_evals.trials.spending import Spending
+from skill_evals.trials.tally import Tally
+from skill_evals.trials.tracing import read_trace
+from skill_evals.verdicts import history
+from skill_evals.verdicts.measurement import Measurement
+from skill_evals.verdicts.refusals import Reading
+
+
+def earlier_samples(
+    bench: Bench, plan: Plan, baseline: Plan | None, *, regrade: bool = True
+) -> Iterator[Reading]:
+    """The oldest first. Without `regrade` nothing is started, and stale grades are left out."""
+    if plan.sample.id == Sample().id:
+        return
+    drawn = dict.fromkeys(one.sample for one in history.marks(bench.store, plan.skill, plan.target))
+    for sample in (Sample(name) for name in drawn if name != plan.sample.id):
+        ours = _stored_part(bench, plan, sample, regrade=regrade)
+        if ours.cases:
+            theirs = _stored_part(bench, baseline, sample, regrade=regrade) if baseline else None
+            yield Reading(ours, theirs)
+
+
+def _stored_part(bench: Bench, plan: Plan, sample: Sample, *, regrade: bool) -> Measurement:
+    """Its finished trials, of the cases that have one with the skill."""
+    plan = replace(plan, sample=sample, runs=DEFAULT_RUNS, max_runs=None, raised={})
+    while any(s.trial for s in bench.all_stored(plan) if s.planned.repeat > plan.runs // 2):
+        plan = replace(plan, runs=2 * plan.runs)
+    if regrade:
+        stale = [s.planned for s in bench.all_stored(plan) if s.trial and not s.finished]
+        grade = partial(_regrade, _unable_to_pay(bench, plan))
+        for future in [bench.pool.submit(partial(grade, planned)) for planned in stale]:
+            future.result()
+    found = [stored for stored in bench.all_stored(plan) if stored.finished]
+    # Up to 0.2.0 no conditions were recorded, and such a trial may have lacked what is here now.
+    unlike = {
+        s.planned.case.id
+        for s in found
+        if s.trial and not s.trial.batch and s.trace and s.trace.missing
+    }
+    sound = {stored.lookup.id for stored in found if stored.planned.case.id not in unlike}
+    measured = measure(bench, plan)
+    cases = (
+        replace(case, trials=tuple(t for t in case.trials if t.status == "done" and t.id in sound))
+        for case in measured.cases
+    )
+    return replace(measured, cases=tuple(case for case in cases if case.arm("with_skill")))
+
+
+def _regrade(bench: Bench, planned: PlannedTrial) -> None:
+    stored = bench.stored(planned)
+    if stored.trial is None or stored.lost:
+        return
+    read_trace(bench.store, stored.trial, stored.harness)
+    stored = bench.stored(planned)
+    for judged in (False, True):
+        if any(c.judged == judged and not stored.stored_finding(c) for c in stored.ungraded):
+            with suppress(SetupError):  # the judge's login is gone
+                grade_trial(bench, planned, judged=judged)
+
+
+def _unable_to_pay(bench: Bench, plan: Plan) -> Bench:
+    """Its judge gives the answers that are stored, and is asked for no other."""
+    frugal = copy(bench)
+    frugal.spending = Spending(bench.pool, bench.ledger, Tally(), retries=0)
+    if plan.judge:
+        frugal.spending.halt(plan.judge, "an earlier sample is not paid for")
+    return frugal

@@ -1,0 +1,126 @@
+"""Reads a stored trial's trace, and gives it the grades that it lacks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from skill_evals.errors import SetupError
+from skill_evals.grading.base import CheckType, Evidence, Finding, JudgedCheck
+from skill_evals.grading.registry import build_check
+from skill_evals.harnesses.base import Box
+from skill_evals.planning.plan import PlannedCheck, PlannedTrial
+from skill_evals.planning.stored import Stored, judge_model_name
+from skill_evals.runner.bench import Bench
+from skill_evals.runner.conditions import note_conditions
+from skill_evals.traces.trace import Trace
+from skill_evals.trials import growth, workspace
+from skill_evals.trials.record import Trial, is_whole, load_trial
+from skill_evals.trials.restoring import LeftOutError, RestoredBox, why_failure_is_unsure
+from skill_evals.trials.spending import HaltedError
+from skill_evals.trials.tracing import read_trace
+
+
+def trace_trial(bench: Bench, planned: PlannedTrial) -> None:
+    stored = bench.stored(planned)
+    if stored.trial and not stored.finished and not stored.lost:
+        if stored.trace is None:
+            note_conditions(bench, planned, stored.trial)
+        read_trace(bench.store, stored.trial, stored.harness)
+
+
+def grade_trial(bench: Bench, planned: PlannedTrial, *, judged: bool) -> None:
+    stored = bench.stored(planned)
+    for check in stored.ungraded if stored.trace else ():
+        if check.judged == judged:
+            with suppress(HaltedError):
+                finding = _grade(bench, stored, check)
+                if not judged:
+                    bench.pool.check()  # a command that we cut short has not failed
+                if check.environment and finding.passed is not None and not finding.timed_out:
+                    stored.note_finished(check)
+                if check.environment and finding.passed:
+                    stored.note_passed(check)
+                bench.store.put(stored.grade_name(check), finding)
+
+
+def _evidence(
+    bench: Bench, stored: Stored, trial: Trial, trace: Trace, files: str, *, network: bool
+) -> Evidence:
+    planned = stored.planned
+    stage = planned.spec.stage
+
+    @contextmanager
+    def restore() -> Iterator[Box]:
+        secrets = bench.secrets(stage)
+        with bench.box(planned.plan, stage, secrets, network=network) as box:
+            restored = RestoredBox(box, bench.store, trial.after, secrets)
+            workspace.add_stand_ins(box, secrets.reveal_record(stage))
+            yield restored
+            if growth.lacks_room(box.workspace):  # a command that could not write has not failed
+                raise SetupError(growth.NO_ROOM)
+
+    skill = planned.plan.skill
+    return Evidence(
+        bench.store,
+        skill,
+        trace,
+        stored.cost,
+        trial.before,
+        trial.after,
+        restore,
+        files,
+        planned.spec.installed,
+    )
+
+
+def _grade(bench: Bench, stored: Stored, check: PlannedCheck) -> Finding:
+    planned, built = stored.planned, build_check(check.check)
+    network = planned.spec.stage.network and not built.private_network
+    assert stored.trial and stored.trace
+    evidence = _evidence(bench, stored, stored.trial, stored.trace, check.files, network=network)
+    if isinstance(built, JudgedCheck):
+        expected = stored.judge_model  # before an answer can change it
+        finding = bench.judge(planned.plan.judge).grade(
+            built,
+            evidence,
+            planned.case.plain_prompts,
+            planned.spec.installed,
+            blind=not check.depends_on_arm,
+            latest=judge_model_name(planned.plan),
+        )
+        if finding.model and finding.model != expected:
+            bench.judge_moved.add(judge_model_name(planned.plan))
+        return finding
+    finding = _examine(bench, built, evidence)
+    if finding.timed_out and _is_slow_everywhere(bench, stored, check, built, network=network):
+        why = f"{finding.evidence}, and now not on a trial where it did before: the machine is slow"
+        finding = Finding(None, why, fault="environment")
+    return bench.secrets(planned.spec.stage).redact_record(finding)
+
+
+def _is_slow_everywhere(
+    bench: Bench, stored: Stored, check: PlannedCheck, built: CheckType, *, network: bool
+) -> bool:
+    """Whether the check now runs out of time even on a trial where it did not before."""
+    other = load_trial(bench.store, stored.finisher(check) or "")
+    if other is None or not is_whole(bench.store, other):
+        return False
+    trace = read_trace(bench.store, other, bench.targets.harness(other.target))
+    evidence = _evidence(bench, stored, other, trace, check.files, network=network)
+    return _examine(bench, built, evidence).timed_out
+
+
+def _examine(bench: Bench, check: CheckType, evidence: Evidence) -> Finding:
+    try:
+        finding = check.grade(evidence)
+        failed = check.runs_commands and finding.passed is False
+        if failed and (why := why_failure_is_unsure(evidence.after)):
+            return Finding(None, f"{why}; {finding.evidence}", fault="environment")
+        return finding
+    except LeftOutError as error:
+        return Finding(None, str(error), fault="environment")
+    except (SetupError, OSError) as error:
+        bench.pool.check()
+        return Finding(None, f"the check could not run: {error}", fault="environment")
+    except Exception as error:  # one broken plug-in check must not lose the other grades
+        bench.pool.check()
+        return Finding(None, f"the check itself failed: {type(error).__name__}: {error}")

@@ -1,0 +1,139 @@
+"""From the paths and flags of a command to the drafts that it asks for."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from skill_evals.cases.model import Problem, Suite
+from skill_evals.errors import InputError
+from skill_evals.planning.outlook import Outlook
+from skill_evals.planning.samples import fresh_sample
+from skill_evals.planning.suites import load_suites
+from skill_evals.runner import comparing
+from skill_evals.runner.baselines import Baselines
+from skill_evals.runner.bench import Bench
+from skill_evals.runner.dependencies import missing_dependencies
+from skill_evals.runner.drafting import Draft, draft_plan, is_wanted
+from skill_evals.runner.outcome import Unevaluated
+from skill_evals.shipped import manual
+
+
+@dataclass
+class Selection:
+    drafts: list[Draft] = field(default_factory=list)
+    # Each with only the problems that bear on the cases asked for.
+    suites: list[Suite] = field(default_factory=list)
+    # By the skill and target that each is the baseline of.
+    baselines: dict[tuple[str, str], Draft] = field(default_factory=dict)
+    # For each skill that has no cases, those that its baseline had.
+    lost: dict[Path, tuple[str, ...]] = field(default_factory=dict)
+    orphans: list[Unevaluated] = field(default_factory=list)
+
+    @property
+    def broken(self) -> list[Suite]:
+        return [suite for suite in self.suites if suite.has_error]
+
+    @property
+    def unevaluated(self) -> list[Unevaluated]:
+        bare = (suite.skill for suite in self.suites if not (suite.cases or suite.has_error))
+        found = (Unevaluated(skill.name, self.lost.get(skill.folder, ())) for skill in bare)
+        return [*found, *self.orphans]
+
+    def outlooks(self, bench: Bench) -> list[Outlook]:
+        """Each evaluation's, then its baseline's where that has trials of its own."""
+        found = []
+        for plan in (draft.plan for draft in self.drafts):
+            baseline = self.baselines.get((plan.skill, plan.target))
+            found += comparing.outlooks(bench, plan, baseline.plan if baseline else None)
+        return [outlook for outlook in found if outlook.steps]
+
+
+def select(
+    bench: Bench,
+    paths: Sequence[Path],
+    globs: Sequence[str] = (),
+    *,
+    fresh: bool = False,
+    baseline: str | None = None,
+    to_run: bool = True,
+) -> Selection:
+    """A skill with an error gets no draft, and does not keep the others from theirs."""
+    targets = bench.targets
+    selection = Selection()
+    folders: dict[str, Path] = {}
+    # One for all, so that two skills with the same task still share its baseline.
+    sample = fresh_sample("asked for with --fresh") if fresh else None
+    for suite in load_suites(paths, bench.project):
+        wanted = {case.id for case in suite.cases if is_wanted(case.id, case.tags, globs)}
+        problems = [problem for problem in suite.problems if _bears_on(problem, wanted, globs)]
+        suite = replace(suite, problems=tuple(problems))
+        names = targets.names if wanted and not suite.has_error else []
+        try:
+            if names:
+                _require_own_name(suite, folders)
+            drafts = [
+                draft_plan(
+                    bench.project, bench, targets, suite, target, globs, sample, to_run=to_run
+                )
+                for target in names
+            ]
+            lacking = (p for d in drafts for p in missing_dependencies(bench, suite.skill, d.plan))
+            suite = replace(suite, problems=(*problems, *dict.fromkeys(lacking)))
+            selection.drafts += drafts
+        except InputError as error:
+            suite = replace(
+                suite, problems=(*problems, Problem("error", "", error.message, error.hint))
+            )
+        selection.suites.append(suite)
+    if baseline is not None:
+        _add_baselines(bench, selection, paths, baseline, globs)
+    if not (selection.drafts or selection.broken or any(u.lost for u in selection.unevaluated)):
+        ids = [case.id for suite in selection.suites for case in suite.cases]
+        if ids:
+            raise InputError(f"no case matches {', '.join(globs)}", f"try {', '.join(ids[:8])}")
+        problems = [problem for suite in selection.suites for problem in suite.problems]
+        why = "".join(f"\n  {problem.file}: {problem.message}" for problem in problems[:5])
+        raise InputError(
+            f"no eval cases for {', '.join(suite.skill.name for suite in selection.suites)}{why}",
+            f"`skill-evals init` drafts a first set; see {manual('writing-evals')}",
+        )
+    return selection
+
+
+def _add_baselines(
+    bench: Bench, selection: Selection, paths: Sequence[Path], wanted: str, globs: Sequence[str]
+) -> None:
+    suites = {os.path.relpath(s.skill.folder, bench.project.root): s for s in selection.suites}
+    baselines = Baselines(bench, wanted, globs)
+    for place, draft in enumerate(selection.drafts):
+        selection.drafts[place], earlier = baselines.pair(suites[draft.plan.path], draft)
+        if earlier:
+            selection.baselines[draft.plan.skill, draft.plan.target] = earlier
+    for suite in selection.suites:
+        if not (suite.cases or suite.has_error) and not _still_has_evals(suite, selection):
+            selection.lost[suite.skill.folder] = baselines.lost_cases(suite)
+    selection.orphans += baselines.orphans(paths, selection.suites)
+
+
+def _still_has_evals(suite: Suite, selection: Selection) -> bool:
+    """In another folder of the same name, which is the one that is compared."""
+    return any(one.cases and one.skill.name == suite.skill.name for one in selection.suites)
+
+
+def _bears_on(problem: Problem, wanted: set[str], globs: Sequence[str]) -> bool:
+    """A case with a fault may be missing from its suite, or be a task and a trigger there."""
+    case = problem.case
+    return case is None or bool(wanted & {case, f"{case}-trigger"}) or is_wanted(case, (), globs)
+
+
+def _require_own_name(suite: Suite, folders: dict[str, Path]) -> None:
+    """Results are kept by name, so two skills with one name would share a history."""
+    first = folders.setdefault(suite.skill.name, suite.skill.folder)
+    if first != suite.skill.folder:
+        raise InputError(
+            f'the skill in {first} is also called "{suite.skill.name}"',
+            "rename one of them, or give only one as the path",
+        )

@@ -1,0 +1,1 @@
+"""Confines agents and checks: bubblewrap, Docker, or a harness's own sandbox."""

@@ -1,0 +1,94 @@
+"""Every result of every evaluation, in order, under results/<skill>/<target>/ in the store."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from skill_evals.records import Record, digest, encode
+from skill_evals.store.store import Store
+from skill_evals.verdicts.evaluation import Evaluation
+
+_NAME = re.compile(r"results/[^/]+/(?P<target>[^/]+)/[0-9]{8}-[^/]*")
+
+
+class Recorded(Record, frozen=True):
+    id: str
+    at: datetime
+    evaluation: Evaluation
+
+
+class Mark(Record, frozen=True):
+    """What a result measured, which is far quicker to read than the result."""
+
+    version: str
+    sample: str
+
+
+class _Marked(Record, frozen=True):
+    measurement: Mark
+
+
+class _MarkedResult(Record, frozen=True):
+    evaluation: _Marked
+
+
+def record(store: Store, evaluation: Evaluation) -> Recorded:
+    """Append `evaluation`, unless it is the latest result already."""
+    if same := _same_as_latest(store, evaluation):
+        return same
+    store.create()
+    skill, target = evaluation.skill, evaluation.target
+    with store.lock(digest("results", skill, target)):
+        if same := _same_as_latest(store, evaluation):
+            return same
+        # Numbered, since a clock can be set back.
+        earlier = names(store, skill, target)
+        place = number(earlier[-1]) + 1 if earlier else 1
+        at = datetime.now(UTC)
+        recorded = Recorded(digest(skill, target, place, at)[:16], at, evaluation)
+        store.put(f"results/{_folder(skill)}/{_folder(target)}/{place:08}-{recorded.id}", recorded)
+        return recorded
+
+
+def latest(store: Store, skill: str, target: str) -> Recorded | None:
+    return next(newest_first(store, skill, target), None)
+
+
+def newest_first(store: Store, skill: str, target: str) -> Iterator[Recorded]:
+    """Each is read only when it is asked for."""
+    found = (store.get(name, Recorded) for name in reversed(names(store, skill, target)))
+    return filter(None, found)
+
+
+def history(store: Store, skill: str | None = None, target: str | None = None) -> list[Recorded]:
+    """Results by skill and target, and within each the oldest first."""
+    found = (store.get(name, Recorded) for name in names(store, skill, target))
+    return list(filter(None, found))
+
+
+def marks(store: Store, skill: str, target: str) -> list[Mark]:
+    """The oldest first."""
+    found = (store.get(name, _MarkedResult) for name in names(store, skill, target))
+    return [one.evaluation.measurement for one in found if one]
+
+
+def names(store: Store, skill: str | None = None, target: str | None = None) -> list[str]:
+    """The store's names for the results of `history`, without reading any."""
+    folders = [] if skill is None else [_folder(one) for one in (skill, target) if one is not None]
+    found = filter(None, map(_NAME.fullmatch, store.names("/".join(["results", *folders]))))
+    return [name[0] for name in found if target is None or name["target"] == _folder(target)]
+
+
+def number(name: str) -> int:
+    """A result's place, from 1, among those of its skill and target."""
+    return int(name.rpartition("/")[2][:8])
+
+
+def _same_as_latest(store: Store, evaluation: Evaluation) -> Recorded | None:
+    last = latest(store, evaluation.skill, evaluation.target)
+    return last if last and encode(last.evaluation) == encode(evaluation) else None
+
+
+def _folder(name: str) -> str:
+    """Readable, short, and distinct even where the file system ignores letter case."""
+    return f"{re.sub(r'[^A-Za-z0-9-]', '_', name)[:60]}-{digest(name)[:8]}"

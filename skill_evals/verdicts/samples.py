@@ -1,0 +1,62 @@
+"""Several samples of one version, taken together so that drawing again cannot buy a pass."""
+
+from collections.abc import Sequence
+from itertools import count
+
+from msgspec.structs import replace
+
+from skill_evals.records import Record
+from skill_evals.verdicts.gate import Gate
+from skill_evals.verdicts.measurement import CaseResult, Measurement
+from skill_evals.verdicts.statistics import Interval, Verdict
+
+# A sample that failed stands until the others have this many times its trials.
+OUTWEIGHED_BY = 4
+# Keeps the repeats of two samples apart, and each repeat beside its own in the other arm.
+_REPEATS_APART = 10_000
+
+
+class SampleResult(Record, frozen=True):
+    """What one sample, or all of them together, comes to under today's checks and rules."""
+
+    id: str
+    trials: int
+    verdict: Verdict | None
+    gate: Gate
+    lift: Interval | None = None
+    score: float | None = None
+    trigger_accuracy: float | None = None
+    # Against the baseline.
+    change: Interval | None = None
+
+
+def pooled(current: Measurement, earlier: Sequence[Measurement]) -> Measurement:
+    """The current sample's cases, with the trials of all the samples."""
+    others = [{case.id: case.trials for case in one.cases} for one in earlier]
+
+    def with_all(case: CaseResult) -> CaseResult:
+        more = (
+            replace(trial, repeat=trial.repeat + shift)
+            for shift, other in zip(count(_REPEATS_APART, _REPEATS_APART), others)
+            for trial in other.get(case.id, ())
+        )
+        return replace(case, trials=(*case.trials, *more))
+
+    return replace(current, cases=tuple(map(with_all, current.cases)), max_runs=None)
+
+
+def filled_in(then: Measurement | None, now: Measurement) -> Measurement:
+    """The baseline as an earlier sample drew it, with today's trials where it has none."""
+    drawn = {case.id: case for case in then.cases} if then else {}
+    return replace(now, cases=tuple(drawn.get(case.id, case) for case in now.cases), max_runs=None)
+
+
+def is_outweighed(failed: Sequence[Measurement], together: Measurement) -> bool:
+    """By trials with the skill, on each case that the failed samples have."""
+    theirs = [case for one in failed for case in one.cases]
+    return all(
+        len(case.arm("with_skill"))
+        >= (OUTWEIGHED_BY + 1) * sum(len(c.arm("with_skill")) for c in theirs if c.id == case.id)
+        for case in together.cases
+        if not case.known_issue
+    )

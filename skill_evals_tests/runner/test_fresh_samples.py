@@ -1,0 +1,86 @@
+"""Every sample of a version is shown, and drawing again buys no pass."""
+
+import pytest
+
+from skill_evals_tests.author import BODY, JUDGED, POSITIVE, TASK, greeter
+from skill_evals_tests.git import commit
+from skill_evals_tests.scripted import Say
+
+BOB = {**TASK, "name": "bob", "prompt": "Greet Bob"}
+
+
+def unlucky(request):
+    if request.schema:
+        return greeter(request)
+    return Say("Hello" if request.offers("greeter") else "Ahoy")
+
+
+def fails_first(author, cases, *flags):
+    author.model.script = unlucky
+    author.skill(cases)
+    assert author.run(*flags).exit_code == 1
+    author.model.script = greeter
+
+
+@pytest.fixture(autouse=True)
+def three_repeats(author):
+    author.configure(targets=["api"], runs=3)
+
+
+def test_a_skill_that_hurt_does_not_pass_by_drawing_again(author):
+    fails_first(author, [TASK, BOB])
+    ran = author.run("--fresh")
+    assert (ran.exit_code, ran.evaluation["pooled"]["lift"]["estimate"]) == (4, 0)
+    assert [sample["verdict"] for sample in ran.evaluation["samples"]] == ["hurts", "helps"]
+    again = author.cli("run")
+    assert again.exit_code == 4 and "0 trials ran" in again.stdout
+    assert "an earlier sample of this version failed (the skill lowers the score)" in again.stdout
+
+    author.skill(body=f"{BODY} Always.")
+    edited = author.run()
+    assert (edited.exit_code, edited.evaluation["samples"]) == (0, [])
+
+
+def test_a_trigger_that_failed_passes_only_on_far_more_trials(author):
+    fails_first(author, [POSITIVE])
+    assert author.run("--fresh", "--runs", 5).exit_code == 4
+    assert author.run("--runs", 12).exit_code == 0
+
+
+@pytest.mark.needs("git")
+def test_a_regression_does_not_pass_by_drawing_again(author):
+    author.skill([TASK, BOB, {**TASK, "name": "cy", "prompt": "Greet Cy"}])
+    commit(author.root)
+    author.skill(body=f"{BODY} Be brief.")
+    author.model.script = lambda request: (
+        Say("Hello") if "Be brief" in request.text and "Cy" in request.prompt else greeter(request)
+    )
+    assert author.run("--baseline", "HEAD").exit_code == 1
+    author.model.script = greeter
+    ran = author.run("--baseline", "HEAD", "--fresh")
+    assert ran.exit_code != 0
+    assert [sample["gate"]["exit_status"] for sample in ran.evaluation["samples"]] == [1, 0]
+
+
+def test_a_sample_of_another_model_does_not_count(author):
+    author.model.answers_as = "old"
+    fails_first(author, [POSITIVE])
+    author.model.answers_as = "new"
+    ran = author.run("--fresh")
+    assert (ran.exit_code, ran.evaluation["samples"]) == (0, [])
+
+
+def test_an_earlier_sample_is_graded_by_todays_checks_and_at_no_cost(author):
+    def cases(check):
+        return [{**case, "checks": [{"answer_contains": check}]} for case in (TASK, BOB)]
+
+    author.skill([*cases("Hello"), JUDGED])
+    first = author.run()
+    assert first.evaluation["lift"]["estimate"] < 0
+    author.skill([*cases("Ahoy"), {**JUDGED, "expectations": ["It is salty"]}])
+    author.model.script = lambda request: (
+        Say("Ahoy!") if "word Ahoy" in request.text and not request.schema else greeter(request)
+    )
+    ran = author.run("--fresh")
+    assert (ran.exit_code, ran.evaluation["samples"][0]["lift"]["estimate"]) == (0, 1)
+    assert not any("Ahoy there" in question.prompt for question in ran.questions)
