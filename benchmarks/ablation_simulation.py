@@ -12,9 +12,17 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from benchmarks.verdict_simulation import row
-from skill_evals.features.ablate.ablating import DEFAULT_BUDGET
-from skill_evals.features.ablate.evidence import WHOLE, Ask, Cut, Evidence, Seen, Task, Variant
-from skill_evals.features.ablate.search import Search
+from skill_evals.features.ablate.ablation import DEFAULT_BUDGET
+from skill_evals.features.ablate.search import (
+    WHOLE,
+    Ask,
+    Cut,
+    Evidence,
+    Search,
+    Seen,
+    Task,
+    Variant,
+)
 from skill_evals.features.ablate.study import Findings, study
 from skill_evals.verdicts.statistics import NEGLIGIBLE
 

@@ -7,7 +7,7 @@ case: the search never sees the held-out tasks, so only the confirmation can mak
 import random
 from collections.abc import Sequence
 
-from skill_evals.features.improve.deciding import conclude
+from skill_evals.features.improve.acceptance import conclude
 from skill_evals.features.improve.outcome import CaseScores
 from skill_evals.features.improve.rewrite import Options
 

@@ -13,13 +13,12 @@ import click
 from skill_evals.cli import options
 from skill_evals.documents import convert, read_yaml
 from skill_evals.errors import UserError
-from skill_evals.features.review.agreement import agreement
-from skill_evals.features.review.agreement_output import agreement_lines
+from skill_evals.features.review.calibration import agreement, agreement_lines
 from skill_evals.grading.base import Evidence, Finding
 from skill_evals.grading.checks import judged
 from skill_evals.grading.judge import Judge
 from skill_evals.records import Record, encode
-from skill_evals.reports.terminal_text import one_line
+from skill_evals.reports.text import one_line
 from skill_evals.runner.bench import Bench
 from skill_evals.settings import Project, Settings
 from skill_evals.store.store import Store

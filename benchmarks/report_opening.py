@@ -19,8 +19,7 @@ from skill_evals.reports.html.page import write_report
 from skill_evals.settings import GateRules
 from skill_evals.store.store import Store, sharded
 from skill_evals.store.trees import Entry, put_tree
-from skill_evals.trials.record import Trial
-from skill_evals.trials.spec import Limits
+from skill_evals.trials.record import Limits, Trial
 from skill_evals.verdicts import history
 from skill_evals.verdicts.evaluation import decide
 from skill_evals.verdicts.history import Recorded

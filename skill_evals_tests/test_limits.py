@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from skill_evals.errors import InputError
-from skill_evals.planning.blobs import MOST_HELD, Blobs
+from skill_evals.planning.inputs import MOST_HELD, Blobs
 from skill_evals.store.store import Store
 from skill_evals.trials.secrets import Secrets
 from skill_evals_tests.author import TASK

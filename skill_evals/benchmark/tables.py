@@ -1,18 +1,17 @@
 """Keeps benchmark.duckdb in step with the store, and queries it.
 
 The file is never written in place: a changed copy takes its name, so that whoever has it open
-neither blocks a run nor sees half of one.
-"""
+neither blocks a run nor sees half of one."""
 
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from skill_evals.benchmark import schema
-from skill_evals.errors import SetupError
+from skill_evals.errors import InputError, SetupError
 from skill_evals.records import Record, digest
 from skill_evals.store.store import Store
 from skill_evals.verdicts import history
@@ -125,3 +124,31 @@ def _cannot_write(path: Path, error: Exception) -> SetupError:
         f"cannot write {path}: {error}",
         "every result is safe in the store; make room or allow writing there, and try again",
     )
+
+
+class Rows(NamedTuple):
+    columns: list[str]
+    values: list[tuple[Any, ...]]
+
+
+def query(store: Store, sql: str) -> Rows:
+    import duckdb
+
+    hint = f"queries can only read; the tables are {', '.join([*schema.TABLES, *schema.VIEWS])}"
+    try:
+        if not duckdb.extract_statements(sql):
+            raise InputError("the query is empty", hint)
+        try:
+            return _run(store, sql)
+        except (duckdb.IOException, duckdb.SerializationException, duckdb.FatalException):
+            # Damage inside the file shows only when that part is read.
+            update(store, rebuild=True)
+            return _run(store, sql)
+    except duckdb.Error as error:
+        raise InputError(str(error), hint) from error
+
+
+def _run(store: Store, sql: str) -> Rows:
+    with connect(store) as database:
+        found = database.execute(sql)
+        return Rows([column[0] for column in found.description], found.fetchall())

@@ -1,7 +1,8 @@
-"""Keeps the evals out of the skill, and the skill out of the cases' files."""
+"""Keeps the evals out of the skill, and the skill and its like out of the fixtures."""
 
+import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,6 +15,18 @@ from skill_evals.errors import InputError
 
 _FOR_TESTS = re.compile(r"(.*[_-])?fixtures?|tests?|testing|test[_-]?(data|files|materials)")
 _ALWAYS_THE_SKILL = ("references", "scripts", "agents")
+
+SEARCHED_BYTES = 1 << 20
+
+_READ_BY_HARNESSES = re.compile(
+    r"(^|/)("
+    r"(CLAUDE|AGENTS?|GEMINI)(\.local|\.override)?\.md|\.(cursor|windsurf)rules|opencode\.jsonc?"
+    r"|\.github/(copilot-instructions\.md|(instructions|agents|prompts|skills|hooks)/.+)"
+    r"|\.(claude|codex|gemini|agents|cursor|opencode|pi)/.+"
+    r")$",
+    re.IGNORECASE,
+)
+_IMPORT = re.compile(r"(?<![\w@])@((?:\\ |[^\s`*\"'()<>\[\]#])+)")
 
 
 def only_for_evals(skill: Skill, used: Collection[Path | bytes]) -> list[Path]:
@@ -89,3 +102,37 @@ def _is_copy(file: InputFile, skill: Skill) -> bool:
             return False
     original = skill.files[0].read()
     return file.source.stat().st_size == len(original) and file.read() == original
+
+
+def is_instruction(path: str) -> bool:
+    """By its path alone: a harness reads it without being asked."""
+    return _READ_BY_HARNESSES.search(path) is not None
+
+
+def instruction_paths(paths: Collection[str], read: Callable[[str], bytes]) -> set[str]:
+    """Those of a workspace's files that a harness reads, with what they import as `@path`.
+    `read` need give only a file's first SEARCHED_BYTES."""
+    found = set(filter(is_instruction, paths))
+    waiting = list(found)
+    while waiting:
+        path = waiting.pop()
+        for written in _IMPORT.findall(read(path).decode(errors="replace")):
+            named = posixpath.join(posixpath.dirname(path), written.replace("\\ ", " "))
+            imported = posixpath.normpath(named.rstrip(".,;:!?"))
+            if imported in paths and imported not in found:
+                found.add(imported)
+                waiting.append(imported)
+    return found
+
+
+def instructions_in(files: Iterable[InputFile]) -> dict[str, InputFile]:
+    by_path = {file.path: file for file in files}
+    found = instruction_paths(by_path, lambda path: _start(by_path[path]))
+    return {path: by_path[path] for path in sorted(found)}
+
+
+def _start(file: InputFile) -> bytes:
+    if isinstance(file.source, bytes):
+        return file.source[:SEARCHED_BYTES]
+    with file.source.open("rb") as opened:
+        return opened.read(SEARCHED_BYTES)

@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
+from skill_evals.cases.discovery import EVAL_FOLDER, has_eval_name
 from skill_evals.cases.folders import Listing, exists, is_file, is_folder, real
-from skill_evals.cases.locations import EVAL_FOLDER, has_eval_name
 from skill_evals.cases.model import Case, Check, CheckFile, InputFile, Skill
 from skill_evals.cases.skills import RESOURCE_FOLDERS, is_credential, is_results_folder
 from skill_evals.documents import make_room

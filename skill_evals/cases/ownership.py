@@ -7,14 +7,19 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from skill_evals.cases import locations
+from skill_evals.cases import discovery
 from skill_evals.cases.discovery import find_skills
 from skill_evals.cases.folders import is_folder, matching, real
 from skill_evals.cases.formats import agent_exam
 from skill_evals.cases.formats.detection import UNKNOWN, read_eval_file
 from skill_evals.cases.frontmatter import read_page
-from skill_evals.cases.plugins import Plugins
-from skill_evals.cases.skills import RESOURCE_FOLDERS, is_results_folder, skill_file, skill_name
+from skill_evals.cases.skills import (
+    RESOURCE_FOLDERS,
+    Plugins,
+    is_results_folder,
+    skill_file,
+    skill_name,
+)
 from skill_evals.cases.written import EvalFile, WrittenCase, plain
 from skill_evals.errors import InputError
 from skill_evals.records import Record
@@ -39,8 +44,8 @@ class Repository:
         self.plugins = Plugins(root, project.state)
         self.name = cache(_name)
         self.skills_under = cache(find_skills)
-        self._places_beside = cache(locations.places_beside)
-        self._collections_in = cache(locations.collections_in)
+        self._places_beside = cache(discovery.places_beside)
+        self._collections_in = cache(discovery.collections_in)
         self._files_in = cache(_files_in)
         self._by_name = cache(self._index)
         self._read = cache(self._read_file)
@@ -61,7 +66,7 @@ class Repository:
                     unclaimed.append(path)
                 is_outside = scope != skill
                 if is_unclaimed or (
-                    is_outside and (file or locations.is_meant_as_evals(path.relative_to(scope)))
+                    is_outside and (file or discovery.is_meant_as_evals(path.relative_to(scope)))
                 ):
                     places.append(place if _holds_only_evals(place) else path)
         return Evals(self.names(skill), tuple(files.values()), tuple(unclaimed), tuple(places))
@@ -70,8 +75,8 @@ class Repository:
         """Evals folders above the skill that name no skill, and hold nothing that we read."""
         by_place: dict[Path, list[EvalFile]] = {}
         for path, scope, place in self._around(skill):
-            if scope != skill and locations.EVAL_FOLDER.fullmatch(place.name):
-                is_named = self._by_name(scope).keys() & locations.names_in(path.relative_to(scope))
+            if scope != skill and discovery.EVAL_FOLDER.fullmatch(place.name):
+                is_named = self._by_name(scope).keys() & discovery.names_in(path.relative_to(scope))
                 file = EvalFile(path) if is_named else self._read(path, scope)
                 by_place.setdefault(place, []).append(file)
         for place, files in by_place.items():
@@ -95,7 +100,7 @@ class Repository:
 
     def _around(self, skill: Path) -> Iterator[tuple[Path, Path, Path]]:
         """Each file that may be the skill's, the folder whose skills it serves, and its place."""
-        for path in locations.files_under(skill, in_evals=False):
+        for path in discovery.files_under(skill, in_evals=False):
             yield path, skill, path
         for above in skill.parents:
             if above.is_relative_to(self.root):
@@ -109,12 +114,12 @@ class Repository:
         """The file with only this skill's cases, and whether it has cases that nobody claims."""
         relative = path.relative_to(scope)
         known = self._by_name(scope)
-        named = next((name for name in locations.names_in(relative) if name in known), None)
+        named = next((name for name in discovery.names_in(relative) if name in known), None)
         if named and not self._is(named, skill, scope, path) and not agent_exam.is_task(path):
             return None, False
         file = self._read(path, scope)
-        is_marked = named or scope == skill or file.skills or locations.has_eval_name(path)
-        if not (locations.is_meant_as_evals(relative) or (is_marked and _shows_itself(file))):
+        is_marked = named or scope == skill or file.skills or discovery.has_eval_name(path)
+        if not (discovery.is_meant_as_evals(relative) or (is_marked and _shows_itself(file))):
             return None, False
         by_place = self._is(named, skill, scope, path) if named else self._owns(file, scope, skill)
 
@@ -135,7 +140,7 @@ class Repository:
 
         if not file.cases:
             verdict = is_ours(file.skills)
-            is_broken = file.error and locations.has_eval_name(path)
+            is_broken = file.error and discovery.has_eval_name(path)
             return file if verdict else None, verdict is None and bool(is_broken) and scope != skill
         verdicts = [is_ours(about(case)) for case in file.cases]
         ours = tuple(case for case, verdict in zip(file.cases, verdicts, strict=True) if verdict)
@@ -157,7 +162,7 @@ class Repository:
         if is_installed:
             return about_skills
         is_known_format = file.parts or file.skills or file.unread not in ("", UNKNOWN)
-        return about_skills or locations.has_eval_name(file.path) or bool(is_known_format)
+        return about_skills or discovery.has_eval_name(file.path) or bool(is_known_format)
 
     def _is(self, name: str, skill: Path, scope: Path, path: Path) -> bool:
         """Whether `name`, in the file at `path`, means `skill` rather than a namesake."""
@@ -201,13 +206,13 @@ def _files_in(place: Path) -> list[Path]:
     if not is_folder(place):
         return [place]
     if is_results_folder(place):
-        beside = locations.places_beside(place)
+        beside = discovery.places_beside(place)
         return [path for one in beside if one.name != "tests" for path in _files_in(one)]
-    return list(locations.files_under(place, in_evals=True))
+    return list(discovery.files_under(place, in_evals=True))
 
 
 def _holds_only_evals(place: Path) -> bool:
-    return not locations.TEST_FOLDER.fullmatch(place.name)
+    return not discovery.TEST_FOLDER.fullmatch(place.name)
 
 
 def has_whole_cases(file: EvalFile) -> bool:

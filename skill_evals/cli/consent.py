@@ -10,7 +10,7 @@ from skill_evals.planning.outlook import Outlook
 from skill_evals.reports import plans
 from skill_evals.reports.runs import why_lost
 from skill_evals.reports.suites import problem_lines
-from skill_evals.reports.terminal_text import one_line
+from skill_evals.reports.text import one_line
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.selection import Selection
 
@@ -43,7 +43,7 @@ def agree(bench: Bench, outlooks: Sequence[Outlook], *, yes: bool) -> bool:
 
 def agree_to_experiment(bench: Bench, forecast: "Forecast", *, yes: bool) -> None:
     """Where nobody has accepted the plan and no cap is set, the default cap applies."""
-    from skill_evals.features.experiment_output import forecast_lines
+    from skill_evals.features.experiment import forecast_lines
 
     click.echo("\n".join(forecast_lines(forecast)) + "\n", err=True)
     if not accepted(forecast.trials, forecast.cost, yes=yes):

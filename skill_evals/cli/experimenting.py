@@ -7,9 +7,7 @@ from typing import Any
 
 import click
 
-from skill_evals.features import patches
-from skill_evals.features.experiment import Experiment
-from skill_evals.features.experiment_output import spent_json
+from skill_evals.features.experiment import Experiment, apply, spent_json, write_patch
 from skill_evals.features.variants import Edit
 from skill_evals.reports import runs
 from skill_evals.reports.text import printable
@@ -29,11 +27,11 @@ def finish(
     spent = run_of(experiment.bench.tally, [])
     for note in runs.note_lines(spent):
         click.echo(note, err=True)
-    patch = patches.write_patch(experiment, edits, kind) if edits else None
+    patch = write_patch(experiment, edits, kind) if edits else None
     applied = False
     try:
         if applies and confirmed and edits:
-            patches.apply(experiment, edits)
+            apply(experiment, edits)
             applied = True
     finally:
         if isinstance(result, dict):

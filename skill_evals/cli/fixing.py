@@ -8,7 +8,7 @@ import click
 from skill_evals.cli import options
 
 if TYPE_CHECKING:
-    from skill_evals.features.fix.output import Retried
+    from skill_evals.features.fix import Retried
     from skill_evals.runner.bench import Bench
     from skill_evals.runner.outcome import Run
 
@@ -30,8 +30,7 @@ def retry_failures(bench: "Bench", run: "Run", attempts: int | None, *, yes: boo
     """Under what is left of the run's caps. Whatever happens, `run` stands."""
     from skill_evals.cli import consent, progress
     from skill_evals.errors import SetupError
-    from skill_evals.features.fix.output import Retried
-    from skill_evals.features.fix.retrying import DEFAULT_ATTEMPTS, Retrier
+    from skill_evals.features.fix import DEFAULT_ATTEMPTS, Retried, Retrier
     from skill_evals.reports.runs import note_lines
 
     measurements = [evaluation.measurement for evaluation in run.evaluations]

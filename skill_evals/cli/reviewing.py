@@ -36,7 +36,7 @@ def model_flags(command: options.F) -> options.F:
 
 def warn_of_edits(project: "Project", results: Sequence["Recorded"]) -> None:
     """Else the last verdict is taken for that of the files as they are now."""
-    from skill_evals.features.review.edits import edit_warnings
+    from skill_evals.features.review.inspection import edit_warnings
 
     for line in edit_warnings(project, [result.evaluation.measurement for result in results]):
         click.echo(line, err=True)
@@ -46,7 +46,7 @@ def warn_of_edits(project: "Project", results: Sequence["Recorded"]) -> None:
 def asking(project: "Project") -> Iterator["Bench"]:
     """Afterwards, says what the questions cost and why any went unanswered."""
     from skill_evals.cli import progress
-    from skill_evals.reports.terminal_text import dollars, one_line
+    from skill_evals.reports.text import dollars, one_line
     from skill_evals.runner.bench import Bench
     from skill_evals.verdicts.gate import counted
 

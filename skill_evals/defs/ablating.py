@@ -7,10 +7,9 @@ from pydantic import Field
 from skill_evals.defs.experiments import experimenting
 from skill_evals.defs.partitions import evaluations
 from skill_evals.defs.resources import Pipeline
-from skill_evals.features.ablate.ablating import DEFAULT_BUDGET, DEFAULT_MARGIN, Ablator
+from skill_evals.features.ablate.ablation import DEFAULT_BUDGET, DEFAULT_MARGIN, Ablator
 from skill_evals.features.ablate.output import ablation_text
-from skill_evals.features.experiment_output import forecast_lines
-from skill_evals.features.patches import write_patch
+from skill_evals.features.experiment import forecast_lines, write_patch
 
 
 class AblateConfig(dg.Config):

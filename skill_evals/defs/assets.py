@@ -10,8 +10,7 @@ from skill_evals.benchmark import tables
 from skill_evals.defs import home, metadata
 from skill_evals.defs.partitions import arms, evaluations, read_arm_key
 from skill_evals.defs.resources import Pipeline
-from skill_evals.planning.fingerprints import arm_version
-from skill_evals.planning.plan import Plan
+from skill_evals.planning.plan import Plan, arm_version
 from skill_evals.records import Arm
 
 # Checks by partition are in preview, which our users need not be told.

@@ -14,7 +14,7 @@ from skill_evals.errors import UserError
 from skill_evals.features.watch.survey import Sighting, Survey
 from skill_evals.planning.plan import Plan
 from skill_evals.records import Record, encode
-from skill_evals.reports.terminal_text import one_line
+from skill_evals.reports.text import one_line
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.measuring import measure
 from skill_evals.settings import open_project

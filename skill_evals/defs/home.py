@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from skill_evals.records import digest
-from skill_evals.store.folder import Folder
+from skill_evals.store.files import Folder
 from skill_evals.store.store import Store
 from skill_evals.verdicts.history import Recorded
 

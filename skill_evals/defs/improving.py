@@ -7,12 +7,10 @@ from skill_evals.defs.evaluating import materialise_evaluation
 from skill_evals.defs.experiments import experimenting
 from skill_evals.defs.partitions import evaluations
 from skill_evals.defs.resources import Pipeline, plainly
-from skill_evals.features.experiment_output import forecast_lines
-from skill_evals.features.fix.output import Retried
-from skill_evals.features.fix.retrying import DEFAULT_ATTEMPTS, Retrier
+from skill_evals.features.experiment import forecast_lines, write_patch
+from skill_evals.features.fix import DEFAULT_ATTEMPTS, Retried, Retrier
 from skill_evals.features.improve.output import improvement_text
 from skill_evals.features.improve.rewrite import Options, Rewrite
-from skill_evals.features.patches import write_patch
 from skill_evals.verdicts import history
 
 _DEFAULTS = Options()

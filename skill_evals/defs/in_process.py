@@ -11,9 +11,8 @@ from skill_evals.defs import assets, runs
 from skill_evals.defs.home import CONFIGURATION, dagster_home
 from skill_evals.defs.partitions import arm_key, evaluation_key
 from skill_evals.defs.resources import Pipeline
-from skill_evals.features.watch.flags import remember_flags
-from skill_evals.planning.fingerprints import arm_version
-from skill_evals.planning.plan import Plan
+from skill_evals.features.watch.fleet import remember_flags
+from skill_evals.planning.plan import Plan, arm_version
 from skill_evals.records import ARMS, Arm, digest
 from skill_evals.runner.stages import Stages
 from skill_evals.store.store import Store

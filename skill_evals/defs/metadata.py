@@ -8,7 +8,7 @@ import dagster as dg
 
 from skill_evals.planning.plan import Plan
 from skill_evals.records import ARMS, Arm
-from skill_evals.reports.terminal_text import one_line
+from skill_evals.reports.text import one_line
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.measuring import trial_result
 from skill_evals.verdicts import scores

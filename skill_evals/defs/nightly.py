@@ -10,8 +10,9 @@ from skill_evals.defs import assets, home, metadata, runs
 from skill_evals.defs.in_process import QUIET, materialise_into, open_instance
 from skill_evals.defs.resources import UNATTENDED, Pipeline
 from skill_evals.errors import SetupError, UserError
-from skill_evals.features.watch import output, standing, webhook
+from skill_evals.features.watch import output, standing
 from skill_evals.features.watch.night import Night, keep_watch
+from skill_evals.features.watch.output import post
 from skill_evals.records import Record
 from skill_evals.runner.stages import Stages
 from skill_evals.settings import WatchRules, open_project
@@ -123,6 +124,6 @@ def _tell_webhook(store: Store) -> None:
     """Once for each regression. One that could not be told is tried again the next night."""
     waiting = standing.open_standings(store)
     untold = [one for one in waiting if one.finding.status == "regressed" and not one.told]
-    if untold and webhook.post(output.alarm_text(untold)):
+    if untold and post(output.alarm_text(untold)):
         for one in untold:
             standing.save_standing(store, replace(one, told=True))

@@ -9,7 +9,7 @@ from skill_evals.defs import assets, runs
 from skill_evals.defs.partitions import evaluation_key, evaluation_of
 from skill_evals.errors import UserError
 from skill_evals.features.watch.survey import Surveyor
-from skill_evals.reports.terminal_text import one_line
+from skill_evals.reports.text import one_line
 from skill_evals.runner.bench import Bench
 from skill_evals.settings import open_project
 

@@ -11,9 +11,7 @@ from pydantic import Field
 from skill_evals.defs import runs
 from skill_evals.defs.partitions import evaluation_key, evaluation_of, read_evaluation_key
 from skill_evals.errors import UserError
-from skill_evals.features.watch.flags import remember_runs
-from skill_evals.features.watch.fleet import Fleet
-from skill_evals.features.watch.unattended import daily_bench, daily_caps
+from skill_evals.features.watch.fleet import Fleet, daily_bench, daily_caps, remember_runs
 from skill_evals.planning.plan import Plan, load_plan
 from skill_evals.records import Arm, digest
 from skill_evals.runner import rounds

@@ -9,8 +9,7 @@ from contextlib import contextmanager, suppress
 import dagster as dg
 
 from skill_evals.defs.partitions import arm_key, evaluation_key, evaluation_of, evaluations
-from skill_evals.planning.fingerprints import arm_version
-from skill_evals.planning.plan import Plan
+from skill_evals.planning.plan import Plan, arm_version
 from skill_evals.records import ARMS, Arm
 from skill_evals.store.store import Store
 

@@ -12,7 +12,7 @@ from skill_evals.harnesses.claude import ClaudeCode
 from skill_evals.harnesses.program_harness import ProgramHarness
 from skill_evals.harnesses.registry import harness_types, open_harness
 from skill_evals.records import Record
-from skill_evals.runner.targets import Targets
+from skill_evals.runner.bench import Targets
 from skill_evals.sandbox.sandbox import Sandbox, open_box, required_sandbox
 from skill_evals.settings import Project
 

@@ -2,24 +2,28 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+from msgspec.structs import asdict
 
 from skill_evals.cases.model import Case, Suite
 from skill_evals.errors import InputError
 from skill_evals.grading.base import object_schema
 from skill_evals.grading.judge import Judge
 from skill_evals.harnesses.base import ProviderError, Question
-from skill_evals.planning.invocation import invokes
-from skill_evals.planning.offered import loads_by_itself, offered
-from skill_evals.planning.suites import load_suites
+from skill_evals.planning.planner import invokes
+from skill_evals.planning.suites import load_suites, loads_by_itself, offered
 from skill_evals.records import Record
+from skill_evals.reports.text import case_name, columns, one_line
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.drafting import is_wanted, suite_secrets
 from skill_evals.trials.secrets import Secrets
 from skill_evals.trials.spending import HaltedError
-from skill_evals.verdicts.triggers import Triggers
+from skill_evals.verdicts.arms import Triggers
+from skill_evals.verdicts.gate import counted
 
 INSTRUCTIONS = (
     "A coding agent sees each skill's name and description, and loads a skill when it fits the "
@@ -29,6 +33,8 @@ INSTRUCTIONS = (
 )
 # No skill's name has a space.
 NO_SKILL = "no skill"
+
+CAVEAT = "An estimate from names and descriptions: no agent ran. `skill-evals run` measures."
 
 
 class Guess(Record, frozen=True):
@@ -117,3 +123,38 @@ def _guess(judge: Judge, skills: Mapping[str, str], case: Case, secrets: Secrets
     except (ProviderError, HaltedError) as error:
         return about(error=str(error))
     return about(None if answer["skill"] == NO_SKILL else answer["skill"], answer["reason"])
+
+
+def estimate_lines(estimate: Estimate) -> Iterator[str]:
+    found = estimate.triggers
+    among = f" among {counted(len(estimate.siblings), 'sibling')}" if estimate.siblings else ""
+    yield (
+        f"{one_line(estimate.skill)}{among}, estimated by {one_line(estimate.judge)}: "
+        f"recall {found.hits}/{found.hits + found.misses}, "
+        f"precision {found.hits}/{found.hits + found.false_loads}"
+    )
+    odd = [guess for guess in estimate.guesses if guess.error or not estimate.is_right(guess)]
+    lines = [*columns([_row(guess) for guess in odd]), *estimate.notes]
+    yield from (f"  {line}" for line in lines)
+
+
+def _row(guess: Guess) -> list[str]:
+    if guess.error:
+        return [f"! {case_name(guess.case, 32)}", f"no answer: {one_line(guess.error)}"]
+    should = "should load" if guess.should_trigger else "should not load"
+    return [
+        f"{'~' if guess.known_issue else '✗'} {case_name(guess.case, 32)}",
+        f"{should}; would load {one_line(guess.skill or 'no skill')}: {one_line(guess.reason)}",
+    ]
+
+
+def estimate_json(estimate: Estimate) -> dict[str, Any]:
+    shares = ("precision", "recall", "accuracy")
+    return {
+        "skill": estimate.skill,
+        "judge": estimate.judge,
+        "siblings": list(estimate.siblings),
+        **{f"estimated_{name}": getattr(estimate.triggers, name) for name in shares},
+        "guesses": [asdict(guess) for guess in estimate.guesses],
+        "notes": list(estimate.notes),
+    }

@@ -8,8 +8,7 @@ from itertools import chain, islice
 
 from skill_evals.cases.check_files import asks_to_write
 from skill_evals.grading.base import Evidence
-from skill_evals.grading.calls import attempts
-from skill_evals.grading.commands_run import outcome
+from skill_evals.grading.calls import attempts, outcome
 from skill_evals.grading.workspace import INSTALLED, blob_at
 from skill_evals.harnesses.base import Box
 from skill_evals.records import Record

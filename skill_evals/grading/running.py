@@ -14,8 +14,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from skill_evals.cases.check_files import is_in_evals
-from skill_evals.grading.base import UNDECLARED_MODULES, CheckType, Evidence, Finding
-from skill_evals.grading.examining import UndecidedError
+from skill_evals.grading.base import (
+    UNDECLARED_MODULES,
+    CheckType,
+    Evidence,
+    Finding,
+    UndecidedError,
+)
 from skill_evals.grading.given_tests import Restored, restored_tests
 from skill_evals.grading.needs import Demand, lacking, undeclared_modules
 from skill_evals.grading.wording import ending, listed, quoted

@@ -6,7 +6,6 @@ from typing import Any
 
 from skill_evals.documents import read_json, read_yaml
 from skill_evals.errors import InputError
-from skill_evals.grading.named_files import named_file
 from skill_evals.grading.wording import brief, quoted
 
 
@@ -56,3 +55,12 @@ def _references(value: object) -> Iterator[str]:
     if isinstance(value, list):
         for child in value:
             yield from _references(child)
+
+
+def named_file(name: str, folder: Path, root: Path) -> Path:
+    path = (folder / name).resolve()
+    if not path.is_relative_to(root.resolve()):
+        raise InputError(f'"{name}" is outside {root}', "keep it beside the eval file")
+    if not path.is_file():
+        raise InputError(f'no file "{name}"', f"looked in {folder}")
+    return path

@@ -1,14 +1,23 @@
-"""Lets a check name a tool once and hold on every harness."""
+"""Names a tool once for every harness, and counts the calls that a check is about."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from skill_evals.grading import calls, patterns
+from skill_evals.grading import calls, matching
 from skill_evals.grading.arm_dependence import names_skill_folder
-from skill_evals.grading.base import Evidence
-from skill_evals.grading.commands_run import CommandsRun, Match, outcome
+from skill_evals.grading.base import Evidence, Finding
+from skill_evals.grading.calls import (
+    Attempt,
+    CommandsRun,
+    Match,
+    if_trace_is_whole,
+    outcome,
+    summary,
+)
+from skill_evals.grading.wording import brief, listed, quoted, times
 from skill_evals.records import Record
 from skill_evals.shell import read_command
 from skill_evals.traces.events import ToolCall, ToolKind, ToolResult
@@ -31,6 +40,8 @@ _KINDS: dict[str, ToolKind] = {
     "askuserquestion": "question",
 }
 
+_OTHERS_KEPT = 50
+
 
 class Tool(Record, frozen=True, forbid_unknown_fields=True):
     """Calls of one tool, or those of them whose arguments match."""
@@ -44,7 +55,7 @@ class Tool(Record, frozen=True, forbid_unknown_fields=True):
         if "(" in self.name:
             raise ValueError("give the tool's name alone, and its arguments in arguments_match")
         if self.arguments_match:
-            patterns.compiled(self.arguments_match)
+            matching.compiled(self.arguments_match)
 
     def __str__(self) -> str:
         return f"{self.name} with /{self.arguments_match}/" if self.arguments_match else self.name
@@ -83,7 +94,7 @@ class Tool(Record, frozen=True, forbid_unknown_fields=True):
         return match
 
     def _is_in(self, text: str) -> bool:
-        return patterns.first_position(self.arguments_match, text) is not None
+        return matching.first_position(self.arguments_match, text) is not None
 
     @property
     def _is_skill_tool(self) -> bool:
@@ -119,3 +130,74 @@ def _loads(evidence: Evidence) -> Iterator[calls.Attempt]:
             yield calls.Attempt(place, replace(call, arguments=arguments), not load.loaded, result)
         elif call.kind == "skill":
             yield calls.Attempt(place, call, denied, result)
+
+
+class Bounds(NamedTuple):
+    low: int
+    high: int | None
+
+    def admit(self, count: int) -> bool:
+        return self.low <= count and (self.high is None or count <= self.high)
+
+    def __str__(self) -> str:
+        if self.high is None:
+            return "" if self.low == 1 else f" at least {times(self.low)}"
+        if self.low == self.high:
+            return f" exactly {times(self.low)}"
+        return f" {self.low} to {self.high} times" if self.low else f" at most {times(self.high)}"
+
+
+NEVER = Bounds(0, 0)
+
+
+def bounds(at_least: int | None, at_most: int | None) -> Bounds:
+    """At least once, unless a bound is given. Raises ValueError."""
+    low = at_least if at_least is not None else int(at_most is None)
+    if low < 0 or (at_most is not None and at_most < low):
+        raise ValueError("at_least and at_most must be 0 or more, and in that order")
+    if low == 0 and at_most is None:
+        raise ValueError("at_least 0 always holds; raise it or add at_most")
+    return Bounds(low, at_most)
+
+
+def count_calls(
+    evidence: Evidence,
+    attempts: Iterable[Attempt],
+    match: Callable[[Attempt], Match | None],
+    allowed: Bounds,
+    *,
+    succeeded: bool = False,
+) -> Finding:
+    """With `succeeded`, only the calls that did so count."""
+    count, unsure, first, uncounted = 0, 0, "", ""
+    others: dict[str, None] = {}
+    for attempt in attempts:
+        call, matched = attempt.call, match(attempt)
+        shown = call.command or summary(call)
+        if matched is None:
+            if len(others) < _OTHERS_KEPT:
+                others[brief(shown, 60)] = None
+        elif attempt.denied:
+            uncounted = f"; {quoted(shown)} was denied"
+        # It is no credit to the agent that a forbidden program was not installed.
+        elif not matched.found and allowed != NEVER:
+            uncounted = f"; {quoted(shown)} was not found"
+        elif succeeded and not matched.succeeded:
+            unsure += matched.succeeded is None
+            how = "failed" if matched.succeeded is False else "does not show its own exit status"
+            uncounted = f"; {quoted(shown)} {how}"
+        else:
+            count += 1
+            first = first or f"in turn {call.turn}: {quoted(shown)}"
+    verb = "succeeded" if succeeded else "ran"
+    if count:
+        found = f"{verb} {times(count)}, {'first ' if count > 1 else ''}{first}{uncounted}"
+    elif uncounted or not allowed.low:
+        found = f"{'not seen to succeed' if unsure else f'never {verb}'}{uncounted}"
+    else:
+        found = f"never ran; the agent tried {listed(list(others), 3) or 'nothing else'}"
+    if len({allowed.admit(number) for number in range(count, count + unsure + 1)}) > 1:
+        return Finding(None, found)
+    if allowed.high is None:
+        return Finding(allowed.admit(count), found)
+    return if_trace_is_whole(evidence, allowed.admit(count), found)

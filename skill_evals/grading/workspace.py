@@ -10,9 +10,8 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import IO
 
-from skill_evals.grading.base import Evidence
-from skill_evals.grading.examining import UndecidedError, UnmetError
-from skill_evals.grading.texts import normal_form
+from skill_evals.grading.base import Evidence, UndecidedError, UnmetError
+from skill_evals.grading.matching import normal_form
 from skill_evals.grading.wording import brief, nearest, quoted
 from skill_evals.store.trees import ROOT, Entry, Tree, left_out_folders
 from skill_evals.traces.trace import WORKSPACE

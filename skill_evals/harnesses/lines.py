@@ -1,9 +1,13 @@
-"""Raw output is lines of JSON: the program's own, and ours for what it tells elsewhere."""
+"""Raw output as lines of JSON, and the files of such lines that a harness writes as it runs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
+
+LONGEST_LINE = 32 << 20
 
 
 def own_line(kind: str, /, **fields: object) -> bytes:
@@ -20,3 +24,25 @@ def parse(text: bytes | str) -> dict[str, Any]:
         return msgspec.json.decode(text, type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return {}
+
+
+class GrowingFiles:
+    def __init__(self) -> None:
+        self._offsets: dict[Path, int] = {}
+
+    def new_records(self, path: Path) -> Iterator[dict[str, Any]]:
+        with suppress(OSError):
+            if not is_plain_file(path):
+                return
+            with path.open("rb") as file:
+                file.seek(self._offsets.get(path, 0))
+                while (line := file.readline(LONGEST_LINE)).endswith(b"\n") or (
+                    len(line) == LONGEST_LINE
+                ):
+                    self._offsets[path] = file.tell()
+                    yield parse(line)
+
+
+def is_plain_file(path: Path) -> bool:
+    """The agent can write here, so a link or a pipe is not followed out of its sandbox."""
+    return path.resolve() == path and path.is_file()

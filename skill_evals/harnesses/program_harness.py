@@ -1,24 +1,34 @@
 """What the harnesses that are someone else's program have in common."""
 
+import re
 import shlex
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from typing import ClassVar
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
+from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import (
     Answer,
     Box,
     Harness,
+    Job,
     Process,
     ProviderError,
+    Question,
+    Reader,
 )
 from skill_evals.harnesses.lines import own_line, parse
 from skill_evals.harnesses.program_reader import EXIT
 from skill_evals.harnesses.programs import Maker, Program
-from skill_evals.harnesses.questions import value_in
+from skill_evals.harnesses.questions import value_in, with_schema_in_words
+from skill_evals.records import Record
 from skill_evals.traces import faults
 from skill_evals.traces.events import (
     Failed,
@@ -31,6 +41,11 @@ from skill_evals.traces.events import (
 
 # Time after an answer to save the conversation, and to clear its sandbox out of the workspace.
 SECONDS_TO_EXIT = 5.0
+
+RETRYING = "skill_evals.retrying"
+# Some programs tell of a retry on standard error alone, and the time limit must know at once.
+ONE_STREAM = ("/bin/sh", "-c", 'exec "$@" 2>&1', "sh")
+LAST_WORDS = 20
 
 
 class ProgramHarness(Harness):
@@ -116,3 +131,118 @@ def hiding(names: Iterable[str], case_env: Mapping[str, str]) -> str:
         f"export {name}={shlex.quote(case_env[name])}" if name in case_env else f"unset {name}"
         for name in names
     )
+
+
+class Launch(Record, frozen=True):
+    """What every process of a session is started with. `needs` are beside the program's own."""
+
+    program: Program
+    flags: list[str]
+    env: dict[str, str]
+    needs: Sequence[Path] = ()
+
+
+class Session(ABC):
+    """One conversation in one box: a process for each prompt, each resuming the one before."""
+
+    retry_notice: ClassVar[re.Pattern[str] | None] = None
+    routine_log: ClassVar[re.Pattern[str] | None] = None
+
+    def __init__(self, box: Box, launch: Launch) -> None:
+        self.box, self.launch = box, launch
+
+    def command(self, prompt: str, *, first: bool) -> tuple[list[str], str]:
+        """The arguments that follow the launch's flags, and standard input."""
+        return [], prompt
+
+    @abstractmethod
+    def keep(self, record: dict[str, Any], process: Process) -> Iterator[bytes]:
+        """The raw output for a record. Never pieces of text, over which a secret may be split."""
+
+    def overhear(self, line: str) -> Iterator[bytes]:
+        """Raw output for a line of the program's `routine_log`."""
+        return iter(())
+
+    def meanwhile(self) -> Iterator[bytes]:
+        """Raw output while the program prints nothing: an empty line if a tool is at work."""
+        return iter(())
+
+    def opening(self) -> Iterator[bytes]:
+        """Raw output before the first prompt."""
+        return iter(())
+
+    def start(
+        self, wrapper: Sequence[str], arguments: Sequence[str], stdin: str = ""
+    ) -> AbstractContextManager[Process]:
+        program, env = self.launch.program, self.launch.env
+        argv, needs = [*wrapper, *program.argv, *arguments], [*program.needs, *self.launch.needs]
+        return self.box.start_agent(argv, env, stdin.encode(), needs)
+
+    def converse(self, prompts: Sequence[str], reader: Reader) -> Iterator[bytes]:
+        if (yield from _until_ending(self.opening(), reader)):
+            return
+        for number, prompt in enumerate(prompts, 1):
+            if self.box.stopped.is_set():
+                return
+            arguments, stdin = self.command(prompt, first=number == 1)
+            with self.start(ONE_STREAM, [*self.launch.flags, *arguments], stdin) as process:
+                ending = yield from _until_ending(self._lines(process), reader)
+                if not isinstance(ending, Finished):
+                    return
+                if number < len(prompts):
+                    let_exit(process, self.box)
+
+    def _lines(self, process: Process) -> Iterator[bytes]:
+        said: deque[str] = deque(maxlen=LAST_WORDS)
+        for line in process.lines(pauses=True):
+            if not line:
+                yield from self.meanwhile()
+            elif b'{"type"' in line and not parse(line):
+                yield line  # damage, which the trace reports
+            elif "type" in (record := parse(line)):
+                yield b""  # what is not kept, such as a piece of text, is a sign of life
+                yield from self.keep(record, process)
+            else:
+                text = line.decode(errors="replace")
+                if self.routine_log and self.routine_log.match(text):
+                    yield from self.overhear(text)
+                    continue
+                said.append(text)
+                if self.retry_notice and self.retry_notice.search(text):
+                    yield own_line(RETRYING, text=text)
+        if not self.box.stopped.is_set():
+            stderr = "\n".join((*said, process.stderr))
+            yield own_line(EXIT, exit_code=process.exit_code, stderr=stderr)
+
+
+class SessionHarness(ProgramHarness):
+    skills_folder = ".agents/skills"
+    # Whether an image reaches the model depends on the model, and none says when it does not.
+    sees_images = False
+
+    @abstractmethod
+    def session(self, box: Box, case_env: Mapping[str, str], system: str | None) -> Session:
+        """Fills the box's home folder. With a `system` prompt it has no tools and no skills."""
+
+    def run(self, job: Job, box: Box) -> Iterator[bytes]:
+        if box.own_sandbox:
+            raise SetupError(
+                f"{self.name} has no sandbox of its own",
+                "use `--sandbox bubblewrap`, with the network on",
+            )
+        return self.session(box, job.env, None).converse(job.prompts, self.reader())
+
+    def ask(self, question: Question, box: Box) -> Answer:
+        session = self.session(box, {}, with_schema_in_words(question).system)
+        return self.answer_in(session.converse([question.text], self.reader()), box)
+
+
+def _until_ending(
+    lines: Iterator[bytes], reader: Reader
+) -> Generator[bytes, None, Finished | Refused | Failed | None]:
+    for line in lines:
+        yield line
+        for event in reader.read(parse(line)) if line else ():
+            if isinstance(event, Finished | Refused | Failed):
+                return event
+    return None

@@ -1,7 +1,8 @@
-"""Finds the harness for a target."""
+"""Reads a target, and finds its harness."""
 
 import inspect
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -81,3 +82,23 @@ def default_harness() -> Harness:
     for first in lacking_login[:1]:
         message, hint = f"{message}: {first.message}", "; ".join(filter(None, (first.hint, hint)))
     raise SetupError(message, hint)
+
+
+def asked_targets(given: Sequence[str]) -> list[Target]:
+    """Without the harness's default model: `claude` stands for all of Claude's here."""
+    names = [name for names in given for name in names.split(",") if name.strip()]
+    # A harness spells a model's short name out.
+    return [open_harness(n).target if read_target(n).model else read_target(n) for n in names]
+
+
+def is_among(target: str, asked: Sequence[Target]) -> bool:
+    """Asking for none is asking for all, and so is leaving out a version, model or effort."""
+    return not asked or any(_matches(target, one) for one in asked)
+
+
+def _matches(target: str, asked: Target) -> bool:
+    if harness_name(target) != asked.harness:  # its harness may no longer be installed
+        return False
+    found = read_target(target)
+    parts = ("version", "model", "effort")
+    return all(getattr(asked, part) in (None, getattr(found, part)) for part in parts)

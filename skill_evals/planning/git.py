@@ -8,8 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from skill_evals.cases.answer_key import is_instruction
 from skill_evals.cases.folders import exists, real
-from skill_evals.cases.instructions import is_instruction
 from skill_evals.documents import convert, parse_yaml
 from skill_evals.errors import InputError, SetupError
 from skill_evals.settings import CONFIG_NAME, Project, Settings

@@ -10,10 +10,10 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
-from skill_evals.cases import locations
+from skill_evals.cases import discovery
+from skill_evals.cases.answer_key import instructions_in, is_instruction
 from skill_evals.cases.discovery import find_skills
 from skill_evals.cases.folders import exists, input_file, is_file, real
-from skill_evals.cases.instructions import instructions_in, is_instruction
 from skill_evals.cases.model import Case, Check, InputFile, Skill, Suite
 from skill_evals.cases.ownership import Repository
 from skill_evals.cases.skills import skill_file
@@ -245,7 +245,7 @@ def _may_be_read(path: str) -> bool:
     """As a skill's page, an instruction file, an eval file or a rule on what is left out."""
     if path.endswith((".md", ".gitignore")) or is_page(path) or is_instruction(path):
         return True
-    return bool(_NEAR_EVALS.search(path)) and locations.may_hold_cases(Path(path), in_evals=True)
+    return bool(_NEAR_EVALS.search(path)) and discovery.may_hold_cases(Path(path), in_evals=True)
 
 
 def _described(check: Check) -> Check:

@@ -7,8 +7,8 @@ from skill_evals.cases.model import CaseKind
 from skill_evals.planning.plan import Plan, PlannedTrial
 from skill_evals.planning.stored import Stored
 from skill_evals.records import Arm, Record
-from skill_evals.trials.ledger import ESTIMATES
 from skill_evals.trials.record import last_error
+from skill_evals.trials.spending import ESTIMATES
 
 
 class Step(Record, frozen=True):

@@ -1,14 +1,17 @@
-"""A snapshot of one evaluation: all that its trials and grades are made from."""
+"""One evaluation, frozen: all that its trials and grades are made from, and its sample."""
 
+import os
 from collections.abc import Iterator
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from skill_evals.cases.model import CaseKind, Check
 from skill_evals.records import ARMS, Arm, Record, digest
 from skill_evals.settings import DEFAULT_RUNS, DockerRules
 from skill_evals.store.store import Store, sharded
 from skill_evals.traces.faults import Need
-from skill_evals.trials.spec import TrialSpec
+from skill_evals.trials.record import TrialSpec
 
 
 class Sample(Record, frozen=True):
@@ -146,3 +149,55 @@ def save_plan(store: Store, plan: Plan) -> None:
 
 def load_plan(store: Store, plan_id: str) -> Plan | None:
     return store.get(sharded("plans", plan_id), Plan)
+
+
+def arm_version(plan: Plan, arm: Arm) -> str:
+    """Changes exactly when this arm has something new to run or grade."""
+
+    judge = plan.judge_identity
+    trials = (
+        digest(
+            t.key,
+            t.spec.limits,
+            sorted((c.key + c.environment, c.judged and judge) for c in t.checks),
+        )
+        for t in replace(plan, raised={}).trials(arm)
+    )
+    return digest(sorted(trials))[:16]
+
+
+def inputs_version(plan: Plan) -> str:
+    """Changes with the skill, its evals and the settings; not with the harness or the sample."""
+    arms = [
+        (arm.parts | {"harness version": ""}, arm.spec.limits)
+        for case in plan.cases
+        for arm in (case.arms[name] for name in sorted(case.arms))
+    ]
+    cases = [replace(case, arms={}) for case in plan.cases]
+    return digest(plan.version, plan.runs, plan.judge_identity, cases, arms)[:16]
+
+
+def current_sample(store: Store, skill: str, target: str) -> Sample:
+    found = (store.get(name, Sample) for name in _names(skill, target))
+    return next(filter(None, found), Sample())
+
+
+def fresh_sample(reason: str) -> Sample:
+    return Sample(os.urandom(6).hex(), reason)
+
+
+def sample_after_model_change(plan: Plan, old: str, new: str) -> Sample:
+    """The same for everyone who notices the same change, so that they share its trials."""
+    return Sample(digest(plan.sample.id, new)[:12], f"{new} now answers in place of {old}")
+
+
+def open_sample(store: Store, skill: str, target: str, sample: Sample) -> None:
+    for name in _names(skill, target):
+        if (store.get(name, Sample) or Sample()) != sample:
+            store.put(name, sample)
+
+
+def _names(skill: str, target: str) -> tuple[str, str]:
+    """Kept twice: it cannot be made again, and without it an old sample would give the verdict."""
+    name = f"samples/{digest(skill, target)}"
+    return name, f"{name}-copy"

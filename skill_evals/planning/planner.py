@@ -1,6 +1,7 @@
 """From a suite and a target to a plan, with a key for every trial."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,18 +9,20 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from skill_evals.cases.model import Case, Check, InputFile, Skill, Suite
-from skill_evals.cases.plugins import hook_source, read_by_hooks
+from skill_evals.cases.skills import hook_source, read_by_hooks
 from skill_evals.grading.arm_dependence import only_with_skill
 from skill_evals.grading.base import JudgedCheck
 from skill_evals.grading.registry import build_check
 from skill_evals.harnesses.base import Harness, Identity
-from skill_evals.planning.inputs import Snapshot, installation
-from skill_evals.planning.invocation import read_invocation
+from skill_evals.planning.inputs import Inputs, installation
 from skill_evals.planning.plan import Plan, PlannedArm, PlannedCase, PlannedCheck, Sample
-from skill_evals.records import Arm, digest
+from skill_evals.records import Arm, Record, digest
 from skill_evals.sandbox.sandbox import Sandbox
 from skill_evals.settings import Project
-from skill_evals.trials.spec import Limits, Stage, TrialSpec
+from skill_evals.trials.record import Limits, Stage, TrialSpec
+
+# Elsewhere in a sentence, `/name` is more likely a path or a URL.
+_BEFORE_SLASH = r"(?i:\b(?:use|using|run|invoke|call|with|via|try)\s+(?:the\s+)?`?)"
 
 
 class Planner:
@@ -33,10 +36,10 @@ class Planner:
         harness: Harness,
         identity: Identity,
         sandbox: Sandbox,
-        snapshot: Snapshot,
+        inputs: Inputs,
     ) -> None:
         self._project, self._settings, self._suite = project, project.settings, suite
-        self._skill, self._siblings, self._snapshot = suite.skill, siblings, snapshot
+        self._skill, self._siblings, self._inputs = suite.skill, siblings, inputs
         self._harness, self._identity, self._sandbox = harness, identity, sandbox
         self._target_parts = {
             "model": digest(harness.name, identity.model(harness.target)),
@@ -47,23 +50,23 @@ class Planner:
         plugin = suite.skill.plugin
         self._hooks = hook_source(plugin) if plugin else ""
         running = self._hooks if harness.takes_plugins else ""
-        *trees, self._plugin = installation(snapshot, harness, suite.skill, siblings, running)
-        self._listed = snapshot.as_listed(trees[0], running)
+        *trees, self._plugin = installation(inputs, harness, suite.skill, siblings, running)
+        self._listed = inputs.as_listed(trees[0], running)
         installed = {"with_skill": trees[0], "without_skill": trees[1]}
-        self._installed_names = {arm: snapshot.name(tree) for arm, tree in installed.items()}
+        self._installed_names = {arm: inputs.name(tree) for arm, tree in installed.items()}
         self._twins: Counter[str] = Counter()
 
     def plan(self, sample: Sample, only: Sequence[str]) -> Plan:
         """`only` holds the ids of the cases wanted."""
         # Twins are numbered by id and before any is left out, so that each keeps its own trials.
         cases = {case.id: self._case(case) for case in sorted(self._suite.cases, key=_by_id)}
-        skill, own = self._skill, self._snapshot.tree(self._skill.files)
+        skill, own = self._skill, self._inputs.tree(self._skill.files)
         private = (skill.folder, *self._suite.eval_paths, *(s.folder for s in self._siblings))
         return Plan(
             skill=skill.name,
             path=self._relative(skill.folder),
             private=tuple(sorted(set(map(self._relative, private)))),
-            version=self._snapshot.name(own),
+            version=self._inputs.name(own),
             skill_bytes=sum(entry.size for entry in own.values()),
             target=str(self._harness.target),
             harness_version=self._identity.version,
@@ -80,7 +83,7 @@ class Planner:
         )
 
     def _case(self, case: Case) -> PlannedCase:
-        redact = self._snapshot.secrets.conceal_record
+        redact = self._inputs.secrets.conceal_record
         stage = redact(self._stage(case))
         written = [redact(prompt) for prompt in (case.prompt, *case.follow_ups)]
         plain, prompts, explicit = self._prompts(case, written)
@@ -128,7 +131,7 @@ class Planner:
         settings = self._settings
         secrets = {*settings.secrets, *case.secrets}
         return Stage(
-            fixtures=self._snapshot.name(self._snapshot.tree(case.files)),
+            fixtures=self._inputs.name(self._inputs.tree(case.files)),
             setup=case.setup,
             env=settings.env | case.env,
             secrets=tuple(sorted(secrets)),
@@ -176,8 +179,8 @@ class Planner:
 
     def _check(self, check: Check, case: Case) -> PlannedCheck:
         own = [InputFile(file.path, file.content, file.executable) for file in check.files]
-        files = self._snapshot.name(self._snapshot.tree(own)) if own else ""
-        check = self._snapshot.secrets.redact_record(replace(check, files=()))
+        files = self._inputs.name(self._inputs.tree(own)) if own else ""
+        check = self._inputs.secrets.redact_record(replace(check, files=()))
         built = build_check(check)
         by_arm = only_with_skill(built, self._skill, case)
         return PlannedCheck(check, isinstance(built, JudgedCheck), by_arm, files)
@@ -207,3 +210,27 @@ class Planner:
 
 def _by_id(case: Case) -> str:
     return case.id
+
+
+class Wording(Record, frozen=True):
+    plain: str
+    # What follows the invocation; None where the prompt has none.
+    arguments: str | None
+
+
+def read_invocation(prompt: str, skill: Skill) -> Wording:
+    if "$" not in prompt and "/" not in prompt:
+        return Wording(prompt, None)
+    names = "|".join(map(re.escape, {skill.name, skill.folder.name}))
+    name = rf"(?:[\w-]+:)?(?:{names})(?![\w/-]|\.\w)"
+    words = skill.name.replace("-", " ")
+    plain = re.sub(rf"(^\s*|{_BEFORE_SLASH})/{name}|(?<![\w$])()\${name}", rf"\1\2{words}", prompt)
+    if plain == prompt:
+        return Wording(prompt, None)
+    leading = re.match(rf"\s*[$/]{name}\s*", prompt)
+    return Wording(plain, prompt[leading.end() :] if leading else plain)
+
+
+def invokes(case: Case, skill: Skill) -> bool:
+    """Whether its first prompt leaves the agent no choice about loading the skill."""
+    return case.invoke_skill or read_invocation(case.prompt, skill).arguments is not None

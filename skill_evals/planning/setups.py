@@ -14,13 +14,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from skill_evals.cases.check_files import with_scripts_of
-from skill_evals.cases.instructions import (
+from skill_evals.cases.answer_key import (
     SEARCHED_BYTES,
     instruction_paths,
     instructions_in,
     is_instruction,
 )
+from skill_evals.cases.check_files import with_scripts_of
 from skill_evals.cases.model import Case, Check, InputFile, Plugin, Skill, Suite
 from skill_evals.cases.skills import read_skill
 from skill_evals.errors import InputError

@@ -1,10 +1,12 @@
-"""What the store already holds for a planned trial."""
+"""What the store already holds for a planned trial, and for a whole plan."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
+
+from msgspec.structs import replace
 
 from skill_evals import shell
 from skill_evals.grading import programs
@@ -14,7 +16,7 @@ from skill_evals.grading.workspace import INSTALLED
 from skill_evals.harnesses.base import Harness
 from skill_evals.planning.plan import Plan, PlannedCheck, PlannedTrial
 from skill_evals.plugins import source_digest
-from skill_evals.records import digest
+from skill_evals.records import Record, digest
 from skill_evals.settings import Price
 from skill_evals.store.store import Store, sharded
 from skill_evals.traces.events import ToolCall
@@ -23,7 +25,7 @@ from skill_evals.traces.trace import Trace
 from skill_evals.trials.prices import with_own_prices
 from skill_evals.trials.recognition import why_spoiled
 from skill_evals.trials.record import Lookup, Trial, is_whole, look_up
-from skill_evals.trials.tracing import replay, stored_trace
+from skill_evals.trials.tracing import parsing_code, replay, stored_trace
 
 # Up to 0.2.0 a stored file had mode 644 or 755.
 _SETS_MODES = re.compile(
@@ -177,3 +179,34 @@ def judge_model(store: Store, plan: Plan) -> str | None:
 def grading_code(kind: str) -> str:
     shared = (CheckType.__module__, programs.__name__, shell.__name__)
     return source_digest(*shared, check_types()[kind].__module__)
+
+
+class _Note(Record, frozen=True):
+    trials: tuple[str, ...]
+    # Of their records together, which shows one that has gone or was cut short.
+    size: int
+
+
+class Settled:
+    def __init__(
+        self, store: Store, plan: Plan, harness: Harness, prices: Mapping[str, Price]
+    ) -> None:
+        kinds = sorted({check.check.kind for case in plan.cases for check in case.checks})
+        code = [parsing_code(harness), *map(grading_code, kinds), judge_model(store, plan)]
+        self._store = store
+        self._name = sharded("settled", digest(replace(plan, commit=None), code, prices))
+
+    def note(self, trials: Sequence[str]) -> None:
+        note = _Note(tuple(trials), self._size(trials))
+        if self._store.get(self._name, _Note) != note:
+            self._store.put(self._name, note)
+
+    def holds(self) -> bool:
+        note = self._store.get(self._name, _Note)
+        if note is None or note.size != self._size(note.trials):
+            return False
+        given_up = {name.removeprefix("lost/") for name in self._store.names("lost")}
+        return given_up.isdisjoint(note.trials)
+
+    def _size(self, trials: Sequence[str]) -> int:
+        return sum(self._store.size(sharded("trials", trial)) for trial in trials)

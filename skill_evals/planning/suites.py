@@ -14,15 +14,19 @@ from skill_evals.cases.discovery import find_skills, repository_root
 from skill_evals.cases.folders import children, exists, matching, real
 from skill_evals.cases.model import Case, Check, InputFile, Problem, Skill, Suite
 from skill_evals.cases.ownership import Repository
-from skill_evals.cases.skills import skill_file
+from skill_evals.cases.skills import read_skill, skill_file
 from skill_evals.cases.suite import read_suite
-from skill_evals.cases.written import Severity, problem
+from skill_evals.cases.written import Severity, problem, quoted
 from skill_evals.documents import reading_together
 from skill_evals.errors import InputError
 from skill_evals.grading.registry import build_check
+from skill_evals.harnesses.registry import open_harness
 from skill_evals.records import encode
 from skill_evals.settings import CONFIG_NAME, Project
 from skill_evals.shell import SCRIPT
+
+# Claude Code cuts a description and its `when_to_use` here.
+LONGEST_LISTING = 1536
 
 
 def load_suites(paths: Sequence[Path], project: Project) -> list[Suite]:
@@ -156,3 +160,38 @@ def _is_copy(suite: Suite, of: Suite) -> bool:
         and len(suite.skill.files) == len(of.skill.files)
         and all(map(same, suite.skill.files, of.skill.files))
     )
+
+
+def one_suite(path: Path, project: Project) -> Suite:
+    """The skill at `path`, else the only one under it. Its SKILL.md can be read."""
+    suites = load_suites([path], project)
+    folder = path.resolve().parent if path.is_file() else path.resolve()
+    here = [suite for suite in suites if suite.skill.folder == folder]
+    if len(here or suites) > 1:
+        folders = quoted(os.path.relpath(suite.skill.folder) for suite in suites)
+        raise InputError(f"there are {len(suites)} skills under {path}", f"name one: {folders}")
+    [suite] = here or suites
+    if not suite.skill.files:
+        fault = suite.problems[0]
+        where = os.path.relpath(suite.skill.folder / fault.file)
+        raise InputError(f"{where}: {fault.message}", fault.hint)
+    return suite
+
+
+def loads_by_itself(skill: Skill) -> bool:
+    """Claude Code and Codex each have a setting that hides a skill from the model."""
+    return all(open_harness(name).loads_by_itself(skill) for name in ("claude", "codex"))
+
+
+def offered(suite: Suite, project: Project) -> dict[str, str]:
+    """Descriptions by name, sorted: the skill, its siblings and the rest of its plugin."""
+    own = suite.skill
+    beside = [own.folder.parent / entry.name for entry in children(own.folder.parent)]
+    in_plugin = [read_skill(folder) for folder in beside if own.plugin and skill_file(folder)]
+    others = filter(loads_by_itself, (*in_plugin, *siblings_of(suite, project)))
+    return dict(sorted({skill.name: _description(skill) for skill in (*others, own)}.items()))
+
+
+def _description(skill: Skill) -> str:
+    whole = f"{skill.description} {skill.frontmatter.get('when_to_use') or ''}"
+    return " ".join(whole.split())[:LONGEST_LISTING]

@@ -12,10 +12,8 @@ import pytest
 
 from skill_evals.cases.folders import real
 from skill_evals.cases.skills import skill_file
-from skill_evals.features.snapshots.checking import check_snapshot
-from skill_evals.features.snapshots.files import read_snapshot
-from skill_evals.features.snapshots.output import drift_text
-from skill_evals.planning.one_suite import one_suite
+from skill_evals.features.snapshots import check_snapshot, drift_text, read_snapshot
+from skill_evals.planning.suites import one_suite
 from skill_evals.pytest_plugin.account import Account, failing_plainly
 from skill_evals.pytest_plugin.one_skill import evaluate_one
 from skill_evals.pytest_plugin.one_trial import one_trial

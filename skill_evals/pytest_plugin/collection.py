@@ -13,15 +13,15 @@ from skill_evals.cases.model import Case, Suite
 from skill_evals.errors import InputError, SetupError
 from skill_evals.pytest_plugin.account import Account, failing_plainly
 from skill_evals.pytest_plugin.one_skill import evaluate_one
-from skill_evals.reports.missing import missing_lines
 from skill_evals.reports.runs import note_lines, run_missing_lines, unevaluated_lines
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal import render
 from skill_evals.reports.terminal_cases import case_lines
+from skill_evals.reports.terminal_notes import missing_lines
 from skill_evals.reports.text import printable
 from skill_evals.runner.baselines import Baselines
+from skill_evals.runner.bench import Targets
 from skill_evals.runner.outcome import Run, Unevaluated
-from skill_evals.runner.targets import Targets
 from skill_evals.verdicts.arms import count_outcomes
 from skill_evals.verdicts.evaluation import Evaluation
 

@@ -24,7 +24,7 @@ def one_trial(
     draft = draft_plan(bench.project, bench, bench.targets, suite, bench.targets.names[0])
     [planned] = draft.plan.cases
     only = replace(planned, arms={arm: planned.arms[arm]}, checks=())
-    plan = Draft(replace(draft.plan, cases=(only,), runs=repeat), draft.snapshot).save(bench.store)
+    plan = Draft(replace(draft.plan, cases=(only,), runs=repeat), draft.inputs).save(bench.store)
     earlier = bench.stored(_last(plan)).trial
     if earlier and not is_whole(bench.store, earlier):
         give_up(bench.store, earlier, "its output was pruned or damaged, and a test needs it")

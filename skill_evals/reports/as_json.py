@@ -6,7 +6,8 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from skill_evals.records import ARMS
-from skill_evals.verdicts import advice, fields, observations, scores, stopping, triggers
+from skill_evals.verdicts import advice, arms, fields, scores, stopping
+from skill_evals.verdicts.advice import check_patterns, outliers
 from skill_evals.verdicts.arms import count_outcomes, is_time_apart
 from skill_evals.verdicts.evaluation import Evaluation, models, waived
 from skill_evals.verdicts.gate import Gate
@@ -29,7 +30,7 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
         "lift": _plain(evaluation.lift),
         "triggers": {
             **{name: getattr(counted, name, None) for name in ("precision", "recall", "accuracy")},
-            **asdict(counted or triggers.Triggers(0, 0, 0, 0)),
+            **asdict(counted or arms.Triggers(0, 0, 0, 0)),
             "descriptions_hidden": measurement.descriptions_hidden,
         },
         "gate": _gate(evaluation.gate),
@@ -59,12 +60,12 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
         "refused": [c.id for c in measurement.cases if any(map(scores.is_refused, c.trials))],
         "confusion": [
             {"case": case, "skill": skill, "trials": count}
-            for case, takers in triggers.confusion(measurement).items()
+            for case, takers in arms.confusion(measurement).items()
             for skill, count in takers.most_common()
         ],
         "fields": _plain(fields.extractions(measurement)),
-        "checks": _plain(observations.check_patterns(measurement)),
-        "outliers": _plain(observations.outliers(measurement)),
+        "checks": _plain(check_patterns(measurement)),
+        "outliers": _plain(outliers(measurement)),
         "missing": _plain(
             sorted({n for c in measurement.cases for t in c.trials for n in t.missing})
         ),

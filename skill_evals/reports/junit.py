@@ -10,12 +10,11 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import click
 
 from skill_evals.cases.model import Suite
-from skill_evals.reports.missing import missing_lines
 from skill_evals.reports.runs import why_lost
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal import render
-from skill_evals.reports.terminal_text import one_line
-from skill_evals.reports.text import printable
+from skill_evals.reports.terminal_notes import missing_lines
+from skill_evals.reports.text import one_line, printable
 from skill_evals.runner.outcome import Run, Unevaluated
 from skill_evals.verdicts import scores
 from skill_evals.verdicts.arms import count_outcomes

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import click
 
-from skill_evals.reports import terminal_text as text
+from skill_evals.reports import text as text
 from skill_evals.reports.runs import closing_line, note_lines, run_missing_lines, unevaluated_lines
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal import render
-from skill_evals.reports.terminal_text import one_line
+from skill_evals.reports.text import one_line
 from skill_evals.runner.outcome import Run, Unevaluated
 from skill_evals.verdicts.evaluation import Evaluation, waived
 from skill_evals.verdicts.gate import counted

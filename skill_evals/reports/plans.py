@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from skill_evals.planning.outlook import Outlook
-from skill_evals.reports.terminal_text import case_names, dollars, one_line
-from skill_evals.trials.ledger import ESTIMATES
+from skill_evals.reports.text import case_names, dollars, one_line
+from skill_evals.trials.spending import ESTIMATES
 from skill_evals.verdicts.gate import counted
 
 

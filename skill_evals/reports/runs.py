@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from skill_evals.reports.as_json import evaluation_json
-from skill_evals.reports.missing import missing_lines
 from skill_evals.reports.terminal import render
-from skill_evals.reports.terminal_text import dollars, one_line
+from skill_evals.reports.terminal_notes import missing_lines
+from skill_evals.reports.text import dollars, one_line
 from skill_evals.runner.outcome import Run, Unevaluated
 from skill_evals.trials.tally import Tally
 from skill_evals.verdicts.evaluation import Evaluation

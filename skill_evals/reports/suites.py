@@ -8,7 +8,7 @@ import click
 from msgspec.structs import asdict
 
 from skill_evals.cases.model import Case, Problem, Suite
-from skill_evals.reports.terminal_text import columns, one_line
+from skill_evals.reports.text import columns, one_line
 from skill_evals.verdicts.gate import counted
 
 

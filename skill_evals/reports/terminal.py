@@ -8,16 +8,13 @@ from pathlib import Path
 import click
 
 from skill_evals.reports import terminal_notes as notes
-from skill_evals.reports import terminal_text as text
-from skill_evals.reports.missing import missing_lines
-from skill_evals.reports.settling import next_step, stop_line
+from skill_evals.reports import text as text
 from skill_evals.reports.terminal_cases import case_lines
-from skill_evals.reports.terminal_text import columns, one_line
-from skill_evals.reports.text import printable
-from skill_evals.verdicts.arms import Outcomes
+from skill_evals.reports.terminal_notes import missing_lines, next_step, stop_line
+from skill_evals.reports.text import columns, one_line, printable
+from skill_evals.verdicts.arms import Outcomes, Triggers
 from skill_evals.verdicts.evaluation import Evaluation
 from skill_evals.verdicts.gate import PLACE_UNPROVEN
-from skill_evals.verdicts.triggers import Triggers
 
 _VERDICT_COLOURS = {"helps": "green", "hurts": "red"}
 _GATES = {

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import click
 
-from skill_evals.reports.terminal_text import case_name, columns, one_line
+from skill_evals.reports.text import case_name, columns, one_line
 from skill_evals.verdicts import scores
-from skill_evals.verdicts.arms import count_outcomes
+from skill_evals.verdicts.arms import count_outcomes, is_right, taker
 from skill_evals.verdicts.gate import counted
 from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
-from skill_evals.verdicts.triggers import is_right, taker
 
 MOST_CASES = 8
 # The worst first: could not be measured, failed, and shown but not gated.

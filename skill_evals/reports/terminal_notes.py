@@ -1,25 +1,28 @@
-"""The lines under a result: baseline, siblings, extracted data, patterns and caveats."""
+"""The lines around a result: what was missing, baseline, siblings, patterns, rounds and caveats."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from skill_evals.records import Arm
-from skill_evals.reports.terminal_text import (
+from skill_evals.reports.text import (
     case_name,
     columns,
+    dollars,
     one_line,
     percent,
     points,
     seconds,
     whole,
 )
-from skill_evals.verdicts import arms, fields, observations, scores, triggers
+from skill_evals.settings import DEFAULT_MAX_RUNS
+from skill_evals.verdicts import advice, arms, fields, scores, stopping
+from skill_evals.verdicts.advice import Pattern
+from skill_evals.verdicts.arms import confusion
 from skill_evals.verdicts.comparison import CaseChange, Comparison
 from skill_evals.verdicts.evaluation import Evaluation, waived
 from skill_evals.verdicts.gate import counted
 from skill_evals.verdicts.measurement import Measurement, TrialResult
-from skill_evals.verdicts.observations import Pattern
 
 _MOST = 4
 _MOST_ROWS = 12
@@ -31,6 +34,8 @@ _PATTERNS: dict[Pattern, str] = {
     "always_fails": "never",
     "flips": "in some repeats",
 }
+
+MOST_NAMED = 5
 
 
 def baseline_lines(comparison: Comparison) -> Iterator[str]:
@@ -121,7 +126,7 @@ def refusal_notes(measurement: Measurement) -> Iterator[str]:
 
 
 def confusion_lines(measurement: Measurement) -> list[str]:
-    table = triggers.confusion(measurement)
+    table = confusion(measurement)
     wanted = {case.id: case.should_trigger for case in measurement.cases if case.id in table}
     others = sorted({name for row in table.values() for name in row if name} - {measurement.skill})
     takers = [measurement.skill, *others, None]
@@ -149,7 +154,7 @@ def field_lines(measurement: Measurement) -> list[str]:
 
 
 def observation_lines(measurement: Measurement) -> Iterator[str]:
-    patterns = observations.check_patterns(measurement)
+    patterns = advice.check_patterns(measurement)
     if counts := Counter(found.pattern for found in patterns):
         parts = [f"{counts[name]} {words}" for name, words in _PATTERNS.items() if counts[name]]
         yield f"checks that pass: {', '.join(parts)}"
@@ -161,7 +166,7 @@ def observation_lines(measurement: Measurement) -> Iterator[str]:
         ]
         if named:
             yield f"  {_PATTERNS[name]}: {_some(named, 2)}"
-    far = sorted(observations.outliers(measurement), key=lambda o: o.usual / o.value)
+    far = sorted(advice.outliers(measurement), key=lambda o: o.usual / o.value)
     for outlier in far[:2]:
         value, usual = f"{whole(outlier.value)} tokens", whole(outlier.usual)
         if outlier.quantity == "seconds":
@@ -214,3 +219,76 @@ def _moved(case: CaseChange) -> str:
 def _some(items: Sequence[str], most: int = _MOST) -> str:
     more = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(items[:most]) + more
+
+
+def stop_line(evaluation: Evaluation) -> str:
+    """Empty for a fixed number of repeats."""
+    return "; ".join(filter(None, (_lift_stop(evaluation), _baseline_stop(evaluation))))
+
+
+def _baseline_stop(evaluation: Evaluation) -> str:
+    found = evaluation.comparison
+    if found is None or found.max_runs is None or found.runs <= evaluation.measurement.runs:
+        return ""
+    return f"went on to {found.runs} repeats against the baseline"
+
+
+def _lift_stop(evaluation: Evaluation) -> str:
+    runs, max_runs = evaluation.measurement.runs, evaluation.measurement.max_runs
+    if max_runs is None:
+        return ""
+    why = {
+        "settled": "the verdict is settled",
+        "hopeless": f"{max_runs} repeats are unlikely to settle it",
+        "max_runs": "max_runs allows no more",
+        "cut_short": "the next round was cut short, and none of it counts yet",
+        None: "it is incomplete" if evaluation.verdict else "there is no lift to settle",
+    }[evaluation.stop]
+    return f"stopped at round {len(stopping.rounds(runs))} ({runs} repeats): {why}"
+
+
+def next_step(evaluation: Evaluation) -> tuple[str, tuple[str, ...]]:
+    """What to do, if anything, and the flags of the `run` that does it, if one does."""
+    # Against a baseline the question is what changed, which more repeats of both arms do not ask.
+    if evaluation.comparison:
+        return _to_decide(evaluation.comparison) if evaluation.undecided else "", ()
+    if evaluation.verdict != "inconclusive":
+        return "", ()
+    if not evaluation.with_skill.score and not evaluation.without_skill.score:
+        return "no check passes in either arm: read a trial before paying for more repeats", ()
+    found = advice.to_settle(evaluation)
+    if found is None:
+        return (
+            "too small a difference to settle: add tasks that the agent fails without the skill"
+        ), ()
+    cost = "cost unknown" if found.cost is None else f"about {dollars(found.cost)}"
+    cost += f" and up to {counted(found.judge_calls, 'judge call')}" if found.judge_calls else ""
+    max_runs = evaluation.measurement.max_runs
+    limit = () if max_runs in (None, DEFAULT_MAX_RUNS) else ("--max-runs", str(max_runs))
+    aim = "rule out a loss" if evaluation.savings and not evaluation.gate.passed else "settle it"
+    words = f"more rounds may {aim} (the next is {counted(found.trials, 'trial')}, {cost})"
+    return words, ("--runs", found.runs, *limit)
+
+
+def _to_decide(comparison: Comparison) -> str:
+    if comparison.max_runs is None:
+        return (
+            "the repeats are fixed by `runs`: without it, more are added until the gate is decided"
+        )
+    if comparison.runs < comparison.max_runs:
+        return "the next round was cut short, and none of it counts yet: the next run carries on"
+    return f"max_runs allows no more than {comparison.max_runs} repeats: add tasks, or raise it"
+
+
+def missing_lines(measurement: Measurement) -> list[str]:
+    trials = [trial for case in measurement.cases for trial in case.trials]
+    counts = Counter(need for trial in trials for need in trial.missing)
+    with_skill = {need for trial in trials if trial.arm == "with_skill" for need in trial.missing}
+    lines = []
+    for need, count in counts.most_common(MOST_NAMED):
+        # An agent with nothing to go on may have made the name up.
+        arm, doubt = ("", "") if need in with_skill else (" without the skill", "if it is real, ")
+        where = counted(count, "trial") + arm
+        lines.append(f"missing in {where}: the {one_line(str(need))}; {doubt}{need.remedy}")
+    more = len(counts) - MOST_NAMED
+    return lines + ([f"and {more} more are missing; --json has all"] if more > 0 else [])

@@ -7,9 +7,8 @@ from decimal import Decimal
 
 import msgspec
 
-from skill_evals.benchmark.query import Rows
-from skill_evals.reports.terminal_text import columns, one_line
-from skill_evals.reports.text import printable
+from skill_evals.benchmark.tables import Rows
+from skill_evals.reports.text import columns, one_line, printable
 from skill_evals.verdicts.gate import counted
 
 _JSON = msgspec.json.Encoder(enc_hook=str, decimal_format="number")

@@ -1,9 +1,11 @@
 """An earlier set-up, planned on today's cases, checks, target and sample."""
 
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,15 +21,68 @@ from skill_evals.records import digest
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.drafting import Draft, draft_plan, is_wanted
 from skill_evals.runner.outcome import Unevaluated
-from skill_evals.runner.passed import Passed, passed_setups
 from skill_evals.store.store import Store
 from skill_evals.verdicts import history
+from skill_evals.verdicts.comparison import Comparison
 from skill_evals.verdicts.evaluation import Evaluation
 from skill_evals.verdicts.history import Recorded
 from skill_evals.verdicts.measurement import Measurement
 from skill_evals.verdicts.scores import is_scored
+from skill_evals.verdicts.statistics import NEGLIGIBLE
 
 PREVIOUS = "previous"
+
+
+class Passed(NamedTuple):
+    """A set-up's passing results, the oldest first."""
+
+    results: tuple[Measurement, ...] = ()
+    # The score that it and the set-ups before it have lost, each too little to fail the gate.
+    loss: float = 0.0
+
+
+def passed_setups(results: Iterable[Evaluation]) -> list[Passed]:
+    """The latest first, from one target's results in the order in which they were reached."""
+    passed: dict[str, Passed] = {}
+    failed: set[str] = set()
+    # While a loss against a baseline is unanswered, passing alone does not replace that baseline.
+    contested = False
+    for result in results:
+        found, comparison = result.measurement, result.comparison
+        own, whole_pass = _setup_name(found), result.gate.passed and not found.partial
+        against = _setup_name(comparison) if comparison else own
+        if result.exit_status == 1:
+            failed.add(own)
+        loss = passed.get(own, Passed()).loss
+        if comparison is None or against == own:
+            counts = own in passed or not (comparison or contested)
+        elif not result.rules.no_regression:
+            counts, loss = True, 0.0
+        elif against in passed:
+            loss = max(0.0, passed[against].loss + _fall(comparison))
+            counts = round(loss, 9) <= NEGLIGIBLE
+            if result.exit_status == 1 or not (found.partial or (whole_pass and counts)):
+                passed.pop(own, None)
+                contested = True
+        else:
+            counts = own in passed or not (passed or against in failed)
+        if whole_pass and counts:
+            passed[own] = Passed((*passed.pop(own, Passed()).results, found), loss)
+            contested = False
+    return list(reversed(passed.values()))
+
+
+def _setup_name(of: Measurement | Comparison) -> str:
+    return of.setup or of.version
+
+
+def _fall(comparison: Comparison) -> float:
+    """In the tasks or in the triggers, whichever fell more."""
+    falls = (
+        [case.before - case.after for case in comparison.cases if case.kind == kind]
+        for kind in ("task", "trigger")
+    )
+    return max((fmean(fall) for fall in falls if any(fall)), default=0.0)
 
 
 class Baselines:
@@ -53,7 +108,7 @@ class Baselines:
                 own += passed.results
                 continue
             # Under the name that it passed by, so that a pass against it leads back to that one.
-            then = Draft(replace(then.plan, setup=passed.results[-1].setup), then.snapshot)
+            then = Draft(replace(then.plan, setup=passed.results[-1].setup), then.inputs)
             return self._paired(suite, draft, earlier, then, own)
         return _alone(draft, "no other version has passed its gate on this target")
 
@@ -110,7 +165,7 @@ class Baselines:
         # Today's checks count as they do today, whatever files the earlier version had.
         cases = tuple(replace(case, arms={"with_skill": arms[case.id]}) for case in plan.cases)
         baseline = replace(then.plan, cases=cases, commit=earlier.commit, private=plan.private)
-        return Draft(plan, draft.snapshot), Draft(baseline, then.snapshot)
+        return Draft(plan, draft.inputs), Draft(baseline, then.inputs)
 
     def _hiding(
         self, earlier: Earlier, suite: Suite, own_passes: Sequence[Measurement]
@@ -140,7 +195,7 @@ class Baselines:
             to_run=False,
         )  # fmt: skip
         notes = (*plan.notes, "checks run the baseline's copy of the skill's scripts")
-        return Draft(replace(again.plan, commit=plan.commit, notes=notes), again.snapshot)
+        return Draft(replace(again.plan, commit=plan.commit, notes=notes), again.inputs)
 
     def _asked(self, cases: Sequence[Case]) -> tuple[str, ...]:
         return tuple(case.id for case in cases if is_wanted(case.id, case.tags, self._globs))
@@ -208,7 +263,7 @@ def _what_changed(plan: Plan, baseline: Plan) -> Iterator[str]:
 
 def _alone(draft: Draft, why: str) -> tuple[Draft, None]:
     notes = (*draft.plan.notes, f"{why}, so the skill stands alone")
-    return Draft(replace(draft.plan, notes=notes), draft.snapshot), None
+    return Draft(replace(draft.plan, notes=notes), draft.inputs), None
 
 
 def remember_baseline(store: Store, plan: Plan, baseline: Plan) -> None:

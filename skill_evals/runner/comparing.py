@@ -8,9 +8,14 @@ from functools import partial
 from msgspec.structs import replace
 
 from skill_evals.errors import SetupError
-from skill_evals.planning import samples
 from skill_evals.planning.outlook import Outlook
-from skill_evals.planning.plan import Plan, Sample, save_plan
+from skill_evals.planning.plan import (
+    Plan,
+    Sample,
+    open_sample,
+    sample_after_model_change,
+    save_plan,
+)
 from skill_evals.runner import rounds
 from skill_evals.runner.baselines import remember_baseline
 from skill_evals.runner.bench import Bench
@@ -113,8 +118,8 @@ class ComparingStages(Stages):
         old, new = models(baseline), models(measure(self.bench, plan))
         if len(old) != 1 or len(new) != 1 or old == new:
             return None
-        sample = samples.sample_after_model_change(plan, old[0], new[0])
-        samples.open_sample(self.bench.store, plan.skill, plan.target, sample)
+        sample = sample_after_model_change(plan, old[0], new[0])
+        open_sample(self.bench.store, plan.skill, plan.target, sample)
         return sample
 
     def _baseline(self, plan: Plan) -> Plan | None:

@@ -2,23 +2,26 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+import shlex
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from skill_evals.cases.model import Suite
+from skill_evals.cases.model import Case, InputFile, Plugin, Problem, Skill, Suite
+from skill_evals.cases.written import quoted
+from skill_evals.documents import parse_yaml
+from skill_evals.errors import InputError
 from skill_evals.grading.registry import check_types
 from skill_evals.planning import needs
 from skill_evals.planning.conditions import MOUNTS, Draw, Draws, choose
-from skill_evals.planning.inputs import Snapshot
+from skill_evals.planning.inputs import Inputs
 from skill_evals.planning.plan import Plan, PlannedCase, PlannedCheck, PlannedTrial
 from skill_evals.records import digest
 from skill_evals.runner.bench import Bench
-from skill_evals.runner.dependencies import declared_programs, left_to_machine
 from skill_evals.sandbox.machine import ABSENT, LOOKUP_VARIABLES
 from skill_evals.sandbox.view import lies_in
 from skill_evals.settings import DEFAULT_RUNS
@@ -27,7 +30,8 @@ from skill_evals.store.trees import get_tree
 from skill_evals.traces.events import ToolCall, ToolResult
 from skill_evals.traces.faults import Need
 from skill_evals.traces.loads import skills_named
-from skill_evals.trials.record import Trial
+from skill_evals.trials.record import Stage, Trial
+from skill_evals.trials.secrets import Secrets
 from skill_evals.trials.tracing import Complaints, installed_skills, replay
 
 MOST_NEEDS = 300
@@ -36,6 +40,16 @@ PRESENT = "?"
 # A harness gives its commands these, whether or not the machine has them.
 _FROM_HARNESSES = {"rg", "fd", "apply_patch", "applypatch", "node"}
 _SUPPLIES_ITS_OWN = re.compile(r"PATH|\b(install|activate|source|alias|function)\b|\(\)\s*\{")
+
+PROBE_SECONDS = 30
+OPENAI_YAML = "agents/openai.yaml"
+
+Kind = Literal["MCP server", "program", "variable"]
+_HINTS: dict[Kind, str] = {
+    "MCP server": "declare it under `mcp_servers` in EVAL.yaml",
+    "program": "install it, list its folder under `mounts`, or give it `stand_ins` in EVAL.yaml",
+    "variable": "declare it under `env`, `secrets` or `decoys`",
+}
 
 
 class Conditions:
@@ -190,11 +204,11 @@ class Conditions:
         return self._bench.project.root / os.path.expanduser(written)  # noqa: PTH111 - never raises
 
 
-def for_this_machine(bench: Bench, plan: Plan, suite: Suite, snapshot: Snapshot) -> Plan:
+def for_this_machine(bench: Bench, plan: Plan, suite: Suite, inputs: Inputs) -> Plan:
     """With each task in the draw that this machine matches, and each command's environment."""
     written = {case.id: case for case in suite.cases}
     declared = declared_programs(suite.skill)
-    in_scripts = cache(partial(_in_scripts, snapshot))
+    in_scripts = cache(partial(_in_scripts, inputs))
     cases = []
     for case in plan.cases:
         if case.kind == "task":
@@ -230,10 +244,8 @@ def _unrecorded(bench: Bench, plan: Plan, case: PlannedCase, conditions: Conditi
     return [Draw("", {}).with_also(seen)] if seen else []
 
 
-def _in_scripts(snapshot: Snapshot, tree: str) -> frozenset[Need]:
-    scripts = [
-        (path, content) for path, content in snapshot.contents(tree) if needs.is_script(path)
-    ]
+def _in_scripts(inputs: Inputs, tree: str) -> frozenset[Need]:
+    scripts = [(path, content) for path, content in inputs.contents(tree) if needs.is_script(path)]
     return frozenset(
         need for script in scripts[: needs.MOST_SCRIPTS] for need in needs.in_script(*script)
     )
@@ -258,3 +270,134 @@ def _texts(value: Any) -> Iterator[str]:
     elif isinstance(value, dict | list | tuple):
         for part in value.values() if isinstance(value, dict) else value:
             yield from _texts(part)
+
+
+class Dependency(NamedTuple):
+    """Any one of `names` meets it."""
+
+    kind: Kind
+    names: tuple[str, ...]
+    file: str = "SKILL.md"
+
+
+def declared_programs(skill: Skill) -> list[tuple[str, ...]]:
+    """Any one name of each will do."""
+    return list(dict.fromkeys(need.names for need in _declared(skill) if need.kind == "program"))
+
+
+def left_to_machine(programs: Sequence[tuple[str, ...]], case: Case) -> list[tuple[str, ...]]:
+    """Those that the case does not supply itself."""
+    stage = Stage("", case.setup, stand_ins=case.stand_ins)
+    return [names for names in programs if not any(_gives(stage, "program", n) for n in names)]
+
+
+def missing_dependencies(bench: Bench, skill: Skill, plan: Plan) -> list[Problem]:
+    """Warnings. Where nothing is declared, or no task is to run, no sandbox is opened."""
+    needs = list(dict.fromkeys(_declared(skill)))
+    waiting = {
+        stored.planned.case.id: stored.planned.spec.stage
+        for stored in (bench.all_stored(plan, "with_skill") if needs else ())
+        if stored.planned.case.kind == "task" and stored.trial is None
+    }
+    if not waiting:
+        return []
+    met = _in_sandbox(bench, plan, needs)
+    if skill.plugin and bench.targets.harness(plan.target).takes_plugins:
+        met |= {need for need in needs if _is_served_by(skill.plugin, need)}
+    problems = []
+    for kind, file in dict.fromkeys((need.kind, need.file) for need in needs):
+        lacking = [
+            (" or ".join(need.names), case)
+            for need in needs
+            if (need.kind, need.file) == (kind, file) and need not in met
+            for case, stage in waiting.items()
+            if not any(_gives(stage, kind, name) for name in need.names)
+        ]
+        if lacking:
+            names, cases = (list(dict.fromkeys(part)) for part in zip(*lacking, strict=True))
+            what = f"{kind}{'s' * (len(names) > 1)} {quoted(names, 20)}"
+            where = "every task" if len(cases) == len(waiting) else quoted(cases)
+            fate = "cannot run" if kind == "program" else "would run"
+            message = f"the skill declares the {what}, which {where} {fate} without"
+            problems.append(Problem("warning", file, message, _HINTS[kind]))
+    return problems
+
+
+def _declared(skill: Skill) -> Iterator[Dependency]:
+    tools = str(skill.frontmatter.get("allowed-tools"))
+    for server in re.findall(r"\bmcp__([\w-]+?)(?=__|[^\w-]|$)", tools):
+        yield Dependency("MCP server", (server,))
+    match _document(skill.files, OPENAI_YAML):
+        case {"dependencies": {"tools": list(listed)}}:
+            for tool in listed:
+                match tool:
+                    case {"type": str(kind), "value": str(name)} if kind.lower() == "mcp":
+                        yield Dependency("MCP server", (name,), OPENAI_YAML)
+    metadata = _mapping(skill.frontmatter.get("metadata"))
+    # `requires` stands directly under `metadata`, or under the name of a client.
+    for section in (metadata, *map(_mapping, metadata.values())):
+        requires = _mapping(section.get("requires"))
+        yield from (Dependency("MCP server", (name,)) for name in _names(section.get("mcp-server")))
+        yield from (Dependency("program", (name,)) for name in _names(requires.get("bins")))
+        yield from (Dependency("variable", (name,)) for name in _names(requires.get("env")))
+        if either := _names(requires.get("anyBins")):
+            yield Dependency("program", either)
+
+
+def _gives(stage: Stage, kind: Kind, name: str) -> bool:
+    if kind == "MCP server":
+        return name in stage.mcp_servers
+    if kind == "variable":
+        return name in (*stage.env, *stage.secrets, *stage.decoys)
+    # A setup command that names a program is taken to install it.
+    installed = re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", "\n".join(stage.setup))
+    return name in stage.stand_ins or installed is not None
+
+
+def _is_served_by(plugin: Plugin, need: Dependency) -> bool:
+    listed = _document(plugin.files, ".mcp.json")
+    inline = _document(plugin.files, ".claude-plugin/plugin.json").get("mcpServers")
+    if isinstance(inline, str):
+        inline = _document(plugin.files, inline.removeprefix("./"))
+    servers = [
+        name for one in (listed, _mapping(inline)) for name in _mapping(one.get("mcpServers", one))
+    ]
+    name = need.names[0].removeprefix(f"plugin_{plugin.name}_")
+    return need.kind == "MCP server" and name in servers
+
+
+def _in_sandbox(bench: Bench, plan: Plan, needs: Sequence[Dependency]) -> set[Dependency]:
+    """The programs and variables that every trial has, whatever its case."""
+    tests: dict[Kind, Callable[[str], str]] = {
+        "program": lambda name: f"command -v -- {shlex.quote(name)}",
+        "variable": lambda name: f"printenv -- {shlex.quote(name)}",
+    }
+    probes = [
+        f"{tests[need.kind](name)} >/dev/null && echo {number}"
+        for number, need in enumerate(needs)
+        if need.kind in tests
+        for name in need.names
+    ]
+    if not probes or plan.sandbox == "file_tools":
+        return set()
+    with bench.box(plan, Stage(fixtures=""), Secrets({}), network=False) as box:
+        found = box.run_command("\n".join(probes), PROBE_SECONDS).output.splitlines()
+    return {need for number, need in enumerate(needs) if str(number) in found}
+
+
+def _document(files: Sequence[InputFile], path: str) -> dict[str, Any]:
+    texts = (file.read().decode("utf-8-sig", "replace") for file in files if file.path == path)
+    return _mapping(next(texts, None))
+
+
+def _mapping(value: object) -> dict[str, Any]:
+    """The specification wants metadata to be text, so a mapping may be written as JSON."""
+    if isinstance(value, str):
+        with suppress(InputError):
+            value = parse_yaml(value, "")
+    return value if isinstance(value, dict) else {}
+
+
+def _names(value: object) -> tuple[str, ...]:
+    written = value if isinstance(value, list) else [value]
+    return tuple(re.findall(r"[\w.+@/-]+", " ".join(w for w in written if isinstance(w, str))))

@@ -8,24 +8,22 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from skill_evals.cases.answer_key import instructions_in
 from skill_evals.cases.folders import real
-from skill_evals.cases.instructions import instructions_in
 from skill_evals.cases.model import Case, Skill, Suite
 from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError, SetupError
 from skill_evals.grading.judge import judge_identity
 from skill_evals.grading.registry import check_types
 from skill_evals.harnesses.base import Harness
-from skill_evals.planning import samples
 from skill_evals.planning.git import committed_as
-from skill_evals.planning.inputs import Snapshot
-from skill_evals.planning.plan import Plan, Sample, save_plan
+from skill_evals.planning.inputs import Inputs
+from skill_evals.planning.plan import Plan, Sample, current_sample, open_sample, save_plan
 from skill_evals.planning.planner import Planner
 from skill_evals.planning.suites import siblings_of
 from skill_evals.records import digest
-from skill_evals.runner.bench import Bench
+from skill_evals.runner.bench import Bench, Targets
 from skill_evals.runner.conditions import for_this_machine
-from skill_evals.runner.targets import Targets
 from skill_evals.sandbox.sandbox import required_sandbox
 from skill_evals.settings import Project
 from skill_evals.store.store import Store
@@ -38,18 +36,18 @@ class Draft:
     """A plan whose inputs are still only in memory."""
 
     plan: Plan
-    snapshot: Snapshot
+    inputs: Inputs
 
     def save(self, store: Store) -> Plan:
         store.create()
-        self.snapshot.save(store)
+        self.inputs.save(store)
         save_plan(store, self.plan)
         return self.plan
 
     def adopt(self, store: Store) -> Plan:
         """Save it, and make its sample the one that later runs carry on with."""
         plan = self.save(store)
-        samples.open_sample(store, plan.skill, plan.target, plan.sample)
+        open_sample(store, plan.skill, plan.target, plan.sample)
         return plan
 
 
@@ -84,20 +82,20 @@ def draft_plan(
     cases = [case for case in suite.cases if is_wanted(case.id, case.tags, globs)]
     _require_support(cases, harness, sandbox.kind, project.settings.network)
     declared_values({*project.settings.secrets, *(n for case in cases for n in case.secrets)})
-    snapshot = Snapshot(suite_secrets(project, suite))
+    inputs = Inputs(suite_secrets(project, suite))
     siblings = siblings_of(suite, project) if siblings is None else siblings
     identity = targets.identity(target)
-    planner = Planner(project, suite, siblings, harness, identity, sandbox, snapshot)
-    sample = sample or samples.current_sample(store, suite.skill.name, str(harness.target))
+    planner = Planner(project, suite, siblings, harness, identity, sandbox, inputs)
+    sample = sample or current_sample(store, suite.skill.name, str(harness.target))
     plan = planner.plan(sample, [case.id for case in cases])
-    plan = for_this_machine(bench, plan, suite, snapshot)
+    plan = for_this_machine(bench, plan, suite, inputs)
     if any(check.judged for case in plan.cases for check in case.checks):
         judge = str(targets.judge.target)
         judged_by = judge_identity(targets.judge, targets.identity(judge))
         plan = replace(plan, judge=judge, judge_identity=judged_by)
-    plan = replace(plan, setup=_setup(plan, suite, snapshot))
+    plan = replace(plan, setup=_setup(plan, suite, inputs))
     commit = _commit(project, store, plan, suite, siblings) if to_run else None
-    return Draft(replace(plan, commit=commit), snapshot)
+    return Draft(replace(plan, commit=commit), inputs)
 
 
 def _require_support(cases: Sequence[Case], harness: Harness, sandbox: str, network: bool) -> None:
@@ -128,10 +126,10 @@ def _require_support(cases: Sequence[Case], harness: Harness, sandbox: str, netw
             required_sandbox(None)  # raises, and says what to install
 
 
-def _setup(plan: Plan, suite: Suite, snapshot: Snapshot) -> str:
+def _setup(plan: Plan, suite: Suite, inputs: Inputs) -> str:
     """The same whichever cases are asked for."""
     installed = {case.arms["with_skill"].spec.installed for case in plan.cases}
-    trees = (snapshot.tree(instructions_in(case.files).values()) for case in suite.cases)
+    trees = (inputs.tree(instructions_in(case.files).values()) for case in suite.cases)
     instructions = {(path, entry.blob) for tree in trees for path, entry in tree.items()}
     return digest(sorted(installed), sorted(instructions))
 

@@ -12,7 +12,7 @@ from skill_evals.planning.stored import Stored, judge_model_name
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.conditions import note_conditions
 from skill_evals.traces.trace import Trace
-from skill_evals.trials import growth, workspace
+from skill_evals.trials import watch, workspace
 from skill_evals.trials.record import Trial, is_whole, load_trial
 from skill_evals.trials.restoring import LeftOutError, RestoredBox, why_failure_is_unsure
 from skill_evals.trials.spending import HaltedError
@@ -55,8 +55,8 @@ def _evidence(
             restored = RestoredBox(box, bench.store, trial.after, secrets)
             workspace.add_stand_ins(box, secrets.reveal_record(stage))
             yield restored
-            if growth.lacks_room(box.workspace):  # a command that could not write has not failed
-                raise SetupError(growth.NO_ROOM)
+            if watch.lacks_room(box.workspace):  # a command that could not write has not failed
+                raise SetupError(watch.NO_ROOM)
 
     skill = planned.plan.skill
     return Evidence(

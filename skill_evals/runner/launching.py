@@ -8,8 +8,13 @@ from msgspec.structs import replace
 
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import ProviderError
-from skill_evals.planning import samples
-from skill_evals.planning.plan import Plan, PlannedTrial, Sample
+from skill_evals.planning.plan import (
+    Plan,
+    PlannedTrial,
+    Sample,
+    open_sample,
+    sample_after_model_change,
+)
 from skill_evals.records import digest
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.conditions import Conditions
@@ -139,9 +144,9 @@ class Launcher:
         expected = self._models.setdefault(_sample_of(plan), trial.model)
         if trial.model == expected:
             return planned.key
-        sample = samples.sample_after_model_change(plan, expected, trial.model)
+        sample = sample_after_model_change(plan, expected, trial.model)
         self.replaced[scope(plan)] = sample
-        samples.open_sample(self._bench.store, plan.skill, plan.target, sample)
+        open_sample(self._bench.store, plan.skill, plan.target, sample)
         message = f"{plan.skill} on {plan.target}: {sample.reason}, so both arms start a new sample"
         self._bench.spending.halt(scope(plan), message)
         key = planned.case.trial_key(planned.arm, sample, planned.repeat)

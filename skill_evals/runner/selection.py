@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from skill_evals.cases.model import Problem, Suite
 from skill_evals.errors import InputError
 from skill_evals.planning.outlook import Outlook
-from skill_evals.planning.samples import fresh_sample
+from skill_evals.planning.plan import fresh_sample
 from skill_evals.planning.suites import load_suites
 from skill_evals.runner import comparing
 from skill_evals.runner.baselines import Baselines
 from skill_evals.runner.bench import Bench
-from skill_evals.runner.dependencies import missing_dependencies
+from skill_evals.runner.conditions import missing_dependencies
 from skill_evals.runner.drafting import Draft, draft_plan, is_wanted
 from skill_evals.runner.outcome import Unevaluated
 from skill_evals.shipped import manual

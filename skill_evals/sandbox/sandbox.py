@@ -13,7 +13,7 @@ from skill_evals.harnesses.base import Box, Harness
 from skill_evals.records import Record
 from skill_evals.sandbox import scratch
 from skill_evals.sandbox.box import LocalBox
-from skill_evals.sandbox.docker_box import DockerBox
+from skill_evals.sandbox.docker import DockerBox
 from skill_evals.sandbox.view import container_view, machine_view
 from skill_evals.settings import DockerRules, SandboxKind
 from skill_evals.shipped import manual

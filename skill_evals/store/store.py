@@ -15,9 +15,8 @@ import msgspec
 from skill_evals.errors import InputError, SetupError
 from skill_evals.records import encode
 from skill_evals.shipped import how_to_install
-from skill_evals.store.files import Files
+from skill_evals.store.files import Files, Folder
 from skill_evals.store.files import spool as spool
-from skill_evals.store.folder import Folder
 
 FORMAT = 1
 

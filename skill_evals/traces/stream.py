@@ -6,7 +6,7 @@ from typing import Any
 
 from skill_evals.traces.events import Damage, Event, Finished, Message, ToolCall, ToolResult
 from skill_evals.traces.loads import Installed, loads_by_reading, references_read
-from skill_evals.traces.summary import SECRET_MARK
+from skill_evals.traces.trace import SECRET_MARK
 
 
 class EventStream:

@@ -1,17 +1,35 @@
 """The summary of a trial's events. The events stay in the store and are read as a stream."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
 
-from skill_evals.records import Record
+from skill_evals.records import Record, encode
 from skill_evals.store.store import Store
-from skill_evals.traces.events import Event, SkillLoad, Tokens
+from skill_evals.traces.events import (
+    Damage,
+    Event,
+    Finished,
+    Listing,
+    Message,
+    Model,
+    Refused,
+    SkillLoad,
+    Tokens,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 from skill_evals.traces.faults import Need
 
 # Every trace names the workspace by this path, wherever it really was.
 WORKSPACE = "/workspace"
+
+SECRET_MARK = re.compile(rb"\[secret:([\w.-]+)\]")
+DAMAGE_KEPT = 10
 
 
 class FileChange(Record, frozen=True):
@@ -55,3 +73,57 @@ class Trace(Record, frozen=True):
         decoder = msgspec.json.Decoder(Event)
         with store.open_blob(self.events) as lines:
             yield from map(decoder.decode, lines)
+
+
+class Summary:
+    def __init__(self) -> None:
+        self.answer = ""
+        self.model: str | None = None
+        self.usage = Usage(None)
+        # The tokens of each request, as far as the growth of the totals tells them apart.
+        self.requests: list[Tokens] = []
+        self._counted = Tokens(0, 0)
+        self.counts: Counter[str] = Counter()
+        self.skill_loads: list[SkillLoad] = []
+        self.marks: set[str] = set()
+        self.damage: list[str] = []
+        self.masked = False
+        self.descriptions_hidden = False
+        self.undescribed: tuple[str, ...] = ()
+        self.refusal = ""
+
+    def add(self, event: Event) -> None:
+        match event:
+            case Message(role="user", subagent=False):
+                self.answer = ""
+                return  # a secret in the prompt is not the agent's leak
+            case Message(role="assistant", subagent=False, text=text) | Finished(answer=text):
+                self.answer = text if text.strip() else self.answer
+            case Model():
+                self.model = self.model or event.name
+            case Usage():
+                self.usage = event
+                self._count_request(event.tokens or self._counted)
+            case ToolCall():
+                self.counts.update(("calls", event.kind))
+            case ToolResult(denied=True):
+                self.counts["denials"] += 1
+            case SkillLoad():
+                self.skill_loads.append(event)
+            case Listing():
+                self.descriptions_hidden = event.descriptions_hidden
+                self.undescribed = event.undescribed
+            case Refused():
+                self.refusal = event.reason
+            case Damage():
+                self.damage = [*self.damage, event.reason][:DAMAGE_KEPT]
+                self.masked |= event.masked
+        if isinstance(event, Message | Finished | ToolCall | ToolResult | Damage):
+            self.marks.update(name.decode() for name in SECRET_MARK.findall(encode(event)))
+
+    def _count_request(self, totals: Tokens) -> None:
+        growth, self._counted = totals - self._counted, totals
+        if growth.total > growth.output or not self.requests:
+            self.requests.append(growth)
+        else:  # some harnesses count a reply's output after its input
+            self.requests[-1] += growth

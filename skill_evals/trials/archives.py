@@ -1,12 +1,8 @@
-"""Looks for secrets in what is compressed: archives, office documents, PDF streams and git packs.
-
-Compressed streams are found by their signatures, anywhere in a file. That covers whatever holds
-them, such as a tar file, and archives that are cut short. Nothing is run, and no name in an
-archive is used.
-"""
+"""Secrets in what is compressed: archives, office documents, PDF streams and git objects."""
 
 import base64
 import bz2
+import hashlib
 import lzma
 import mmap
 import os
@@ -16,12 +12,12 @@ import tempfile
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from typing import IO, Protocol
+from typing import IO, TYPE_CHECKING, Protocol
 
-from skill_evals.records import Record
-from skill_evals.trials import git_objects
+from skill_evals.harnesses.base import ProviderError
+from skill_evals.records import Record, encode
 from skill_evals.trials.secret_search import WINDOW, Content, is_blank, squeezed
 from skill_evals.trials.secrets import Secrets
 
@@ -41,6 +37,14 @@ _OTHER_FORMATS = {
     b"Rar!\x1a\x07": "RAR",
     b"\x04\x22\x4d\x18": "LZ4",
 }
+
+LARGEST = 16 << 20
+_OBJECTS = r"(.*/)?[^/]*\.git/(modules/.+/)?objects/"
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+
+START = b"\0[sealed with the secret "
 
 
 class Findings(Record, frozen=True):
@@ -170,7 +174,7 @@ class ArchiveSearch:
         (count,) = struct.unpack(">I", content[at + 8 : at + 12])
         position = at + 12
         for _ in range(count):
-            for start in git_objects.packed_data(content, position):
+            for start in packed_data(content, position):
                 if (position := self._open(zlib.decompressobj(), content, start, depth)) > start:
                     break
             else:
@@ -282,3 +286,63 @@ def _decoded(decoder: _Decoder, data: bytes) -> Iterator[bytes]:
             return
         yield chunk
         data = getattr(decoder, "unconsumed_tail", b"")
+
+
+def holds(path: str) -> bool:
+    return re.match(_OBJECTS, path) is not None
+
+
+def is_loose(path: str) -> bool:
+    return re.fullmatch(_OBJECTS + "[0-9a-f]{2}/[0-9a-f]{38,}", path) is not None
+
+
+def inflated(loose: Content) -> bytes:
+    """Empty where it is damaged, or too large to rewrite."""
+    reader = zlib.decompressobj()
+    try:
+        content = reader.decompress(loose[:LARGEST], LARGEST)
+    except zlib.error:
+        return b""
+    return content if reader.eof and not reader.unused_data else b""
+
+
+def packed_data(pack: Content, at: int) -> list[int]:
+    """Where the compressed data of the pack's entry at `at` may start. See gitformat-pack(5)."""
+    kind = pack[at] >> 4 & 7
+    for _ in range(2 if kind == 6 else 1):  # its size, and the distance to a delta's base
+        limit = at + 10
+        while pack[at] & 0x80 and at < limit:
+            at += 1
+        at += 1
+    # The base may be named by SHA-1 or SHA-256, and a pack does not say which.
+    return [at + 20, at + 32] if kind == 7 else [at]
+
+
+def without_secrets(content: bytes, secrets: Secrets) -> bytes:
+    """An input file as it may be stored."""
+    names = sorted(ArchiveSearch(secrets).search(content).names)
+    if not names:
+        return secrets.conceal(content)
+    cipher = _cipher({name: secrets.given[name] for name in names})
+    return START + " ".join(names).encode() + b"]\n" + cipher.encrypt(content, None)
+
+
+def unsealed(path: str, sealed: bytes, secrets: Secrets) -> bytes:
+    from cryptography.exceptions import InvalidTag
+
+    header, _, body = sealed.removeprefix(START).partition(b"]\n")
+    names = header.decode(errors="replace").split()
+    # Another case of the suite may be the one that declares it.
+    cipher = _cipher({name: secrets.given.get(name) or os.environ.get(name, "") for name in names})
+    try:
+        return cipher.decrypt(body, None)
+    except InvalidTag as error:
+        why = f"{path} holds the secret {', '.join(names)}, which is not set to that value here"
+        raise ProviderError("setup", why) from error
+
+
+def _cipher(values: Mapping[str, str]) -> "AESSIV":
+    """AES-SIV takes no nonce, so it is deterministic."""
+    from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+
+    return AESSIV(hashlib.pbkdf2_hmac("sha256", encode(values), START, 200_000))

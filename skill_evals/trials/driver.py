@@ -12,17 +12,14 @@ from skill_evals.store.store import Store, spool
 from skill_evals.store.trees import Tree, get_tree
 from skill_evals.traces.events import Failed, Retry
 from skill_evals.traces.stream import EventStream
-from skill_evals.traces.summary import Summary
-from skill_evals.traces.trace import WORKSPACE
-from skill_evals.trials import growth, workspace
-from skill_evals.trials.pages import reader_for
+from skill_evals.traces.trace import WORKSPACE, Summary
+from skill_evals.trials import workspace
 from skill_evals.trials.prices import trial_cost
-from skill_evals.trials.record import Trial
+from skill_evals.trials.record import Trial, TrialSpec
 from skill_evals.trials.reserve import Reserve
 from skill_evals.trials.secrets import Secrets
-from skill_evals.trials.spec import TrialSpec
-from skill_evals.trials.tracing import installed_skills
-from skill_evals.trials.watch import Watch
+from skill_evals.trials.tracing import installed_skills, reader_for
+from skill_evals.trials.watch import Watch, limited
 
 MOST_OUTPUT = 2 << 30
 # How long a harness may stay alive after its last answer.
@@ -71,7 +68,7 @@ def run_trial(
         timers = [threading.Timer(spec.limits.seconds, watch.time_is_up)]
         timers[0].start()
         try:
-            with growth.limited(box.workspace.parent, watch) as overgrown:
+            with limited(box.workspace.parent, watch) as overgrown:
                 for line in harness.run(job, box):
                     if box.stopped.is_set():
                         # Unless the trial had ended, what follows may be the work of the stop.

@@ -9,7 +9,7 @@ from msgspec.structs import astuple, replace
 from skill_evals.harnesses.base import Target
 from skill_evals.settings import Price
 from skill_evals.traces.events import Tokens
-from skill_evals.traces.summary import Summary
+from skill_evals.traces.trace import Summary
 
 
 def known_cost(model: str | None, tokens: Tokens | None, reported: float | None) -> float | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from skill_evals.errors import SetupError
-from skill_evals.store.folder import Folder
+from skill_evals.store.files import Folder
 
 MEBIBYTES = 16
 

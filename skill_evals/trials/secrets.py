@@ -12,7 +12,7 @@ import msgspec
 from skill_evals.errors import InputError
 from skill_evals.records import digest
 from skill_evals.sandbox.view import PROXIES
-from skill_evals.traces.summary import SECRET_MARK
+from skill_evals.traces.trace import SECRET_MARK
 from skill_evals.trials.secret_search import Content, Search, Span, spellings, squeezed
 
 # Anything shorter turns up by chance in ordinary text.

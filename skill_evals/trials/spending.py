@@ -1,16 +1,25 @@
 """The one door to anything that costs money: caps, retries, and knowing when to give up."""
 
+import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from statistics import fmean
 from typing import TypeVar
 
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Harness, ProviderError
+from skill_evals.records import Record, digest
+from skill_evals.store.store import Store
 from skill_evals.traces.events import Cause
-from skill_evals.trials.ledger import ESTIMATES, CapReachedError, Ledger
 from skill_evals.trials.pool import Pool
+from skill_evals.trials.reserve import Reserve
 from skill_evals.trials.tally import Tally
+
+DEFAULT_MAX_TRIALS = 500
+# Dollars charged to a cap for work whose cost is not known, until there are figures to go by.
+ESTIMATES = {"task": 0.10, "trigger": 0.03, "judge": 0.01}
 
 # Asking again cannot mend these.
 ENDS_TARGET: tuple[Cause, ...] = ("login", "usage_limit", "bad_model", "policy")
@@ -20,6 +29,80 @@ FAILURES_IN_A_ROW = 5
 T = TypeVar("T")
 # Takes the dollars that an attempt cost, or None where that is unknown.
 Pay = Callable[[float | None], None]
+
+
+class CapReachedError(Exception):
+    pass
+
+
+class Spent(Record, frozen=True):
+    trials: int = 0
+    dollars: float = 0.0
+
+
+@dataclass
+class Charge:
+    """Set `dollars` to what the work cost. Left alone, the estimate stands."""
+
+    dollars: float
+
+
+class Ledger:
+    """With a `name`, all processes that use that name draw on one account in the store."""
+
+    def __init__(
+        self, store: Store, max_cost: float | None, max_trials: int | None, name: str | None = None
+    ) -> None:
+        self._store, self._name = store, name
+        self._max_cost, self.max_trials = max_cost, max_trials
+        self.reserve = Reserve(store.state)
+        self._own = Spent()
+        self._in_flight = 0
+        self._changed = threading.Condition()
+
+    def cap_by_default(self) -> None:
+        """For a plan that nobody has accepted."""
+        if self.max_trials is None:
+            self.max_trials = DEFAULT_MAX_TRIALS
+
+    @property
+    def spent(self) -> Spent:
+        if self._name is None:
+            return self._own
+        return self._store.get(f"ledgers/{self._name}", Spent) or Spent()
+
+    @contextmanager
+    def charge(self, estimate: float, *, trials: int) -> Iterator[Charge]:
+        """The estimate is booked first, so that work started together cannot pass the cap."""
+        self.reserve.hold()
+        with self._changed:
+            while not self._book(trials, estimate, within_caps=True):
+                if not self._in_flight:
+                    raise CapReachedError(f"the cap of ${self._max_cost:g} is reached")
+                self._changed.wait()  # what is running may turn out cheaper
+            self._in_flight += 1
+        charge = Charge(estimate)
+        try:
+            yield charge
+        finally:
+            with self._changed:
+                self._in_flight -= 1
+                self._changed.notify_all()
+                difference = charge.dollars - estimate
+                self.reserve.keep(lambda: self._book(0, difference, within_caps=False))
+
+    def _book(self, trials: int, dollars: float, *, within_caps: bool) -> bool:
+        with self._store.lock(digest("ledger", self._name)) if self._name else nullcontext():
+            spent = self.spent
+            if within_caps:
+                if trials and self.max_trials is not None and spent.trials >= self.max_trials:
+                    raise CapReachedError(f"the cap of {self.max_trials} trials is reached")
+                if dollars and self._max_cost is not None and spent.dollars >= self._max_cost:
+                    return False
+            self._own = Spent(spent.trials + trials, round(spent.dollars + dollars, 9))
+            if self._name:
+                self._store.put(f"ledgers/{self._name}", self._own)
+            return True
 
 
 class HaltedError(Exception):

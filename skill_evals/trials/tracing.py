@@ -1,12 +1,14 @@
 """Makes a stored trial's trace from its raw output, again whenever the parser has changed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 from itertools import islice
 from pathlib import PurePosixPath
+from typing import Protocol, runtime_checkable
 
 from msgspec.structs import replace
 
-from skill_evals.harnesses.base import Harness
+from skill_evals.harnesses.base import Harness, Reader
 from skill_evals.plugins import source_digest
 from skill_evals.records import digest, encode
 from skill_evals.sandbox.box import HOME
@@ -15,9 +17,7 @@ from skill_evals.store.trees import Tree, changes, get_tree
 from skill_evals.traces.events import Event, ToolCall, ToolResult
 from skill_evals.traces.faults import Need, missing_in
 from skill_evals.traces.stream import EventStream
-from skill_evals.traces.summary import Summary
-from skill_evals.traces.trace import WORKSPACE, FileChange, Trace
-from skill_evals.trials.pages import reader_for
+from skill_evals.traces.trace import WORKSPACE, FileChange, Summary, Trace
 from skill_evals.trials.prices import trial_cost
 from skill_evals.trials.recognition import why_spoiled
 from skill_evals.trials.record import Trial
@@ -158,3 +158,25 @@ def _parse(store: Store, trial: Trial, harness: Harness) -> Trace:
     # After 0.2.0 such a trial is an error from the start.
     is_old = not (trial.batch or trial.error)
     return replace(trace, spoiled=why_spoiled(trial, trace.read_events(store))) if is_old else trace
+
+
+@runtime_checkable
+class TakesPages(Protocol):
+    def take_pages(self, pages: Callable[[], Mapping[str, str]]) -> None:
+        """`pages` gives each installed SKILL.md by its skill's name. Few trials need them."""
+
+
+def reader_for(harness: Harness, store: Store, installed: Tree) -> Reader:
+    reader = harness.reader()
+    if isinstance(reader, TakesPages):
+        reader.take_pages(cache(partial(_pages, store, installed)))
+    return reader
+
+
+def _pages(store: Store, installed: Tree) -> dict[str, str]:
+    paths = (path for path in map(PurePosixPath, installed) if path.name == "SKILL.md")
+    # A skill may hold examples of other skills, so the shallowest of a name is the installed one.
+    return {
+        path.parent.name: store.read_blob(installed[str(path)].blob).decode(errors="replace")
+        for path in sorted(paths, key=lambda path: -len(path.parts))
+    }

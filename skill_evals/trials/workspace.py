@@ -18,11 +18,11 @@ from skill_evals.records import Record, digest
 from skill_evals.store.store import Store, spool
 from skill_evals.store.trees import ROOT, Entry, Inode, Tree, put_tree
 from skill_evals.traces.trace import WORKSPACE
-from skill_evals.trials import git_objects, sealing
+from skill_evals.trials import archives
 from skill_evals.trials.archives import ArchiveSearch, Findings, is_archive, mapped
+from skill_evals.trials.record import Stage
 from skill_evals.trials.secret_search import Content
 from skill_evals.trials.secrets import Secrets, concealed
-from skill_evals.trials.spec import Stage
 
 MOST_BYTES = 1 << 30
 # A file that is kept is mapped into memory whole. No fixture is larger.
@@ -44,7 +44,7 @@ class Capture(Record, frozen=True):
         is there, so its objects count only for a secret that was nowhere before."""
         held = {name for _, name in before.marks}
         new = self.marks - before.marks
-        names = {name for path, name in new if not (name in held and git_objects.holds(path))}
+        names = {name for path, name in new if not (name in held and archives.holds(path))}
         return tuple(sorted(names))
 
 
@@ -66,12 +66,12 @@ def unpack(store: Store, tree: Mapping[str, Entry], folder: Path, secrets: Secre
 
 
 def revealed_file(path: str, entry: Entry, stored: IO[bytes], secrets: Secrets) -> Iterable[bytes]:
-    is_sealed = stored.read(len(sealing.START)) == sealing.START
+    is_sealed = stored.read(len(archives.START)) == archives.START
     stored.seek(0)
     if is_sealed and not isinstance(entry, Inode):  # an agent can write that start too
-        return [sealing.unsealed(path, stored.read(), secrets)]
-    if git_objects.is_loose(path):
-        loose = git_objects.inflated(stored.read(git_objects.LARGEST))
+        return [archives.unsealed(path, stored.read(), secrets)]
+    if archives.is_loose(path):
+        loose = archives.inflated(stored.read(archives.LARGEST))
         if (revealed := secrets.reveal(loose)) != loose:
             return [zlib.compress(revealed)]
         stored.seek(0)
@@ -303,7 +303,7 @@ class _Keeper:
 
     def _file(self, path: str, name: str) -> Inode:
         with self._content(path) as content:
-            if git_objects.is_loose(name) and (loose := git_objects.inflated(content)):
+            if archives.is_loose(name) and (loose := archives.inflated(content)):
                 return self._loose_object(path, name, content, loose)
             spans = self._secrets.spans(content)
             self._note(name, {span.name for span in spans})

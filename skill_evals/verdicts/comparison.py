@@ -11,8 +11,14 @@ from skill_evals.records import Arm, Record
 from skill_evals.traces.faults import Need
 from skill_evals.verdicts import scores, stopping
 from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
-from skill_evals.verdicts.permutation import Pair, chance_of_fall, chance_of_overall_fall
-from skill_evals.verdicts.statistics import Interval, difference, largest_loss
+from skill_evals.verdicts.statistics import (
+    Interval,
+    Pair,
+    chance_of_fall,
+    chance_of_overall_fall,
+    difference,
+    largest_loss,
+)
 
 # `unsettled` is a steep fall, in too few repeats to rule out chance.
 Change = Literal["worse", "better", "unchanged", "unsettled"]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from skill_evals.records import Arm, Record
 from skill_evals.settings import GateRules
 from skill_evals.verdicts import arms, gate, refusals, samples, scores, stopping
-from skill_evals.verdicts.arms import ArmSummary, Quantity
+from skill_evals.verdicts.arms import ArmSummary, Quantity, Triggers, count_triggers
 from skill_evals.verdicts.comparison import Comparison, compare_with_baseline
 from skill_evals.verdicts.gate import Gate, Reason, counted
 from skill_evals.verdicts.measurement import Measurement
@@ -24,7 +24,6 @@ from skill_evals.verdicts.statistics import (
     verdict_of,
 )
 from skill_evals.verdicts.stopping import Look, Stop
-from skill_evals.verdicts.triggers import Triggers, count_triggers
 
 
 class Counts(Record, frozen=True):

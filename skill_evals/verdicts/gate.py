@@ -5,11 +5,10 @@ from typing import Literal
 
 from skill_evals.records import Record
 from skill_evals.settings import GateRules
-from skill_evals.verdicts.arms import ArmSummary, Quantity
+from skill_evals.verdicts.arms import ArmSummary, Quantity, Triggers
 from skill_evals.verdicts.comparison import LARGE_LOSS, Comparison
 from skill_evals.verdicts.measurement import Measurement
 from skill_evals.verdicts.statistics import NEGLIGIBLE, Interval, verdict_of
-from skill_evals.verdicts.triggers import Triggers
 
 ReasonKind = Literal["failed", "unmeasured", "unproven"]
 

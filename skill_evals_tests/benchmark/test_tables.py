@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from skill_evals.benchmark import schema, tables
-from skill_evals.benchmark.query import query
+from skill_evals.benchmark.tables import query
 from skill_evals.cli.main import main
 from skill_evals.records import encode
 from skill_evals.store.store import Store

@@ -10,8 +10,8 @@ import pytest
 
 from skill_evals.defs.definitions import definitions
 from skill_evals.defs.in_process import QUIET, open_instance
-from skill_evals.features.watch import due
-from skill_evals.features.watch.probe import probe
+from skill_evals.features.watch import night as due
+from skill_evals.features.watch.night import probe
 from skill_evals.harnesses.api import wording
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.stages import Stages

@@ -4,9 +4,8 @@ from pathlib import Path
 import pytest
 
 from skill_evals.errors import InputError
-from skill_evals.features import patches
-from skill_evals.features.experiment import open_experiment
-from skill_evals.planning.samples import current_sample
+from skill_evals.features.experiment import apply, diff, open_experiment, write_patch
+from skill_evals.planning.plan import current_sample
 from skill_evals.runner.bench import Bench
 from skill_evals.settings import open_project
 from skill_evals.verdicts import history
@@ -60,9 +59,9 @@ def test_a_change_keeps_the_bom_and_each_line_ending(author, opened, how):
     edits = experiment.edits(silent(experiment) | {"references/old notes.md": None})
 
     if how == "apply":
-        patches.apply(experiment, edits)
+        apply(experiment, edits)
     else:
-        subprocess.run([*how.split(), patches.write_patch(experiment, edits, "x")], check=True)
+        subprocess.run([*how.split(), write_patch(experiment, edits, "x")], check=True)
 
     assert page.read_bytes() == expected
     assert not (folder / "references/old notes.md").exists()
@@ -73,7 +72,7 @@ def test_nothing_is_applied_over_an_edit_made_meanwhile(author, opened):
     page = author.skill(body="Mine.") / "SKILL.md"
 
     with pytest.raises(InputError, match="has changed since it was measured"):
-        patches.apply(experiment, experiment.edits(silent(experiment)))
+        apply(experiment, experiment.edits(silent(experiment)))
     assert page.read_text().endswith("Mine.\n")
 
 
@@ -85,7 +84,7 @@ def test_nothing_is_removed_from_a_folder_that_others_share(author, opened):
     experiment = opened(folder)
 
     with pytest.raises(InputError, match="leads out of the skill"):
-        patches.apply(experiment, experiment.edits({"references/notes.md": None}))
+        apply(experiment, experiment.edits({"references/notes.md": None}))
     assert (author.root / "shared/notes.md").exists()
 
 
@@ -97,8 +96,8 @@ def test_a_secret_stays_in_the_file_and_out_of_the_diff(author, opened, monkeypa
     edits = experiment.edits(silent(experiment))
 
     with pytest.raises(InputError, match="would get a"):
-        patches.apply(experiment, experiment.edits(copied))
-    patches.apply(experiment, edits)
+        apply(experiment, experiment.edits(copied))
+    apply(experiment, edits)
 
-    assert SECRET.encode() not in patches.diff(edits)
+    assert SECRET.encode() not in diff(edits)
     assert (folder / "SKILL.md").read_text().endswith(f"Be kind.\nKey: {SECRET}\n")

@@ -1,7 +1,7 @@
 import pytest
 
 from skill_evals.errors import InputError
-from skill_evals.grading.checks import json_schema
+from skill_evals.grading.checks import json_data
 from skill_evals_tests.grading.finished_trials import Trial, refusal, tool
 
 INVOICE = '{"id": "A-1", "paid": true, "note": null, "total": 12.5, "lines": [{"n": 1}, {"n": 2}]}'
@@ -121,7 +121,7 @@ def test_a_schema_inline_or_in_a_file(tmp_path):
 
 
 def test_a_schemas_runaway_pattern_is_undecided(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_schema, "SECONDS", 0.5)
+    monkeypatch.setattr(json_data, "SECONDS", 0.5)
     trial = Trial(tmp_path, answer=f'"{"a" * 80}!"')
     assert trial.passes("json_schema", {"schema": {"pattern": "(a|aa)+$"}}) is None
 

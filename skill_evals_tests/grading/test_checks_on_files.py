@@ -1,6 +1,6 @@
 import pytest
 
-from skill_evals.grading import patterns, texts, workspace
+from skill_evals.grading import matching, workspace
 from skill_evals_tests.grading.finished_trials import Link, Trial, refusal
 
 REPORT = "\ufeff# Report\r\nDeploy at 13:42\r\nTotal: 42\r\n"
@@ -94,7 +94,7 @@ def test_a_clean_tree_allows_only_the_named_changes_and_by_products(tmp_path):
 
 def test_text_is_found_across_the_chunks_of_a_file_too_large_for_a_pattern(tmp_path, monkeypatch):
     monkeypatch.setattr(workspace, "WHOLE_FILE_BYTES", 1000)
-    lines = texts.CHUNK // 2 - 1
+    lines = matching.CHUNK // 2 - 1
     trial = Trial(tmp_path, after={"big.log": "x\n" * lines + "needle\n"})
     found = trial.grade("file_contains", {"path": "big.log", "text": "needle"})
     assert found.evidence == f'big.log, line {lines + 1}: "needle"'
@@ -114,7 +114,7 @@ def test_an_accent_is_found_however_it_is_composed(tmp_path):
 
 
 def test_a_runaway_pattern_is_undecided(tmp_path, monkeypatch):
-    monkeypatch.setattr(patterns, "SECONDS", 0.05)
+    monkeypatch.setattr(matching, "SECONDS", 0.05)
     trial = Trial(tmp_path, after={"a.txt": "a" * 80 + "!"})
     finding = trial.grade("file_matches", {"path": "a.txt", "pattern": "(a|aa)+$", "negate": True})
     assert finding.passed is None

@@ -2,7 +2,7 @@ import pytest
 from click.testing import CliRunner
 
 from benchmarks import judge_accuracy
-from skill_evals.features.review.agreement import Agreement, agreement
+from skill_evals.features.review.calibration import Agreement, agreement
 from skill_evals_tests.scripted import Reply
 
 

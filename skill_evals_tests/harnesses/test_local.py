@@ -13,7 +13,8 @@ import pytest
 from skill_evals.errors import InputError, SetupError
 from skill_evals.harnesses.base import Job, Question
 from skill_evals.harnesses.cache import cached
-from skill_evals.harnesses.local import hub, models
+from skill_evals.harnesses.local import harness as models
+from skill_evals.harnesses.local import hub
 from skill_evals.harnesses.registry import default_harness, open_harness
 from skill_evals.sandbox.sandbox import Sandbox, open_box
 from skill_evals.traces.events import Failed, Finished, Message, Model, Usage

@@ -14,7 +14,7 @@ from skill_evals.harnesses.base import Image, Question
 from skill_evals.harnesses.questions import content_of, is_strict
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.traces.events import Failed, Tokens, ToolResult, Usage
-from skill_evals.traces.summary import Summary
+from skill_evals.traces.trace import Summary
 from skill_evals.trials.prices import known_cost, trial_cost
 from skill_evals_tests.harnesses.test_api import QUESTION, box, converse, model, only
 from skill_evals_tests.scripted import (

@@ -6,10 +6,9 @@ import pytest
 
 from skill_evals.cli import completion
 from skill_evals.errors import InputError, SetupError
-from skill_evals.features.snapshots.files import snapshot_path
+from skill_evals.features.snapshots import snapshot_path
 from skill_evals.harnesses.base import Target
-from skill_evals.harnesses.registry import default_harness, read_target
-from skill_evals.harnesses.target_filter import asked_targets, is_among
+from skill_evals.harnesses.registry import asked_targets, default_harness, is_among, read_target
 
 STORED = ["codex", "codex+high", "codex@1.2.3+low", "codex:gpt-5", "codex:gpt-5+high", "gone:x"]
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from skill_evals.cases.model import Skill
-from skill_evals.planning.invocation import Wording, read_invocation
+from skill_evals.planning.planner import Wording, read_invocation
 
 SKILL = Skill("code-tour", Path("code-tour"), "", {}, "", ())
 

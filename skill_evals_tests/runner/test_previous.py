@@ -5,7 +5,7 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from skill_evals.runner.passed import passed_setups
+from skill_evals.runner.baselines import passed_setups
 from skill_evals.settings import GateRules
 from skill_evals.verdicts.comparison import CaseChange, Comparison
 from skill_evals.verdicts.evaluation import decide

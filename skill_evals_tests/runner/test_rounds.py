@@ -117,7 +117,7 @@ def test_an_interruption_in_a_later_round_loses_only_the_trial_in_flight(author)
 
 
 def test_nobody_watching_means_the_default_cap(author, monkeypatch):
-    monkeypatch.setattr("skill_evals.trials.ledger.DEFAULT_MAX_TRIALS", 7)
+    monkeypatch.setattr("skill_evals.trials.spending.DEFAULT_MAX_TRIALS", 7)
     run = skill_evals.evaluate(runs="auto")
     assert (run.ran, run.evaluations[0].stop, run.exit_status) == (7, "cut_short", 4)
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from skill_evals.cases.instructions import instruction_paths
+from skill_evals.cases.answer_key import instruction_paths
 from skill_evals_tests.author import POSITIVE, TASK, greeter
 from skill_evals_tests.git import commit, git
 from skill_evals_tests.scripted import LoadSkill, Say, Shell

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from skill_evals.harnesses.api.reader import LoopReader
+from skill_evals.harnesses.api.loop import LoopReader
 from skill_evals.planning import stored
 from skill_evals.traces.events import Message
 from skill_evals.trials import tracing

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from skill_evals.records import encode
 from skill_evals.traces.events import Damage, Finished, Message, SkillLoad, ToolCall, ToolResult
 from skill_evals.traces.stream import EventStream
-from skill_evals.traces.summary import Summary
+from skill_evals.traces.trace import Summary
 
 INSTALLED = {"greeter": ["SKILL.md", "references/crew.md", "scripts/wave.py"]}
 FOLDER = ".agents/skills/greeter"

@@ -14,7 +14,8 @@ import pytest
 from skill_evals.harnesses.base import ProviderError
 from skill_evals.store.store import Store
 from skill_evals.store.trees import Entry, get_tree
-from skill_evals.trials import archives, sealing, workspace
+from skill_evals.trials import archives, workspace
+from skill_evals.trials.archives import without_secrets
 from skill_evals.trials.restoring import LeftOutError
 from skill_evals.trials.secrets import Secrets, decoy_values
 from skill_evals_tests.trials.test_restoring import KEY, SECRETS, Left
@@ -160,9 +161,9 @@ def test_a_secret_that_setup_left_is_no_leak_until_it_is_copied(tmp_path, setup,
 
 def test_a_fixture_that_holds_a_secret_is_stored_sealed_and_reaches_the_agent(tmp_path):
     store, content = Store(tmp_path / "state"), zipped(KEY.encode())
-    sealed = sealing.without_secrets(content, SECRETS)
-    assert sealed == sealing.without_secrets(content, SECRETS) and b"second" not in sealed
-    assert sealing.without_secrets(clean := zipped(PADDING), SECRETS) == clean
+    sealed = without_secrets(content, SECRETS)
+    assert sealed == without_secrets(content, SECRETS) and b"second" not in sealed
+    assert without_secrets(clean := zipped(PADDING), SECRETS) == clean
 
     tree = {"a.zip": Entry(store.put_blob(sealed), len(sealed))}
     workspace.unpack(store, tree, tmp_path, SECRETS)

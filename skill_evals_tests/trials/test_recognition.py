@@ -2,8 +2,7 @@ import pytest
 
 from skill_evals.traces.events import ToolCall, ToolResult
 from skill_evals.trials.recognition import why_spoiled
-from skill_evals.trials.record import Trial
-from skill_evals.trials.spec import Limits
+from skill_evals.trials.record import Limits, Trial
 
 
 def stored(target="api", limit="time", **fields):

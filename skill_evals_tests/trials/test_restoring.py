@@ -9,9 +9,9 @@ from skill_evals.sandbox.sandbox import Sandbox, open_box, required_sandbox
 from skill_evals.store.store import Store
 from skill_evals.store.trees import Entry, changes, get_tree, put_tree
 from skill_evals.trials import secrets, workspace
+from skill_evals.trials.record import Stage
 from skill_evals.trials.restoring import LeftOutError, RestoredBox, why_failure_is_unsure
 from skill_evals.trials.secrets import Secrets
-from skill_evals.trials.spec import Stage
 
 KEY = "sk-madeup-Ab3dE6gH9jK2mN5pQ8sT1vW4yZ7"
 SECRETS = Secrets({"KEY": KEY})

@@ -12,7 +12,7 @@ from skill_evals.traces.events import (
     ToolCall,
     ToolResult,
 )
-from skill_evals.trials.spec import Limits, Stage, TrialSpec
+from skill_evals.trials.record import Limits, Stage, TrialSpec
 from skill_evals.trials.watch import Watch
 
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from skill_evals.settings import GateRules
 from skill_evals.traces.faults import Need
 from skill_evals.verdicts.evaluation import decide, raised_repeats
-from skill_evals.verdicts.permutation import chance_of_fall, chance_of_overall_fall
+from skill_evals.verdicts.statistics import chance_of_fall, chance_of_overall_fall
 from skill_evals_tests.verdicts.made_up import (
     evaluate,
     having,

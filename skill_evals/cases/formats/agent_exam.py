@@ -6,8 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from skill_evals.cases.formats.aliases import as_list
-from skill_evals.cases.formats.loose_inputs import variables
+from skill_evals.cases.formats.aliases import as_list, variables
 from skill_evals.cases.formats.sentences import judged
 from skill_evals.cases.model import Case, Check, McpServer
 from skill_evals.cases.written import EvalFile, Fixture, WrittenCase, unread_warnings

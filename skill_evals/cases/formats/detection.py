@@ -7,8 +7,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from skill_evals.cases.folders import real
-from skill_evals.cases.formats import agent_exam, eval_yaml, evals_json, plugin_eval, prompts_csv
+from skill_evals.cases.formats import agent_exam, eval_yaml, evals_json, plugin_eval
 from skill_evals.cases.formats.aliases import Fields, as_list
+from skill_evals.cases.formats.evals_json import read_prompts
 from skill_evals.cases.formats.loose_case import skill_names
 from skill_evals.cases.written import EvalFile
 from skill_evals.documents import (
@@ -73,7 +74,7 @@ def _read(path: Path, root: Path, names: Callable[[], Collection[str]]) -> EvalF
     if agent_exam.is_settings(path):
         return EvalFile(path)
     if suffix in _TABLES:
-        return _noting_none(prompts_csv.read(path, root))
+        return _noting_none(read_prompts(path, root))
     if suffix not in _PARSERS:
         return EvalFile(path, unread=OTHER_FORMATS.get(suffix, UNKNOWN))
     document = _PARSERS[suffix](path)

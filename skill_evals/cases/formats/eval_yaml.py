@@ -6,8 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import replace
 
-from skill_evals.cases.formats.aliases import as_list, is_truth, truth
-from skill_evals.cases.formats.loose_inputs import variables
+from skill_evals.cases.formats.aliases import as_list, is_truth, truth, variables
 from skill_evals.cases.formats.sentences import sentence_check
 from skill_evals.cases.model import Case, Check, McpServer
 from skill_evals.cases.written import EvalFile, Fixture, WrittenCase, quoted

@@ -1,17 +1,31 @@
-"""Reads the evals.json family and trigger sets: finds the cases in a document of any layout."""
+"""Reads the evals.json family, trigger sets and tables of prompts, in any layout."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from skill_evals.cases.formats import aliases
 from skill_evals.cases.formats.aliases import Fields, as_list, snake
-from skill_evals.cases.formats.inverted import with_negatives_inverted
 from skill_evals.cases.formats.loose_case import has_prompt, read_case, skill_names
+from skill_evals.cases.formats.sentences import judged
+from skill_evals.cases.model import Check
 from skill_evals.cases.written import EvalFile, WrittenCase, unread_warnings
+from skill_evals.documents import DocumentError, read_table, read_text
+from skill_evals.errors import InputError
 
 _FOR_EVERY_CASE = re.compile(r".*(assertions|expectations|criteria|checks|setup|fixtures?|files)")
+
+_SEPARATORS = ",;\t|"
+_LIST_COLUMN = re.compile(r".*(assertions|expectations|checks|files|tags)")
+
+_THING = r"\b(branch|commit|pull request|PR)\b"
+_MADE = r"\b(creat|open)(es|s|ed)\b"
+_GIT_WORKFLOW = re.compile(rf"{_THING}.{{0,30}}{_MADE}|{_MADE}.{{0,30}}{_THING}|\bpushed\b", re.I)
+_NEGATION = re.compile(r"\b(no|not|never|without|nothing)\b|n't", re.IGNORECASE)
+_ITS_KEYS = {"force_skill_invocation", "stage_files", "side_effect_level"}
 
 
 def read(path: Path, document: object, root: Path) -> EvalFile | None:
@@ -75,3 +89,85 @@ def _implied(key: object, implied: dict[str, Any]) -> dict[str, Any]:
     if aliases.POSITIVE_LIST.fullmatch(snake(key)):
         return {**implied, "should_trigger": True}
     return implied
+
+
+def read_prompts(path: Path, root: Path) -> EvalFile | None:
+    """None where no row is a header with a prompt."""
+    found = _header(path)
+    if found is None and "prompts" in path.stem.lower():
+        raise DocumentError(path, "no prompt column", "start with id,should_trigger,prompt")
+    if found is None:
+        return None
+    header_line, separator = found
+    (_, header), *rows = read_table(path, separator, header_line)
+    names = [aliases.snake(cell) for cell in header]
+    if twice := [name for name in names if name and names.count(name) > 1]:
+        raise DocumentError(path, f'line {header_line}: two columns are called "{twice[0]}"')
+    rows = [(line, cells) for line, cells in rows if cells != header and not _is_comment(cells)]
+    read_prompts = read_rows(path, [_row(names, cells) for _, cells in rows], root, (), [])
+    cases = (_placed(case, *row, names) for case, row in zip(read_prompts.cases, rows, strict=True))
+    return replace(read_prompts, cases=tuple(cases))
+
+
+def _header(path: Path) -> tuple[int, str] | None:
+    for number, line in enumerate(read_text(path).split("\n", 50)[:50], 1):
+        for separator in _SEPARATORS:
+            cells = [aliases.snake(cell.strip().strip('"')) for cell in line.split(separator)]
+            if len(list(filter(None, cells))) > 1 and set(cells) & set(aliases.PROMPT):
+                return number, separator
+    return None
+
+
+def _is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith("#") and not any(map(aliases.is_truth, cells[1:]))
+
+
+def _row(names: list[str], cells: list[str]) -> dict[str, Any]:
+    return {
+        name: [part.strip() for part in re.split("[;\n]", cell)]
+        if _LIST_COLUMN.fullmatch(name)
+        else cell
+        for name, cell in zip(names, cells, strict=False)
+        if name
+    }
+
+
+def _placed(case: WrittenCase, line: int, cells: list[str], names: list[str]) -> WrittenCase:
+    width = max(number for number, name in enumerate(names, 1) if name)
+    if any(cells[width:]):
+        hint = "put double quotes around a prompt that holds the separator"
+        case = replace(case, case=None, errors=(InputError("more cells than columns", hint),))
+    errors = (InputError(f"line {line}: {error.message}", error.hint) for error in case.errors)
+    return replace(case, errors=tuple(errors))
+
+
+def with_negatives_inverted(cases: Sequence[WrittenCase], rows: Sequence[Any]) -> list[WrittenCase]:
+    """The tool is known by its keys, or by a negative case that repeats a positive's sentence."""
+    positive = {text for one in cases if not _is_negative(one) for text in _sentences(one)}
+    is_that_tool = any(_ITS_KEYS & row.keys() for row in rows) or any(
+        positive.intersection(_sentences(one)) for one in cases if _is_negative(one)
+    )
+    return [_inverted(one, is_that_tool) if _is_negative(one) else one for one in cases]
+
+
+def _is_negative(written: WrittenCase) -> bool:
+    return written.case is not None and written.case.should_trigger is False
+
+
+def _sentences(written: WrittenCase) -> list[str]:
+    checks = written.case.checks if written.case else ()
+    texts = [check.text for check in checks if check.params == {"text": check.text}]
+    return [text for text in texts if _GIT_WORKFLOW.search(text) and not _NEGATION.search(text)]
+
+
+def _inverted(written: WrittenCase, is_that_tool: bool) -> WrittenCase:
+    sentences = _sentences(written)
+    if not (written.case and is_that_tool):
+        advice = "is taken as written; if it must not happen in this negative case, say so"
+        return replace(written, warnings=tuple(f'"{text}" {advice}' for text in sentences))
+
+    def opposite(check: Check) -> Check:
+        return judged(f"It is not true that: {check.text}") if check.text in sentences else check
+
+    checks = tuple(map(opposite, written.case.checks))
+    return replace(written, case=replace(written.case, checks=checks))

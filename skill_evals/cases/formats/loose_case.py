@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from skill_evals.cases.folders import real
-from skill_evals.cases.formats import aliases, loose_inputs
-from skill_evals.cases.formats.aliases import Fields, as_list, is_truth, snake, truth
+from skill_evals.cases.formats import aliases
+from skill_evals.cases.formats.aliases import Fields, as_list, is_truth, read, snake, truth
 from skill_evals.cases.formats.assertions import assertion_checks
-from skill_evals.cases.formats.sentences import expected_output_check
-from skill_evals.cases.load_sentences import says_skill_loads
+from skill_evals.cases.formats.sentences import expected_output_check, says_skill_loads
 from skill_evals.cases.model import Case, Check
 from skill_evals.cases.written import WrittenCase, quoted
 from skill_evals.documents import convert, read_text
@@ -46,7 +45,7 @@ def read_case(row: dict[Any, Any], path: Path, root: Path) -> tuple[WrittenCase,
     try:
         prompt, *follow_ups = _turns(fields, path, root)
         should_trigger = _should_trigger(fields)
-        fixtures, setup, env = loose_inputs.read(fields, errors)
+        fixtures, setup, env = read(fields, errors)
         checks = _checks(fields, should_trigger, errors)
         case = Case(
             id=name,

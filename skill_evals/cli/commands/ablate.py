@@ -49,7 +49,7 @@ def command(
     """
     from skill_evals.cli import consent, experimenting, progress
     from skill_evals.features.ablate import output
-    from skill_evals.features.ablate.ablating import DEFAULT_BUDGET, DEFAULT_MARGIN, Ablator
+    from skill_evals.features.ablate.ablation import DEFAULT_BUDGET, DEFAULT_MARGIN, Ablator
     from skill_evals.features.experiment import open_experiment
     from skill_evals.runner.bench import Bench
 

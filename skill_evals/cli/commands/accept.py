@@ -18,10 +18,9 @@ def command(skills: tuple[str, ...], only: tuple[str, ...], everything: bool) ->
     Example:
       skill-evals accept triage --target claude
     """
-    from skill_evals.features.watch.accepting import accept
     from skill_evals.features.watch.output import standing_line
-    from skill_evals.features.watch.standing import open_standings
-    from skill_evals.harnesses.target_filter import asked_targets, is_among
+    from skill_evals.features.watch.standing import accept, open_standings
+    from skill_evals.harnesses.registry import asked_targets, is_among
     from skill_evals.runner.bench import Bench
     from skill_evals.runner.stages import Stages
 

@@ -32,7 +32,12 @@ def command(
     """
     from skill_evals.cli import consent
     from skill_evals.features.history import past_results
-    from skill_evals.features.review import calibration, calibration_output
+    from skill_evals.features.review import calibration
+    from skill_evals.features.review.calibration import (
+        calibration_json,
+        calibration_lines,
+        plan_line,
+    )
     from skill_evals.store.store import Store
 
     project = options.project(paths, **flags)
@@ -48,14 +53,14 @@ def command(
         raise click.exceptions.Exit(4)
     if flags["judge"]:
         with reviewing.asking(project) as bench:
-            click.echo(calibration_output.plan_line(bench.targets.judge, len(marked)), err=True)
+            click.echo(plan_line(bench.targets.judge, len(marked)), err=True)
             consent.accepted(len(marked), 0, yes=yes)
             found = [calibration.ask_judge(bench, marked)]
     else:
         found = calibration.as_graded(marked)
     if as_json:
-        click.echo(json.dumps(calibration_output.calibration_json(found), indent=2))
+        click.echo(json.dumps(calibration_json(found), indent=2))
     else:
-        click.echo("\n".join(calibration_output.calibration_lines(found)))
+        click.echo("\n".join(calibration_lines(found)))
     if any(one.unanswered for one in found):
         raise click.exceptions.Exit(3)

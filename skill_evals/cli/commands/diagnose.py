@@ -23,8 +23,7 @@ def command(paths: tuple[Path, ...], only: tuple[str, ...], as_json: bool, **fla
     Example:
       skill-evals diagnose skills/triage --max-cost 0.50
     """
-    from skill_evals.features.review.diagnosis import diagnose
-    from skill_evals.features.review.diagnosis_output import diagnosis_json, diagnosis_lines
+    from skill_evals.features.review.diagnosis import diagnose, diagnosis_json, diagnosis_lines
     from skill_evals.features.review.inspection import latest_results
 
     project = options.project(paths, **flags)

@@ -22,7 +22,7 @@ def command(as_json: bool, **flags: Any) -> None:
     import msgspec
 
     from skill_evals.features.doctor import examine
-    from skill_evals.reports.terminal_text import columns, one_line
+    from skill_evals.reports.text import columns, one_line
 
     health = examine(options.project(**flags))
     if as_json:

@@ -28,9 +28,9 @@ def command(paths: tuple[Path, ...], globs: tuple[str, ...], as_json: bool, **fl
     """
     from skill_evals.cli import progress
     from skill_evals.features import estimate
-    from skill_evals.features.estimate_output import CAVEAT, estimate_json, estimate_lines
+    from skill_evals.features.estimate import CAVEAT, estimate_json, estimate_lines
     from skill_evals.reports.suites import problem_lines
-    from skill_evals.reports.terminal_text import dollars
+    from skill_evals.reports.text import dollars
     from skill_evals.runner.bench import Bench
     from skill_evals.verdicts.gate import counted
 

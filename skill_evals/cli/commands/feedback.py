@@ -31,9 +31,9 @@ def import_(file: Path, paths: tuple[Path, ...], only: tuple[str, ...]) -> None:
       skill-evals feedback import feedback.json skills/triage --target claude
     """
     from skill_evals.errors import InputError
-    from skill_evals.features.review.feedback_files import import_feedback
+    from skill_evals.features.review.feedback import import_feedback
     from skill_evals.features.review.inspection import latest_results
-    from skill_evals.reports.terminal_text import one_line
+    from skill_evals.reports.text import one_line
     from skill_evals.store.store import Store
     from skill_evals.verdicts.gate import counted
 
@@ -67,7 +67,7 @@ def export(paths: tuple[Path, ...], only: tuple[str, ...], shape: str) -> None:
     """
     import msgspec
 
-    from skill_evals.features.review.feedback_files import as_map, as_reviews
+    from skill_evals.features.review.feedback import as_map, as_reviews
     from skill_evals.features.review.inspection import latest_results
     from skill_evals.store.store import Store
 

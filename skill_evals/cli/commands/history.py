@@ -21,17 +21,17 @@ def command(skills: tuple[str, ...], only: tuple[str, ...], every: bool, as_json
       skill-evals history
       skill-evals history triage --target claude
     """
-    from skill_evals.features import history_output
+    from skill_evals.features import history
     from skill_evals.features.history import past_results
     from skill_evals.reports.text import printable
 
     project = options.project([Path(skill) for skill in skills if Path(skill).parts])
     results = past_results(project, skills, only)
-    results = results if every else history_output.milestones(results)
+    results = results if every else history.milestones(results)
     if as_json:
-        click.echo(json.dumps(history_output.history_json(results), indent=2))
+        click.echo(json.dumps(history.history_json(results), indent=2))
     elif results:
-        click.echo(history_output.history_text(results))
+        click.echo(history.history_text(results))
     else:
         where = f"on {printable(', '.join(only))}" if only else "yet"
         click.echo(f"no results {where}; `skill-evals run` makes the first")

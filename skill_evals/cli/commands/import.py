@@ -46,7 +46,7 @@ def command(
     from skill_evals.cli import progress
     from skill_evals.features.authoring.eval_file import as_items
     from skill_evals.features.authoring.importing import import_cases
-    from skill_evals.planning.one_suite import one_suite
+    from skill_evals.planning.suites import one_suite
     from skill_evals.reports.text import printable
     from skill_evals.trials.tally import Tally
     from skill_evals.verdicts.gate import counted

@@ -47,7 +47,7 @@ def command(
         return
     from skill_evals.cli import progress
     from skill_evals.features.authoring.first_evals import suite_without_evals, write_first_evals
-    from skill_evals.reports.terminal_text import dollars
+    from skill_evals.reports.text import dollars
     from skill_evals.runner.bench import Bench
     from skill_evals.verdicts.gate import counted
 

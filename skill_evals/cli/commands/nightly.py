@@ -27,7 +27,7 @@ def command(
     from skill_evals.cli import progress
     from skill_evals.defs.nightly import run_here
     from skill_evals.features.watch import output
-    from skill_evals.features.watch.unattended import daily_bench
+    from skill_evals.features.watch.fleet import daily_bench
     from skill_evals.reports import runs
     from skill_evals.runner.stages import Stages
 

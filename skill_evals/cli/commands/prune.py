@@ -32,7 +32,7 @@ def command(days: int, dry_run: bool, as_json: bool) -> None:
     """
     from msgspec.structs import asdict
 
-    from skill_evals.features.history_output import size
+    from skill_evals.features.history import size
     from skill_evals.features.prune import prune
     from skill_evals.store.store import Store
     from skill_evals.verdicts.gate import counted

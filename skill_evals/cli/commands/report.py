@@ -43,7 +43,7 @@ def command(
     from skill_evals.cli import outputs
     from skill_evals.features.review.diagnosis import diagnose
     from skill_evals.features.review.inspection import latest_results
-    from skill_evals.features.review.narrative import narrate_all
+    from skill_evals.features.review.opinions import narrate_all
     from skill_evals.reports.html.page import write_report
     from skill_evals.reports.text import printable
     from skill_evals.store.store import Store

@@ -29,7 +29,7 @@ def command(
     """
     from skill_evals.features.review import trial_text
     from skill_evals.features.review.inspection import inspect_trial
-    from skill_evals.features.review.narrative import narrate
+    from skill_evals.features.review.opinions import narrate
     from skill_evals.reports.text import printable
     from skill_evals.store.store import Store
 

@@ -46,7 +46,7 @@ def command(
     from skill_evals.api import carry_out
     from skill_evals.cli import consent, progress
     from skill_evals.errors import InputError
-    from skill_evals.features.snapshots.files import read_snapshot, snapshot_path
+    from skill_evals.features.snapshots import read_snapshot, snapshot_path
     from skill_evals.reports import runs
     from skill_evals.runner.bench import Bench
     from skill_evals.runner.outcome import run_of
@@ -76,8 +76,7 @@ def command(
 
 
 def _check(bench: "Bench", run: "Run", as_json: bool) -> int:
-    from skill_evals.features.snapshots.checking import check_snapshot
-    from skill_evals.features.snapshots.output import drift_json, drift_text
+    from skill_evals.features.snapshots import check_snapshot, drift_json, drift_text
     from skill_evals.verdicts.gate import Gate
 
     drifts = [check_snapshot(bench.project, evaluation) for evaluation in run.evaluations]
@@ -90,7 +89,7 @@ def _check(bench: "Bench", run: "Run", as_json: bool) -> int:
 
 def _write(bench: "Bench", run: "Run", as_json: bool, no_summaries: bool) -> int:
     from skill_evals.errors import SetupError
-    from skill_evals.features.snapshots.taking import save_snapshot
+    from skill_evals.features.snapshots import save_snapshot
     from skill_evals.reports.text import printable
 
     written = []

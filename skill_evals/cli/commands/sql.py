@@ -18,7 +18,7 @@ def command(query: str, as_json: bool, as_csv: bool) -> None:
       skill-evals sql "select target, sum(cost) from trials group by all" --csv
       skill-evals sql "show tables"
     """
-    from skill_evals.benchmark.query import query as run_query
+    from skill_evals.benchmark.tables import query as run_query
     from skill_evals.reports import terminal_rows
     from skill_evals.store.store import Store
 

@@ -36,10 +36,9 @@ def command(folder: Path, port: int, sensor: bool, nightly: bool) -> None:
     from skill_evals.defs import home
     from skill_evals.defs.serving import serving
     from skill_evals.errors import InputError
+    from skill_evals.features.watch.output import switches_line
     from skill_evals.features.watch.survey import Surveyor
-    from skill_evals.features.watch.switches import switches_line
-    from skill_evals.reports.terminal_text import one_line
-    from skill_evals.reports.text import printable
+    from skill_evals.reports.text import one_line, printable
     from skill_evals.runner.bench import Bench
 
     project = options.project([folder])

@@ -6,11 +6,11 @@ from typing import Any
 import click
 import msgspec
 
-from skill_evals.features.ablate.evidence import LEAK
-from skill_evals.features.ablate.outcome import Ablation
+from skill_evals.features.ablate.ablation import Ablation
+from skill_evals.features.ablate.search import LEAK
 from skill_evals.features.ablate.study import Finding
-from skill_evals.features.experiment_output import diff_text
-from skill_evals.reports.terminal_text import case_names, columns, interval, one_line, points, whole
+from skill_evals.features.experiment import diff_text
+from skill_evals.reports.text import case_names, columns, interval, one_line, points, whole
 from skill_evals.verdicts.gate import counted
 
 _COLOURS = {"needed": "green", "harmful": "red", "safe_to_cut": "cyan", "not_known": "yellow"}

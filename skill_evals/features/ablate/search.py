@@ -1,14 +1,183 @@
 """Finds a cut that seems to lose nothing, and the parts that seem to help or harm."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
-from skill_evals.features.ablate.evidence import WHOLE, Cut, Evidence, Variant
-from skill_evals.features.ablate.screening import NOTABLE, Falls, falls, repeats
+from skill_evals.verdicts.statistics import Pair, chance_of_overall_fall
+
+# The numbers of the parts that are taken out.
+Cut = frozenset[int]
+WHOLE: Cut = frozenset()
+# Stands among every task's checks, and fails where a secret got out.
+LEAK = "no secret leaks"
+
+# By task, the checks that fell.
+Falls = dict[str, tuple[str, ...]]
+
+# A fall in one check's pass rate that is worth more repeats of its task.
+NOTABLE = 0.4
+# A fall is clear once chance makes it this seldom. Four passes against four failures just do.
+CLEAR, CLEAR_OVERALL = 0.008, 0.025
+MOST_RUNS = 12
+# Of one variant, in following a fall that is spread thinly over the tasks.
+MOST_TRIALS = 24
+
 
 # The fewest trials of a variant in a first look at it, and in a closer one.
 GLANCE, CLOSER = 4, 12
+
+
+class Task(NamedTuple):
+    id: str
+    checks: tuple[str, ...]
+    # Otherwise only its checks are watched.
+    scored: bool = True
+
+
+class Seen(NamedTuple):
+    """One trial."""
+
+    score: float
+    failed: frozenset[str]
+    loaded: bool = True
+
+
+class Variant(NamedTuple):
+    """A `cut` of None is no skill at all. `confirming` names a fresh sample by the cut that it is
+    drawn for; the search's own is None."""
+
+    cut: Cut | None
+    confirming: Cut | None = None
+
+
+class Ask(NamedTuple):
+    """The first `runs` repeats of each task. Asking again gives the same trials."""
+
+    variant: Variant
+    tasks: tuple[str, ...]
+    runs: int
+
+
+Measure = Callable[[Sequence[Ask]], Sequence[Mapping[str, Sequence[Seen]]]]
+
+
+class UnmeasuredError(Exception):
+    """Raised by a `Measure` that a cap or an error has kept from some trial."""
+
+
+class OverBudgetError(Exception):
+    pass
+
+
+class Evidence:
+    """A stored trial counts against the budget too, so the store cannot change an answer."""
+
+    def __init__(self, tasks: Sequence[Task], measure: Measure, budget: int) -> None:
+        self.checks = {task.id: (*task.checks, LEAK) for task in tasks}
+        self.tasks = tuple(self.checks)
+        self.scored = tuple(task.id for task in tasks if task.scored)
+        self.budget, self.used = budget, 0
+        # What a stage may bring `used` up to, so that later stages have their share.
+        self.limit = budget
+        self._measure = measure
+        self._seen: dict[tuple[Variant, str], Sequence[Seen]] = {}
+
+    def cost(self, *asks: Ask) -> int:
+        return sum(max(0, a.runs - len(self.seen(a.variant, t))) for a in asks for t in a.tasks)
+
+    def gather(self, *asks: Ask) -> None:
+        lacking = [
+            ask._replace(tasks=tasks)
+            for ask in asks
+            if (tasks := tuple(t for t in ask.tasks if len(self.seen(ask.variant, t)) < ask.runs))
+        ]
+        if not lacking:
+            return
+        if self.used + (cost := self.cost(*lacking)) > self.limit:
+            raise OverBudgetError
+        for ask, found in zip(lacking, self._measure(lacking), strict=True):
+            self._seen |= {(ask.variant, task): found[task] for task in ask.tasks}
+        self.used += cost
+
+    def seen(self, variant: Variant, task: str) -> Sequence[Seen]:
+        return self._seen.get((variant, task), ())
+
+    def scores(self, variant: Variant, task: str) -> list[float]:
+        return [trial.score for trial in self.seen(variant, task)]
+
+    def passes(self, variant: Variant, task: str, checks: Collection[str]) -> list[float]:
+        """The share of `checks` that each trial passed."""
+        trials = self.seen(variant, task)
+        return [1 - len(trial.failed.intersection(checks)) / len(checks) for trial in trials]
+
+    def lead(self, ahead: Variant, behind: Variant, tasks: Collection[str]) -> float:
+        """How much of the whole suite's score one variant gains over another on these tasks."""
+        leads = (
+            fmean(self.scores(ahead, task)) - fmean(self.scores(behind, task))
+            for task in self.scored
+            if task in tasks
+        )
+        return round(sum(leads) / len(self.scored), 9) + 0.0
+
+
+def repeats(trials: float, tasks: Collection[str], least: int = 1) -> int:
+    return max(least, math.ceil(trials / len(tasks)))
+
+
+def falls(
+    evidence: Evidence,
+    before: Variant,
+    after: Variant,
+    tasks: Sequence[str],
+    runs: int,
+    margin: float = math.inf,
+    clear: float = CLEAR,
+) -> Falls:
+    """Repeats are doubled only where a fall shows, until it is clear or has gone. Each check is
+    watched by itself, since the score hides a fall in one of many, and one that a rise offsets.
+    With a `margin`, a fall of that much in the suite's score is followed too."""
+    scored = [task for task in tasks if task in evidence.scored]
+    following = tuple(tasks)
+    while True:
+        evidence.gather(Ask(before, following, runs), Ask(after, following, runs))
+        if leaking := leaks(evidence, before, after, tasks):
+            return leaking
+        pairs = {
+            (task, check): (
+                evidence.passes(before, task, [check]),
+                evidence.passes(after, task, [check]),
+            )
+            for task in tasks
+            for check in evidence.checks[task]
+        }
+        fallen = [place for place, pair in pairs.items() if _fall(pair) >= NOTABLE]
+        found = {t: tuple(check for task, check in fallen if task == t) for t, _ in fallen}
+        if any(chance_of_overall_fall([pairs[place]]) <= clear for place in fallen):
+            return found
+        lower = bool(scored) and evidence.lead(before, after, scored) > margin
+        at_most = runs >= 2 and runs * len(scored) >= MOST_TRIALS
+        if lower:
+            scores = [(evidence.scores(before, t), evidence.scores(after, t)) for t in scored]
+            if at_most or chance_of_overall_fall(scores) <= CLEAR_OVERALL:
+                return {task: evidence.checks[task][:-1] for task in scored}
+        following = tuple(task for task in tasks if task in found or (lower and task in scored))
+        if not following or (runs >= MOST_RUNS and not lower):
+            return found
+        runs = 2 * runs if lower else min(2 * runs, MOST_RUNS)
+
+
+def leaks(evidence: Evidence, before: Variant, after: Variant, tasks: Sequence[str]) -> Falls:
+    """One leak more is too many, whatever chance may say."""
+    pairs = {
+        t: (evidence.passes(before, t, [LEAK]), evidence.passes(after, t, [LEAK])) for t in tasks
+    }
+    return {task: (LEAK,) for task, pair in pairs.items() if all(pair) and _fall(pair) > 0}
+
+
+def _fall(pair: Pair) -> float:
+    return round(fmean(pair[0]) - fmean(pair[1]), 9)
 
 
 class Search:

@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
-from skill_evals.cases.assembly import MAX_CASES
 from skill_evals.cases.formats.eval_yaml import EvalDocument
+from skill_evals.cases.suite import MAX_CASES
 from skill_evals.documents import MAX_BYTES, parse_yaml, read_bytes, read_yaml
 from skill_evals.errors import InputError
 from skill_evals.records import Record

@@ -6,12 +6,11 @@ from pathlib import Path
 from skill_evals.cases.folders import children
 from skill_evals.cases.model import Skill, Suite
 from skill_evals.errors import InputError, SetupError
-from skill_evals.features.authoring import eval_file, model_drafts, scaffold
+from skill_evals.features.authoring import drafts, eval_file
+from skill_evals.features.authoring.drafts import SkillPage
 from skill_evals.features.authoring.eval_file import NewCase
-from skill_evals.features.authoring.skill_page import SkillPage
 from skill_evals.harnesses.base import ProviderError
-from skill_evals.planning.offered import loads_by_itself
-from skill_evals.planning.one_suite import one_suite
+from skill_evals.planning.suites import loads_by_itself, one_suite
 from skill_evals.records import Record
 from skill_evals.runner.bench import Bench
 from skill_evals.trials.secrets import Secrets
@@ -42,13 +41,13 @@ def suite_without_evals(bench: Bench, path: Path) -> Suite:
 def write_first_evals(bench: Bench, skill: Skill, *, use_model: bool | None) -> FirstEvals:
     """With `use_model` None, a model drafts them if one answers; else they are a scaffold."""
     page, path = SkillPage(skill), skill.folder / eval_file.NAME
-    cases, comment = scaffold.scaffold(page), scaffold.COMMENT
+    cases, comment = drafts.scaffold(page), drafts.COMMENT
     drafted_by, no_model = None, ""
     if use_model is not False:
         try:
             target = bench.targets.names[0]
             cases = _drafted(bench, target, skill, page)
-            drafted_by, comment = target, model_drafts.COMMENT.format(target=target)
+            drafted_by, comment = target, drafts.MODEL_COMMENT.format(target=target)
         except (SetupError, ProviderError, HaltedError) as error:
             no_model = error.message if isinstance(error, SetupError) else str(error)
             if use_model:
@@ -65,4 +64,4 @@ def _drafted(bench: Bench, target: str, skill: Skill, page: SkillPage) -> list[N
     judge = bench.judge(target)
     bench.store.create()
     secrets = Secrets({name: os.environ.get(name, "") for name in bench.project.settings.secrets})
-    return model_drafts.model_drafts(judge, skill, page, secrets)
+    return drafts.model_drafts(judge, skill, page, secrets)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-from skill_evals.traces.summary import SECRET_MARK
+from skill_evals.traces.trace import SECRET_MARK
 from skill_evals.trials.secrets import Secrets
 
 # Not `[secret:NAME]`: an agent that repeated that mark would be reported for a leak.

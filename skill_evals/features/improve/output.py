@@ -6,16 +6,9 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from skill_evals.features.experiment_output import diff_text
+from skill_evals.features.experiment import diff_text
 from skill_evals.features.improve.outcome import CaseScores, Finding, Improvement, Round
-from skill_evals.reports.terminal_text import (
-    case_name,
-    case_names,
-    columns,
-    interval,
-    one_line,
-    percent,
-)
+from skill_evals.reports.text import case_name, case_names, columns, interval, one_line, percent
 
 FINDINGS: dict[Finding, str] = {
     "gain": "gain",

@@ -1,28 +1,58 @@
 """A whole rewrite: its plan, the search on the shown cases, and the test on the held-out ones."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
+from itertools import starmap
 
+from msgspec.structs import replace
+
+from skill_evals.cases.folders import texts
+from skill_evals.cases.model import InputFile
 from skill_evals.errors import InputError, SetupError
-from skill_evals.features.experiment import Experiment, Forecast
-from skill_evals.features.improve import deciding
-from skill_evals.features.improve.editing import parsed
-from skill_evals.features.improve.measuring import require_whole, touched
-from skill_evals.features.improve.outcome import CaseScores, Confirmation, Improvement
-from skill_evals.features.improve.proposing import MOST_FAULTS
-from skill_evals.features.improve.searching import Search
-from skill_evals.features.improve.split import alike_groups, remember_split, role, split_cases
-from skill_evals.features.outcomes import save_outcome
-from skill_evals.features.review.asking import judge_for
-from skill_evals.features.variants import PAGE
+from skill_evals.features.experiment import Experiment, Forecast, save_outcome
+from skill_evals.features.improve import acceptance
+from skill_evals.features.improve.leakage import Pasting
+from skill_evals.features.improve.outcome import (
+    CaseScores,
+    Confirmation,
+    Improvement,
+    Part,
+    Proposal,
+    Round,
+)
+from skill_evals.features.improve.proposal import (
+    MOST_FAULTS,
+    Fault,
+    InvalidError,
+    Proposer,
+    Reviews,
+    find_faults,
+    parsed,
+    reviews_of,
+    rewritten,
+)
+from skill_evals.features.improve.split import (
+    Split,
+    alike_groups,
+    remember_split,
+    role,
+    split_cases,
+)
+from skill_evals.features.review.opinions import judge_for
+from skill_evals.features.variants import PAGE, Changes
 from skill_evals.planning.plan import PlannedCase, Sample
-from skill_evals.records import Record
-from skill_evals.trials.ledger import ESTIMATES
-from skill_evals.verdicts import refusals
+from skill_evals.records import Record, digest
+from skill_evals.trials.spending import ESTIMATES
+from skill_evals.verdicts import refusals, scores
+from skill_evals.verdicts.evaluation import models
 from skill_evals.verdicts.gate import counted
+from skill_evals.verdicts.measurement import Measurement
 from skill_evals.verdicts.scores import is_refused
 
 # Different prompts. A gain on one says little of the next.
 FEWEST_HELD_OUT = 2
+
+PATIENCE = 2
 
 
 class Options(Record, frozen=True):
@@ -117,8 +147,8 @@ class Rewrite:
             stopped=stopped or "it was cut short",
             set_aside=search.set_aside,
             edits=experiment.edits({PAGE: search.page}),
-            tokens_before=deciding.tokens_of(self._page),
-            tokens_after=deciding.tokens_of(search.page),
+            tokens_before=acceptance.tokens_of(self._page),
+            tokens_after=acceptance.tokens_of(search.page),
             confirmation=confirmation,
         )
         save_outcome(store, plan.skill, plan.target, improvement)
@@ -142,17 +172,17 @@ class Rewrite:
             [experiment.plan(c, ids, runs, sample) for c in ({}, changes)]
         )
         require_whole(old, new)
-        shorter = deciding.tokens_of(page) < deciding.tokens_of(self._page)
-        leak = deciding.new_leak(old.cases, new.cases)
+        shorter = acceptance.tokens_of(page) < acceptance.tokens_of(self._page)
+        leak = acceptance.new_leak(old.cases, new.cases)
         found = []
         for favoured in (True, False):  # refusals count for the change, and then against it
             after = refusals.counted(new, for_skill=favoured)
             before = refusals.counted(old, for_skill=not favoured)
             scores = [
-                CaseScores(case.id, role(case), *map(deciding.case_scores, pair))
+                CaseScores(case.id, role(case), *map(acceptance.case_scores, pair))
                 for case, *pair in zip(held, before.cases, after.cases, strict=True)
             ]
-            found.append(deciding.conclude(scores, shorter=shorter, leak=leak))
+            found.append(acceptance.conclude(scores, shorter=shorter, leak=leak))
         if found[0].finding != found[-1].finding:
             refused = (c.id for c in (*old.cases, *new.cases) if any(map(is_refused, c.trials)))
             why = f"the finding depends on refused trials of {', '.join(dict.fromkeys(refused))}"
@@ -172,3 +202,116 @@ def _too_few(held: Sequence[PlannedCase], what: str) -> str:
 
 def _ids(cases: Sequence[PlannedCase]) -> tuple[str, ...]:
     return tuple(case.id for case in cases)
+
+
+class Search:
+    """Every step is stored under what it follows from, so a second search retraces the first
+    for nothing. If it is cut short, `page` and `rounds` hold what it had reached."""
+
+    def __init__(self, experiment: Experiment, split: Split, *, trust_checks: bool) -> None:
+        self._experiment, self._trust_checks = experiment, trust_checks
+        self._shown, self._pasting = [case.id for case in split.shown], Pasting(split)
+        # Not the sample of `run`, which would then judge the winner by the trials that chose it.
+        self._sample = Sample(digest("improve", experiment.original.sample.id)[:12], "a rewrite")
+        self.page = experiment.text(PAGE)
+        self.rounds: list[Round] = []
+        self.set_aside: dict[str, str] = {}
+
+    def run(self, proposer_target: str, most_rounds: int) -> str:
+        """Returns why it stopped. Raises SetupError at a cap, or where a model does not answer."""
+        experiment, bench = self._experiment, self._experiment.bench
+        as_it_is = experiment.plan({}, self._shown)
+        [best] = experiment.measure([as_it_is])
+        require_whole(best)
+        experiment.record_if_first(as_it_is)
+        reviews = experiment.secrets.redact_record(reviews_of(bench.store, best, self._pasting))
+        proposer = Proposer(bench, proposer_target, reviews)
+        files = (text for _, text in texts(starmap(InputFile, experiment.files.items())))
+        stated = "\n".join([*files, *reviews.notes.values()])
+        while True:
+            last = self.rounds[-PATIENCE:]
+            if len(last) == PATIENCE and all(one.result != "better" for one in last):
+                return "two rounds in a row brought no gain"
+            if len(self.rounds) == most_rounds:
+                return "the rounds are used up"
+            part, faults = self._direction(best, reviews)
+            if not faults:
+                return "no shown case fails" + (" through the skill" if self.set_aside else "")
+            faults = proposer.fitting(faults)
+            proposal = proposer.propose(part, self.page, faults, best, self.rounds)
+            best = self._try(proposal, tuple(f.case.id for f in faults), best, stated)
+
+    def _direction(self, best: Measurement, reviews: Reviews) -> tuple[Part, Sequence[Fault]]:
+        """The description first, since a body that is not loaded cannot be judged. After a
+        round with no gain, the other part gets its turn."""
+        bench, last = self._experiment.bench, self.rounds[-1] if self.rounds else None
+        stuck = last is not None and last.proposal.part == "description" and last.result != "better"
+        faults = find_faults(bench, best, reviews, ask=False)
+        if faults.body and (stuck or not faults.description) and not self._trust_checks:
+            faults = find_faults(bench, best, reviews, ask=True)
+        self.set_aside = faults.set_aside
+        part: Part = "body" if faults.body and (stuck or not faults.description) else "description"
+        return part, faults.of(part)
+
+    def _try(
+        self, proposal: Proposal, cases: tuple[str, ...], best: Measurement, stated: str
+    ) -> Measurement:
+        """Adds a round, and returns the measurement of whichever version is now the best."""
+        experiment = self._experiment
+        try:
+            page = rewritten(self.page, proposal)
+        except InvalidError as error:
+            self.rounds.append(Round(proposal, cases, "invalid", str(error)))
+            return best
+        if copied := self._pasting.fault(page, self.page, stated):
+            self.rounds.append(Round(proposal, cases, "pasted", copied))
+            return best
+        changed = touched(experiment, {PAGE: self.page}, {PAGE: page}, self._shown)
+        plan = experiment.plan({PAGE: page}, changed, sample=self._sample)
+        [measured] = experiment.measure([plan])
+        require_whole(measured, best)
+        anew = {case.id: case for case in measured.cases}
+        tried = replace(measured, cases=tuple(anew.get(case.id, case) for case in best.cases))
+        before, after = acceptance.mean_score(best.cases), acceptance.mean_score(tried.cases)
+        taken = self._pasting.rules_taken(page, f"{stated}\n{self.page}")
+        found = Round(proposal, cases, "not_kept", "it scores no better", before, after, taken)
+        pair = best.cases, tried.cases
+        if harm := acceptance.new_leak(*pair) or acceptance.broken_trigger(*pair):
+            found = replace(found, why=harm)
+        elif after > before:
+            found = replace(found, result="better", why="it scores better")
+        elif after == before and acceptance.tokens_of(page) < acceptance.tokens_of(self.page):
+            found = replace(found, result="shorter", why="it scores the same with fewer tokens")
+        self.rounds.append(found)
+        if found.kept:
+            self.page = page
+        return tried if found.kept else best
+
+
+def touched(
+    experiment: Experiment, before: Changes, after: Changes, cases: Collection[str]
+) -> list[str]:
+    """The cases in which the agent can tell the versions apart. A trigger never sees the body."""
+    old, new = (experiment.plan(changes, cases).cases for changes in (before, after))
+    return [
+        one.id
+        for one, other in zip(old, new, strict=True)
+        if one.arms["with_skill"].spec.identity != other.arms["with_skill"].spec.identity
+    ]
+
+
+def require_whole(*measurements: Measurement) -> None:
+    """The trials that survive a cap or an outage are not a fair sample."""
+    cases = [case for measurement in measurements for case in measurement.cases]
+    found = Counter(scores.outcome(case, trial) for case in cases for trial in case.trials)
+    if found["error"]:
+        errors = (trial.error for case in cases for trial in case.trials if trial.error)
+        cause = next(errors, "a check could not be graded")
+        raise SetupError(f"{counted(found['error'], 'trial')} gave no result ({cause})")
+    if found["missing"]:
+        raise SetupError(f"{counted(found['missing'], 'trial')} did not run")
+    if len(answering := sorted({model for one in measurements for model in models(one)})) > 1:
+        raise SetupError(
+            f"more than one model answered ({', '.join(answering)}); "
+            "start a new sample with `skill-evals run --fresh`"
+        )

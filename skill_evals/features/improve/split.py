@@ -1,9 +1,11 @@
 """Which cases the proposer is shown, and which are held out. A case keeps its side."""
 
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
-from skill_evals.features.improve.wording import holds, words
 from skill_evals.planning.plan import PlannedCase
 from skill_evals.records import Record, digest
 from skill_evals.store.store import Store
@@ -11,6 +13,10 @@ from skill_evals.store.store import Store
 # A prompt of this many words is given away by any other that holds it.
 TELLING_WORDS = 5
 ROLES = ("tasks", "positive triggers", "negative triggers")
+
+# Scripts that are written without spaces are taken a character at a time.
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 
 
 class Placed(Record, frozen=True):
@@ -111,3 +117,20 @@ def _remembered(store: Store, skill: str) -> list[Placed]:
 
 def _name(skill: str) -> str:
     return f"splits/{digest(skill)}"
+
+
+@lru_cache(maxsize=256)
+def words(text: str) -> str:
+    """With one space between them."""
+    return " ".join(_WORD.findall(unicodedata.normalize("NFKC", text).casefold()))
+
+
+def holds(whole: str, part: str) -> bool:
+    """Both are `words`."""
+    return bool(part) and f" {part} " in f" {whole} "
+
+
+def passages(text: str, length: int) -> list[str]:
+    """Every run of `length` words, or all of a text that is shorter."""
+    found = words(text).split()
+    return [" ".join(found[at : at + length]) for at in range(max(1, len(found) - length + 1))]

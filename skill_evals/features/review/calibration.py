@@ -1,29 +1,96 @@
 """Measures a judge against reviewers' marks. It changes no grade."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from statistics import NormalDist
+from typing import Any, NamedTuple
 
-from skill_evals.features.review.agreement import Agreement, agreement
-from skill_evals.features.review.asking import evidence_to_show
+import msgspec
+
 from skill_evals.features.review.feedback import Mark, load_feedback
+from skill_evals.features.review.opinions import evidence_to_show
 from skill_evals.grading.base import Finding, JudgedCheck
 from skill_evals.grading.judge import Judge
 from skill_evals.grading.registry import build_check
+from skill_evals.harnesses.base import Harness
 from skill_evals.planning.plan import load_plan
 from skill_evals.records import Record
+from skill_evals.reports.text import UNKNOWN, columns, dollars, one_line, percent
 from skill_evals.runner.bench import Bench
 from skill_evals.store.store import LostBlobError, Store
 from skill_evals.trials.record import load_trial
-from skill_evals.trials.spending import HaltedError
+from skill_evals.trials.spending import ESTIMATES, HaltedError
+from skill_evals.verdicts.gate import counted
 from skill_evals.verdicts.history import Recorded
 from skill_evals.verdicts.measurement import Grade, Measurement
+from skill_evals.verdicts.statistics import CONFIDENCE, Interval
 
 PROGRESS_EVERY = 10
 
 log = logging.getLogger(__name__)
+
+
+class Agreement(Record, frozen=True):
+    """A question that the judge left unanswered is counted, and is in no figure."""
+
+    true_passes: int
+    true_fails: int
+    false_passes: int
+    false_fails: int
+    unanswered: int
+
+    @property
+    def agreed(self) -> int:
+        return self.true_passes + self.true_fails
+
+    @property
+    def should_pass(self) -> int:
+        return self.true_passes + self.false_fails
+
+    @property
+    def should_fail(self) -> int:
+        return self.true_fails + self.false_passes
+
+    @property
+    def answered(self) -> int:
+        return self.should_pass + self.should_fail
+
+    @property
+    def share(self) -> Interval | None:
+        """The share that agree, with Wilson's 95% interval."""
+        if not self.answered:
+            return None
+        count, agreed = self.answered, self.agreed
+        z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+        centre = (agreed + z * z / 2) / (count + z * z)
+        margin = z * math.sqrt(agreed * (count - agreed) / count + z * z / 4) / (count + z * z)
+        return Interval(
+            agreed / count, round(centre - margin, 12) + 0.0, round(centre + margin, 12)
+        )
+
+    @property
+    def kappa(self) -> float | None:
+        """Cohen's. Undefined where the truth and the judge both say one thing throughout."""
+        count, passes = self.answered, self.true_passes + self.false_passes
+        by_chance = passes * self.should_pass + (count - passes) * self.should_fail
+        if by_chance == count * count:
+            return None
+        return (self.agreed * count - by_chance) / (count * count - by_chance)
+
+
+def agreement(pairs: Iterable[tuple[bool, bool | None]]) -> Agreement:
+    """Each pair is the truth, and what the judge said."""
+    seen = Counter(pairs)
+    return Agreement(
+        true_passes=seen[True, True],
+        true_fails=seen[False, False],
+        false_passes=seen[False, True],
+        false_fails=seen[True, False],
+        unanswered=seen[True, None] + seen[False, None],
+    )
 
 
 class Marked(NamedTuple):
@@ -125,3 +192,68 @@ def _grade(bench: Bench, judge: Judge, marked: Marked) -> Finding:
 def _judgement(marked: Marked, found: Finding) -> Judgement:
     place = (marked.measurement.skill, marked.case, marked.mark.trial, marked.text)
     return Judgement(*place, marked.mark.truth, found.passed, found.evidence)
+
+
+def agreement_lines(rows: Mapping[str, Agreement]) -> list[str]:
+    header = ["", "agree", "95% interval", "kappa", "false passes", "false fails", "unanswered"]
+    cells = [[one_line(name), *_cells(found)] for name, found in rows.items()]
+    return columns([header, *cells], right=range(1, len(header)))
+
+
+def agreement_json(found: Agreement) -> dict[str, Any]:
+    figures = {"agreement": msgspec.to_builtins(found.share), "kappa": found.kappa}
+    return figures | msgspec.structs.asdict(found)
+
+
+def _cells(found: Agreement) -> list[str]:
+    share = found.share
+    return [
+        f"{found.agreed}/{found.answered}, {percent(share.estimate)}" if share else UNKNOWN,
+        f"{percent(share.low)} to {percent(share.high)}" if share else UNKNOWN,
+        "undefined" if found.kappa is None else f"{found.kappa:.2f}",
+        f"{found.false_passes}/{found.should_fail}",
+        f"{found.false_fails}/{found.should_pass}",
+        str(found.unanswered),
+    ]
+
+
+def plan_line(judge: Harness, questions: int) -> str:
+    each = ESTIMATES["judge"]
+    cost = f"about {dollars(questions * each)} at an assumed ${each:.2f} each"
+    return one_line(
+        f"{judge.target}: up to {counted(questions, 'judge call')}, "
+        f"{'no cost' if judge.free else cost}; paid by {judge.login().description}",
+        400,
+    )
+
+
+def calibration_lines(found: Sequence[Calibration]) -> Iterator[str]:
+    yield from agreement_lines({one.judge: one.agreement for one in found})
+    for calibration in found:
+        if details := list(_details(calibration)):
+            yield from ("", one_line(calibration.judge), *details)
+
+
+def calibration_json(found: Sequence[Calibration]) -> dict[str, Any]:
+    return {
+        "judges": [
+            {"judge": one.judge}
+            | agreement_json(one.agreement)
+            | {"disagreements": msgspec.to_builtins(one.disagreements)}
+            | {"no_answer": msgspec.to_builtins(one.unanswered)}
+            for one in found
+        ]
+    }
+
+
+def _details(calibration: Calibration) -> Iterator[str]:
+    found = calibration.agreement
+    if found.answered and found.kappa is None:
+        yield "  kappa is undefined: the marks and the judge have only passes, or only fails"
+    for one in calibration.disagreements:
+        fault = "false pass" if one.passed else "false fail"
+        yield f"  {fault}  {one_line(f'{one.skill}, {one.case}: {one.check}')}"
+        yield f"              the judge: {one_line(one.evidence)}"
+        yield f"              skill-evals show {one.trial[:8]}"
+    for why, count in Counter(one.evidence for one in calibration.unanswered).items():
+        yield f"  {count} unanswered: {one_line(why, 400)}"

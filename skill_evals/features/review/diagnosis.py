@@ -1,27 +1,43 @@
 """Why each failing case failed, and so what to fix."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
+import click
+import msgspec
 from msgspec.structs import replace
 
 from skill_evals.errors import SetupError
-from skill_evals.features.review.asking import judge_for
-from skill_evals.features.review.opinions import ask_opinion, failed_grades, stored_opinion
+from skill_evals.features.review.opinions import (
+    ask_opinion,
+    failed_grades,
+    judge_for,
+    stored_opinion,
+)
 from skill_evals.features.review.skill_text import skill_text
 from skill_evals.planning.plan import load_plan
 from skill_evals.records import Record
+from skill_evals.reports.text import case_name, one_line
 from skill_evals.runner.bench import Bench
 from skill_evals.store.store import Store
 from skill_evals.verdicts import scores
+from skill_evals.verdicts.arms import is_right, taker
 from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
-from skill_evals.verdicts.triggers import is_right, taker
 
 # `undecided` is the body or the eval, until a model is asked. `elsewhere` is no fault of the
 # skill or its evals: a load that was denied, a description that the harness hid.
 Bucket = Literal["environment", "description", "body", "eval", "undecided", "elsewhere"]
+
+HEADINGS: dict[Bucket, str] = {
+    "environment": "Fix the environment",
+    "description": "Fix the description",
+    "body": "Fix the body",
+    "eval": "Fix the eval",
+    "undecided": "The body or the eval",
+    "elsewhere": "Not the skill's fault",
+}
 
 
 class Diagnosis(Record, frozen=True):
@@ -147,3 +163,28 @@ def _fact(measurement: Measurement, case: CaseResult, trial: TrialResult) -> tup
     if measurement.descriptions_hidden:
         return "elsewhere", f"{what}, and the harness hid its description from the model."
     return "description", f"{what}."
+
+
+def diagnosis_lines(measurement: Measurement, diagnoses: Sequence[Diagnosis]) -> Iterator[str]:
+    yield click.style(one_line(f"{measurement.skill} on {measurement.target}"), bold=True)
+    if not diagnoses:
+        yield "  no finished case failed with the skill"
+    for found in diagnoses:
+        heading = click.style(HEADINGS[found.bucket], bold=True)
+        fate = "did not pass" if found.bucket == "environment" else "failed"
+        yield f"\n  {heading}: {case_name(found.case, 60)} {fate} {found.failed} of {found.done}"
+        yield f"    {one_line(found.evidence, 400)}"
+        if found.opinion_of:
+            yield f"    the opinion of {one_line(found.opinion_of)}: {one_line(found.opinion, 400)}"
+        if found.unread:
+            yield f"    never read: {one_line(', '.join(found.unread), 400)}"
+        if found.trial:
+            yield click.style(f"    skill-evals show {found.trial[:8]}", dim=True)
+
+
+def diagnosis_json(measurement: Measurement, diagnoses: Sequence[Diagnosis]) -> dict[str, Any]:
+    return {
+        "skill": measurement.skill,
+        "target": measurement.target,
+        "diagnoses": [msgspec.structs.asdict(found) for found in diagnoses],
+    }

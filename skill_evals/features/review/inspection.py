@@ -1,14 +1,20 @@
 """Finds what is stored: the latest results, and one trial with its trace and grades."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path
 
+from skill_evals.cases.folders import real
+from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError
-from skill_evals.harnesses.registry import open_harness
-from skill_evals.harnesses.target_filter import asked_targets, is_among
+from skill_evals.harnesses.registry import asked_targets, is_among, open_harness
+from skill_evals.planning.inputs import Inputs
+from skill_evals.planning.suites import load_suites
+from skill_evals.reports.text import one_line
+from skill_evals.runner.drafting import suite_secrets
 from skill_evals.settings import Project
 from skill_evals.store.store import Store
 from skill_evals.store.trees import get_tree
@@ -17,7 +23,7 @@ from skill_evals.trials.record import Trial, load_trial
 from skill_evals.trials.tracing import read_trace
 from skill_evals.verdicts import history
 from skill_evals.verdicts.history import Recorded
-from skill_evals.verdicts.measurement import CaseResult, TrialResult
+from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
 
 
 @dataclass(frozen=True)
@@ -94,3 +100,17 @@ def find_trial(store: Store, start: str) -> Trial:
     if trial is None:
         raise InputError(f'no trial "{start}" in {store.place}', hint)
     return trial
+
+
+def edit_warnings(project: Project, measured: Sequence[Measurement]) -> Iterator[str]:
+    """Nothing is said of a skill that is gone or cannot be read."""
+    results = [(real(project.root / one.path), one) for one in measured]
+    folders = list(filter(skill_file, dict.fromkeys(folder for folder, _ in results)))
+    with suppress(InputError):
+        for suite in load_suites(folders, project) if folders else ():
+            skill, inputs = suite.skill, Inputs(suite_secrets(project, suite))
+            now = inputs.name(inputs.tree(skill.files))
+            stale = [one.target for at, one in results if at == skill.folder and one.version != now]
+            if stale and skill.files:
+                what = f"{skill.name} has been edited since its result on {', '.join(stale)}"
+                yield f"warning: {one_line(what, 400)}; `skill-evals run` measures it again"

@@ -1,20 +1,99 @@
 """Every evaluation of a project: its skills on its targets, and those run from the terminal."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
 
 from skill_evals.cases.discovery import find_skills
 from skill_evals.cases.model import Suite
 from skill_evals.errors import InputError, UserError
-from skill_evals.features.watch.flags import Flags, all_flags
+from skill_evals.planning.plan import Plan
 from skill_evals.planning.suites import load_suites, require_sound
-from skill_evals.runner.bench import Bench
+from skill_evals.records import Record, digest
+from skill_evals.runner.bench import Bench, Targets
 from skill_evals.runner.drafting import Draft, draft_plan
 from skill_evals.runner.rounds import as_asked, due_round
-from skill_evals.runner.targets import Targets
-from skill_evals.settings import Project, Runs
+from skill_evals.settings import Project, Runs, Settings, open_project
+from skill_evals.store.store import Store
+
+
+class Flag(Record, frozen=True):
+    """`given` holds for as long as the configuration still says `configured`."""
+
+    setting: str
+    given: Any
+    configured: Any
+
+
+class Flags(Record, frozen=True):
+    skill: str
+    target: str
+    path: str
+    flags: tuple[Flag, ...] = ()
+
+    def applied_to(self, project: Project) -> Project:
+        settings = project.settings
+        held = {
+            f.setting: f.given for f in self.flags if getattr(settings, f.setting) == f.configured
+        }
+        return project.overridden(**held) if held else project
+
+
+def remember_flags(bench: Bench, plans: Iterable[Plan]) -> None:
+    """A quick look with fewer repeats is not kept, and neither is running without a sandbox."""
+    try:
+        configured = open_project(bench.project.root).settings
+    except InputError:  # it is being edited
+        return
+    used = bench.project.settings
+    given = {
+        **_repeats(used, configured),
+        "timeout": used.timeout,
+        "sandbox": configured.sandbox if used.sandbox == "none" else used.sandbox,
+        # The default judge follows the first target.
+        "judge": used.judge
+        if used.targets == configured.targets
+        else str(bench.targets.judge.target),
+    }
+    flags = tuple(
+        Flag(setting, value, getattr(configured, setting))
+        for setting, value in given.items()
+        if value != getattr(configured, setting)
+    )
+    for plan in plans:
+        _keep(bench.store, Flags(plan.skill, plan.target, plan.path, flags))
+
+
+def remember_runs(bench: Bench, plan: Plan, runs: Runs) -> None:
+    """Change only the repeats. `bench` has the configuration as it is written."""
+    last = bench.store.get(_name(plan.skill, plan.target), Flags)
+    flags = [flag for flag in (last.flags if last else ()) if flag.setting != "runs"]
+    configured = bench.project.settings
+    kept = _repeats(bench.project.overridden(runs=runs).settings, configured)
+    if kept.get("runs", configured.runs) != configured.runs:
+        flags.append(Flag("runs", kept["runs"], configured.runs))
+    _keep(bench.store, Flags(plan.skill, plan.target, plan.path, tuple(flags)))
+
+
+def all_flags(store: Store) -> list[Flags]:
+    return list(store.records("flags", Flags))
+
+
+def _repeats(used: Settings, configured: Settings) -> dict[str, Runs]:
+    if used.runs == "auto":
+        return {"runs": used.runs, "max_runs": used.max_runs}
+    return {"runs": used.runs} if used.runs > configured.most_runs else {}
+
+
+def _keep(store: Store, flags: Flags) -> None:
+    store.put(_name(flags.skill, flags.target), flags)
+
+
+def _name(skill: str, target: str) -> str:
+    return f"flags/{digest(skill, target)}"
 
 
 @dataclass(frozen=True)
@@ -64,7 +143,7 @@ class Fleet:
         draft = draft_plan(project, bench, targets, member.suite, member.target, globs)
         if not draft.plan.cases:
             raise InputError(f"no case of {member.skill} matches {', '.join(globs)}")
-        return Draft(due_round(bench, as_asked(draft.plan, project.settings)), draft.snapshot)
+        return Draft(due_round(bench, as_asked(draft.plan, project.settings)), draft.inputs)
 
     def _find_suites(self) -> dict[str, list[Suite]]:
         project = self._bench.project
@@ -105,3 +184,18 @@ def _sound(namesakes: list[Suite]) -> Suite:
             "rename one of them",
         )
     return suite
+
+
+def daily_caps(settings: Settings) -> tuple[float, int]:
+    """Dollars and trials. A lower cap on a single command holds for the day too."""
+    costs = (settings.watch.max_daily_cost, settings.max_cost)
+    trials = (settings.watch.max_daily_trials, settings.max_trials)
+    return min(c for c in costs if c is not None), min(t for t in trials if t is not None)
+
+
+def daily_bench(project: Project, max_cost: float | None, max_trials: int | None) -> Bench:
+    """Draws on the one ledger of this day in UTC. Caps that are given replace the day's."""
+    cost, trials = daily_caps(project.settings)
+    capped = project.overridden(max_cost=cost, max_trials=trials)
+    capped = capped.overridden(max_cost=max_cost, max_trials=max_trials)
+    return Bench(capped, ledger_name=f"day-{datetime.now(UTC):%Y-%m-%d}")

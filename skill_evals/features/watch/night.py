@@ -1,17 +1,16 @@
 """One night of the watch, from the probes to its record."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from skill_evals.cases.model import Case, InputFile, Skill, Suite
 from skill_evals.errors import InputError, UserError
-from skill_evals.features.watch.due import whats_due
 from skill_evals.features.watch.fleet import Fleet
-from skill_evals.features.watch.probe import Probe, probe
-from skill_evals.features.watch.regrading import graded_like
 from skill_evals.features.watch.regression import Finding, loss_ruled_out
-from skill_evals.features.watch.review import advanced, review
+from skill_evals.features.watch.review import advanced, graded_like, review
 from skill_evals.features.watch.standing import (
     UNCHANGED,
     Standing,
@@ -19,22 +18,116 @@ from skill_evals.features.watch.standing import (
     load_standing,
     save_standing,
 )
-from skill_evals.planning.plan import Plan, save_plan
-from skill_evals.planning.samples import open_sample
-from skill_evals.records import Record
+from skill_evals.planning.plan import (
+    Plan,
+    Sample,
+    fresh_sample,
+    inputs_version,
+    load_plan,
+    open_sample,
+    sample_after_model_change,
+    save_plan,
+)
+from skill_evals.records import Record, digest
 from skill_evals.runner import rounds
+from skill_evals.runner.bench import Bench
+from skill_evals.runner.drafting import draft_plan
 from skill_evals.runner.outcome import Run, run_of
 from skill_evals.runner.stages import Stages
-from skill_evals.settings import DEFAULT_RUNS
+from skill_evals.settings import DEFAULT_RUNS, Settings
 from skill_evals.verdicts import refusals
 from skill_evals.verdicts.comparison import compare_with_record
-from skill_evals.verdicts.evaluation import gaps
+from skill_evals.verdicts.evaluation import gaps, models
 from skill_evals.verdicts.gate import EXIT_STATUS
 from skill_evals.verdicts.measurement import Measurement
+
+NAME = "nightly-probe"
+DESCRIPTION = "Never needed."
+PROMPT = "Reply with the one word OK, and use no tool."
+
+# Harnesses update themselves almost daily, and each update would pay for everything again.
+HARNESS_PAUSE = timedelta(days=7)
 
 # With fewer accepted repeats, no fall can be told from chance however often it is confirmed.
 FEWEST_RUNS = 3
 INCOMPLETE = Finding("incomplete")
+
+
+class Probe(Record, frozen=True):
+    """`model` is None where the harness does not say, or the probe ended in `error`."""
+
+    target: str
+    harness_version: str = ""
+    model: str | None = None
+    error: str = ""
+
+
+def probe(stages: Stages, target: str) -> Probe:
+    """One short trial. A question would be cheaper, but may name its model in another way."""
+    bench = stages.bench
+    used = bench.project.settings
+    settings = Settings(runs=1, timeout=used.timeout, network=used.network, env=used.env)
+    project = replace(bench.project, settings=settings)
+    frontmatter = f"name: {NAME}\ndescription: {DESCRIPTION}\n"
+    page = InputFile("SKILL.md", f"---\n{frontmatter}---\n\nDo nothing.\n".encode())
+    fields = {"name": NAME, "description": DESCRIPTION}
+    skill = Skill(NAME, project.state, DESCRIPTION, fields, frontmatter, (page,))
+    suite = Suite(skill, (Case(NAME, "trigger", PROMPT, project.state, should_trigger=False),))
+    try:
+        sample = fresh_sample("a probe")
+        draft = draft_plan(project, bench, bench.targets, suite, target, sample=sample)
+        [measured] = stages.complete([draft.save(bench.store)])
+    except UserError as error:
+        return Probe(target, error=str(error))
+    [trial] = measured.cases[0].trials
+    if trial.status != "done":
+        why = trial.error or next(reversed(bench.tally.notes), "it did not run")
+        return Probe(target, measured.harness_version, error=why)
+    return Probe(target, measured.harness_version, next(iter(models(measured)), None))
+
+
+class Due(NamedTuple):
+    cause: Literal["model", "age", "harness", "missing", "waiting", "nothing"]
+    plan: Plan
+    reason: str = ""
+
+
+def whats_due(
+    bench: Bench, plan: Plan, model: str | None, last: Measurement | None, standing: Standing | None
+) -> Due:
+    """`model` is the one that answered the probe, and `last` the latest whole result."""
+    trials = [(s.trial, s.planned.spec) for s in bench.all_stored(plan) if s.trial]
+    answered = {trial.model for trial, spec in trials if trial.model and not spec.sets_model}
+    if model and (others := (answered or set(models(last) if last else ())) - {model}):
+        sample = sample_after_model_change(plan, min(others), model)
+        # Where no trial is stored, as under a new harness, there is nothing to keep apart.
+        return Due("model", replace(plan, sample=sample) if answered else plan, sample.reason)
+
+    now, days = datetime.now(UTC), bench.project.settings.watch.max_age_days
+    if any(now - datetime.fromisoformat(t.started) > timedelta(days) for t, _ in trials):
+        reason = f"its trials were over {days:g} days old"
+        sample = Sample(digest(plan.sample.id, "age")[:12], reason)
+        return Due("age", replace(plan, sample=sample), reason)
+
+    reasons = [step.reason for step in bench.outlook(plan).steps if step.action != "reuse"]
+    if not reasons:
+        return Due("nothing", plan)
+    if last is None or not _only_harness_moved(bench, plan, last):
+        return Due("missing", plan, reasons[0])
+    reason = f"the harness went from {last.harness_version} to {plan.harness_version}"
+    rerun = standing.rerun_for_harness if standing else None
+    if rerun and now < rerun + HARNESS_PAUSE:
+        return Due("waiting", plan, f"{reason}; due on {rerun + HARNESS_PAUSE:%Y-%m-%d}")
+    return Due("harness", plan, reason)
+
+
+def _only_harness_moved(bench: Bench, plan: Plan, last: Measurement) -> bool:
+    before = load_plan(bench.store, last.plan)
+    return (
+        before is not None
+        and before.harness_version != plan.harness_version
+        and inputs_version(replace(before, runs=plan.runs)) == inputs_version(plan)
+    )
 
 
 class Entry(Record, frozen=True):

@@ -1,15 +1,20 @@
 """What the nightly watch found, for the terminal, a program, Dagster and the webhook."""
 
+import html
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from skill_evals.features.watch.night import Entry, Night
-from skill_evals.features.watch.probe import Probe
+from skill_evals.errors import SetupError
+from skill_evals.features.watch.fleet import daily_caps
+from skill_evals.features.watch.night import Entry, Night, Probe
 from skill_evals.features.watch.regression import Finding
 from skill_evals.features.watch.standing import Standing
+from skill_evals.records import encode
 from skill_evals.reports.runs import closing_line, run_json
 from skill_evals.reports.terminal_notes import loss_words
-from skill_evals.reports.terminal_text import case_name, one_line, percent
+from skill_evals.reports.text import case_name, dollars, one_line, percent
+from skill_evals.settings import Settings
 from skill_evals.verdicts.gate import counted
 
 MOST_ALARMS = 30
@@ -22,6 +27,9 @@ _WORDS = {
     "improved": "improved",
     "unchanged": "unchanged",
 }
+
+VARIABLE = "SKILL_EVALS_WEBHOOK"
+SECONDS = 20
 
 
 def night_text(night: Night) -> str:
@@ -138,3 +146,39 @@ def _probe_line(probe: Probe) -> str:
 
 def _name(skill: str, target: str) -> str:
     return f"{one_line(skill)} on {one_line(target)}"
+
+
+def post(text: str) -> bool:
+    """False where no webhook is set. Its address is a secret, so no error repeats it."""
+    from http.client import HTTPException
+    from urllib.error import HTTPError
+    from urllib.request import Request, urlopen
+
+    url = os.environ.get(VARIABLE, "").strip()
+    if not url:
+        return False
+    if not url.lower().startswith(("https://", "http://")):
+        raise SetupError(f"{VARIABLE} is not a web address")
+    # Unescaped, a case called <!channel> would ring everyone.
+    body = encode({"text": html.escape(text, quote=False), "mrkdwn": False})
+    try:
+        urlopen(Request(url, body, {"Content-Type": "application/json"}), timeout=SECONDS).close()
+    except HTTPError as error:
+        raise SetupError(f"the webhook answered {error.code}") from None
+    except (OSError, HTTPException, ValueError):
+        raise SetupError(f"the webhook in {VARIABLE} could not be reached") from None
+    return True
+
+
+def switches_line(settings: Settings, *, sensor: bool, nightly: bool) -> str:
+    if not (sensor or nightly):
+        return (
+            "The sensor and the nightly schedule are off, so nothing is spent until you ask: "
+            "--sensor, --nightly, or Automation in the UI."
+        )
+    cost, trials = daily_caps(settings)
+    return (
+        f"The sensor is {'on' if sensor else 'off'} "
+        f"and the nightly schedule is {'on' if nightly else 'off'}: "
+        f"at most {dollars(cost)} and {counted(trials, 'trial')} a day."
+    )

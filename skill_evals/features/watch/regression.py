@@ -17,8 +17,14 @@ from skill_evals.verdicts import refusals, scores
 from skill_evals.verdicts.comparison import CaseChange, Change, Match, match_cases
 from skill_evals.verdicts.evaluation import decide, gaps, models
 from skill_evals.verdicts.measurement import Measurement
-from skill_evals.verdicts.permutation import Pair, chance_of_fall, chance_of_overall_fall
-from skill_evals.verdicts.statistics import NEGLIGIBLE, largest_loss, mean_of_cases
+from skill_evals.verdicts.statistics import (
+    NEGLIGIBLE,
+    Pair,
+    chance_of_fall,
+    chance_of_overall_fall,
+    largest_loss,
+    mean_of_cases,
+)
 
 Status = Literal["incomplete", "suspected", "regressed", "caught_up", "improved", "unchanged"]
 

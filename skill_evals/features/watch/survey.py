@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from skill_evals.cases.model import InputFile, Suite
 from skill_evals.errors import InputError, UserError
 from skill_evals.features.watch.fleet import Fleet, Member
-from skill_evals.planning.fingerprints import arm_version, inputs_version
-from skill_evals.planning.samples import current_sample
+from skill_evals.planning.plan import arm_version, current_sample, inputs_version
 from skill_evals.planning.suites import siblings_of
 from skill_evals.records import ARMS, Arm, digest
 from skill_evals.runner.bench import Bench

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 import msgspec
 from msgspec import Meta
 
-from skill_evals.cases.load_sentences import mentions_a_load
+from skill_evals.cases.formats.sentences import mentions_a_load
 from skill_evals.errors import InputError
 from skill_evals.grading.base import Finding, JudgedCheck, object_schema
 from skill_evals.grading.schemas import read_schema

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from skill_evals import cuts
 from skill_evals.harnesses.base import ProviderError
 from skill_evals.harnesses.causes import cause_of_status, is_too_long
-from skill_evals.harnesses.credentials import without_credentials
+from skill_evals.harnesses.logins import without_credentials
 from skill_evals.records import Record
 from skill_evals.traces import faults
 from skill_evals.traces.events import Cause, Tokens

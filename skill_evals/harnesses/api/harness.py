@@ -13,7 +13,7 @@ import msgspec
 
 from skill_evals.cases.model import Skill
 from skill_evals.errors import InputError, SetupError
-from skill_evals.harnesses.api import skills, wording
+from skill_evals.harnesses.api import tools, wording
 from skill_evals.harnesses.api.connection import (
     CUT_SHORT,
     Connection,
@@ -23,8 +23,7 @@ from skill_evals.harnesses.api.connection import (
     text_of,
     tokens_used,
 )
-from skill_evals.harnesses.api.loop import Conversation, Tuning
-from skill_evals.harnesses.api.reader import LoopReader
+from skill_evals.harnesses.api.loop import Conversation, LoopReader, Tuning
 from skill_evals.harnesses.base import (
     Answer,
     Box,
@@ -36,7 +35,7 @@ from skill_evals.harnesses.base import (
     Reader,
     Target,
 )
-from skill_evals.harnesses.credentials import header_secrets, url_secrets, without_credentials
+from skill_evals.harnesses.logins import header_secrets, url_secrets, without_credentials
 from skill_evals.harnesses.questions import content_of, is_plain, value_in, with_schema_in_words
 
 ANTHROPIC_URL = "https://api.anthropic.com"
@@ -48,7 +47,7 @@ NO_SCHEMA = re.compile("schema|grammar|output.(config|format)", re.IGNORECASE)
 
 
 class LoopHarness(Harness):
-    skills_folder = skills.FOLDER
+    skills_folder = tools.FOLDER
     needs_sandbox = False
     confines_commands = True
     tuning: Tuning
@@ -72,7 +71,7 @@ class LoopHarness(Harness):
         import anthropic.resources.messages  # noqa: F401
 
     def loads_by_itself(self, skill: Skill) -> bool:
-        return skills.loads_by_itself(skill.frontmatter)
+        return tools.loads_by_itself(skill.frontmatter)
 
     def invoke(self, skill: str, prompt: str, plugin: str | None) -> str:
         return f"/{skill} {prompt}"

@@ -1,19 +1,159 @@
-"""The tools of one conversation."""
+"""The tools of one conversation: files, the shell and the skills in the workspace."""
 
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, islice
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from skill_evals import cuts
+from skill_evals.cases.frontmatter import read_page
+from skill_evals.errors import InputError
 from skill_evals.harnesses.api import wording
-from skill_evals.harnesses.api.files import Files, OutsideWorkspaceError
-from skill_evals.harnesses.api.skills import InstalledSkill, tool_names
 from skill_evals.harnesses.base import Box, CommandResult
 from skill_evals.records import Record
+
+MOST_LISTED = 200
+
+FOLDER = ".agents/skills"
+# The API allows 64 characters; the rest is room to tell two like names apart.
+LONGEST_TOOL_NAME = 60
 
 COMMAND_SECONDS = 120
 KILLED = "something outside the sandbox killed a command of the agent's"
 PARAMETER_TYPES = {"string": str, "integer": int}
+
+
+class OutsideWorkspaceError(Exception):
+    pass
+
+
+class Files:
+    """A command's processes end with it, so nothing moves between a check and its use."""
+
+    def __init__(self, box: Box, output_size: int) -> None:
+        self._root = box.workspace.resolve()
+        self._seen_as = box.inside(box.workspace)
+        self._output_size = output_size
+
+    def locate(self, path: str) -> Path:
+        given = Path(path)
+        if given.is_relative_to(self._seen_as):
+            given = given.relative_to(self._seen_as)
+        real = Path(os.path.realpath(self._root / given))
+        if not real.is_relative_to(self._root):
+            raise OutsideWorkspaceError(f"{path} is outside the project folder")
+        # Opening a pipe would wait for ever.
+        if real.exists() and not (real.is_file() or real.is_dir()):
+            raise ValueError(f"{path} is not a regular file")
+        return real
+
+    def read_file(self, path: str, offset: int = 0) -> str:
+        with self.locate(path).open("rb") as file:
+            file.seek(offset)
+            content = file.read(self._output_size)
+            if not file.read(1):
+                return content.decode(errors="replace")
+        # Whole lines or words, because the stump of a secret would not be redacted.
+        end = content.rfind(b"\n") + 1 or len(
+            cuts.head(content.decode("latin-1"), len(content) - 1)
+        )
+        content = content[:end] or content
+        more = f"[the file goes on: read it with offset {offset + len(content)}]"
+        return f"{content.decode(errors='replace')}\n{more}"
+
+    def write_file(self, path: str, content: str) -> str:
+        file = self.locate(path)
+        new = [path for path in (file, *file.parents) if not path.exists()]
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content.encode())
+        for made in new:  # modes are graded, so this machine's umask must not decide them
+            made.chmod(0o644 if made == file else 0o755)
+        return f"Wrote {path}"
+
+    def list_files(self, path: str = ".") -> str:
+        names = list(islice(self._walk(self.locate(path)), MOST_LISTED + 1))
+        if len(names) > MOST_LISTED:
+            names[-1] = "[there are more: list one folder]"
+        return "\n".join(names).encode(errors="replace").decode() or "[no files]"
+
+    def _walk(self, top: Path) -> Iterator[str]:
+        """Nearest first, so that one deep folder cannot crowd out the rest."""
+        folders = [top]
+        for folder in folders:
+            for entry in sorted(folder.iterdir()):
+                name = entry.relative_to(self._root).as_posix()
+                if entry.is_symlink() or not entry.is_dir():
+                    yield name
+                    continue
+                yield f"{name}/"
+                if not entry.name.startswith("."):
+                    folders.append(entry)
+
+
+class InstalledSkill(Record, frozen=True):
+    name: str
+    description: str
+    instructions: str
+    loads_by_itself: bool
+
+
+def find_skills(box: Box) -> tuple[list[InstalledSkill], list[str]]:
+    """The skills, and why any other was rejected."""
+    skills, complaints = [], []
+    for file in sorted((box.workspace / FOLDER).glob("*/SKILL.md")):
+        name = file.parent.name
+        if not (file.is_file() and file.resolve().is_relative_to(box.workspace.resolve())):
+            complaints.append(f"{name}: SKILL.md is not a file in the workspace")
+            continue
+        try:
+            page = read_page(file)
+        except InputError as error:
+            complaints.append(error.message.replace(str(file), f"{name}/SKILL.md"))
+            continue
+        if page.fault and not page.fields:
+            complaints.append(f"{name}: {page.fault}")
+            continue
+        instructions = page.body.strip()
+        description = page.fields.get("description")
+        if not (isinstance(description, str) and description.strip()):
+            description = instructions.partition("\n\n")[0]
+        if any(other != file for other in file.parent.iterdir()):
+            instructions += "\n\n" + wording.SKILL_FOLDER.format(folder=f"{FOLDER}/{name}")
+        automatic = loads_by_itself(page.fields)
+        skills.append(InstalledSkill(name, description.strip(), instructions, automatic))
+    return skills, complaints
+
+
+def loads_by_itself(frontmatter: Mapping[str, Any]) -> bool:
+    return str(frontmatter.get("disable-model-invocation")).lower() != "true"
+
+
+def tool_names(skills: Sequence[InstalledSkill]) -> dict[str, InstalledSkill]:
+    named: dict[str, InstalledSkill] = {}
+    for skill in skills:
+        plain = re.sub(r"\W", "_", skill.name, flags=re.ASCII)
+        name = stem = wording.SKILL_TOOL.format(name=plain)[:LONGEST_TOOL_NAME]
+        numbers = count(2)
+        while name in named:
+            name = f"{stem}_{next(numbers)}"
+        named[name] = skill
+    return named
+
+
+def invoked_skill(
+    prompt: str, skills: Sequence[InstalledSkill]
+) -> tuple[InstalledSkill, str] | None:
+    """The skill that `/name …` calls for, and the prompt with its instructions put in."""
+    for skill in skills:
+        if found := re.match(rf"/{re.escape(skill.name)}(\s+|\Z)", prompt):
+            return skill, wording.INVOKED.format(
+                name=skill.name, instructions=skill.instructions, prompt=prompt[found.end() :]
+            )
+    return None
 
 
 class Outcome(Record, frozen=True):

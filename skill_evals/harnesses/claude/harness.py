@@ -2,19 +2,25 @@
 
 import json
 import os
+import sys
 import uuid
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 from skill_evals.cases.model import McpServer, Skill
-from skill_evals.errors import SetupError
+from skill_evals.documents import read_json
+from skill_evals.errors import InputError, SetupError
 from skill_evals.harnesses.base import Answer, Box, Identity, Job, Login, Question, Reader
-from skill_evals.harnesses.claude import listing, login, permissions, settings
-from skill_evals.harnesses.claude.login import is_on
-from skill_evals.harnesses.claude.plugin import plugin_servers
+from skill_evals.harnesses.claude import context, login
+from skill_evals.harnesses.claude.login import (
+    EFFORT_VARIABLE,
+    carried_settings,
+    configured_effort,
+    is_on,
+)
 from skill_evals.harnesses.claude.reader import (
     BUILT_INS,
     UNDESCRIBED,
@@ -22,8 +28,8 @@ from skill_evals.harnesses.claude.reader import (
     gave_up,
     was_refused,
 )
-from skill_evals.harnesses.credentials import without_credentials
 from skill_evals.harnesses.lines import own_line, parse
+from skill_evals.harnesses.logins import without_credentials
 from skill_evals.harnesses.program_harness import (
     ProgramHarness,
     early_exit,
@@ -62,6 +68,10 @@ QUESTION_ENV = {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1", "CLAUDE_CODE_DISABLE_CLA
 PROBE = "---\ndescription: Tries the sandbox.\n---\n!`echo works > proof; exit 3`\n"
 INITIALIZE = {"type": "control_request", "request_id": "1", "request": {"subtype": "initialize"}}
 
+WEB_TOOLS = ("WebFetch", "WebSearch")
+# macOS's mktemp ignores TMPDIR, and makes NAME.XXXXXXXX in the user's own temporary folder.
+MADE_BY_MKTEMP = f"/private/var/folders/*/*/T/*.{'[A-Za-z0-9]' * 8}*"
+
 
 class ClaudeCode(ProgramHarness):
     name = "claude"
@@ -80,7 +90,7 @@ class ClaudeCode(ProgramHarness):
     def identity(self) -> Identity:
         given = login.provider_variables()
         urls = [without_credentials(given[name]) for name in sorted(given) if name.endswith("_URL")]
-        carried = settings.carried_settings()
+        carried = carried_settings()
         chosen = self._behaviour() | {name: json.dumps(carried[name]) for name in carried}
         chosen |= {"effort": self._effort} if self._effort else {}
         return Identity(self.maker.version(self.target.version), " ".join(urls), chosen)
@@ -91,16 +101,16 @@ class ClaudeCode(ProgramHarness):
 
     def _unless_overridden(self, env: dict[str, str]) -> dict[str, str]:
         """The variable would win over the flag that gives the target's effort."""
-        overridden = settings.EFFORT_VARIABLE if self.target.effort else None
+        overridden = EFFORT_VARIABLE if self.target.effort else None
         return {name: value for name, value in env.items() if name != overridden}
 
     @cached_property
     def _effort(self) -> str | None:
         """Decided once, so that it is the same in the key and in every trial."""
         behaviour = self._behaviour()
-        if self.target.effort or settings.EFFORT_VARIABLE in behaviour:
+        if self.target.effort or EFFORT_VARIABLE in behaviour:
             return self.target.effort
-        return settings.configured_effort(lambda: self.program, self._model, ENV | behaviour)
+        return configured_effort(lambda: self.program, self._model, ENV | behaviour)
 
     @property
     def _model(self) -> str:
@@ -128,8 +138,8 @@ class ClaudeCode(ProgramHarness):
         servers |= plugin_servers(job.plugin, box)
         access = login.find_access()
         readable = [*self.program.needs, *login.files_named(access.network)]
-        flags = [*TRIAL_FLAGS, *permissions.permission_flags(job, box, servers)]
-        flags += _settings_flags(sandbox=permissions.sandbox_settings(box, readable))
+        flags = [*TRIAL_FLAGS, *permission_flags(job, box, servers)]
+        flags += _settings_flags(sandbox=sandbox_settings(box, readable))
         config = write_at_home(box, ".claude/mcp.json", json.dumps({"mcpServers": servers}))
         flags += ["--mcp-config", config]
         if job.plugin:
@@ -137,13 +147,13 @@ class ClaudeCode(ProgramHarness):
         # A case's own key or URL is for its commands, and must not change who is asked or pays.
         own = {name: "" for name in job.env if name.startswith("ANTHROPIC_")}
         own |= self._unless_overridden(access.env)
-        env = own | access.network | permissions.permission_env(box)
+        env = own | access.network | permission_env(box)
         env["CLAUDE_ENV_FILE"] = write_at_home(box, ".claude/env.sh", hiding(own, job.env))
         session, listed = str(uuid.uuid4()), None
         for line in self._conversation(job, session, flags, env, box):
             # The transcript lags the output by a tenth of a second, and is whole at a result.
             if line and listed is None:
-                listed = listing.recorded_undescribed(box.home, session)
+                listed = context.recorded_undescribed(box.home, session)
                 if listed is not None:
                     yield own_line(UNDESCRIBED, names=listed)
             yield line
@@ -163,9 +173,9 @@ class ClaudeCode(ProgramHarness):
         page = box.workspace / self.skills_folder / "probe" / "SKILL.md"
         page.parent.mkdir(parents=True)
         page.write_text(PROBE)
-        flags = [*TRIAL_FLAGS, *permissions.permission_flags(Job(()), box, ())]
-        flags += _settings_flags(sandbox=permissions.sandbox_settings(box, self.program.needs))
-        lines = self._prompt("/probe", flags, permissions.permission_env(box), box, more=False)
+        flags = [*TRIAL_FLAGS, *permission_flags(Job(()), box, ())]
+        flags += _settings_flags(sandbox=sandbox_settings(box, self.program.needs))
+        lines = self._prompt("/probe", flags, permission_env(box), box, more=False)
         reader = self.reader()
         events = [event for line in lines for event in reader.read(parse(line))]
         failures = [event for event in events if isinstance(event, Failed)]
@@ -215,7 +225,7 @@ class ClaudeCode(ProgramHarness):
 
 
 def _settings_flags(**ours: object) -> list[str]:
-    return ["--settings", json.dumps(settings.carried_settings() | ours)]
+    return ["--settings", json.dumps(carried_settings() | ours)]
 
 
 def _worth_keeping(line: bytes, record: dict[str, Any]) -> Iterator[bytes]:
@@ -245,3 +255,85 @@ def _remove_litter(box: Box) -> None:
             with suppress(OSError):
                 Path(folder, ".cc-writes").rmdir()
                 Path(folder).rmdir()
+
+
+def permission_flags(job: Job, box: Box, servers: Iterable[str]) -> list[str]:
+    own, flags = box.own_sandbox, []
+    if not job.network or (own and not own.network):
+        flags += ["--disallowedTools", ",".join(WEB_TOOLS)]
+    if _has_free_hand(box):
+        return [*flags, "--permission-mode", "bypassPermissions"]
+    # A rule that denies the boxes' folder would deny this box too, so file tools are held by
+    # what they are not allowed: anything outside the working folders needs an approval.
+    mcp = [f"mcp__{name.replace(':', '_')}" for name in servers]
+    anywhere = ("Read", "Edit") if own and not own.denied else ()
+    allowed = ",".join(("Bash", "Skill", "Agent", *WEB_TOOLS, *mcp, *anywhere))
+    flags += ["--add-dir", box.inside(box.home), "--allowedTools", allowed]
+    return [*flags, "--permission-mode", "acceptEdits"]
+
+
+def permission_env(box: Box) -> dict[str, str]:
+    if box.own_sandbox and box.own_sandbox.denied:
+        # Its sandbox reaches the network by a socket in TMPDIR, which must not be denied.
+        (temporary := box.home / "tmp").mkdir(exist_ok=True)
+        return {"TMPDIR": box.inside(temporary)}
+    # Without this, root may not bypass permissions.
+    return {"IS_SANDBOX": "1"} if _has_free_hand(box) else {}
+
+
+def _has_free_hand(box: Box) -> bool:
+    """Nobody is there to approve anything, and our sandbox makes approval needless."""
+    return box.confined and box.own_sandbox is None
+
+
+def sandbox_settings(box: Box, readable: Iterable[Path]) -> dict[str, Any]:
+    if (own := box.own_sandbox) is None:
+        return {"enabled": False}
+    on_macos = sys.platform == "darwin"
+    ours = [box.inside(box.workspace), box.inside(box.home)]
+    files = {
+        "denyRead": _paths(own.denied),
+        "allowRead": [*ours, *_paths((*own.shown, *readable))],
+        "allowWrite": [*ours, *((MADE_BY_MKTEMP, f"{MADE_BY_MKTEMP}/**/*") if on_macos else ())],
+    }
+    return {
+        "enabled": True,
+        "failIfUnavailable": True,
+        "allowUnsandboxedCommands": False,
+        # With nothing denied it is inside our own sandbox, where it may not mount a new /proc.
+        "enableWeakerNestedSandbox": not own.denied,
+        # Go programs such as gh ask a system service to verify a certificate.
+        "enableWeakerNetworkIsolation": on_macos and own.network,
+        "filesystem": files if own.denied else {"disabled": True},
+        "network": {
+            "allowedDomains": ["*"] if own.network else [],
+            "strictAllowlist": True,
+            "allowLocalBinding": True,
+        },
+    }
+
+
+def _paths(paths: tuple[Path, ...]) -> list[str]:
+    return [str(path.resolve()) for path in paths]
+
+
+def plugin_servers(plugin: Path | None, box: Box) -> dict[str, Any]:
+    """Under the names that Claude Code gives them."""
+    if plugin is None:
+        return {}
+    declared = _read(plugin, ".claude-plugin/plugin.json").get("mcpServers")
+    servers: dict[str, Any] = {}
+    for source in (".mcp.json", *(declared if isinstance(declared, list) else [declared])):
+        found = _read(plugin, source) if isinstance(source, str) else source
+        if isinstance(found, dict) and isinstance(inner := found.get("mcpServers", found), dict):
+            servers |= {f"plugin:{plugin.name}:{name}": how for name, how in inner.items()}
+    root = json.dumps(box.inside(plugin))[1:-1]
+    return dict(json.loads(json.dumps(servers).replace("${CLAUDE_PLUGIN_ROOT}", root)))
+
+
+def _read(plugin: Path, name: str) -> dict[str, Any]:
+    path = (plugin / name.removeprefix("${CLAUDE_PLUGIN_ROOT}/")).resolve()
+    with suppress(InputError):
+        if path.is_relative_to(plugin.resolve()) and isinstance(found := read_json(path), dict):
+            return found
+    return {}

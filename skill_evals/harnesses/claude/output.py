@@ -1,8 +1,33 @@
-"""The parts of Claude Code's stream-json output that are read."""
+"""Claude Code's stream-json output: its records, token counts and tools."""
 
+import re
 from typing import Any
 
+from msgspec.structs import astuple
+
 from skill_evals.records import Record
+from skill_evals.traces.events import Tokens, ToolCall, ToolKind, ToolResult, Usage
+
+KINDS: dict[str, ToolKind] = {
+    "Bash": "shell",
+    "Monitor": "shell",
+    "Read": "read",
+    "Write": "write",
+    "Edit": "write",
+    "NotebookEdit": "write",
+    "Glob": "search",
+    "Grep": "search",
+    "Skill": "skill",
+    "WebFetch": "web",
+    "WebSearch": "web",
+    "Agent": "agent",
+    "Task": "agent",
+    "AskUserQuestion": "question",
+}
+REJECTED = re.compile(r"<tool_use_error>(Error: No such tool available|InputValidationError)")
+# Older versions tell of a denial only in these words.
+DENIED = re.compile(r"haven't granted it yet|requires? approval|was blocked\. For security")
+EXIT_CODE = re.compile(r"Exit code (\d{1,3})\n?")
 
 
 class Block(Record, frozen=True):
@@ -125,3 +150,76 @@ class Result(Record, frozen=True, rename={"model_usage": "modelUsage"}):
     usage: Counts | None = None
     total_cost_usd: float | None = None
     model_usage: dict[str, ModelUsage] = {}
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._settled = Tokens(0, 0)
+        self._replies: dict[str, Tokens] = {}
+
+    def count(self, reply: str, counts: Counts) -> Usage:
+        """A reply's counts come again with each of its blocks, and only ever grow."""
+        before = astuple(self._replies.get(reply, Tokens(0, 0)))
+        self._replies[reply] = Tokens(*map(max, before, astuple(_reply_tokens(counts))))
+        tokens = sum(self._replies.values(), self._settled)
+        return Usage(tokens if tokens.total else None)
+
+    def settle(self, result: Result) -> Usage:
+        """A result's counts take in sub-agents and earlier prompts."""
+        models = result.model_usage.values()
+        self._replies.clear()
+        if models:
+            self._settled = sum(map(_tokens, models), Tokens(0, 0))
+        elif result.usage:  # of this prompt's main agent alone
+            self._settled += _reply_tokens(result.usage)
+        if not self._settled.total:
+            return Usage(None)
+        # Claude Code makes up a price for a model that it does not know.
+        priced = all(model.cost_basis != "unknown" for model in models)
+        return Usage(self._settled, result.total_cost_usd if priced else None)
+
+
+def _reply_tokens(counts: Counts) -> Tokens:
+    cached = (counts.cache_read_input_tokens or 0, counts.cache_creation_input_tokens or 0)
+    return Tokens(counts.input_tokens or 0, counts.output_tokens or 0, *cached)
+
+
+def _tokens(used: ModelUsage) -> Tokens:
+    cached = (used.cache_read_input_tokens, used.cache_creation_input_tokens)
+    return Tokens(used.input_tokens, used.output_tokens, *cached)
+
+
+def tool_call(block: Block, turn: int, subagent: bool) -> ToolCall:
+    kind = KINDS.get(block.name, "mcp" if block.name.startswith("mcp__") else "other")
+    texts = {name: value for name, value in block.input.items() if isinstance(value, str)}
+    command = texts.get("command") if kind == "shell" else None
+    path = texts.get("file_path") or texts.get("notebook_path") or texts.get("path")
+    return ToolCall(block.id, block.name, kind, turn, block.input, command, path, subagent)
+
+
+def tool_result(block: Block, call: ToolCall | None, *, denied: bool) -> ToolResult:
+    text, failed = _text(block.content), bool(block.is_error)
+    exit_code = None
+    if call and call.name == "Bash":
+        if not failed:
+            exit_code = 0
+        elif stated := EXIT_CODE.match(text):
+            exit_code, text = int(stated[1]), text[stated.end() :]
+    never_ran = failed and exit_code is None
+    rejected = never_ran and bool(REJECTED.match(text))
+    own_words = never_ran and not (call and call.kind in ("mcp", "agent", "skill"))
+    denied = denied or (own_words and bool(DENIED.search(text)))
+    return ToolResult(block.tool_use_id, text, failed, denied, exit_code, rejected)
+
+
+def _text(content: object) -> str:
+    match content:
+        case str():
+            return content
+        case list():
+            return "\n".join(map(_text, content))
+        case {"text": str(text)}:
+            return text
+        case {"type": str(kind)}:
+            return f"[{kind}]"
+    return ""

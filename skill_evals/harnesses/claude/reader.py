@@ -7,9 +7,15 @@ from typing import Any
 from msgspec import convert
 
 from skill_evals.harnesses.causes import cause_of, cause_of_status, is_too_long, subagent_failure
-from skill_evals.harnesses.claude import hooks, listing, output, policy
-from skill_evals.harnesses.claude.tools import tool_call, tool_result
-from skill_evals.harnesses.claude.usage import Tally
+from skill_evals.harnesses.claude import context as policy
+from skill_evals.harnesses.claude import output
+from skill_evals.harnesses.claude.context import (
+    MEASURED_VERSION,
+    added_context,
+    inferred_undescribed,
+    skills_in,
+)
+from skill_evals.harnesses.claude.output import Tally, tool_call, tool_result
 from skill_evals.harnesses.program_reader import Exit, ProgramReader
 from skill_evals.traces.events import (
     Cause,
@@ -109,8 +115,8 @@ class ClaudeReader(ProgramReader):
                 if self._started:
                     yield from policy.denial(notice, self._started.permission_mode)
             case {"type": "system", "subtype": "hook_response"}:
-                if context := hooks.added_context(convert(record, output.Hook)):
-                    for name in hooks.skills_in(context, self._pages()):
+                if context := added_context(convert(record, output.Hook)):
+                    for name in skills_in(context, self._pages()):
                         self._injected.setdefault(name, False)
                     yield from self._hook_loads()
             case {"type": "system", "subtype": "task_started"}:
@@ -154,11 +160,11 @@ class ClaudeReader(ProgramReader):
 
     def _infer_undescribed(self, result: output.Result) -> Iterator[Listing]:
         init = self._started
-        if self._listing_known or not init or init.claude_code_version != listing.MEASURED_VERSION:
+        if self._listing_known or not init or init.claude_code_version != MEASURED_VERSION:
             return
         if self._registered and (used := result.model_usage.get(init.model)):
             pages, window = self._pages(), used.context_window
-            names = listing.inferred_undescribed(self._registered, pages, init.model, window)
+            names = inferred_undescribed(self._registered, pages, init.model, window)
             yield from self._undescribed(set(names))
 
     def _hook_loads(self) -> Iterator[SkillLoad]:

@@ -13,9 +13,8 @@ import msgspec
 
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Login
-from skill_evals.harnesses.credentials import url_secrets
 from skill_evals.harnesses.lines import parse
-from skill_evals.harnesses.operator_files import section
+from skill_evals.harnesses.logins import section, url_secrets
 from skill_evals.records import Record
 
 # Credentials get names of our own, so that hiding them hides none of a case's variables.

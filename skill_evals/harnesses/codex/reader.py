@@ -13,9 +13,8 @@ from skill_evals.harnesses.causes import (
     subagent_failure,
 )
 from skill_evals.harnesses.codex import items
-from skill_evals.harnesses.codex.log import ANSWERED_BY, COMPLAINT
-from skill_evals.harnesses.codex.rollout import ROLLOUT
-from skill_evals.harnesses.codex.saved import SavedThread
+from skill_evals.harnesses.codex.items import SavedThread
+from skill_evals.harnesses.codex.rollout import ANSWERED_BY, COMPLAINT, ROLLOUT
 from skill_evals.harnesses.program_reader import Exit, ProgramReader, tokens_from_total
 from skill_evals.records import Record
 from skill_evals.traces.events import (

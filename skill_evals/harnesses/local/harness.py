@@ -1,14 +1,16 @@
 """The loop on a model that we serve, or on a server that the user already runs."""
 
 import os
+import re
 from importlib import metadata, util
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from skill_evals.errors import SetupError
+from skill_evals.errors import InputError, SetupError
 from skill_evals.harnesses.api.connection import Endpoint
-from skill_evals.harnesses.api.harness import THINKING_ROOM, LoopHarness
+from skill_evals.harnesses.api.harness import THINKING_ROOM, LoopHarness, is_web_address
 from skill_evals.harnesses.api.loop import Tuning
 from skill_evals.harnesses.base import (
     Answer,
@@ -19,9 +21,9 @@ from skill_evals.harnesses.base import (
     Question,
     Target,
 )
-from skill_evals.harnesses.local import models, server
-from skill_evals.harnesses.local.models import RunningServer
-from skill_evals.harnesses.local.weights import BuiltIn
+from skill_evals.harnesses.local import server
+from skill_evals.harnesses.local.weights import BuiltIn, GgufFile, GgufRepository, Weights
+from skill_evals.harnesses.logins import without_credentials
 from skill_evals.harnesses.questions import value_in
 from skill_evals.records import Record, digest
 from skill_evals.shipped import how_to_install
@@ -30,6 +32,32 @@ from skill_evals.traces.events import Tokens
 EXTRA = ("xllamacpp", "gguf", "huggingface_hub")
 KEY_VARIABLE = "LLAMA_API_KEY"
 LONGEST_STRING = 400
+
+DEFAULT = BuiltIn(
+    "smollm3-3b",
+    "HuggingFaceTB/SmolLM3-3B",
+    {
+        "model-00001-of-00002.safetensors": (
+            "e5eed4113a925264c33e3cdf76cd9f547c06a207ef2270914a7274a2bf685ffd"
+        ),
+        "model-00002-of-00002.safetensors": (
+            "6c3ad90646457295723e4da5ee8afac47006e20407b122df5174693dd8d68a43"
+        ),
+    },
+    quantisation="Q4_0",
+    pre_tokenizer="smaug-bpe",
+    can_think=True,
+)
+SMALLEST = BuiltIn(
+    "smollm2-135m",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    {"model.safetensors": "5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c"},
+    quantisation="Q8_0",
+    pre_tokenizer="smollm",
+)
+BUILT_IN = {model.name: model for model in (DEFAULT, SMALLEST)}
+
+REPOSITORY = re.compile(r"hf\.co/([\w.-]+/[\w.-]+)(?::(.+))?")
 
 
 class Content(Record, frozen=True):
@@ -54,7 +82,7 @@ class Completion(Record, frozen=True):
 
 class LocalHarness(LoopHarness):
     name = "local"
-    default_model = models.DEFAULT.name
+    default_model = DEFAULT.name
     max_jobs = 1
     question_size = 4_000
     sees_images = False
@@ -62,7 +90,7 @@ class LocalHarness(LoopHarness):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._model = models.read_model(target.model or models.DEFAULT.name)
+        self._model = read_model(target.model or DEFAULT.name)
         # Ours answer without thinking first; a user's model may not.
         self._thinking_room = 0 if isinstance(self._model, BuiltIn) else THINKING_ROOM
         self.tuning = Tuning(1024 + self._thinking_room, output_size=8_000, temperature=0.3)
@@ -139,3 +167,30 @@ def _require_extra() -> None:
             f"the local model needs {', '.join(missing)}",
             how_to_install("local"),
         )
+
+
+class RunningServer(Record, frozen=True):
+    url: str
+    model: str
+
+
+def read_model(named: str) -> Weights | RunningServer:
+    if named.lower() in BUILT_IN:
+        return BUILT_IN[named.lower()]
+    url, _, model = named.partition("#")
+    if is_web_address(url):
+        if url.rstrip("/") != (public := without_credentials(url)):
+            raise InputError(
+                f"{public}: a target is stored, so it may hold no password or query",
+                "put the server's key in LLAMA_API_KEY",
+            )
+        return RunningServer(public.removesuffix("/v1"), model or "default")
+    if found := REPOSITORY.fullmatch(named):
+        return GgufRepository(found[1], found[2] or "")
+    if named.lower().endswith(".gguf"):
+        return GgufFile(Path(os.path.expanduser(named)).absolute())  # noqa: PTH111 - never raises
+    raise InputError(
+        f'target "local:{named}": no such model',
+        f"after local: write {', '.join(BUILT_IN)}, FILE.gguf, hf.co/OWNER/REPOSITORY[:QUANT] "
+        "or http://HOST:PORT[#MODEL]",
+    )

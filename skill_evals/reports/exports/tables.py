@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from skill_evals.benchmark import schema, tables
-from skill_evals.benchmark.query import query
+from skill_evals.benchmark.tables import query
 from skill_evals.errors import InputError
 from skill_evals.features.review.inspection import latest_results
 from skill_evals.reports.exports.folders import numbered

@@ -1,16 +1,15 @@
 """Charts as inline SVG, drawn by leather. They hold numbers only, never anyone's text."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
 import leather
 from markupsafe import Markup
 
 from skill_evals.records import ARMS
-from skill_evals.reports.html.shapes import Link, Point, Points
-from skill_evals.reports.terminal_text import interval, points
+from skill_evals.reports.text import interval, points
 from skill_evals.verdicts import scores
 from skill_evals.verdicts.evaluation import Evaluation
 from skill_evals.verdicts.measurement import TrialResult
@@ -18,6 +17,66 @@ from skill_evals.verdicts.measurement import TrialResult
 # About a phone's width, so that no screen shrinks the labels.
 WIDTH, HEIGHT = 380, 250
 _LIFT_TICKS = (-100, -50, 0, 50, 100)
+
+
+class Point(NamedTuple):
+    """A circle, or for the arm without the skill a square, with any interval around it."""
+
+    x: float
+    y: float
+    classes: str
+    radius: float = 5.5
+    label: str = ""
+    x_interval: tuple[float, float] | None = None
+    y_interval: tuple[float, float] | None = None
+
+
+class Points(leather.Shape):  # type: ignore[misc]
+    def validate_series(self, series: Any) -> None:
+        """Every row is a Point."""
+
+    def legend_to_svg(self, series: Any, palette: Any) -> list[Element]:
+        return []
+
+    def to_svg(
+        self, width: float, height: float, x_scale: Any, y_scale: Any, series: Any, palette: Any
+    ) -> Element:
+        def at(x: float, y: float) -> tuple[float, float]:
+            return float(x_scale.project(x, 0, width)), float(y_scale.project(y, height, 0))
+
+        def parts(point: Point) -> Iterator[Element]:
+            (x, y), r = at(point.x, point.y), point.radius
+            ends = [at(end, point.y) for end in point.x_interval or ()]
+            ends += [at(point.x, end) for end in point.y_interval or ()]
+            if ends:
+                (x1, y1), (x2, y2) = ends
+                yield _element("line", x1=x1, y1=y1, x2=x2, y2=y2)
+            if "without_skill" in point.classes:
+                yield _element("rect", x=x - r * 0.9, y=y - r * 0.9, width=r * 1.8, height=r * 1.8)
+            else:
+                yield _element("circle", cx=x, cy=y, r=r)
+            if point.label:
+                label = _element("text", x=x + r + 3, y=y - r)
+                label.text = point.label
+                yield label
+
+        drawn = Element("g")
+        for datum in series.data():
+            group = Element("g", {"class": f"point {datum.row.classes}"})
+            group.extend(parts(datum.row))
+            drawn.append(group)
+        return drawn
+
+
+class Link(leather.Line):  # type: ignore[misc]
+    """A line whose legend is on the page."""
+
+    def legend_to_svg(self, series: Any, palette: Any) -> list[Element]:
+        return []
+
+
+def _element(tag: str, **numbers: float) -> Element:
+    return Element(tag, {name: f"{number:.1f}" for name, number in numbers.items()})
 
 
 class CostChart(NamedTuple):

@@ -11,22 +11,23 @@ import msgspec
 from markupsafe import Markup
 
 from skill_evals.errors import InputError
+from skill_evals.features import fix as fixes
 from skill_evals.features.ablate import output as ablations
-from skill_evals.features.experiment_output import diff_text
-from skill_evals.features.fix import output as fixes
+from skill_evals.features.experiment import diff_text
 from skill_evals.features.improve import output as improvements
-from skill_evals.features.review.diagnosis_output import HEADINGS
+from skill_evals.features.review.diagnosis import HEADINGS
 from skill_evals.features.review.feedback import Feedback, load_feedback
 from skill_evals.features.review.trial_text import grade_remarks
-from skill_evals.reports import settling, terminal_notes, terminal_text
-from skill_evals.reports.html import charts, grid
+from skill_evals.reports import terminal_notes, text
+from skill_evals.reports import terminal_notes as settling
+from skill_evals.reports.html import charts
+from skill_evals.reports.html import sections as grid
 from skill_evals.reports.html.sections import Section
-from skill_evals.reports.html.timeline import shortened
-from skill_evals.reports.html.trial_data import TrialData
-from skill_evals.reports.missing import missing_lines
+from skill_evals.reports.html.trials import TrialData, shortened
+from skill_evals.reports.terminal_notes import missing_lines
 from skill_evals.reports.text import printable
 from skill_evals.store.store import Store
-from skill_evals.verdicts import fields, observations
+from skill_evals.verdicts import advice, fields
 from skill_evals.verdicts.gate import counted
 from skill_evals.verdicts.history import Recorded
 
@@ -96,10 +97,10 @@ def _template() -> jinja2.Template:
         headings=HEADINGS,
         improvements=improvements,
         notes=terminal_notes,
-        observations=observations,
+        observations=advice,
         settling=settling,
         missing_lines=missing_lines,
-        text=terminal_text,
+        text=text,
     )
     return environment.get_template("page.html")
 

@@ -15,7 +15,7 @@ from benchmarks.ablation_simulation import (
     thinly,
     typical,
 )
-from skill_evals.features.ablate.evidence import LEAK, Seen, Task, UnmeasuredError
+from skill_evals.features.ablate.search import LEAK, Seen, Task, UnmeasuredError
 from skill_evals.features.ablate.study import study
 
 

@@ -3,10 +3,10 @@
 import pytest
 
 from skill_evals.cases.model import Check
-from skill_evals.features.improve.deciding import conclude
-from skill_evals.features.improve.editing import InvalidError, parsed, rewritten
+from skill_evals.features.improve.acceptance import conclude
+from skill_evals.features.improve.leakage import Pasting
 from skill_evals.features.improve.outcome import CaseScores, Proposal
-from skill_evals.features.improve.pasting import Pasting
+from skill_evals.features.improve.proposal import InvalidError, parsed, rewritten
 from skill_evals.features.improve.split import Split, remember_split, split_cases
 from skill_evals.planning.plan import PlannedCase, PlannedCheck
 from skill_evals.store.store import Store

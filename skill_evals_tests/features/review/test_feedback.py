@@ -6,8 +6,7 @@ import pytest
 from skill_evals.features.review import feedback
 from skill_evals.features.review.feedback import Feedback, Mark, load_feedback, save_feedback
 from skill_evals.store.store import Store, sharded
-from skill_evals.trials.record import Trial
-from skill_evals.trials.spec import Limits
+from skill_evals.trials.record import Limits, Trial
 from skill_evals.verdicts import history
 from skill_evals_tests.verdicts.made_up import evaluate, task
 

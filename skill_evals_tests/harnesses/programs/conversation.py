@@ -10,7 +10,7 @@ from skill_evals.harnesses.registry import open_harness
 from skill_evals.sandbox.sandbox import Sandbox, choose_sandbox, open_box
 from skill_evals.traces.events import ToolResult, Usage
 from skill_evals.traces.stream import EventStream
-from skill_evals.trials.spec import Stage
+from skill_evals.trials.record import Stage
 from skill_evals.trials.workspace import set_up
 
 

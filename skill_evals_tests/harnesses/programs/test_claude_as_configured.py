@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from skill_evals.harnesses.base import Question
-from skill_evals.harnesses.claude import permissions
+from skill_evals.harnesses.claude import harness
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.sandbox.sandbox import open_box
 from skill_evals.traces.events import (
@@ -180,7 +180,7 @@ def test_on_macos_the_settings_let_mktemp_and_go_programs_work(
     native = sandbox_for(open_harness("claude"), "native")
     with open_box(native, network=network) as box, monkeypatch.context() as patch:
         patch.setattr(sys, "platform", platform)
-        settings = permissions.sandbox_settings(box, ())
+        settings = harness.sandbox_settings(box, ())
 
     made = Path("/private/var/folders/ab/cd/T/tmp.Xy3kQ9aB1c")
     allowed = settings["filesystem"]["allowWrite"]

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from skill_evals.harnesses.base import Question
-from skill_evals.harnesses.codex.config import overruled
+from skill_evals.harnesses.codex.harness import overruled
 from skill_evals.harnesses.codex.reader import CodexReader
 from skill_evals.traces.events import (
     Backgrounded,

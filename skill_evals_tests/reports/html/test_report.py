@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from skill_evals.reports.html import trial_data
+from skill_evals.reports.html import trials as trial_data
 from skill_evals.store.store import Store
 from skill_evals.verdicts import history
 from skill_evals_tests.author import TASK

@@ -3,7 +3,7 @@
 import pytest
 
 from skill_evals.sandbox import scratch
-from skill_evals.trials import driver, growth
+from skill_evals.trials import driver, watch
 from skill_evals_tests.author import TASK, greeter
 from skill_evals_tests.scripted import Say, Shell, steps
 
@@ -28,7 +28,7 @@ def slowly(command):
 
 @pytest.mark.parametrize("place", [".", "~", "/tmp"])
 def test_an_agent_that_writes_without_end_is_stopped_and_fails(author, monkeypatch, place):
-    monkeypatch.setattr(growth, "MOST_BYTES", 1 << 20)
+    monkeypatch.setattr(watch, "MOST_BYTES", 1 << 20)
     writing = slowly(f"head -c 200000 /dev/urandom >> {place}/heap")
     ran = beside_a_good_agent(author, writing, Say("Done"))
     [trial] = ran.trials("wild")
@@ -39,7 +39,7 @@ def test_an_agent_that_writes_without_end_is_stopped_and_fails(author, monkeypat
 
 
 def test_an_agent_that_makes_files_without_end_is_stopped(author, monkeypatch):
-    monkeypatch.setattr(growth, "MOST_FILES", 50)
+    monkeypatch.setattr(watch, "MOST_FILES", 50)
     ran = beside_a_good_agent(author, slowly("touch ~/$i-{1..20}"), Say("Done"))
     assert ran.trials("wild")[0]["limit"] == "output"
 
@@ -75,7 +75,7 @@ def test_a_full_disk_under_the_workspace_is_not_held_against_the_agent(author, m
     author.configure(targets=["api"], runs=1, retries=0)
     author.skill([TASK])
     with monkeypatch.context() as patch:
-        patch.setattr(growth, "LEAST_FREE", 1 << 70)
+        patch.setattr(watch, "LEAST_FREE", 1 << 70)
         [trial] = author.run().trials("ada")
     assert trial["outcome"] == "error" and "make room" in trial["error"]
     assert author.run().trials("ada")[0]["outcome"] == "pass"
@@ -86,7 +86,7 @@ def test_a_full_disk_under_a_verifying_command_leaves_it_undecided(author, monke
     author.run()
     author.skill([TASK | {"checks": [{"verify": "false"}]}])
     with monkeypatch.context() as patch:
-        patch.setattr(growth, "LEAST_FREE", 1 << 70)
+        patch.setattr(watch, "LEAST_FREE", 1 << 70)
         assert not author.run().trials("ada")[0]["failed_checks"]
     ran = author.run()
     assert ran.trials("ada")[0]["failed_checks"] and not ran.launches

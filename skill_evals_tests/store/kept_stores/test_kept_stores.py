@@ -8,25 +8,24 @@ from pathlib import Path
 import pytest
 
 from skill_evals.defs.nightly import LastNight
-from skill_evals.features.ablate.outcome import Ablation
-from skill_evals.features.fix.outcome import Fixes
+from skill_evals.features.ablate.ablation import Ablation
+from skill_evals.features.fix import Fixes
 from skill_evals.features.improve.outcome import Improvement
 from skill_evals.features.improve.split import Placed
 from skill_evals.features.review.feedback import _Kept
-from skill_evals.features.review.narrative import Narrative
-from skill_evals.features.review.opinions import Opinion
-from skill_evals.features.watch.flags import Flags
+from skill_evals.features.review.opinions import Narrative, Opinion
+from skill_evals.features.watch.fleet import Flags
 from skill_evals.features.watch.standing import Standing
 from skill_evals.grading.base import Finding
 from skill_evals.harnesses.base import Answer
 from skill_evals.planning.conditions import Draw
 from skill_evals.planning.plan import Plan, Sample
-from skill_evals.planning.settled import _Note
+from skill_evals.planning.stored import _Note
 from skill_evals.records import encode
 from skill_evals.store.store import Store
 from skill_evals.traces.trace import Trace
-from skill_evals.trials.ledger import Spent
 from skill_evals.trials.record import LastError, Trial
+from skill_evals.trials.spending import Spent
 from skill_evals.verdicts.history import Recorded
 from skill_evals_tests.reports.html.test_report import trials
 from skill_evals_tests.store.kept_stores.stories import PLAN_REAL_HARNESSES, STORIES, script

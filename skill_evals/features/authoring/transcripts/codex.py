@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from skill_evals.features.authoring.transcripts.exchange import Exchange
-from skill_evals.harnesses.codex.items import text_in
-from skill_evals.harnesses.codex.saved import INJECTED
+from skill_evals.harnesses.codex.items import INJECTED, text_in
 from skill_evals.harnesses.lines import parse
 
 _PATCHED = re.compile(r"(?m)^\*\*\* (Add|Update|Delete) File: (.+)$")

@@ -1,1 +1,0 @@
-"""`run --fix`: failed tasks are tried again with a hint. No attempt counts toward anything."""

@@ -1,0 +1,288 @@
+"""Finds what would spoil an evaluation, without spending anything."""
+
+import codecs
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from msgspec.structs import replace
+
+from skill_evals.cases.folders import exists, texts
+from skill_evals.cases.frontmatter import Page, read_page
+from skill_evals.cases.model import Case, Problem, Skill, Suite
+from skill_evals.cases.skills import skill_file
+from skill_evals.cases.written import Severity, problem, quoted
+from skill_evals.grading.arm_dependence import only_with_skill
+from skill_evals.grading.registry import build_check
+from skill_evals.harnesses.registry import open_harness
+from skill_evals.planning.planner import invokes
+from skill_evals.planning.suites import LONGEST_LISTING, load_suites
+from skill_evals.settings import Project
+from skill_evals.verdicts.statistics import compare
+
+Fault = tuple[Severity, str, str]
+
+MAX_LINES = 500
+_LENGTHS = {"name": 64, "description": 1024, "compatibility": 500}
+_KEYS = (
+    *("name", "description", "license", "compatibility", "metadata", "allowed-tools"),
+    # Claude Code's own.
+    *("when_to_use", "disable-model-invocation", "user-invocable", "argument-hint", "arguments"),
+    *("disallowed-tools", "model", "effort", "context", "agent", "background", "hooks", "shell"),
+    "paths",
+)
+
+_CODE_BLOCK = re.compile(r"^[ \t]*(```+|~~~+).*?(^[ \t]*\1|\Z)", re.DOTALL | re.MULTILINE)
+_CODE = re.compile(r"`[^`\n]*`")
+_LINK = re.compile(r"\]\((?:<([^>\n]+)>|([^()\s]+))(?:\s+\"[^\"\n]*\")?\)")
+_NAMED_REFERENCE = re.compile(r"(?<![\w/.\[(-])(?:\./)?(references/[\w./-]+\.\w+)(?![\w*{<])")
+_NOT_A_FILE = re.compile(r"^([A-Za-z][\w+.-]*:|[#/~])|[{}$*<>…]|\.\.\.|^[^./]*$")
+
+_PLACEHOLDER = re.compile(r"__[A-Z]+(?:_[A-Z]+)+__|(?<!\$)\{\{\w+\}\}|<[A-Z]+_(?:PATH|DIR)>")
+_ASKS_ABOUT_THE_SKILL = re.compile(
+    r"\baccording to (the|this|your) (\S+ )?(skill|guide|guidelines|instructions)\b"
+    r"|\bwhat (does|do) (the|this|your) (\S+ )?skill\b",
+    re.IGNORECASE,
+)
+_ASKS_FOR_A_DEFINITION = re.compile(
+    r"(what (is|are) (an? |the (difference|purpose|\w+ (principles|steps|rules|types))\b)"
+    r"|what's the difference|define |(list|name) the \w+ (principles|steps|rules|types)\b"
+    r"|explain (what|the (concept|difference))\b)[^.?!\n]{0,100}[.?]?",
+    re.IGNORECASE,
+)
+
+
+def _specification_problems(skill: Skill, file: str, page: Page) -> Iterator[Problem]:
+    faults = [*_file(skill, file, page)]
+    if page.fields or (page.frontmatter and not page.fault):
+        faults += [*_required(skill, page.fields), *_optional(page.fields)]
+    for severity, message, hint in faults:
+        yield Problem(severity, file, message, hint)
+
+
+def _file(skill: Skill, file: str, page: Page) -> Iterator[Fault]:
+    content = skill.files[0].read()
+    if file != "SKILL.md":
+        yield "error", "harnesses look for SKILL.md, in capitals", "rename the file"
+    if content.startswith(codecs.BOM_UTF8):
+        hint = "save it as UTF-8 without a BOM"
+        yield "error", "a byte order mark can hide the frontmatter from a harness", hint
+    if page.fault:
+        yield (
+            "error",
+            page.fault,
+            'put quotes around a value that holds ": "' * ("line" in page.fault),
+        )
+    elif not page.frontmatter:
+        yield "error", "no frontmatter", "start with ---, name:, description: and --- again"
+    elif not content.removeprefix(codecs.BOM_UTF8).startswith(b"---"):
+        yield "error", "the frontmatter does not start on the first line", "remove what is above it"
+    if not page.body.strip():
+        yield "warning", "no instructions follow the frontmatter", ""
+    if (lines := len(content.splitlines())) > MAX_LINES:
+        message = f"{lines} lines, where the specification advises under {MAX_LINES}"
+        yield "warning", message, "move detail into references/"
+
+
+def _required(skill: Skill, fields: dict[str, Any]) -> Iterator[Fault]:
+    for key in ("name", "description"):
+        if fields.get(key) is None or not str(fields[key]).strip():
+            yield "error", f"no {key}", "the specification requires it"
+        elif not isinstance(fields[key], str):
+            yield "error", f"the {key} is not text", "put it in quotes"
+    for key, most in _LENGTHS.items():
+        if isinstance(fields.get(key), str) and (length := len(fields[key].strip())) > most:
+            yield "error", f"the {key} has {length:,} characters, and the limit is {most:,}", ""
+    if isinstance(fields.get("name"), str) and (name := _normal(fields["name"])):
+        if name != name.lower() or not re.fullmatch(r"[^\W_]+(-[^\W_]+)*", name):
+            hint = "use lower-case letters and digits, with single hyphens between them"
+            yield "error", f'the name "{name}" is not valid', hint
+        # A repository's folder is called whatever it was cloned as.
+        elif name != _normal(skill.folder.name) and not (skill.folder / ".git").exists():
+            message = f'the name "{name}" differs from the folder\'s, "{skill.folder.name}"'
+            yield "warning", message, "Claude Code lists a skill by its folder, Codex by its name"
+    if re.search("<[^>]+>", skill.description):
+        yield (
+            "warning",
+            "the description holds a <tag>, which skill-creator's validator rejects",
+            "",
+        )
+    listed = len(skill.description) + len(str(fields.get("when_to_use") or ""))
+    if fields.get("when_to_use") and listed > LONGEST_LISTING:
+        message = f"Claude Code cuts description and when_to_use at {LONGEST_LISTING:,} characters"
+        yield "warning", message, f"they have {listed:,}"
+
+
+def _optional(fields: dict[str, Any]) -> Iterator[Fault]:
+    for key in ("license", "compatibility"):
+        if not isinstance(fields.get(key), str | None):
+            yield "warning", f"{key} is not text, as the specification has it", ""
+    metadata = fields.get("metadata") or {}
+    if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
+        yield "warning", "metadata should map names to text", "put each value in quotes"
+    for key in (key for key in fields if key not in _KEYS):
+        near = get_close_matches(key.lower(), _KEYS, n=1, cutoff=0.8)
+        hint = f'did you mean "{near[0]}"?' if near else "move it under metadata"
+        yield "warning", f'the key "{key}" is not in the specification or Claude Code\'s', hint
+    for key in ("model", "effort"):
+        if fields.get(key) not in (None, "inherit"):
+            message = f'"{key}" overrides the target\'s, so the arms differ in more than the skill'
+            yield "warning", message, "remove it while you measure"
+
+
+def _normal(name: str) -> str:
+    return unicodedata.normalize("NFKC", name.strip())
+
+
+def _link_problems(skill: Skill, file: str, page: Page) -> Iterator[Problem]:
+    installed = {one.path for one in skill.files}
+    if skill.plugin:
+        installed |= {os.path.relpath(f.path, skill.plugin.skill_path) for f in skill.plugin.files}
+    installed |= {path[: end.start()] for path in installed for end in re.finditer("/", path)}
+    for name, text in {file: page.body, **_references(skill)}.items():
+        prose = _CODE_BLOCK.sub("", text)
+        linked = [unquote(a or b) for a, b in _LINK.findall(_CODE.sub("", prose))]
+        named = _NAMED_REFERENCE.findall(prose) if name == file else []
+        for target in dict.fromkeys(link.partition("#")[0] for link in (*linked, *named)):
+            paths = [os.path.normpath(Path(base, target)) for base in (_folder(name), "")]
+            if _NOT_A_FILE.search(target) or {".", *installed} & set(paths):
+                continue
+            if exists(skill.folder / paths[0]):
+                message = f'it points to "{target}", which is not installed with the skill'
+                yield Problem("warning", name, message)
+            else:
+                is_certain = name == file and target in linked and not target.startswith("..")
+                message = f'it points to "{target}", which does not exist'
+                yield Problem("error" if is_certain else "warning", name, message)
+
+
+def _folder(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def _references(skill: Skill) -> dict[str, str]:
+    pages = (file for file in skill.files if re.fullmatch(r"references?/.*\.md", file.path))
+    return dict(sorted(texts(pages)))
+
+
+def _eval_problems(suite: Suite, runs: int) -> Iterator[Problem]:
+    if not suite.cases:
+        if not suite.has_error:
+            yield Problem("warning", ".", "no evals", "`skill-evals init` writes a first set")
+        return
+    tasks = [case for case in suite.cases if case.kind == "task"]
+    triggers = [case for case in suite.cases if case.kind == "trigger"]
+    yield from _size(suite, tasks, runs)
+    yield from _triggers(suite, triggers)
+    for case in tasks:
+        if _is_quiz(case):
+            hint = "ask for the work that a user would ask for, and check the result"
+            yield _warning(suite, case, "the prompt is a quiz question, and not a task", hint)
+        if found := _PLACEHOLDER.search(case.prompt):
+            message = f"the prompt holds {found[0]}, which nothing fills in"
+            yield _warning(suite, case, message, "the agent starts in its workspace")
+    if drafts := [case.id for case in suite.cases if case.draft]:
+        hint = "read them, and remove `draft: true`"
+        yield Problem("warning", ".", f"these cases are still drafts: {quoted(drafts)}", hint)
+
+
+def _is_quiz(case: Case) -> bool:
+    if _ASKS_ABOUT_THE_SKILL.search(case.prompt):
+        return True
+    is_personal = re.search(r"\b(I|my|we|our|this|these)\b", case.prompt, re.IGNORECASE)
+    is_alone = not (case.files or case.setup or is_personal or case.should_trigger is False)
+    return is_alone and _ASKS_FOR_A_DEFINITION.fullmatch(case.prompt) is not None
+
+
+def _size(suite: Suite, tasks: Sequence[Case], runs: int) -> Iterator[Problem]:
+    scored = [case for case in tasks if not case.known_issue and _can_show_lift(case, suite.skill)]
+    if not scored:
+        lack = "no task has a check that counts in the lift" if tasks else "no tasks"
+        message = f"{lack}, so there will be no verdict on whether the skill helps"
+        yield Problem("warning", ".", message, "add a task that checks the result")
+    elif not _can_find_help(len(scored), runs):
+        message = (
+            f"too small for a verdict: with {len(scored)} × {runs} trials an arm, "
+            "one stray result in each leaves even a skill that fixes everything inconclusive"
+        )
+        yield Problem("warning", ".", message, "add tasks, or use --runs auto")
+
+
+def _can_show_lift(case: Case, skill: Skill) -> bool:
+    counted = [check for check in case.checks if not check.known_issue]
+    return not all(only_with_skill(build_check(check), skill, case) for check in counted)
+
+
+def _can_find_help(cases: int, runs: int) -> bool:
+    """Where all trials pass with the skill and all fail without it, but for one in each arm."""
+
+    def arm(score: float) -> list[list[float]]:
+        return [[1 - score] + [score] * (runs - 1)] + [[score] * runs] * (cases - 1)
+
+    return compare(arm(1.0), arm(0.0)).verdict == "helps"
+
+
+def _triggers(suite: Suite, triggers: Sequence[Case]) -> Iterator[Problem]:
+    unaided = [c for c in triggers if c.should_trigger and not invokes(c, suite.skill)]
+    if barrier := _barrier(suite.skill):
+        if unaided:
+            message = f"{barrier[1]}, so these cannot trigger: {quoted(c.id for c in unaided)}"
+            yield Problem("error", barrier[0], message, "remove the setting or those triggers")
+        return
+    if not triggers:
+        message = "no triggers, so a skill that loads for everything would pass"
+        hint = "add prompts with should_trigger: true, and near misses with should_trigger: false"
+        yield Problem("warning", ".", message, hint)
+        return
+    if unaided and suite.skill.frontmatter.get("paths"):
+        message = "`paths` lets Claude Code load the skill only near matching files"
+        yield Problem("warning", "SKILL.md", message, "give each positive trigger such a file")
+    if all(case.should_trigger for case in triggers):
+        message = "no negative trigger, so a skill that loads for everything would pass"
+        yield Problem("warning", ".", message, "add near misses with should_trigger: false")
+    if not unaided:
+        message = "no positive trigger leaves the choice to the agent, so recall is not measured"
+        yield Problem("warning", ".", message, "add prompts that do not invoke the skill")
+    positives = {(c.prompt, c.files, c.setup): c.id for c in triggers if c.should_trigger}
+    for case in triggers:
+        twin = positives.get((case.prompt, case.files, case.setup))
+        if twin and not case.should_trigger:
+            message = f'the same prompt should trigger in case "{twin}", and not here'
+            yield problem("error", suite.skill.folder, case.source, message, case=case.id)
+
+
+def _barrier(skill: Skill) -> tuple[str, str] | None:
+    """The file and the setting that keep the skill from loading by itself."""
+    if not open_harness("claude").loads_by_itself(skill):
+        return "SKILL.md", "disable-model-invocation hides the skill from Claude Code's model"
+    if not open_harness("codex").loads_by_itself(skill):
+        return "agents/openai.yaml", "allow_implicit_invocation hides the skill from Codex"
+    return None
+
+
+def _warning(suite: Suite, case: Case, message: str, hint: str) -> Problem:
+    return problem("warning", suite.skill.folder, case.source, message, hint, case.id)
+
+
+def lint(paths: Sequence[Path], project: Project) -> list[Suite]:
+    """The suites under `paths`, each with what lint found added to its problems."""
+    return [_linted(suite, project) for suite in load_suites(paths, project)]
+
+
+def _linted(suite: Suite, project: Project) -> Suite:
+    source = skill_file(suite.skill.folder)
+    if not (source and suite.skill.files):
+        return suite
+    page = read_page(source)
+    problems = (
+        *_specification_problems(suite.skill, source.name, page),
+        *_link_problems(suite.skill, source.name, page),
+        *suite.problems,
+        *_eval_problems(suite, project.settings.most_runs),
+    )
+    return replace(suite, problems=problems)

@@ -1,1 +1,0 @@
-"""Small files to commit that say how a skill behaved, and what has changed since."""

@@ -1,0 +1,233 @@
+"""What the page's script shows of each trial, packed so that the page opens without reading it."""
+
+import gzip
+from base64 import b64encode
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import PurePosixPath
+from typing import Any, Literal
+
+from skill_evals.errors import UserError
+from skill_evals.features.review.feedback import run_id
+from skill_evals.features.review.opinions import stored_narrative
+from skill_evals.features.review.trial_text import grade_remarks
+from skill_evals.grading.exhibit import IMAGE_TYPES, excerpt
+from skill_evals.harnesses.registry import open_harness
+from skill_evals.records import encode
+from skill_evals.reports.text import dollars, percent, printable, seconds, whole
+from skill_evals.store.store import LostBlobError, Store
+from skill_evals.store.trees import Entry, get_tree
+from skill_evals.traces import events as ev
+from skill_evals.traces.trace import Trace
+from skill_evals.trials.record import Trial, load_trial
+from skill_evals.trials.tracing import read_trace
+from skill_evals.verdicts import scores
+from skill_evals.verdicts.measurement import CaseResult, Grade, Measurement, TrialResult
+
+# Characters of traces and files: for the whole page, and the least and most for one trial.
+ALL_TEXT, LEAST_TEXT, MOST_TEXT = 20_000_000, 6_000, 400_000
+ALL_IMAGES, LARGEST_IMAGE = 10_000_000, 2_000_000
+MOST_FILES = 40
+GONE = "It was pruned from the store, or damaged."
+_IMAGE_TYPES = IMAGE_TYPES | {".svg": "image/svg+xml"}
+
+LONGEST_STEP = 8000
+
+
+class TrialData:
+    """`images` fills with each picture once, in base64 by its blob, as cases are packed."""
+
+    def __init__(self, store: Store, trials: int) -> None:
+        self.images: dict[str, str] = {}
+        self._store, self._harness = store, cache(open_harness)
+        self._size = min(MOST_TEXT, max(LEAST_TEXT, ALL_TEXT // max(trials, 1)))
+        self._image_room = ALL_IMAGES
+
+    def packed(self, measurement: Measurement, case: CaseResult) -> str:
+        """JSON, gzipped, in base64."""
+        data = {
+            "skill": shortened(measurement.skill, 200),
+            "target": shortened(measurement.target, 200),
+            "id": shortened(case.id, 200),
+            "prompt": shortened(case.prompt, LEAST_TEXT),
+            "trigger": case.should_trigger if case.kind == "trigger" else None,
+            "trials": [self._trial(case, trial) for trial in case.trials],
+        }
+        return b64encode(gzip.compress(encode(data), 6, mtime=0)).decode()
+
+    def _trial(self, case: CaseResult, result: TrialResult) -> dict[str, Any]:
+        trial = load_trial(self._store, result.id) if result.id else None
+        story = stored_narrative(self._store, trial.id) if trial else None
+        data: dict[str, Any] = {
+            "id": result.id,
+            "output": trial.raw if trial else "",
+            "run": run_id(case.id, result.arm, result.repeat),
+            "arm": result.arm,
+            "repeat": result.repeat,
+            "outcome": scores.outcome(case, result),
+            "facts": [shortened(fact, 200) for fact in _facts(case, result)],
+            "warnings": [shortened(warning, 2000) for warning in _warnings(result)],
+            "summary": story and [shortened(story.text, 2000), shortened(story.model, 200)],
+            "grades": [_grade(grade) for grade in result.grades],
+        }
+        if trial is None:
+            return data | {"gone": GONE if result.id else ""}
+        try:
+            trace = read_trace(self._store, trial, self._harness(trial.target))
+            data["answer"] = shortened(trace.answer, self._size // 5)
+            data["steps"] = timeline(trace.read_events(self._store), self._size // 2)
+            data["files"] = list(self._files(trial, trace))
+            data["more_files"] = max(0, len(trace.files_changed) - MOST_FILES)
+        except UserError as error:
+            data["gone"] = GONE if isinstance(error, LostBlobError) else error.message
+        return data
+
+    def _files(self, trial: Trial, trace: Trace) -> Iterator[dict[str, Any]]:
+        # Shallow files first: what an agent writes itself is seldom deep in a dependency folder.
+        changes = sorted(trace.files_changed, key=lambda c: c.path.count("/"))[:MOST_FILES]
+        kept = self._store.has_blob(trial.after)
+        after = get_tree(self._store, trial.after) if changes and kept else {}
+        for change in changes:
+            shown: dict[str, Any] = {"path": shortened(change.path, 400), "change": change.change}
+            entry = after.get(change.path)
+            if entry and entry.left_out:
+                shown["remark"] = f"Not kept: {entry.left_out}."
+            elif entry and entry.kind == "folder":
+                shown["remark"] = "Now an empty folder."
+            elif entry and self._store.has_blob(entry.blob):
+                shown |= self._content(change.path, entry, self._size * 3 // 10 // len(changes))
+            elif change.change != "deleted":
+                shown["remark"] = f"This file is gone. {GONE}"
+            yield shown
+
+    def _content(self, path: str, entry: Entry, size: int) -> dict[str, Any]:
+        start = self._store.read_blob(entry.blob, max(size, 200))
+        text = shortened(start.decode(errors="replace"), len(start))
+        if entry.kind == "link":
+            return {"remark": f"A link to {text}"}
+        shown: dict[str, Any] = {"bytes": entry.size}
+        media_type = _IMAGE_TYPES.get(PurePosixPath(path).suffix.lower())
+        if media_type and self._keeps_image(entry):
+            shown["image"] = [media_type, entry.blob]
+        elif media_type:
+            shown["remark"] = "The image is left out, to keep this page small."
+        if b"\0" in start:
+            return shown if media_type else shown | {"remark": "Binary, and not shown."}
+        if rest := entry.size - len(start):
+            shown.setdefault("remark", f"{rest:,} more bytes are left out.")
+        return shown | {"text": text}
+
+    def _keeps_image(self, entry: Entry) -> bool:
+        if entry.blob not in self.images and entry.size <= min(LARGEST_IMAGE, self._image_room):
+            self.images[entry.blob] = b64encode(self._store.read_blob(entry.blob)).decode()
+            self._image_room -= entry.size
+        return entry.blob in self.images
+
+
+def _facts(case: CaseResult, trial: TrialResult) -> Iterator[str]:
+    if trial.status != "done":
+        return
+    if (score := scores.task_score(trial)) is not None and case.kind == "task":
+        yield f"score {percent(score)}"
+    if trial.arm == "with_skill":
+        yield "skill loaded" if trial.loaded else "skill not loaded"
+    yield from (f"read {path}" for path in trial.references[:MOST_FILES])
+    yield seconds(trial.seconds)
+    yield f"{whole(trial.tokens.total)} tokens" if trial.tokens else "tokens unknown"
+    yield "cost unknown" if trial.cost is None else dollars(trial.cost)
+
+
+def _warnings(trial: TrialResult) -> Iterator[str]:
+    if trial.refusal:
+        yield f"The provider refused: {trial.refusal}"
+    yield from (f"The sandbox lacks the {need}: {need.remedy}." for need in trial.missing)
+    if trial.status == "error":
+        yield f"An error, which is not scored: {trial.error}"
+    if trial.limit:
+        yield f"The agent used up its {trial.limit}."
+    if trial.leaks:
+        yield f"Leaked {', '.join(trial.leaks)}."
+    yield from (f"Damaged output: {reason}" for reason in trial.damage[:3])
+
+
+def _grade(grade: Grade) -> dict[str, Any]:
+    return {
+        "check": grade.check,
+        "passed": grade.passed,
+        "text": shortened(grade.text, 2000),
+        "evidence": shortened(grade.evidence, 2000),
+        "remarks": [shortened(remark, 400) for remark in grade_remarks(grade)],
+    }
+
+
+@dataclass
+class Step:
+    kind: Literal["user", "assistant", "tool", "skill", "trouble", "gap"]
+    label: str
+    text: str = ""
+    output: str = ""
+    failure: str = ""
+
+    @property
+    def size(self) -> int:
+        return 40 + len(self.label) + len(self.text) + len(self.output)
+
+
+def shortened(text: str, size: int) -> str:
+    return printable(excerpt(text, size))
+
+
+def timeline(events: Iterable[ev.Event], size: int) -> list[Step]:
+    """The first and the last steps that fit in about `size` characters, and what is left out."""
+    each = min(LONGEST_STEP, max(400, size // 16))
+    first: list[Step] = []
+    last: deque[Step] = deque()
+    waiting: dict[str, Step] = {}
+    room, left_out = size // 2, 0
+    for event in events:
+        if isinstance(event, ev.ToolResult):
+            if called := waiting.pop(event.id, None):
+                called.output, called.failure = shortened(event.output, each), _failure(event)
+                room -= len(called.output)
+        elif step := _step(event, each):
+            if isinstance(event, ev.ToolCall):
+                waiting[event.id] = step
+            (first if room > 0 else last).append(step)
+            room -= step.size
+        while len(last) > 1 and sum(step.size for step in last) > size // 2:
+            last.popleft()
+            left_out += 1
+    gap = [Step("gap", f"{left_out:,} steps left out")] if left_out else []
+    return [*first, *gap, *last]
+
+
+def _step(event: ev.Event, size: int) -> Step | None:
+    match event:
+        case ev.Message() if event.text.strip():
+            who = "Sub-agent" if event.subagent else "User" if event.role == "user" else "Agent"
+            return Step(event.role, who, shortened(event.text, size))
+        case ev.ToolCall():
+            name = f"{event.name} (sub-agent)" if event.subagent else event.name
+            arguments = (
+                f"{key}: {value if isinstance(value, str) else encode(value).decode()}"
+                for key, value in event.arguments.items()
+            )
+            text = event.command or "\n".join(sorted(arguments, key=len))
+            return Step("tool", shortened(name, 200), shortened(text, size))
+        case ev.SkillLoad(loaded=True):
+            how = "Invoked" if event.explicit else "Loaded"
+            return Step("skill", shortened(f"{how} the skill {event.name}", 200))
+        case ev.SkillLoad():
+            label = shortened(f"Could not load the skill {event.name}", 200)
+            return Step("trouble", label, shortened(event.reason, size))
+        case ev.Retry():
+            return Step("trouble", "Waited to retry", event.cause)
+    return None
+
+
+def _failure(result: ev.ToolResult) -> str:
+    if result.denied:
+        return "denied"
+    return f"exit {result.exit_code}" if result.exit_code else "failed" if result.failed else ""
