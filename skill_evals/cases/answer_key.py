@@ -18,11 +18,13 @@ _ALWAYS_THE_SKILL = ("references", "scripts", "agents")
 
 SEARCHED_BYTES = 1 << 20
 
+# As part of a pattern: the hidden folders in which harnesses keep skills and settings.
+HARNESS_FOLDER = r"\.(?:claude|agents|codex|gemini|opencode|pi)"
 _READ_BY_HARNESSES = re.compile(
     r"(^|/)("
     r"(CLAUDE|AGENTS?|GEMINI)(\.local|\.override)?\.md|\.(cursor|windsurf)rules|opencode\.jsonc?"
     r"|\.github/(copilot-instructions\.md|(instructions|agents|prompts|skills|hooks)/.+)"
-    r"|\.(claude|codex|gemini|agents|cursor|opencode|pi)/.+"
+    rf"|({HARNESS_FOLDER}|\.cursor)/.+"
     r")$",
     re.IGNORECASE,
 )

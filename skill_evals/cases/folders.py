@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from glob import glob
@@ -11,7 +10,8 @@ from typing import Any
 
 from skill_evals.cases.model import InputFile
 from skill_evals.documents import MAX_BYTES, read_bytes
-from skill_evals.errors import InputError
+from skill_evals.errors import InputError, SetupError
+from skill_evals.git import git
 from skill_evals.settings import CONFIG_NAME, STATE_NAME
 
 MAX_FILES = 20_000
@@ -167,12 +167,11 @@ class GitIgnore:
 
     def _tracked_paths(self) -> set[Path]:
         if self._tracked is None:
-            command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z"]
             try:
-                names = subprocess.run(command, cwd=self._folder, capture_output=True).stdout
-            except OSError:
-                names = b""
-            files = [self._folder / os.fsdecode(name) for name in names.split(b"\0") if name]
+                names = git(self._folder, "ls-files", "-z")
+            except SetupError:
+                names = ""
+            files = [self._folder / name for name in names.split("\0") if name]
             self._tracked = {*files, *(above for file in files for above in file.parents)}
         return self._tracked
 

@@ -9,7 +9,7 @@ from typing import Any
 from skill_evals.documents import DocumentError, parse_yaml, read_text
 from skill_evals.records import Record
 
-_FENCED = re.compile(r"\s*?^---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
+FENCED = re.compile(r"(?ms)\s*?^---[ \t]*\r?\n(.*?)^---[ \t]*(?:\r?\n|\Z)")
 _PLAIN_VALUE = re.compile(r"^([\w-]+):[ \t]+([^\s\"'|>].*(?:\n[ \t]+\S.*)*)", re.MULTILINE)
 
 
@@ -29,7 +29,7 @@ def read_page(path: Path) -> Page:
 @lru_cache(maxsize=1024)
 def parse_page(text: str, path: Path) -> Page:
     """A SKILL.md is read for its name and again for its skill, so the result is shared."""
-    fenced = _FENCED.match(text)
+    fenced = FENCED.match(text)
     if not fenced:
         unclosed = text.lstrip().startswith("---")
         return Page({}, "", text, "the frontmatter has no closing ---" if unclosed else "")

@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from skill_evals.features.experiment import Forecast, save_outcome, spent_json
 from skill_evals.features.review.opinions import failed_grades
-from skill_evals.grading.wording import brief, listed
+from skill_evals.grading.wording import listed
 from skill_evals.planning.plan import Plan, PlannedCase, load_plan, save_plan
 from skill_evals.records import Record, digest
 from skill_evals.reports.runs import closing_line
@@ -17,6 +17,7 @@ from skill_evals.runner.bench import Bench
 from skill_evals.runner.measuring import measure
 from skill_evals.runner.outcome import Run, run_of
 from skill_evals.runner.stages import Stages
+from skill_evals.shortening import brief
 from skill_evals.traces.trace import SECRET_MARK
 from skill_evals.verdicts import scores
 from skill_evals.verdicts.gate import counted

@@ -15,6 +15,7 @@ from skill_evals.cases.model import CaseKind
 from skill_evals.documents import convert, read_yaml
 from skill_evals.errors import InputError, SetupError
 from skill_evals.features.review.opinions import narrate
+from skill_evals.harnesses.registry import read_target
 from skill_evals.planning.plan import load_plan
 from skill_evals.planning.stored import judge_model
 from skill_evals.records import ARMS, Record
@@ -93,8 +94,7 @@ class SkillSnapshot(Record, frozen=True, kw_only=True):
 
 def snapshot_path(skill_folder: Path, target: str) -> Path:
     """Where it is, else in the skill's evals/ if there is one. A pinned harness shares the file."""
-    harness, colon, model = target.partition(":")
-    name = re.sub(r"[^\w.-]+", "-", re.sub(r"@[^+]*", "", harness) + colon + model)[-100:]
+    name = re.sub(r"[^\w.-]+", "-", str(replace(read_target(target), version=None)))[-100:]
     in_evals, beside = (skill_folder / under / FOLDER / f"{name}.yaml" for under in ("evals", ""))
     evals = skill_folder / "evals"
     is_own = evals.is_dir() and not evals.is_symlink()  # a linked one may serve other skills too

@@ -3,11 +3,13 @@
 import re
 from pathlib import PurePosixPath
 
+from skill_evals.cases.answer_key import HARNESS_FOLDER
 from skill_evals.cases.model import Case, Skill
 from skill_evals.grading.base import CheckType
 
 _SKILL_FOLDER = (
-    r"SKILL\.md|\.(claude|agents|codex)/skills|skills/{0}(?![\w-])|{0}/(scripts|references|assets)"
+    rf"SKILL\.md|{HARNESS_FOLDER}/skills"
+    r"|skills/{0}(?![\w-])|{0}/(scripts|references|assets)"
 )
 
 

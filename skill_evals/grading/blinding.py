@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from skill_evals.cases.answer_key import HARNESS_FOLDER
 from skill_evals.grading.skill_text import Look, SkillText
 from skill_evals.store.store import Store
 from skill_evals.store.trees import get_tree
@@ -14,9 +15,7 @@ from skill_evals.traces.trace import Trace
 from skill_evals.trials.tracing import installed_skills
 
 _SKILL_PATH = re.compile(r"""[^\s"'`=]*(?:\.\w+|plugins/[\w.-]+)/skills/[\w.-]+""")
-_HARNESS_FOLDER = re.compile(
-    r"(?:^|[\s/])\.(?:claude|agents|codex|gemini|opencode|pi)(?:/skills|/?$)"
-)
+_HARNESS_FOLDER = re.compile(rf"(?:^|[\s/]){HARNESS_FOLDER}(?:/skills|/?$)")
 # As `ls`, `find`, `tree` and `git status` print one.
 _LISTED_PATH = re.compile(r"\s*(?:[-dl][-rwxst]{9}.*\s|\S{1,2}\s+|[│├└─\s]+)?[^\s:]*:?")
 _LOOK = re.compile(

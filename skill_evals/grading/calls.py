@@ -11,8 +11,8 @@ import msgspec
 from msgspec.structs import replace
 
 from skill_evals.grading.base import NEEDS_NEW_TRIAL, Evidence, Finding
-from skill_evals.grading.wording import brief
 from skill_evals.shell import SHELL, Reading, Step, read_command
+from skill_evals.shortening import brief
 from skill_evals.traces.events import Damage, ToolCall, ToolResult
 from skill_evals.traces.loads import only_looks
 

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from skill_evals.grading.base import Evidence
 from skill_evals.harnesses.base import Image
 from skill_evals.records import encode
+from skill_evals.shortening import excerpt
 from skill_evals.traces.events import Event, Message, SkillLoad, ToolCall, ToolResult
 
 IMAGE_TYPES = {
@@ -47,13 +48,6 @@ def exhibit(
     ] or ["(no file was changed)"]
     parts.append(f"<answer>\n{answer}\n</answer>")
     return "\n".join(["<record>", *parts, "</record>"]), tuple(images.values())
-
-
-def excerpt(text: str, size: int) -> str:
-    if len(text) <= size:
-        return text
-    head, tail = text[: size * 2 // 3], text[len(text) - size // 3 :]
-    return f"{head}\n[{len(text) - len(head) - len(tail)} characters left out]\n{tail}"
 
 
 def _steps(events: Iterable[Event], answer: str, size: int) -> Iterator[str]:

@@ -23,10 +23,11 @@ from skill_evals.grading.base import (
 )
 from skill_evals.grading.given_tests import Restored, restored_tests
 from skill_evals.grading.needs import Demand, lacking, undeclared_modules
-from skill_evals.grading.wording import ending, listed, quoted
+from skill_evals.grading.wording import listed, quoted
 from skill_evals.grading.workspace import selector
 from skill_evals.harnesses.base import Box, CommandResult
 from skill_evals.shell import SCRIPT
+from skill_evals.shortening import ending
 from skill_evals.store.trees import Tree, get_tree
 from skill_evals.trials.restoring import with_secrets
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from skill_evals.documents import read_json, read_yaml
 from skill_evals.errors import InputError
-from skill_evals.grading.wording import brief, quoted
+from skill_evals.grading.wording import quoted
+from skill_evals.shortening import brief
 
 
 def read_schema(given: dict[str, Any] | str, folder: Path, root: Path) -> dict[str, Any]:

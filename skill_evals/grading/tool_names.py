@@ -17,9 +17,10 @@ from skill_evals.grading.calls import (
     outcome,
     summary,
 )
-from skill_evals.grading.wording import brief, listed, quoted, times
+from skill_evals.grading.wording import listed, quoted, times
 from skill_evals.records import Record
 from skill_evals.shell import read_command
+from skill_evals.shortening import brief
 from skill_evals.traces.events import ToolCall, ToolKind, ToolResult
 
 # Claude Code's names are the ones that authors write.

@@ -4,23 +4,11 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from itertools import islice
 
-WIDTH = 120
-
-
-def brief(text: str, width: int = WIDTH) -> str:
-    """`text` on one line of at most `width` characters."""
-    line = " ".join(text[: width * 20].split())
-    return line if len(line) <= width else f"{line[: width - 1]}…"
+from skill_evals.shortening import WIDTH, brief
 
 
 def quoted(text: str) -> str:
     return f'"{brief(text)}"'
-
-
-def ending(output: str, width: int = 400) -> str:
-    """The end of a command's output, where the cause of a failure usually is."""
-    output = output.strip()
-    return output if len(output) <= width else f"…{output[-width:]}"
 
 
 def line_at(text: str, position: int, lines_before: int = 0) -> str:

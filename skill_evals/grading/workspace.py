@@ -12,7 +12,8 @@ from typing import IO
 
 from skill_evals.grading.base import Evidence, UndecidedError, UnmetError
 from skill_evals.grading.matching import normal_form
-from skill_evals.grading.wording import brief, nearest, quoted
+from skill_evals.grading.wording import nearest, quoted
+from skill_evals.shortening import brief
 from skill_evals.store.trees import ROOT, Entry, Tree, left_out_folders
 from skill_evals.traces.trace import WORKSPACE
 

@@ -84,9 +84,13 @@ def default_harness() -> Harness:
     raise SetupError(message, hint)
 
 
+def split_targets(given: Sequence[str]) -> list[str]:
+    return [name for names in given for name in names.split(",") if name.strip()]
+
+
 def asked_targets(given: Sequence[str]) -> list[Target]:
     """Without the harness's default model: `claude` stands for all of Claude's here."""
-    names = [name for names in given for name in names.split(",") if name.strip()]
+    names = split_targets(given)
     # A harness spells a model's short name out.
     return [open_harness(n).target if read_target(n).model else read_target(n) for n in names]
 

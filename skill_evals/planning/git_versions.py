@@ -19,8 +19,9 @@ from skill_evals.cases.ownership import Repository
 from skill_evals.cases.skills import skill_file
 from skill_evals.cases.suite import read_suite
 from skill_evals.errors import InputError, SetupError
+from skill_evals.git import git
 from skill_evals.grading.registry import build_check
-from skill_evals.planning.git import git, is_page, is_versioned, settings_at
+from skill_evals.planning.commits import is_page, is_versioned, settings_at
 from skill_evals.planning.setups import Earlier, counterparts
 from skill_evals.planning.suites import siblings_of
 from skill_evals.settings import Project, open_project

@@ -1,7 +1,6 @@
 """Reads a plan's input files once, so that a later edit cannot be filed under its keys."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from io import BufferedReader, BytesIO
@@ -10,6 +9,7 @@ from typing import IO, cast
 
 import msgspec
 
+from skill_evals.cases.frontmatter import FENCED
 from skill_evals.cases.model import InputFile, Skill
 from skill_evals.cases.skills import read_by_hooks
 from skill_evals.documents import MAX_BYTES, parse_yaml
@@ -20,8 +20,6 @@ from skill_evals.store.store import Store
 from skill_evals.store.trees import Entry, Tree
 from skill_evals.trials.archives import without_secrets
 from skill_evals.trials.secrets import Secrets
-
-_FRONTMATTER = re.compile(rb"(?s)\A---[ \t]*\r?\n(.*?)\r?\n---[ \t]*(?:\r?\n|\Z)")
 
 # One command holds the plans of hundreds of skills, each with its siblings.
 MOST_HELD = 2_000_000
@@ -71,7 +69,7 @@ class Inputs:
 
 
 def installation(
-    snapshot: Inputs, harness: Harness, skill: Skill, siblings: Iterable[Skill], hooks: str = ""
+    inputs: Inputs, harness: Harness, skill: Skill, siblings: Iterable[Skill], hooks: str = ""
 ) -> tuple[Tree, Tree, str | None]:
     """What is installed with the skill and without it, and where under HOME its plugin is."""
     skills = f"workspace/{harness.skills_folder}"
@@ -83,19 +81,19 @@ def installation(
         in_plugin = {file.path.split("/")[1] for file in beside}
         if harness.takes_plugins:
             plugin_folder = f"plugins/{plugin.name}"
-            without = snapshot.tree(plugin.files, f"home/{plugin_folder}")
+            without = inputs.tree(plugin.files, f"home/{plugin_folder}")
             own = f"home/{plugin_folder}/{plugin.skill_path}"
         else:
-            found = snapshot.tree(beside)
+            found = inputs.tree(beside)
             without = {skills + path.removeprefix("skills"): kept for path, kept in found.items()}
     for sibling in siblings:
         if sibling.name != skill.name and sibling.folder.name not in in_plugin:
-            without |= snapshot.tree(sibling.files, f"{skills}/{sibling.name}")
+            without |= inputs.tree(sibling.files, f"{skills}/{sibling.name}")
     # In the control a hook finds an empty file, so it neither prints the skill nor complains, and
     # still does the rest of its work. Claude Code does not offer a plugin's empty skill.
     read = [file for file in skill.files if read_by_hooks(hooks, skill.name, file.path)]
-    blanks = snapshot.tree((InputFile(file.path, b"", file.executable) for file in read), own)
-    return without | snapshot.tree(skill.files, own), without | blanks, plugin_folder
+    blanks = inputs.tree((InputFile(file.path, b"", file.executable) for file in read), own)
+    return without | inputs.tree(skill.files, own), without | blanks, plugin_folder
 
 
 def _is_hooked(path: str, folders: Iterable[str], hooks: str) -> bool:
@@ -105,13 +103,13 @@ def _is_hooked(path: str, folders: Iterable[str], hooks: str) -> bool:
 
 def _listed_part(page: bytes) -> bytes:
     """The frontmatter, or all of it where a harness might fall back on the body."""
-    if found := _FRONTMATTER.match(page):
+    if page.startswith(b"---") and (found := FENCED.match(page.decode("latin-1"))):
         try:
-            fields = parse_yaml(found[1].decode(errors="replace"), "SKILL.md")
+            fields = parse_yaml(page[slice(*found.span(1))].decode(errors="replace"), "SKILL.md")
         except InputError:
             return page
         if isinstance(fields, dict) and fields.get("description"):
-            return found[0]
+            return page[: found.end()]
     return page
 
 

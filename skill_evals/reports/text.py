@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import click
 
+from skill_evals.shortening import brief
 from skill_evals.verdicts.statistics import Interval
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -20,8 +21,7 @@ def printable(text: str) -> str:
 
 def one_line(text: str, most: int = 160) -> str:
     """Someone else's text, made harmless and short."""
-    line = printable(" ".join(text.split()))
-    return line if len(line) <= most else f"{line[: most - 1]}…"
+    return brief(printable(" ".join(text.split())), most)
 
 
 def case_name(case: str, most: int = 160) -> str:

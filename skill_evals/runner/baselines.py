@@ -13,7 +13,7 @@ from skill_evals.cases.folders import real
 from skill_evals.cases.model import Case, Suite
 from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError, SetupError
-from skill_evals.planning.git import git_root
+from skill_evals.git import git_root
 from skill_evals.planning.git_versions import Commit
 from skill_evals.planning.plan import Plan, load_plan, save_plan
 from skill_evals.planning.setups import Earlier, stored_setup

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from skill_evals.errors import SetupError
 from skill_evals.grading.judge import Judge, judge_identity
 from skill_evals.harnesses.base import Box, Harness, Identity, Target
-from skill_evals.harnesses.registry import default_harness, open_harness
+from skill_evals.harnesses.registry import default_harness, open_harness, split_targets
 from skill_evals.planning.outlook import Outlook, foresee, nothing_to_do
 from skill_evals.planning.plan import Plan, PlannedTrial, load_plan
 from skill_evals.planning.stored import Settled, Stored
@@ -170,7 +170,7 @@ class Targets:
     @cached_property
     def names(self) -> list[str]:
         """The targets asked for, spelled in full; else the first harness that is logged in."""
-        asked = [name for names in self._settings.targets for name in names.split(",") if name]
+        asked = split_targets(self._settings.targets)
         harnesses = [self.harness(name) for name in asked] or [default_harness()]
         return list(dict.fromkeys(str(harness.target) for harness in harnesses))
 

@@ -16,7 +16,7 @@ from skill_evals.errors import InputError, SetupError
 from skill_evals.grading.judge import judge_identity
 from skill_evals.grading.registry import check_types
 from skill_evals.harnesses.base import Harness
-from skill_evals.planning.git import committed_as
+from skill_evals.planning.commits import committed_as
 from skill_evals.planning.inputs import Inputs
 from skill_evals.planning.plan import Plan, Sample, current_sample, open_sample, save_plan
 from skill_evals.planning.planner import Planner

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from skill_evals import cuts
+from skill_evals import shortening
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import CommandResult, Confinement
 from skill_evals.sandbox import confine, scratch
@@ -87,7 +87,7 @@ class Child:
                 pending.clear()
             pending += rest
             if len(pending) > LONGEST_LINE:
-                end = len(cuts.head(pending.decode("latin-1"), LONGEST_LINE))
+                end = len(shortening.head(pending.decode("latin-1"), LONGEST_LINE))
                 yield bytes(pending[:end])
                 del pending[:end]
         if pending:
@@ -104,7 +104,7 @@ class Child:
         errors = self._errors.fileno()
         start = max(0, os.fstat(errors).st_size - STDERR_KEPT)
         text = os.pread(errors, STDERR_KEPT, start).decode(errors="replace")
-        return cuts.tail(text, len(text) - 1) if start else text
+        return shortening.tail(text, len(text) - 1) if start else text
 
     def kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -174,7 +174,7 @@ class FolderBox:
         if not left_out:
             return CommandResult(exit_code, (head + tail).decode(errors="replace"))
         start, end = head.decode(errors="replace"), tail.decode(errors="replace")
-        start, end = cuts.head(start, len(start) - 1), cuts.tail(end, len(end) - 1)
+        start, end = shortening.head(start, len(start) - 1), shortening.tail(end, len(end) - 1)
         return CommandResult(exit_code, f"{start}\n[about {left_out} bytes left out]\n{end}")
 
 

@@ -12,7 +12,7 @@ from typing import IO
 
 from msgspec.structs import replace
 
-from skill_evals import cuts
+from skill_evals import shortening
 from skill_evals.harnesses.base import Box, ProviderError
 from skill_evals.records import Record, digest
 from skill_evals.store.store import Store, spool
@@ -110,7 +110,7 @@ def set_up(box: Box, stage: Stage, skills_folder: str) -> None:
         result = box.run_command(command, SETUP_SECONDS)
         if result.exit_code != 0:
             ending = "timed out" if result.exit_code is None else f"exited {result.exit_code}"
-            said = cuts.tail(result.output, 500).strip()
+            said = shortening.tail(result.output, 500).strip()
             raise ProviderError("setup", f"`{command}` {ending}: {said}")
 
 

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from skill_evals import cuts
+from skill_evals import shortening
 from skill_evals.trials import secret_search
 from skill_evals.trials.secrets import Secrets
 
@@ -143,7 +143,7 @@ def test_any_part_leaves_json_whole_and_is_revealed_exactly(monkeypatch):
 
 def test_a_cut_leaves_no_stump_of_a_word():
     text = "one x7Kq2mZ9pL4w two"
-    assert {cuts.head(text, size).strip() for size in range(4, 16)} == {"one"}
-    assert {cuts.tail(text, size).strip() for size in range(4, 16)} == {"two"}
-    assert cuts.head(text, 99) == cuts.tail(text, 99) == text
-    assert cuts.head("x" * 999, 100) == cuts.tail("x" * 999, 100) == "x" * 100
+    assert {shortening.head(text, size).strip() for size in range(4, 16)} == {"one"}
+    assert {shortening.tail(text, size).strip() for size in range(4, 16)} == {"two"}
+    assert shortening.head(text, 99) == shortening.tail(text, 99) == text
+    assert shortening.head("x" * 999, 100) == shortening.tail("x" * 999, 100) == "x" * 100

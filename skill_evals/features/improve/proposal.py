@@ -19,11 +19,10 @@ from skill_evals.features.review.feedback import Mark, joined, load_feedback
 from skill_evals.features.review.opinions import failed_grades, narrate_all, stored_narrative
 from skill_evals.features.variants import PAGE
 from skill_evals.grading.base import object_schema
-from skill_evals.grading.exhibit import excerpt
-from skill_evals.grading.wording import brief
 from skill_evals.harnesses.base import ProviderError, Question
 from skill_evals.records import Record
 from skill_evals.runner.bench import Bench
+from skill_evals.shortening import brief, excerpt
 from skill_evals.store.store import Store
 from skill_evals.traces.trace import SECRET_MARK
 from skill_evals.trials.record import is_whole, load_trial

@@ -8,10 +8,11 @@ from typing import Any
 from skill_evals.errors import SetupError
 from skill_evals.features.review.inspection import find_trial
 from skill_evals.grading.base import Evidence, object_schema
-from skill_evals.grading.exhibit import excerpt, exhibit
+from skill_evals.grading.exhibit import exhibit
 from skill_evals.harnesses.base import Box, ProviderError, Question
 from skill_evals.records import Record, digest
 from skill_evals.runner.bench import Bench
+from skill_evals.shortening import excerpt
 from skill_evals.store.store import Store, sharded
 from skill_evals.trials.record import Trial, is_whole
 from skill_evals.trials.spending import HaltedError

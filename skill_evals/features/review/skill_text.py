@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import PurePosixPath
 
+from skill_evals.cases.frontmatter import FENCED
 from skill_evals.planning.plan import load_plan
 from skill_evals.records import Record
 from skill_evals.store.store import LostBlobError, Store
@@ -11,7 +12,6 @@ from skill_evals.store.trees import Tree, get_tree
 from skill_evals.verdicts.measurement import Measurement
 
 BYTES_A_TOKEN = 4
-_FRONTMATTER = re.compile(r"(?s)\A\s*---[ \t]*\r?\n(.*?)\n---[ \t]*(?:\r?\n|\Z)")
 _READ_AS_TEXT = (".md", ".txt", ".rst", ".csv", ".tsv", ".json", ".yaml", ".yml")
 
 
@@ -37,9 +37,11 @@ def skill_text(store: Store, measurement: Measurement) -> SkillText | None:
         files = _files(store, measurement)
         if "SKILL.md" in files:
             page = store.read_blob(files["SKILL.md"].blob).decode("utf-8-sig", errors="replace")
-            head = _FRONTMATTER.match(page)
+            head = FENCED.match(page)
             sizes = {path: file.size for path, file in files.items() if is_reference(path, page)}
-            return SkillText(head[1] if head else "", page[head.end() if head else 0 :], sizes)
+            return SkillText(
+                head[1].removesuffix("\n") if head else "", page[head.end() if head else 0 :], sizes
+            )
     return None
 
 

@@ -8,9 +8,9 @@ import msgspec
 
 from skill_evals.features.review.inspection import Inspected
 from skill_evals.features.review.opinions import stored_narrative
-from skill_evals.grading.exhibit import excerpt
 from skill_evals.records import encode
 from skill_evals.reports.text import dollars, one_line, printable, seconds
+from skill_evals.shortening import excerpt
 from skill_evals.traces import events as ev
 from skill_evals.trials.tracing import pruned_trace
 from skill_evals.verdicts.measurement import Grade

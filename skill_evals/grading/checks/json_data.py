@@ -19,8 +19,9 @@ from skill_evals.grading.base import Evidence, Examining, Finding, UnmetError
 from skill_evals.grading.matching import answer_text
 from skill_evals.grading.programs import program_path
 from skill_evals.grading.schemas import check_schema, read_schema
-from skill_evals.grading.wording import brief, ending, listed, quoted
+from skill_evals.grading.wording import listed, quoted
 from skill_evals.grading.workspace import finished_files, read_text, require_kept, selector
+from skill_evals.shortening import brief, ending
 
 if TYPE_CHECKING:
     from jsonpath import JSONPath

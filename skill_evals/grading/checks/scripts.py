@@ -20,8 +20,9 @@ from skill_evals.grading.programs import run_in_box
 from skill_evals.grading.running import Attempt, Running, require_not_killed, run
 from skill_evals.grading.schemas import named_file
 from skill_evals.grading.skill_text import with_outputs_of_work
-from skill_evals.grading.wording import ending, quoted
+from skill_evals.grading.wording import quoted
 from skill_evals.harnesses.base import Box
+from skill_evals.shortening import ending
 
 _SKILL_FIELDS = re.compile(r"\.(skills_loaded|references)\b|skillload")
 

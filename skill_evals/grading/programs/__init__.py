@@ -8,8 +8,8 @@ import msgspec
 
 from skill_evals.grading.base import Finding
 from skill_evals.grading.running import Attempt, require_not_killed, run
-from skill_evals.grading.wording import ending
 from skill_evals.harnesses.base import Box
+from skill_evals.shortening import ending
 
 
 def program_path(name: str) -> Path:

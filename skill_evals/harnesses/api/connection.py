@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from skill_evals import cuts
+from skill_evals import shortening
 from skill_evals.harnesses.base import ProviderError
 from skill_evals.harnesses.causes import cause_of_status, is_too_long
 from skill_evals.harnesses.logins import without_credentials
@@ -189,7 +189,7 @@ def _open_client(endpoint: Endpoint) -> "AsyncAnthropic":
 
 def _explain(error: "APIStatusError") -> RequestError:
     status = error.status_code
-    message = cuts.head(
+    message = shortening.head(
         f"{error.type or 'error'} ({status}): {error.api_message or error.message}", 1000
     )
     if status == 413 or (status != 429 and is_too_long(message)):

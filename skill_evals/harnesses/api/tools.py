@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from skill_evals import cuts
+from skill_evals import shortening
 from skill_evals.cases.frontmatter import read_page
 from skill_evals.errors import InputError
 from skill_evals.harnesses.api import wording
@@ -59,7 +59,7 @@ class Files:
                 return content.decode(errors="replace")
         # Whole lines or words, because the stump of a secret would not be redacted.
         end = content.rfind(b"\n") + 1 or len(
-            cuts.head(content.decode("latin-1"), len(content) - 1)
+            shortening.head(content.decode("latin-1"), len(content) - 1)
         )
         content = content[:end] or content
         more = f"[the file goes on: read it with offset {offset + len(content)}]"
@@ -197,8 +197,8 @@ class Tools:
         result = self._box.run_command(command, COMMAND_SECONDS)
         output, half = result.output, self._output_size // 2
         if len(output) > self._output_size:
-            head = output[:half].rpartition("\n")[0] or cuts.head(output, half)
-            tail = output[-half:].partition("\n")[2] or cuts.tail(output, half)
+            head = output[:half].rpartition("\n")[0] or shortening.head(output, half)
+            tail = output[-half:].partition("\n")[2] or shortening.tail(output, half)
             output = f"{head}\n[output left out]\n{tail}"
         if result.exit_code is None:
             output += "\n[the command ran out of time]"

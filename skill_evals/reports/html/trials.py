@@ -13,10 +13,11 @@ from skill_evals.errors import UserError
 from skill_evals.features.review.feedback import run_id
 from skill_evals.features.review.opinions import stored_narrative
 from skill_evals.features.review.trial_text import grade_remarks
-from skill_evals.grading.exhibit import IMAGE_TYPES, excerpt
+from skill_evals.grading.exhibit import IMAGE_TYPES
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.records import encode
 from skill_evals.reports.text import dollars, percent, printable, seconds, whole
+from skill_evals.shortening import excerpt
 from skill_evals.store.store import LostBlobError, Store
 from skill_evals.store.trees import Entry, get_tree
 from skill_evals.traces import events as ev

@@ -1,7 +1,5 @@
-"""Runs git so that it changes nothing of the user's, also from within a hook."""
+"""Finds the commit that holds a set-up, and the settings of an earlier commit."""
 
-import os
-import subprocess
 from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
@@ -9,18 +7,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from skill_evals.cases.answer_key import is_instruction
-from skill_evals.cases.folders import exists, real
+from skill_evals.cases.folders import exists
 from skill_evals.documents import convert, parse_yaml
 from skill_evals.errors import InputError, SetupError
+from skill_evals.git import git, git_root
 from skill_evals.settings import CONFIG_NAME, Project, Settings
-
-# Git sets these for its hooks, and they would aim every command here at the user's index.
-_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
-_PLAIN = ("-c", "core.fsmonitor=false", "-c", "core.splitIndex=false", "-c", "index.sparse=false")
-
-
-def git_root(folder: Path) -> Path:
-    return real(Path(git(folder, "rev-parse", "--show-toplevel").rstrip("\n")))
 
 
 def committed_as(
@@ -88,21 +79,3 @@ def is_page(path: str) -> bool:
 def _files_at(root: Path, commit: str) -> frozenset[str]:
     names = git(root, "ls-tree", "-r", "--name-only", "-z", commit).split("\0")
     return frozenset(f"{root}/{name}" for name in names)
-
-
-def git(folder: Path, *arguments: str, text: str = "", **variables: str) -> str:
-    env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
-    try:
-        done = subprocess.run(
-            ["git", "--no-optional-locks", *_PLAIN, *arguments],
-            cwd=folder,
-            env=env | variables,
-            input=os.fsencode(text),
-            capture_output=True,
-            check=False,
-        )
-    except OSError as error:
-        raise SetupError(f"cannot run git: {error.strerror}") from error
-    if done.returncode:
-        raise SetupError(f"git {arguments[0]}: {done.stderr.decode(errors='replace').strip()}")
-    return os.fsdecode(done.stdout)
