@@ -1,4 +1,4 @@
-"""How often `improve` claims a gain, by seeded simulation. The figures are in docs/improve.md.
+"""How often `improve` claims a gain, by seeded simulation. The figures are in docs/evidence.md.
 
 Each task passes with a fixed chance. Every simulated search has kept a change, which is the worst
 case: the search never sees the held-out tasks, so only the confirmation can make a claim.

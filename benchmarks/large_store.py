@@ -1,6 +1,8 @@
 """What `plan` and one skill's edit cost in a large store: python -m benchmarks.large_store
 
-The method is in docs/speed.md.
+Each skill has 20 tasks with two checks and five repeats on `api`, all current, so `plan` must
+account for every trial. The edit is to the body of the one skill that really runs, and starts 100
+trials. Each figure is the median of three; docs/evidence.md has them.
 """
 
 import json

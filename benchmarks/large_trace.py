@@ -1,7 +1,9 @@
 """The memory that a huge trace takes, from the harness to the verdict:
 python -m benchmarks.large_trace
 
-The method is in docs/speed.md.
+A stand-in for Claude Code prints 20,000 tool calls with 50 kB of output each. One `run` stores
+them, passes four checks that search the whole trace and one that is judged, and fills the tables.
+A single enormous line is not measured. The figures are in docs/evidence.md.
 """
 
 import json
