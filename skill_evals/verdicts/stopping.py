@@ -1,4 +1,4 @@
-"""When `--runs auto` stops adding repeats. docs/verdicts.md has the error rates that it gives."""
+"""When `--runs auto` stops adding repeats. docs/evidence.md has the error rates that it gives."""
 
 import math
 from statistics import NormalDist

@@ -1,4 +1,4 @@
-"""Each row of docs/what-reruns.md, by counting the requests that reach the model."""
+"""Each row of docs/store.md, by counting the requests that reach the model."""
 
 import json
 import os

@@ -1,1 +1,1 @@
-"""Which parts of a skill earn their tokens. The method is in docs/ablate.md."""
+"""Which parts of a skill earn their tokens. The method is in docs/improve.md."""

@@ -20,7 +20,7 @@ NAME = "EVAL.yaml"
 
 
 class NewCase(Record, frozen=True):
-    """`keys` are those of docs/writing-evals.md. Every new case is written as a draft."""
+    """`keys` are those of docs/formats.md. Every new case is written as a draft."""
 
     name: str
     keys: dict[str, Any]

@@ -1,7 +1,7 @@
 """Tells a real change since the accepted result from chance, across a whole fleet of skills.
 
 `suspect` picks what is worth fresh trials, and `classify` decides on those trials alone. The
-thresholds tighten with the size of the fleet; docs/verdicts.md has the rates that they give.
+thresholds tighten with the size of the fleet; docs/evidence.md has the rates that they give.
 """
 
 import math

@@ -27,7 +27,7 @@ def download(
             if found[name].etag != checksum:
                 raise SetupError(
                     f"{repository} no longer holds the weights that this version knows",
-                    f"upgrade skill-evals, or name a GGUF model: see {manual('local-model')}",
+                    f"upgrade skill-evals, or name a GGUF model: see {manual('harnesses')}",
                 )
         size = sum(file.size or 0 for file in found.values())
         log.info("downloading %s from Hugging Face, once: %.1f GB", repository, size / 1e9)
