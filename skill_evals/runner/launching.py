@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -28,20 +29,24 @@ from skill_evals.trials.tracing import read_trace
 
 class Launcher:
     def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+        self.bench = bench
         self._models: dict[str, str] = {}
         # The sample that each plan, by `scope`, has had to make way for.
         self.replaced: dict[str, Sample] = {}
 
     def expect_model(self, plan: Plan) -> None:
         """New trials must come from the model that answered the stored ones."""
-        for stored in self._bench.all_stored(plan):
+        for stored in self.bench.all_stored(plan):
             if stored.trial and stored.trial.model and not stored.planned.spec.sets_model:
                 self._models.setdefault(_sample_of(plan), stored.trial.model)
                 return
 
+    def hold_to(self, plan: Plan, model: str) -> None:
+        """For a plan whose trials will be compared with that model's."""
+        self._models[_sample_of(plan)] = model
+
     def obtain(self, planned: PlannedTrial) -> None:
-        bench, key = self._bench, planned.key
+        bench, key = self.bench, planned.key
         with bench.store.lock(key, bench.pool.stopped):
             stored = bench.stored(planned)
             while stored.trial and (reason := stored.lost):
@@ -54,7 +59,7 @@ class Launcher:
                 bench.tally.settle(key, self._run(planned))
 
     def _run(self, planned: PlannedTrial) -> Outcome:
-        bench, plan = self._bench, planned.plan
+        bench, plan = self.bench, planned.plan
         setup_scope = digest(scope(plan), planned.spec.stage)
         if obstacle := self._obstacle(planned):
             note_error(bench.store, planned.key, LastError(f"missing: {obstacle}"))
@@ -64,7 +69,7 @@ class Launcher:
             bench.spending.attempt(
                 bench.targets.harness(plan.target),
                 planned.case.kind,
-                lambda pay: self._attempt(planned, pay),
+                partial(self._attempt, planned),
                 (scope(plan), setup_scope),
             )
         except HaltedError:
@@ -84,13 +89,13 @@ class Launcher:
         if case.lacks:
             return f"the skill declares the {case.lacks[0]}, and the sandbox lacks it"
         if case.kind == "task" and (
-            found := Conditions(self._bench, planned.plan, case).differences()
+            found := Conditions(self.bench, planned.plan, case).differences()
         ):
             return f"this machine is unlike the one that ran the case's other trials: {found[0]}"
         return ""
 
     def _attempt(self, planned: PlannedTrial, pay: Pay) -> None:
-        bench, plan, spec = self._bench, planned.plan, planned.spec
+        bench, plan, spec = self.bench, planned.plan, planned.spec
         harness = bench.targets.harness(plan.target)
         secrets = bench.secrets(spec.stage, harness.login().secrets)
         try:
@@ -127,7 +132,7 @@ class Launcher:
             raise ProviderError(error_seen.cause, error_seen.message)
 
     def _save(self, planned: PlannedTrial, trial: Trial) -> Trial:
-        bench = self._bench
+        bench = self.bench
         trial = replace(trial, batch=bench.batch)
         if planned.case.kind == "task" and not trial.error:
             conditions = Conditions(bench, planned.plan, planned.case)
@@ -146,11 +151,11 @@ class Launcher:
             return planned.key
         sample = sample_after_model_change(plan, expected, trial.model)
         self.replaced[scope(plan)] = sample
-        open_sample(self._bench.store, plan.skill, plan.target, sample)
+        open_sample(self.bench.store, plan.skill, plan.target, sample)
         message = f"{plan.skill} on {plan.target}: {sample.reason}, so both arms start a new sample"
-        self._bench.spending.halt(scope(plan), message)
+        self.bench.spending.halt(scope(plan), message)
         key = planned.case.trial_key(planned.arm, sample, planned.repeat)
-        self._bench.tally.refile(planned.key, key)
+        self.bench.tally.refile(planned.key, key)
         return key
 
     def _reachable(self, plan: Plan) -> list[str]:
@@ -161,7 +166,7 @@ class Launcher:
         return [
             # A skill at a repository's root may hold a virtual environment that is on PATH.
             str(path / "SKILL.md" if any(p.is_relative_to(path) for p in programs) else path)
-            for path in self._bench.private(plan)
+            for path in self.bench.private(plan)
         ]
 
 
