@@ -6,7 +6,6 @@ import gc
 import importlib
 import io
 import os
-import pkgutil
 import signal
 import sys
 from collections.abc import Iterator, Mapping
@@ -14,39 +13,35 @@ from typing import Any
 
 import click
 
-from skill_evals.cli import commands
 from skill_evals.errors import SetupError, UserError
 from skill_evals.reports.text import printable
 from skill_evals.shipped import manual
 
-# The order of --help. A command that is not here is listed last.
+# The sections of --help, by the module that holds their commands.
 SECTIONS = {
-    "Write evals": ("init", "import", "list", "lint"),
-    "Measure": ("plan", "run", "estimate", "snapshot"),
-    "Understand": ("show", "diagnose", "report", "history", "sql", "export"),
-    "Improve": ("ablate", "improve"),
-    "Check the judge": ("feedback", "calibrate"),
-    "Keep watch": ("ui", "nightly", "accept"),
+    "write": ("Write evals", ("init", "import", "list", "lint")),
+    "measure": ("Measure", ("plan", "run", "estimate", "snapshot")),
+    "understand": ("Understand", ("show", "diagnose", "report", "history", "sql", "export")),
+    "improve": ("Improve", ("ablate", "improve")),
+    "judge": ("Check the judge", ("feedback", "calibrate")),
+    "watch": ("Monitor", ("ui", "nightly", "accept")),
+    "maintain": ("Maintenance", ("doctor", "prune")),
 }
-LAST_SECTION = "Look after it"
+_MODULES = {name: module for module, (_, names) in SECTIONS.items() for name in names}
 
 
 class LazyCommands(Mapping[str, click.Command]):
-    """Imports only the command that was asked for, which keeps start-up short."""
-
-    def __init__(self) -> None:
-        self._names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    """Imports only the section of the command that was asked for, which keeps start-up short."""
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+        return iter(_MODULES)
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(_MODULES)
 
     def __getitem__(self, name: str) -> click.Command:
-        if name not in self._names:
-            raise KeyError(name)
-        command: click.Command = importlib.import_module(f"{commands.__name__}.{name}").command
+        members = vars(importlib.import_module(f"skill_evals.cli.{_MODULES[name]}"))
+        command: click.Command = members.get(f"{name}_") or members[name]  # as in `import_`
         command.short_help = command.get_short_help_str(limit=200)  # whole, not cut off
         return command
 
@@ -61,12 +56,10 @@ class Main(click.Group):
             sys.exit(SetupError.exit_status)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        left = dict(self.commands)
-        for title, names in {**SECTIONS, LAST_SECTION: tuple(left)}.items():
-            rows = [(n.ljust(9), left.pop(n).get_short_help_str()) for n in names if n in left]
-            if rows:
-                with formatter.section(title):
-                    formatter.write_dl(rows)
+        for title, names in SECTIONS.values():
+            rows = [(name.ljust(9), self.commands[name].get_short_help_str()) for name in names]
+            with formatter.section(title):
+                formatter.write_dl(rows)
         formatter.write(f"\nThe manual is in {manual()}\n")
 
     def invoke(self, ctx: click.Context) -> Any:

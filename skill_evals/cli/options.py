@@ -1,19 +1,40 @@
 """The flags that commands share, so that each means the same everywhere."""
 
+import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from skill_evals.cli import completion
 from skill_evals.errors import InputError
 
 if TYPE_CHECKING:
     from skill_evals.settings import Project
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+# Click completes commands, flags and paths by itself, but not these values.
+def complete_targets(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    from skill_evals.harnesses.registry import harness_name, harness_types
+
+    earlier, comma, last = typed.rpartition(",")
+    if "+" in last and (kind := harness_types().get(harness_name(last))):
+        return _starting(typed, (f"{typed.rpartition('+')[0]}+{one}" for one in kind.efforts))
+    return _starting(typed, (f"{earlier}{comma}{name}" for name in harness_types()))
+
+
+def complete_examples(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    from skill_evals.features.authoring.examples import known_examples
+
+    return _starting(typed, known_examples())
+
+
+def _starting(typed: str, values: Iterable[str]) -> list[str]:
+    return sorted(value for value in values if value.startswith(typed))
+
 
 paths = click.argument("paths", nargs=-1, type=click.Path(path_type=Path), metavar="[PATH]...")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -36,14 +57,14 @@ targets = click.option(
     "targets",
     multiple=True,
     metavar="T[,T...]",
-    shell_complete=completion.targets,
+    shell_complete=complete_targets,
     help="harness[@version][:model][+effort], such as claude:sonnet, codex or local."
     " [default: one that is logged in]",
 )
 judge = click.option(
     "--judge",
     metavar="T",
-    shell_complete=completion.targets,
+    shell_complete=complete_targets,
     help="The judge's target. [default: a small model on the first target]",
 )
 sandbox = click.option(
@@ -56,7 +77,7 @@ _REPEATS = (
     click.option(
         "--runs",
         metavar="N|auto",
-        help="Repeats of each case in each arm; auto adds them until the verdict is settled."
+        help="Repeats of each case in each arm; auto adds them until the verdict is decided."
         " [default: 3, and with --baseline as many as its gate takes]",
     ),
     click.option(
@@ -89,6 +110,29 @@ def settings_but_repeats(command: F) -> F:
     return command
 
 
+only_targets = click.option(
+    "--target",
+    "only",
+    multiple=True,
+    metavar="T[,T...]",
+    shell_complete=complete_targets,
+    help="Only the results on these targets. A harness stands for all its models.",
+)
+question_cap = click.option(
+    "--max-cost", type=float, metavar="USD", help="Ask nothing past this cost."
+)
+
+
+def judge_as(meaning: str) -> Callable[[F], F]:
+    return click.option("--judge", metavar="T", shell_complete=complete_targets, help=meaning)
+
+
+def model_flags(command: F) -> F:
+    """Pass them on to `project`."""
+    asked = judge_as("The model to ask. [default: the trial's own provider's]")
+    return asked(question_cap(sandbox(command)))
+
+
 def project(given: Sequence[Path] = (), **flags: Any) -> "Project":
     from skill_evals.settings import open_project
 
@@ -98,3 +142,8 @@ def project(given: Sequence[Path] = (), **flags: Any) -> "Project":
     except InputError as error:
         named = re.sub(r"^options: (\w+)", lambda m: f"--{m[1].replace('_', '-')}", error.message)
         raise InputError(named, error.hint) from error
+
+
+def echo_json(document: object) -> None:
+    """What `--json` prints."""
+    click.echo(json.dumps(document, indent=2))

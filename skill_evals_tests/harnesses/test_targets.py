@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from skill_evals.cli import completion
+from skill_evals.cli.options import complete_targets
 from skill_evals.errors import InputError, SetupError
 from skill_evals.features.snapshots import snapshot_path
 from skill_evals.harnesses.base import Target
@@ -75,4 +75,4 @@ def test_with_no_login_the_first_installed_harness_says_what_it_lacks():
 
 
 def test_tab_offers_efforts():
-    assert completion.targets(None, None, "pi,codex:gpt-5+x") == ["pi,codex:gpt-5+xhigh"]
+    assert complete_targets(None, None, "pi,codex:gpt-5+x") == ["pi,codex:gpt-5+xhigh"]

@@ -1,11 +1,41 @@
-"""`skill-evals prune`."""
+"""The maintenance commands: `doctor` and `prune`."""
 
-import json
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from skill_evals.cli import options
+from skill_evals.cli.options import echo_json
+from skill_evals.reports.text import columns, one_line
+
+if TYPE_CHECKING:
+    pass
+
+
+@click.command()
+@options.targets
+@options.sandbox
+@options.as_json
+def doctor(as_json: bool, **flags: Any) -> None:
+    """Check the harnesses and their logins, and prove that the sandbox confines. Spends nothing.
+
+    \b
+    Example:
+      skill-evals doctor --target codex
+    """
+    import msgspec
+
+    from skill_evals.features.doctor import examine
+
+    health = examine(options.project(**flags))
+    if as_json:
+        echo_json(msgspec.to_builtins(health))
+    else:
+        marks = {True: click.style("✓", fg="green"), False: click.style("✗", fg="red")}
+        rows = [[marks[c.ok], c.subject, one_line(c.detail, 400)] for c in health.checks]
+        click.echo("\n".join(columns(rows)))
+    raise click.exceptions.Exit(0 if health.ready else 3)
 
 
 @click.command()
@@ -20,7 +50,7 @@ from skill_evals.cli import options
 )
 @click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
 @options.as_json
-def command(days: int, dry_run: bool, as_json: bool) -> None:
+def prune(days: int, dry_run: bool, as_json: bool) -> None:
     """Drop the raw output and workspaces of old trials.
 
     Grades, traces, history, every version, and all that a current verdict rests on are kept.
@@ -43,7 +73,7 @@ def command(days: int, dry_run: bool, as_json: bool) -> None:
     store = Store(options.project().state)
     pruned = prune(store, datetime.now(UTC) - timedelta(days=days), waiting, dry_run=dry_run)
     if as_json:
-        click.echo(json.dumps({**asdict(pruned), "dry_run": dry_run}, indent=2))
+        echo_json({**asdict(pruned), "dry_run": dry_run})
         return
     if pruned.files:
         click.echo(
