@@ -118,6 +118,28 @@ class SkillLoad(Tagged, frozen=True):
     call: str | None = None
 
 
+class ServiceCall(Tagged, frozen=True):
+    """A call that one of the case's services received, as the service saw it."""
+
+    service: str
+    kind: Literal["http", "command", "tool"]
+    # "POST /tickets?x=1", a command's arguments, or a tool's name.
+    request: str
+    # A request's body, a command's standard input, or a tool's arguments as JSON.
+    body: str = ""
+    reply: str = ""
+    failed: bool = False
+    # Where the eval has no answer for it, the line that would give one.
+    gap: str = ""
+
+
+class UserReply(Tagged, frozen=True):
+    """What the case's simulated user said. One given through a tool is in its result as well."""
+
+    text: str
+    through_tool: bool = False
+
+
 class Usage(Tagged, frozen=True):
     """Totals for the whole trial so far: the last one counts."""
 
@@ -170,6 +192,8 @@ Event = (
     | ToolResult
     | Backgrounded
     | SkillLoad
+    | ServiceCall
+    | UserReply
     | Usage
     | Retry
     | Damage

@@ -64,7 +64,7 @@ class Need(Record, frozen=True, order=True):
     @property
     def remedy(self) -> str:
         return {
-            "program": "install it, list its folder under `mounts`, or give it `stand_ins`",
+            "program": "install it, list its folder under `mounts`, or add it to `services`",
             "Python module": "install it for the python3 that is first on PATH",
             "Node module": "install it in `setup`, or under `mounts` with NODE_PATH in `env`",
             "path": "list it under `mounts`",

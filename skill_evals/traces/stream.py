@@ -4,9 +4,23 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from skill_evals.traces.events import Damage, Event, Finished, Message, ToolCall, ToolResult
+import msgspec
+
+from skill_evals.traces.events import (
+    Damage,
+    Event,
+    Finished,
+    Message,
+    ServiceCall,
+    ToolCall,
+    ToolResult,
+    UserReply,
+)
 from skill_evals.traces.loads import Installed, loads_by_reading, references_read
 from skill_evals.traces.trace import SECRET_MARK
+
+# We write these among a harness's lines, as the events' own JSON.
+_OURS = (b'{"type":"servicecall"', b'{"type":"userreply"')
 
 
 class EventStream:
@@ -25,6 +39,9 @@ class EventStream:
         self.references: dict[str, None] = {}
 
     def feed(self, line: bytes) -> Iterator[Event]:
+        if line.startswith(_OURS):
+            yield self._own_event(line)
+            return
         if self._prompt_due and self._prompts:
             self._prompt_due = False
             yield Message("user", self._prompts.pop(0))
@@ -37,6 +54,15 @@ class EventStream:
             elif isinstance(event, ToolResult) and (call := self._calls.pop(event.id, None)):
                 yield from loads_by_reading(call, event, self._installed)
                 self.references |= dict.fromkeys(references_read(call, event, self._installed))
+
+    def _own_event(self, line: bytes) -> Event:
+        try:
+            event: Event = msgspec.convert(_decode(line), ServiceCall | UserReply)
+        except msgspec.ValidationError as error:
+            return Damage(f"a record was not understood: {error}")
+        if isinstance(event, UserReply):
+            self._prompt_due = False  # the next written prompt waits for the answer to this
+        return event
 
     def _parse(self, line: bytes) -> list[Event]:
         record = _decode(line)

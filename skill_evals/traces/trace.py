@@ -17,6 +17,7 @@ from skill_evals.traces.events import (
     Message,
     Model,
     Refused,
+    ServiceCall,
     SkillLoad,
     Tokens,
     ToolCall,
@@ -30,6 +31,7 @@ WORKSPACE = "/workspace"
 
 SECRET_MARK = re.compile(rb"\[secret:([\w.-]+)\]")
 DAMAGE_KEPT = 10
+GAPS_KEPT = 20
 
 
 class FileChange(Record, frozen=True):
@@ -64,6 +66,8 @@ class Trace(Record, frozen=True):
     missing: tuple[Need, ...] = ()
     # Why it measured something other than the agent, if it did.
     spoiled: str = ""
+    # Calls that the case's services had no answer for.
+    gaps: tuple[ServiceCall, ...] = ()
 
     @property
     def skills_loaded(self) -> tuple[str, ...]:
@@ -91,6 +95,7 @@ class Summary:
         self.descriptions_hidden = False
         self.undescribed: tuple[str, ...] = ()
         self.refusal = ""
+        self.gaps: dict[tuple[str, str], ServiceCall] = {}
 
     def add(self, event: Event) -> None:
         match event:
@@ -110,6 +115,8 @@ class Summary:
                 self.counts["denials"] += 1
             case SkillLoad():
                 self.skill_loads.append(event)
+            case ServiceCall() if event.gap and len(self.gaps) < GAPS_KEPT:
+                self.gaps.setdefault((event.service, event.gap), event)
             case Listing():
                 self.descriptions_hidden = event.descriptions_hidden
                 self.undescribed = event.undescribed
