@@ -39,6 +39,10 @@ class Inputs:
     def name(self, tree: Tree) -> str:
         return self._blobs.add(encode(tree))
 
+    def version(self, skill: Skill) -> str:
+        """The hash of the skill's own files, by which results name it."""
+        return self.name(self.tree(skill.files))
+
     def contents(self, tree: str) -> Iterator[tuple[str, bytes]]:
         """The files, but for large ones, of a tree that `name` has named."""
         entries = msgspec.json.decode(self._blobs[tree], type=Tree) if tree else {}
