@@ -19,6 +19,13 @@ class InputFile(Record, frozen=True):
         return self.source if isinstance(self.source, bytes) else self.source.read_bytes()
 
 
+class Environment(Record, frozen=True):
+    """`files` are what it is built from, laid out as `cases.environment` describes."""
+
+    files: tuple[InputFile, ...] = ()
+    programs: tuple[str, ...] = ()
+
+
 class Plugin(Record, frozen=True):
     """The plugin that a skill ships in. `files` leaves out that skill and every eval."""
 
@@ -80,6 +87,7 @@ class Case(Record, frozen=True):
     files: tuple[InputFile, ...] = ()
     # Workspace paths that the prompt does not name, and that both arms are told about.
     announced_files: tuple[str, ...] = ()
+    environment: Environment = Environment()
     setup: tuple[str, ...] = ()
     env: dict[str, str] = {}
     # Names of variables: real credentials from the operator's environment, and made-up ones.

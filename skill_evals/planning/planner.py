@@ -66,7 +66,7 @@ class Planner:
             skill=skill.name,
             path=self._relative(skill.folder),
             private=tuple(sorted(set(map(self._relative, private)))),
-            version=self._inputs.name(own),
+            version=self._inputs.version(skill),
             skill_bytes=sum(entry.size for entry in own.values()),
             target=str(self._harness.target),
             harness_version=self._identity.version,

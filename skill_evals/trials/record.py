@@ -34,6 +34,8 @@ class Stage(Record, frozen=True):
     stand_ins: dict[str, str] = {}
     mcp_servers: dict[str, McpServer] = {}
     network: bool = True
+    # The name of what its packages or Dockerfile resolved to (see `sandbox.environments`).
+    environment: str = ""
 
 
 class TrialSpec(Record, frozen=True):
@@ -91,6 +93,8 @@ class Trial(Record, frozen=True):
     batch: str = ""
     # A task's fingerprints of the mounts, and of each program and module that it needed.
     conditions: dict[str, str] = {}
+    # A tree of what setup put in the home folder, such as packages. Checks get it too.
+    home: str = ""
 
 
 class Lookup(Record, frozen=True):
