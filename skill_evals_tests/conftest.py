@@ -34,7 +34,6 @@ def isolated(tmp_path_factory, monkeypatch, programs):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*programs): skip unless these are installed")
-    config.addinivalue_line("markers", "dagster: `run` goes through Dagster, as it does in defs/")
 
 
 def pytest_runtest_setup(item):
@@ -44,26 +43,12 @@ def pytest_runtest_setup(item):
                 pytest.skip(f"{program} is not installed")
 
 
-def stages_without_dagster(stages, plans):
-    """The calls that the assets make, without the seconds that Dagster takes to record them."""
-    for plan in plans:
-        for stage in (
-            stages.run_agents,
-            stages.read_traces,
-            stages.grade_checks,
-            stages.grade_judged,
-        ):
-            stage(plan)
-
-
 @pytest.fixture
-def author(isolated, tmp_path, monkeypatch, request):
+def author(isolated, tmp_path, monkeypatch):
     """A project as the current folder, set to one repeat on `api` against a scripted model."""
     from skill_evals_tests.author import Author, greeter
     from skill_evals_tests.scripted import ScriptedModel
 
-    if not request.node.get_closest_marker("dagster") and "defs" not in request.path.parts[-3:]:
-        monkeypatch.setattr("skill_evals.api._materialise", stages_without_dagster)
     with ScriptedModel(greeter) as model:
         for name, value in model.env().items():
             monkeypatch.setenv(name, value)

@@ -15,11 +15,10 @@ from msgspec.structs import replace
 from skill_evals.cases.folders import real
 from skill_evals.cases.model import Suite
 from skill_evals.cases.skills import skill_file
-from skill_evals.errors import InputError, SetupError
+from skill_evals.errors import InputError
 from skill_evals.features.variants import PAGE, Changes, Edit, edited, edits_of, text_of
-from skill_evals.planning.plan import Plan, Sample, save_plan
+from skill_evals.planning.plan import Plan, Sample
 from skill_evals.planning.planner import Planner
-from skill_evals.planning.stored import judge_model
 from skill_evals.planning.suites import one_suite, require_sound, siblings_of
 from skill_evals.records import Record, digest
 from skill_evals.reports.plans import cost_notes
@@ -28,8 +27,8 @@ from skill_evals.reports.text import dollars, one_line, printable
 from skill_evals.runner.bench import Bench, Targets
 from skill_evals.runner.drafting import draft_plan
 from skill_evals.runner.outcome import Run
+from skill_evals.runner.runner import Runner
 from skill_evals.runner.selection import select
-from skill_evals.runner.stages import Stages
 from skill_evals.settings import Project
 from skill_evals.shipped import manual
 from skill_evals.store.store import Store
@@ -67,7 +66,7 @@ class Experiment:
         project: Project | None = None,
     ) -> None:
         """`project` stands in for the bench's, where the evaluation has flags of its own."""
-        self.bench, self.stages = bench, Stages(bench)
+        self.bench, self._runner = bench, Runner(bench)
         self.project = project or bench.project
         self._targets = (
             bench.targets if self.project is bench.project else Targets(self.project.settings)
@@ -79,8 +78,7 @@ class Experiment:
         self.secrets = draft.inputs.secrets
         self.files = {file.path: self.secrets.conceal(file.read()) for file in files}
         self._siblings = siblings_of(suite, self.project)
-        # The model that graded what has been measured so far.
-        self._judge: str | None = None
+        self._measured: list[Measurement] = []
 
     @property
     def scored_tasks(self) -> list[str]:
@@ -137,31 +135,20 @@ class Experiment:
         return Sample(named[:12], "a confirmation")
 
     def measure(self, plans: Sequence[Plan]) -> list[Measurement]:
-        """Side by side and under the caps. Trials that a cap kept back are `missing`."""
+        """Side by side and under the caps. Trials that a cap kept back are `missing`.
+        Raises ModelChangedError if another model or judge answers than did before."""
         store = self.bench.store
         store.create()
         self._inputs.save(store)
-        for plan in plans:
-            save_plan(store, plan)
-        measurements = self.stages.complete(plans)
-        if any(map(self.stages.successor, plans)):
-            raise SetupError(
-                f"another model began to answer for {self.original.target}",
-                "run the command again, to compare trials of the new model only",
-            )
-        before, self._judge = self._judge, judge_model(store, self.original)
-        if before not in (None, self._judge):
-            raise SetupError(
-                f"{self._judge} began to answer as the judge, in place of {before}",
-                "run the command again: it keeps the trials, and the new judge grades them all",
-            )
+        measurements = self._runner.measure(plans, like=self._measured)
+        self._measured += measurements
         return measurements
 
     def record_if_first(self, plan: Plan) -> None:
         """The report shows an experiment under a result, so a skill that was never run gets one.
         `plan` is `original` or some of its cases, and has been measured."""
         if not history.names(self.bench.store, plan.skill, plan.target):
-            self.stages.reach_verdict(plan)
+            self._runner.record(plan)
 
     def forecast(self, steps: Sequence[str], trials: int) -> Forecast:
         """For `trials` of this skill's tasks, or of its triggers where it has none."""

@@ -9,14 +9,14 @@ from msgspec.structs import asdict, replace
 from skill_evals.features.experiment import Forecast, save_outcome, spent_json
 from skill_evals.features.review.opinions import failed_grades
 from skill_evals.grading.wording import listed
-from skill_evals.planning.plan import Plan, PlannedCase, load_plan, save_plan
+from skill_evals.planning.plan import Plan, PlannedCase, load_plan
 from skill_evals.records import Record, digest
 from skill_evals.reports.runs import closing_line
 from skill_evals.reports.text import case_name, one_line
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.measuring import measure
 from skill_evals.runner.outcome import Run, run_of
-from skill_evals.runner.stages import Stages
+from skill_evals.runner.runner import ModelChangedError, Runner
 from skill_evals.shortening import brief
 from skill_evals.traces.trace import SECRET_MARK
 from skill_evals.verdicts import scores
@@ -112,6 +112,8 @@ class Retrier:
     def __init__(self, bench: Bench, measurements: Sequence[Measurement], attempts: int) -> None:
         self._bench, self._measurements, self._attempts = bench, measurements, attempts
         self._before = run_of(bench.tally, [])
+        # The plans of attempts that another model made or judged. A pass there is not the hint's.
+        self._unlike: set[str] = set()
 
     def forecast(self) -> Forecast | None:
         """None where every attempt is stored."""
@@ -132,12 +134,14 @@ class Retrier:
 
     def retry(self) -> None:
         """An attempt that meets a cap or an error is left for the next run."""
-        stages, tried = Stages(self._bench), set[str]()
+        runner, tried = Runner(self._bench), set[str]()
         while plans := [plan for plan, _ in self._waiting() if plan.id not in tried]:
-            for plan in plans:
-                save_plan(self._bench.store, plan)
-                tried.add(plan.id)
-            stages.complete(plans)
+            tried.update(plan.id for plan in plans)
+            try:
+                runner.measure(plans, like=self._measurements)
+            except ModelChangedError as changed:
+                self._bench.tally.note(f"--fix: {changed.message}; {changed.hint}")
+                self._unlike.update(plan.id for plan in changed.plans)
 
     def record(self) -> list[Fixes]:
         """Kept for the report, apart from the results that history and the tables are made of."""
@@ -187,7 +191,7 @@ class Retrier:
             hint += added
             hinted = hinted_plan(plan, planned, hint, made + 1)
             [trial] = measure(self._bench, hinted).cases[0].trials
-            outcome = scores.outcome(case, trial)
+            outcome = "error" if hinted.id in self._unlike else scores.outcome(case, trial)
             attempts.append(Attempt(hint, added, outcome, trial.id, trial.loaded))
             if outcome in ("pass", "refused"):  # a refusal is stored, and gives no hint
                 break

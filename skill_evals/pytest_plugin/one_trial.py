@@ -8,7 +8,7 @@ from skill_evals.planning.plan import Plan, PlannedTrial
 from skill_evals.records import Arm
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.drafting import Draft, draft_plan
-from skill_evals.runner.stages import Stages
+from skill_evals.runner.runner import Runner
 from skill_evals.traces.trace import Trace
 from skill_evals.trials.record import Trial, give_up, is_whole, last_error
 
@@ -28,12 +28,10 @@ def one_trial(
     earlier = bench.stored(_last(plan)).trial
     if earlier and not is_whole(bench.store, earlier):
         give_up(bench.store, earlier, "its output was pruned or damaged, and a test needs it")
-    stages = Stages(bench)
-    stages.complete([plan])
-    if renewed := stages.successor(plan):
-        stages.complete([plan := renewed])
+    asked = plan
+    [plan] = Runner(bench).run([asked])
     for other in list(plan.trials())[:-1]:
-        if bench.stored(other).trial and not renewed:
+        if bench.stored(other).trial and plan.sample == asked.sample:
             bench.tally.forget(other.key)  # an earlier call has counted it
     stored = bench.stored(_last(plan))
     if stored.trial is None or stored.trace is None:

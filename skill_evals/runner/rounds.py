@@ -1,8 +1,12 @@
-"""`--runs auto`: takes a plan through its rounds, each a plan with more repeats than the last."""
+"""Which round of repeats comes next: for `--runs auto`, and against a baseline.
+
+A round is a plan with more repeats than the last. Nothing here starts a trial.
+"""
 
 import logging
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -11,12 +15,14 @@ from skill_evals.planning.outlook import Outlook
 from skill_evals.planning.plan import Plan, save_plan
 from skill_evals.planning.stored import Stored
 from skill_evals.runner.bench import Bench
+from skill_evals.runner.earlier_samples import earlier_samples
 from skill_evals.runner.measuring import measure
 from skill_evals.runner.stages import Stages
-from skill_evals.settings import Settings
+from skill_evals.settings import Project, Settings
 from skill_evals.trials.record import last_error
 from skill_evals.verdicts import scores, stopping
-from skill_evals.verdicts.evaluation import gaps, look
+from skill_evals.verdicts.evaluation import Evaluation, decide, gaps, look, raised_repeats
+from skill_evals.verdicts.measurement import Measurement
 
 _log = logging.getLogger(__name__)
 
@@ -36,6 +42,114 @@ def due_round(bench: Bench, plan: Plan, after: int = 0) -> Plan:
         if runs > after and not _calls_for_more(bench, plan):
             break
     return plan
+
+
+def next_round(bench: Bench, plan: Plan) -> Plan | None:
+    return due_round(bench, plan, after=plan.runs) if _calls_for_more(bench, plan) else None
+
+
+def round_before_the_cut(bench: Bench, plan: Plan) -> Plan | None:
+    earlier = [runs for runs in stopping.rounds(plan.runs) if runs < plan.runs]
+    return replace(plan, runs=earlier[-1]) if earlier and is_cut_short(bench, plan) else None
+
+
+def is_cut_short(bench: Bench, *plans: Plan) -> bool:
+    """Whether work was left undone, with none of it tried in vain."""
+    found = (stored for plan in plans for stored in bench.all_stored(plan))
+    left = [s for s in found if not (s.finished or s.planned.case.known_issue)]
+    return bool(left) and not any(map(_has_failed, left))
+
+
+def most_runs(project: Project) -> int | None:
+    """None where the repeats are fixed."""
+    is_fixed = project.runs_given and project.settings.runs != "auto"
+    return None if is_fixed else project.settings.max_runs
+
+
+def next_baseline_round(plan: Plan, found: Evaluation) -> Plan | None:
+    raised = raised_repeats(found)
+    return replace(plan, raised=plan.raised | raised) if raised else None
+
+
+def beside(baseline: Plan, plan: Plan) -> Plan:
+    """The baseline in the sample and the round that `plan` has come to."""
+    return replace(
+        baseline, sample=plan.sample, runs=plan.runs, max_runs=plan.max_runs, raised=plan.raised
+    )
+
+
+def unshared(baseline: Plan, plan: Plan) -> Plan:
+    """The baseline without the trials that `plan` has too, such as triggers after a body edit."""
+    ours = {case.arms["with_skill"].spec.identity for case in plan.cases}
+    cases = (c for c in baseline.cases if c.arms["with_skill"].spec.identity not in ours)
+    return replace(baseline, cases=tuple(cases))
+
+
+def measure_baseline(bench: Bench, baseline: Plan, plan: Plan) -> Measurement:
+    measured = measure(bench, beside(baseline, plan))
+    return replace(measured, runs=plan.most_runs, max_runs=most_runs(bench.project))
+
+
+def outlooks(bench: Bench, plan: Plan, baseline: Plan | None) -> list[Outlook]:
+    """Of the round that is due, for the plan and its baseline, each with the most it can take."""
+    if baseline is None:
+        return [_foresee(bench, plan)]
+    due = due_round(bench, as_asked(plan, bench.project.settings))
+    earlier = list(earlier_samples(bench, plan, baseline, regrade=False))
+    while True:
+        measured = measure_baseline(bench, baseline, due)
+        found = decide(measure(bench, due), bench.project.settings.gate, measured, earlier)
+        if (following := next_baseline_round(due, found)) is None:
+            break
+        due = following
+    sides = (bench.outlook, partial(_baseline_outlook, bench, baseline))
+    now = [side(due) for side in sides]
+    most = most_runs(bench.project)
+    if most is None or all(outlook.settled for outlook in now):
+        return now
+    reached = {case.id: most for case in unshared(baseline, plan).cases if case.is_scored}
+    lift_is_open = due.max_runs and not due.raised and any(gaps(found.measurement))
+    last = replace(due, runs=most if lift_is_open else due.runs, raised=reached)
+    return [
+        outlook if len(at_most.steps) == len(outlook.steps) else replace(outlook, at_most=at_most)
+        for outlook, at_most in zip(now, (side(last) for side in sides), strict=True)
+    ]
+
+
+def _foresee(bench: Bench, plan: Plan) -> Outlook:
+    due = due_round(bench, as_asked(plan, bench.project.settings))
+    outlook = bench.outlook(due)
+    if due.max_runs is None or not any(gaps(measure(bench, due))):
+        return outlook
+    return replace(outlook, at_most=bench.outlook(replace(due, runs=due.max_runs)))
+
+
+def _baseline_outlook(bench: Bench, baseline: Plan, plan: Plan) -> Outlook:
+    own = unshared(beside(baseline, plan), plan)
+    outlook = bench.outlook(own)
+    # The usual reasons compare with the latest result, which this version is not.
+    steps = tuple(
+        step
+        if stored.trial or stored.lookup.passed_over
+        else replace(step, reason="that version has no such trial yet")
+        for step, stored in zip(outlook.steps, bench.all_stored(own), strict=True)
+    )
+    name = f"{plan.skill} (baseline {(baseline.commit or baseline.version)[:8]})"
+    return replace(outlook, skill=name, steps=steps)
+
+
+def _calls_for_more(bench: Bench, plan: Plan) -> bool:
+    assert plan.max_runs
+    measurement = measure(bench, plan)
+    if any(gaps(measurement)) or not scores.paired_tasks(measurement):
+        return False
+    return look(measurement).stop is None
+
+
+def _has_failed(stored: Stored) -> bool:
+    if stored.trial is None:
+        return last_error(stored.store, stored.planned.key) is not None
+    return any(map(stored.finding, stored.ungraded))
 
 
 def start(stages: Stages, plans: Sequence[Plan]) -> list[Plan]:
@@ -62,15 +176,6 @@ def start(stages: Stages, plans: Sequence[Plan]) -> list[Plan]:
     return current
 
 
-def foresee_rounds(bench: Bench, plan: Plan, outlook_of: Callable[[Plan], Outlook]) -> Outlook:
-    """The outlook of the round that is due, and of the last where more may follow."""
-    due = due_round(bench, as_asked(plan, bench.project.settings))
-    outlook = outlook_of(due)
-    if due.max_runs is None or not any(gaps(measure(bench, due))):
-        return outlook
-    return replace(outlook, at_most=outlook_of(replace(due, runs=due.max_runs)))
-
-
 def _begin(stages: Stages, plans: Sequence[Plan]) -> None:
     for plan in plans:
         if plan.max_runs:
@@ -91,24 +196,3 @@ def _following(stages: Stages, plan: Plan) -> Plan:
         return following
     earlier = [runs for runs in stopping.rounds(plan.runs) if runs < plan.runs]
     return replace(plan, runs=earlier[-1]) if earlier and is_cut_short(bench, plan) else plan
-
-
-def _calls_for_more(bench: Bench, plan: Plan) -> bool:
-    assert plan.max_runs
-    measurement = measure(bench, plan)
-    if any(gaps(measurement)) or not scores.paired_tasks(measurement):
-        return False
-    return look(measurement).stop is None
-
-
-def is_cut_short(bench: Bench, *plans: Plan) -> bool:
-    """Whether work was left undone, with none of it tried in vain."""
-    found = (stored for plan in plans for stored in bench.all_stored(plan))
-    left = [s for s in found if not (s.finished or s.planned.case.known_issue)]
-    return bool(left) and not any(map(_has_failed, left))
-
-
-def _has_failed(stored: Stored) -> bool:
-    if stored.trial is None:
-        return last_error(stored.store, stored.planned.key) is not None
-    return any(map(stored.finding, stored.ungraded))

@@ -12,7 +12,7 @@ from skill_evals.errors import InputError
 from skill_evals.planning.outlook import Outlook
 from skill_evals.planning.plan import fresh_sample
 from skill_evals.planning.suites import load_suites
-from skill_evals.runner import comparing
+from skill_evals.runner import rounds
 from skill_evals.runner.baselines import Baselines
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.conditions import missing_dependencies
@@ -47,7 +47,7 @@ class Selection:
         found = []
         for plan in (draft.plan for draft in self.drafts):
             baseline = self.baselines.get((plan.skill, plan.target))
-            found += comparing.outlooks(bench, plan, baseline.plan if baseline else None)
+            found += rounds.outlooks(bench, plan, baseline.plan if baseline else None)
         return [outlook for outlook in found if outlook.steps]
 
 

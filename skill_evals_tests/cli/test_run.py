@@ -1,7 +1,6 @@
 import json
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 
@@ -145,10 +144,11 @@ def test_windows_is_pointed_to_wsl(author, monkeypatch):
     assert "WSL" in author.cli("run").stderr
 
 
-def test_an_unchanged_rerun_imports_nothing_slow(author):
+def test_no_run_imports_dagster_and_an_unchanged_rerun_imports_nothing_slow(author):
     author.skill([TASK, JUDGED])
-    author.run()
     profile = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    out, imports = author.start("run", env=profile).communicate()
+    assert "4 trials ran" in out and " dagster" not in imports
     out, imports = author.start("run", env=profile).communicate()
     assert "4 reused" in out
     imported = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
@@ -178,16 +178,13 @@ def test_state_ignores_itself_and_a_result_names_its_commit(author):
     assert author.run().evaluation["commit"] is None
 
 
-@pytest.mark.dagster
-def test_deleting_dagster_and_the_tables_loses_nothing(author):
+def test_deleting_the_tables_loses_nothing(author):
     author.skill([TASK, JUDGED])
     first = author.run()
-    shutil.rmtree(author.root / ".skill-evals/dagster")
     (author.root / ".skill-evals/benchmark.duckdb").unlink()
     again = author.run()
     assert (again.requests, again.evaluation) == ([], first.evaluation)
     assert author.sql("select count(*) as n from trials") == [{"n": 4}]
-    assert (author.root / ".skill-evals/dagster/history").exists()
 
 
 def test_python_has_evaluate_and_compare(author):

@@ -27,10 +27,9 @@ def test_greets(skill_agent):
 """
 
 
-def run_pytest(*arguments, as_installed=False):
+def run_pytest(*arguments):
     """Each test's outcome by its name, and all that was printed."""
     argv = [sys.executable, "-m", "pytest", "-v", "-p", "no:hypothesispytest", *arguments]
-    argv += [] if as_installed else ["-p", f"{__package__}.without_dagster"]
     env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     printed = subprocess.run(argv, env=env, capture_output=True, text=True).stdout
     return dict(re.findall(r"(?m)^\S+::(\S+) ([A-Z]+)\b", printed)), printed
@@ -39,7 +38,7 @@ def run_pytest(*arguments, as_installed=False):
 def test_an_ordinary_run_spends_nothing_and_imports_nothing(author):
     author.skill([TASK])
     author.write("test_mine.py", LOADS_LITTLE + USES_THE_FIXTURE)
-    outcomes, printed = run_pytest(as_installed=True)
+    outcomes, printed = run_pytest()
     assert outcomes == {"test_own": "PASSED", "test_greets": "SKIPPED"}, printed
     assert not author.model.requests
     assert not (author.root / ".skill-evals").exists()
@@ -56,7 +55,7 @@ def test_cases_and_the_gate_are_items_that_share_the_commands_store(author):
     assert "skill-evals: 2 trials ran" in printed
 
     author.write("pytest.ini", "[pytest]\nskill_evals = true\n")
-    outcomes, printed = run_pytest(as_installed=True)
+    outcomes, printed = run_pytest()
     assert {name.partition("[")[0]: outcome for name, outcome in outcomes.items()} == {
         "ada": "PASSED",
         "rank": "FAILED",

@@ -25,10 +25,7 @@ def changes(ran):
     return {case["case"]: case["change"] for case in ran.evaluation["baseline"]["cases"]}
 
 
-@pytest.mark.dagster
-def test_an_edit_that_breaks_a_case_fails_the_gate_in_the_terminal_and_in_dagster(author):
-    import dagster as dg
-
+def test_an_edit_that_breaks_a_case_fails_the_gate(author):
     author.configure(targets=["api"], runs=3)
     author.skill([TASK, POSITIVE])
     first = author.run()
@@ -38,13 +35,6 @@ def test_an_edit_that_breaks_a_case_fails_the_gate_in_the_terminal_and_in_dagste
     assert ran.exit_code == 1
     assert ran.evaluation["gate"]["reasons"] == ["task ada got worse: 100% to 0%"]
     assert ran.evaluation["baseline"]["version"] == first.evaluation["version"]
-
-    with dg.DagsterInstance.from_config(str(author.root / ".skill-evals/dagster")) as instance:
-        events = instance.all_logs(instance.get_runs(limit=1)[0].run_id)
-    checks = [e.dagster_event.event_specific_data for e in events if e.dagster_event]
-    [gate] = [check for check in checks if isinstance(check, dg.AssetCheckEvaluation)]
-    assert not gate.passed
-    assert "task ada got worse" in str(gate.metadata)
     assert [
         row["version"] for row in author.sql("select version from verdicts order by number")
     ] == [

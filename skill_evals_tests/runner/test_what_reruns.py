@@ -29,7 +29,6 @@ def first(author):
     return ran
 
 
-@pytest.mark.dagster
 @pytest.mark.needs("bwrap")
 @pytest.mark.parametrize("target", ["claude", "codex"])
 def test_a_real_harness_pays_only_for_what_an_edit_touched(author, target):
@@ -233,7 +232,6 @@ def test_two_skills_with_one_task_share_its_baseline_in_a_fresh_sample_too(autho
     assert len(author.run().launches) == len(author.run("--fresh").launches) == 3
 
 
-@pytest.mark.dagster
 def test_a_new_model_under_an_alias_opens_a_sample_and_wastes_no_trial(author):
     author.skill([TASK])
     author.model.answers_as = "model-1"

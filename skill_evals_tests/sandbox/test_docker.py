@@ -208,7 +208,6 @@ def test_doctor_proves_the_container_and_reports_an_engine_that_is_down(
     assert down.exit_code == 3 and "absent.sock" in down.stdout
 
 
-@pytest.mark.dagster
 def test_dagster_launches_a_run_in_a_container(author, engine):
     pytest.importorskip("dagster_docker")
     author.configure(targets=["api"], runs=1, sandbox="none")

@@ -16,13 +16,11 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-from skill_evals import api
 from skill_evals.cli.main import main
 from skill_evals.harnesses.api import loop, wording
 from skill_evals.harnesses.api.connection import Endpoint, connect
 from skill_evals.trials import pool
 from skill_evals_tests.author import Author, greeter
-from skill_evals_tests.conftest import stages_without_dagster
 from skill_evals_tests.scripted import LoadSkill, Say, Shell, steps
 
 DISK_BYTES = 64 << 20
@@ -36,9 +34,8 @@ SLOW_IMPORTS = (
     "filelock",
     "genai_prices.data",
     "jsonschema",
+    "skill_evals.api",
     "skill_evals.benchmark.loading",
-    "skill_evals.defs.in_process",
-    "skill_evals.defs.event_log",
     "skill_evals.reports.runs",
 )
 
@@ -97,11 +94,11 @@ class Rig:
         loop.RETRY_SECONDS = (0.005,) * len(loop.RETRY_SECONDS)
         os.environ["SKILL_EVALS_HOME"] = str(self.state)
 
-    def reset(self, target, *, dagster):
+    def reset(self, target):
         """An empty disk. Claude Code gets one case, since a trial takes it a second."""
         self.free_disk()
         shutil.rmtree(self.state, ignore_errors=True)
-        self.dagster, self.failure = dagster, lambda: None
+        self.failure = lambda: None
         self.author.configure(targets=[target], judge="api", runs=1, jobs=JOBS)
         checks = {
             "checks": [{"verify": "grep -q Ahoy greeting.txt"}],
@@ -174,8 +171,6 @@ class Rig:
             os.chdir(self.author.root)
             for descriptor, path in ((0, Path(os.devnull)), (1, self._out), (2, self._errors)):
                 os.dup2(os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC), descriptor)
-            if not self.dagster:
-                api._materialise = stages_without_dagster
             return main(["run", "--json", *flags], standalone_mode=False) or 0
         except BaseException:
             traceback.print_exc()

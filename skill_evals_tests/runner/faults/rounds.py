@@ -22,7 +22,6 @@ from skill_evals_tests.scripted.programs import harness_path
 REPOSITORY = Path(__file__).parents[3]
 # What a clean run asks of the model: 15 steps of agents, and 6 questions.
 REQUESTS = 21
-DAGSTER_EVERY = 7
 
 
 @dataclass
@@ -67,7 +66,7 @@ def fill_the_disk(rig, chance):
     rig.fill_disk()
     _, _, errors = rig.wait()
     rig.free_disk()
-    return Harm(any(words in errors for words in ("No space left", "Dagster could not record")))
+    return Harm("No space left" in errors)
 
 
 def truncate_a_file(rig, chance):
@@ -80,12 +79,8 @@ def truncate_a_file(rig, chance):
         rig.wait()
     kinds = defaultdict(list)
     for path in sorted(rig.state.rglob("*")):
-        # Those two are the user's to edit.
-        if (
-            path.is_file()
-            and path.stat().st_size
-            and path.name not in ("dagster.yaml", ".gitignore")
-        ):
+        # That one is the user's to edit.
+        if path.is_file() and path.stat().st_size and path.name != ".gitignore":
             kinds[path.relative_to(rig.state).parts[:2]].append(path)
     harm.landed = bool(kinds)
     if kinds:
@@ -114,7 +109,7 @@ FAULTS = [*CHEAP_FAULTS, kill_an_agent, *CHEAP_FAULTS, truncate_a_file]
 def _start_and_wait_a_while(rig, chance, *flags):
     rig.start(*flags)
     rig.await_request(chance.randint(0, REQUESTS))
-    time.sleep(chance.uniform(0, 1.0 if rig.dagster else 0.1))
+    time.sleep(chance.uniform(0, 0.1))
 
 
 def stored_trials(rig):
@@ -175,11 +170,11 @@ def play_all(scratch, first, count, seed):
             fault = FAULTS[number % len(FAULTS)]
             target = "claude" if fault is kill_an_agent else "api"
             if target not in clean:
-                rig.reset(target, dagster=False)
+                rig.reset(target)
                 clean[target] = verdict(rig)
                 assert clean[target][1][0][2] == "pass", clean[target]
                 assert rig.finished.total() == rig.answers == len(rig.trials)
-            rig.reset(target, dagster=number % DAGSTER_EVERY == 1)
+            rig.reset(target)
             name = fault.__name__.replace("_", " ")
             met[name] += 1
             try:

@@ -1,8 +1,6 @@
 """Damage that the random rounds meet seldom or never."""
 
 import os
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -59,20 +57,6 @@ def test_damaged_events_are_read_again_from_the_raw_output(author):
     author.skill([JUDGED | {"expectations": ["It is brief"]}])
     ran = author.run()
     assert ran.trials("grace")[0]["outcome"] == "pass" and not ran.launches
-
-
-@pytest.mark.dagster
-def test_a_damaged_dagster_database_is_named_and_the_verdict_is_reached(author):
-    author.skill([TASK])
-    author.run()
-    history = author.root / ".skill-evals/dagster/history"
-    with closing(sqlite3.connect(history / "runs/index.db")) as database:
-        database.execute("drop table dynamic_partitions")  # as if it was never made
-    half_made = author.run("--runs", 2)
-    (history / "runs.db").write_text("not a database " * 100)
-    for ran in (half_made, author.run("--runs", 3)):
-        assert {trial["outcome"] for trial in ran.trials("ada")} == {"pass"}
-        assert "Dagster could not record this run" in ran.stderr
 
 
 def stored_trial(author, trial):
