@@ -1,7 +1,9 @@
 """A skill and its cases, whichever format they were written in."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from skill_evals.records import Record
 
@@ -76,6 +78,14 @@ class McpServer(Record, frozen=True, forbid_unknown_fields=True):
     url: str = ""
 
 
+class User(Record, frozen=True, forbid_unknown_fields=True):
+    """Answers the agent's questions from what it `knows`. `model` is the target that plays it."""
+
+    knows: Annotated[str, Meta(pattern=r"\S")]
+    max_replies: Annotated[int, Meta(ge=1, le=50)] = 6
+    model: str = ""
+
+
 class Case(Record, frozen=True):
     id: str
     kind: CaseKind
@@ -84,6 +94,7 @@ class Case(Record, frozen=True):
     should_trigger: bool | None = None
     checks: tuple[Check, ...] = ()
     follow_ups: tuple[str, ...] = ()
+    user: User | None = None
     files: tuple[InputFile, ...] = ()
     # Workspace paths that the prompt does not name, and that both arms are told about.
     announced_files: tuple[str, ...] = ()

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from skill_evals.cases.model import CaseKind, McpServer
+from skill_evals.cases.model import CaseKind, McpServer, User
 from skill_evals.records import Record, digest
 from skill_evals.store.store import Store, sharded
 from skill_evals.store.trees import get_tree
@@ -36,6 +36,8 @@ class Stage(Record, frozen=True):
     network: bool = True
     # The name of what its packages or Dockerfile resolved to (see `sandbox.environments`).
     environment: str = ""
+    # Its `model` is spelled in full.
+    user: User | None = None
 
 
 class TrialSpec(Record, frozen=True):
@@ -95,6 +97,10 @@ class Trial(Record, frozen=True):
     conditions: dict[str, str] = {}
     # A tree of what setup put in the home folder, such as packages. Checks get it too.
     home: str = ""
+    # The model that played the case's user, how often it replied, and what that cost beside `cost`.
+    user_model: str | None = None
+    user_replies: int = 0
+    user_cost: float | None = None
 
 
 class Lookup(Record, frozen=True):

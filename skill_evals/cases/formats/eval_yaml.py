@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from skill_evals.cases.formats.aliases import as_list, is_truth, truth, variables
 from skill_evals.cases.formats.sentences import sentence_check
-from skill_evals.cases.model import Case, Check, McpServer
+from skill_evals.cases.model import Case, Check, McpServer, User
 from skill_evals.cases.written import EvalFile, Fixture, WrittenCase, quoted
 from skill_evals.documents import check_repeated, convert
 from skill_evals.errors import InputError
@@ -70,6 +70,7 @@ class Defaults(_Strict, frozen=True, kw_only=True):
     stand_ins: dict[Command, str] = {}
     mcp_servers: dict[str, McpServer] = {}
     follow_ups: tuple[str, ...] = ()
+    user: User | None = None
     invoke_skill: bool = False
     network: bool | None = None
     timeout: Annotated[float, Meta(gt=0, le=86_400)] | None = None
@@ -139,7 +140,23 @@ def _tidied(row: dict[str, Any]) -> dict[str, Any]:
             tidy[key] = truth(value, key)
     if "expectations" in tidy:
         tidy["expectations"] = [_sentence(item) for item in tidy["expectations"]]
+    if "user" in tidy:
+        tidy["user"] = _user(tidy["user"])
     return tidy
+
+
+def _user(written: object) -> object:
+    """`user: TEXT` is short for `knows`, which may also be a list or a mapping of facts."""
+    user = written if isinstance(written, dict) else {"knows": written}
+    return user | {"knows": "\n".join(_facts(user["knows"]))} if "knows" in user else user
+
+
+def _facts(known: object) -> list[str]:
+    if isinstance(known, dict):
+        return [f"{name}: {', '.join(_facts(value))}" for name, value in known.items()]
+    if isinstance(known, list):
+        return [fact for item in known for fact in _facts(item)]
+    return [] if known is None else [str(known)]
 
 
 def _sentence(item: object) -> object:
