@@ -108,11 +108,6 @@ def calibrate(
     from skill_evals.cli import console
     from skill_evals.features.history import past_results
     from skill_evals.features.review import calibration
-    from skill_evals.features.review.calibration import (
-        calibration_json,
-        calibration_lines,
-        plan_line,
-    )
     from skill_evals.store.store import Store
 
     project = options.project(paths, **flags)
@@ -128,14 +123,14 @@ def calibrate(
         raise click.exceptions.Exit(4)
     if flags["judge"]:
         with console.asking(project) as bench:
-            click.echo(plan_line(bench.targets.judge, len(marked)), err=True)
+            click.echo(calibration.plan_line(bench.targets.judge, len(marked)), err=True)
             console.accepted(len(marked), 0, yes=yes)
             found = [calibration.ask_judge(bench, marked)]
     else:
         found = calibration.as_graded(marked)
     if as_json:
-        echo_json(calibration_json(found))
+        echo_json(calibration.calibration_json(found))
     else:
-        click.echo("\n".join(calibration_lines(found)))
+        click.echo("\n".join(calibration.calibration_lines(found)))
     if any(one.unanswered for one in found):
         raise click.exceptions.Exit(3)

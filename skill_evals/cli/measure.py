@@ -10,8 +10,8 @@ import click
 
 from skill_evals.cli import options
 from skill_evals.cli.options import echo_json
-from skill_evals.errors import InputError, SetupError
-from skill_evals.reports.text import dollars, printable
+from skill_evals.errors import SetupError
+from skill_evals.reports.text import printable
 
 if TYPE_CHECKING:
     from skill_evals.features.fix import Retried
@@ -208,7 +208,7 @@ def _write_reports(
 @options.sandbox
 @options.as_json
 def estimate(paths: tuple[Path, ...], globs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
-    """Guess triggers cheaply, from names and descriptions alone.
+    """Predict triggers cheaply, from names and descriptions alone.
 
     The judge is asked once for each trigger, and no agent runs. An estimate is never recorded
     and never gates: this exits 0 whatever it finds, or 3 if the judge did not answer.
@@ -219,10 +219,8 @@ def estimate(paths: tuple[Path, ...], globs: tuple[str, ...], as_json: bool, **f
     """
     from skill_evals.cli import console
     from skill_evals.features import estimate as feature
-    from skill_evals.features.estimate import CAVEAT, estimate_json, estimate_lines
     from skill_evals.reports.suites import problem_lines
     from skill_evals.runner.bench import Bench
-    from skill_evals.verdicts.gate import counted
 
     with Bench(options.project(paths, **flags)) as bench, console.progress(bench.tally):
         suites = feature.suites_to_estimate(bench, paths, globs)
@@ -230,13 +228,10 @@ def estimate(paths: tuple[Path, ...], globs: tuple[str, ...], as_json: bool, **f
             click.echo(line, err=True)
         sound = [suite for suite in suites if not suite.has_error]
         found = [feature.estimate(bench, suite, globs) for suite in sound]
-    calls, cost = bench.tally.judge_calls, bench.tally.cost
     if as_json:
-        printed = {"estimates": list(map(estimate_json, found)), "judge_calls": calls, "cost": cost}
-        echo_json(printed)
+        echo_json(feature.estimates_json(found, bench.tally))
     elif found:
-        click.echo("\n".join(line for one in found for line in estimate_lines(one)))
-        click.echo(f"\n{CAVEAT}\n{counted(calls, 'judge call')} ({dollars(cost)})")
+        click.echo(feature.estimates_text(found, bench.tally))
     unanswered = any(guess.error for one in found for guess in one.guesses)
     raise click.exceptions.Exit(2 if len(sound) < len(suites) else 3 if unanswered else 0)
 
@@ -244,7 +239,7 @@ def estimate(paths: tuple[Path, ...], globs: tuple[str, ...], as_json: bool, **f
 @click.command()
 @options.paths
 @click.option("--check", is_flag=True, help="Compare with the snapshots, and write nothing.")
-@click.option("--no-summaries", is_flag=True, help="Save the judge call that sums up each task.")
+@click.option("--no-summaries", is_flag=True, help="Skip the judge call that summarises each task.")
 @options.settings
 @options.cases
 @options.fresh
@@ -260,10 +255,10 @@ def snapshot(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Write down how skills behave in small files to commit, or check them against those.
+    """Record how skills behave in snapshot files to commit, or check them against those.
 
-    Runs what is missing first, as `run` does. With --check, exits 1 if something got worse
-    beyond chance, 3 if it could not measure, and 4 if the snapshot cannot tell.
+    Runs what is missing first, as `run` does. With --check, exits 1 if something got
+    significantly worse, 3 if it could not measure, and 4 if the snapshot cannot tell.
 
     \b
     Examples:
@@ -272,7 +267,7 @@ def snapshot(
     """
     from skill_evals.api import carry_out
     from skill_evals.cli import console
-    from skill_evals.features.snapshots import read_snapshot, snapshot_path
+    from skill_evals.features.snapshots import require_snapshots
     from skill_evals.reports import runs
     from skill_evals.runner.bench import Bench
     from skill_evals.runner.outcome import run_of
@@ -283,13 +278,8 @@ def snapshot(
     with Bench(options.project(paths, **flags)) as bench:
         selection = select(bench, paths, globs, fresh=fresh)
         console.show_problems(selection)
-        for draft in selection.drafts if check else ():  # before anything is spent
-            read_snapshot(bench.project.root / draft.plan.path, draft.plan.target)
-        for suite in (one for one in selection.suites if check and not one.cases):
-            kept = (snapshot_path(suite.skill.folder, name) for name in bench.targets.names)
-            if not suite.has_error and (path := next(filter(Path.exists, kept), None)):
-                why = f"{os.path.relpath(path)}: {suite.skill.name} has a snapshot, and no evals"
-                raise InputError(why, "restore them, or delete the snapshot too")
+        if check:
+            require_snapshots(bench, selection)
         attended = console.agree(bench, selection.outlooks(bench), yes=yes)
         with console.progress(bench.tally):
             run = carry_out(bench, selection, attended=attended)

@@ -50,7 +50,7 @@ fresh = click.option("--fresh", is_flag=True, help="Draw a new sample; reuse no 
 baseline = click.option(
     "--baseline",
     metavar="previous|GIT_REF",
-    help="Gate on a loss since that version being ruled out.",
+    help="Pass only if a large loss since that version is ruled out.",
 )
 targets = click.option(
     "--target",
@@ -77,7 +77,7 @@ _REPEATS = (
     click.option(
         "--runs",
         metavar="N|auto",
-        help="Repeats of each case in each arm; auto adds them until the verdict is decided."
+        help="Repeats of each case in each arm; auto adds them until the verdict is settled."
         " [default: 3, and with --baseline as many as its gate takes]",
     ),
     click.option(

@@ -35,9 +35,8 @@ def show(
       skill-evals show 7f3a --file report.md
     """
     from skill_evals.cli import console
-    from skill_evals.features.review import trial_text
-    from skill_evals.features.review.inspection import inspect_trial
     from skill_evals.features.review.opinions import narrate
+    from skill_evals.features.review.show import inspect_trial, trial_json, trial_lines
     from skill_evals.store.store import Store
 
     if sum(map(bool, (raw, path, as_json))) > 1:
@@ -53,9 +52,9 @@ def show(
                 shown = printable(line.decode(errors="replace")) if sys.stdout.isatty() else line
                 click.echo(shown, nl=False)
     elif as_json:
-        click.echo(trial_text.trial_json(found))
+        click.echo(trial_json(found))
     else:
-        for text in trial_text.trial_lines(found, full=full):
+        for text in trial_lines(found, full=full):
             click.echo(text)
 
 
@@ -159,10 +158,9 @@ def history(skills: tuple[str, ...], only: tuple[str, ...], every: bool, as_json
       skill-evals history triage --target claude
     """
     from skill_evals.features import history
-    from skill_evals.features.history import past_results
 
     project = options.project([Path(skill) for skill in skills if Path(skill).parts])
-    results = past_results(project, skills, only)
+    results = history.past_results(project, skills, only)
     results = results if every else history.milestones(results)
     if as_json:
         echo_json(history.history_json(results))
@@ -186,17 +184,15 @@ def sql(query: str, as_json: bool, as_csv: bool) -> None:
       skill-evals sql "select target, sum(cost) from trials group by all" --csv
       skill-evals sql "show tables"
     """
-    from skill_evals.benchmark.tables import query as run_query
-    from skill_evals.reports import terminal_rows
+    from skill_evals.benchmark.tables import query as query_tables
+    from skill_evals.reports import rows
     from skill_evals.store.store import Store
 
     if as_json and as_csv:
         raise click.UsageError("choose --json or --csv, not both")
-    rows = run_query(Store(options.project().state), query)
-    if as_json:
-        click.echo(terminal_rows.as_json(rows), nl=False)
-    else:
-        click.echo(terminal_rows.as_csv(rows) if as_csv else terminal_rows.as_table(rows), nl=False)
+    found = query_tables(Store(options.project().state), query)
+    written = rows.as_json if as_json else rows.as_csv if as_csv else rows.as_table
+    click.echo(written(found), nl=False)
 
 
 @click.command()

@@ -64,7 +64,7 @@ def init(
         click.echo(printable(f"no model drafted these: {first.no_model}"), err=True)
     tasks = sum(case.is_task for case in first.cases)
     what = f"{counted(tasks, 'task')} and {counted(len(first.cases) - tasks, 'trigger')}"
-    how = "made from the skill's own words, so they flatter it"
+    how = "made from the skill's own words, so they are biased in its favour"
     if first.drafted_by:
         how = f"written by {first.drafted_by} ({dollars(bench.tally.cost)})"
     click.echo(printable(f"wrote {os.path.relpath(first.path)}: {what}"))
@@ -182,8 +182,8 @@ def lint(paths: tuple[Path, ...], strict: bool, as_json: bool) -> None:
     Example:
       skill-evals lint skills/ --strict
     """
+    from skill_evals.features.lint import count, lint_json, lint_lines
     from skill_evals.features.lint import lint as lint_suites
-    from skill_evals.reports.suites import count, lint_json, lint_lines
 
     suites = lint_suites(paths, options.project(paths))
     if as_json:

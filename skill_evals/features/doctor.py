@@ -1,4 +1,4 @@
-"""Finds out what this machine can measure, without asking any model."""
+"""`doctor`: whether the sandbox confines and each harness can run. It asks no model."""
 
 import shlex
 import sys
@@ -6,12 +6,15 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import click
+
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Harness
 from skill_evals.harnesses.claude import ClaudeCode
 from skill_evals.harnesses.program_harness import ProgramHarness
 from skill_evals.harnesses.registry import harness_types, open_harness
 from skill_evals.records import Record
+from skill_evals.reports.text import columns, one_line, paid_by
 from skill_evals.runner.bench import Targets
 from skill_evals.sandbox.sandbox import Sandbox, open_box, required_sandbox
 from skill_evals.settings import Project
@@ -48,7 +51,7 @@ def _harness(harness: Harness, project: Project) -> Diagnostic:
             _require_start_in_image(harness, project)
         if isinstance(harness, ClaudeCode):
             _require_own_sandbox(harness, project)
-        found.append(f"paid by {harness.login().description}")
+        found.append(paid_by(harness.login().description))
     except SetupError as error:
         found += filter(None, (error.message, error.hint))
         return Diagnostic(harness.name, False, "; ".join(found))
@@ -57,6 +60,15 @@ def _harness(harness: Harness, project: Project) -> Diagnostic:
         return Diagnostic(harness.name, True, "; ".join(found))
     found.append("has no sandbox of its own, so needs bubblewrap or docker, with the network on")
     return Diagnostic(harness.name, _kind(project) != "native", "; ".join(found))
+
+
+def _version(harness: Harness) -> str:
+    if not isinstance(harness, ProgramHarness):
+        return f"version {harness.identity().version}"
+    version, tested = harness.maker.version(harness.target.version), harness.maker.tested
+    if version in tested:
+        return f"{version} (tested)"
+    return f"{version} (tested: {', '.join(tested)})" if tested else version
 
 
 def _require_start_in_image(harness: ProgramHarness, project: Project) -> None:
@@ -83,15 +95,6 @@ def _require_own_sandbox(harness: ClaudeCode, project: Project) -> None:
 
 def _kind(project: Project) -> str:
     return project.settings.sandbox or ("native" if sys.platform == "darwin" else "bubblewrap")
-
-
-def _version(harness: Harness) -> str:
-    if not isinstance(harness, ProgramHarness):
-        return f"version {harness.identity().version}"
-    version, tested = harness.maker.version(harness.target.version), harness.maker.tested
-    if version in tested:
-        return f"{version} (tested)"
-    return f"{version} (tested: {', '.join(tested)})" if tested else version
 
 
 def _sandbox(project: Project) -> Diagnostic:
@@ -124,3 +127,8 @@ def _escapes(sandbox: Sandbox, project: Project) -> Iterator[str]:
                         yield f"a command changed a file in {folder}"
             except OSError as error:
                 yield f"no file could be planted in {folder}: {error.strerror}"
+
+
+def health_lines(health: Health) -> list[str]:
+    marks = {True: click.style("✓", fg="green"), False: click.style("✗", fg="red")}
+    return columns([[marks[c.ok], c.subject, one_line(c.detail, 400)] for c in health.checks])

@@ -1,4 +1,4 @@
-"""Guesses triggers from names and descriptions alone. No agent runs, so none of it is a result."""
+"""`estimate`: a judge predicts triggers from names and descriptions. No agent runs."""
 
 import json
 from collections import Counter
@@ -17,11 +17,12 @@ from skill_evals.harnesses.base import ProviderError, Question
 from skill_evals.planning.planner import invokes
 from skill_evals.planning.suites import load_suites, loads_by_itself, offered
 from skill_evals.records import Record
-from skill_evals.reports.text import case_name, columns, one_line
+from skill_evals.reports.text import case_name, columns, dollars, one_line
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.drafting import is_wanted, suite_secrets
 from skill_evals.trials.secrets import Secrets
 from skill_evals.trials.spending import HaltedError
+from skill_evals.trials.tally import Tally
 from skill_evals.verdicts.arms import Triggers
 from skill_evals.verdicts.gate import counted
 
@@ -34,7 +35,7 @@ INSTRUCTIONS = (
 # No skill's name has a space.
 NO_SKILL = "no skill"
 
-CAVEAT = "An estimate from names and descriptions: no agent ran. `skill-evals run` measures."
+_CAVEAT = "An estimate from names and descriptions: no agent ran. `skill-evals run` measures."
 
 
 class Guess(Record, frozen=True):
@@ -73,7 +74,7 @@ class Estimate(Record, frozen=True):
 def suites_to_estimate(bench: Bench, paths: Sequence[Path], globs: Sequence[str]) -> list[Suite]:
     """Those with an error, and those with a trigger that leaves the choice to the agent."""
     suites = load_suites(paths, bench.project)
-    wanted = [suite for suite in suites if suite.has_error or open_triggers(suite, globs)]
+    wanted = [suite for suite in suites if suite.has_error or _open_triggers(suite, globs)]
     if not wanted:
         raise InputError(
             "no trigger to estimate" + (f" matches {', '.join(globs)}" if globs else ""),
@@ -82,7 +83,7 @@ def suites_to_estimate(bench: Bench, paths: Sequence[Path], globs: Sequence[str]
     return wanted
 
 
-def open_triggers(suite: Suite, globs: Sequence[str]) -> list[Case]:
+def _open_triggers(suite: Suite, globs: Sequence[str]) -> list[Case]:
     return [
         case
         for case in suite.cases
@@ -99,7 +100,7 @@ def estimate(bench: Bench, suite: Suite, globs: Sequence[str] = ()) -> Estimate:
     secrets = suite_secrets(bench.project, suite)
     asked = [
         bench.pool.submit(partial(_guess, judge, skills, case, secrets))
-        for case in open_triggers(suite, globs)
+        for case in _open_triggers(suite, globs)
     ]
     hidden = "a setting hides this skill from the model, so on that harness no prompt loads it"
     return Estimate(
@@ -125,7 +126,13 @@ def _guess(judge: Judge, skills: Mapping[str, str], case: Case, secrets: Secrets
     return about(None if answer["skill"] == NO_SKILL else answer["skill"], answer["reason"])
 
 
-def estimate_lines(estimate: Estimate) -> Iterator[str]:
+def estimates_text(estimates: Sequence[Estimate], tally: Tally) -> str:
+    lines = [line for one in estimates for line in _lines(one)]
+    spent = f"{counted(tally.judge_calls, 'judge call')} ({dollars(tally.cost)})"
+    return "\n".join([*lines, "", _CAVEAT, spent])
+
+
+def _lines(estimate: Estimate) -> Iterator[str]:
     found = estimate.triggers
     among = f" among {counted(len(estimate.siblings), 'sibling')}" if estimate.siblings else ""
     yield (
@@ -148,7 +155,12 @@ def _row(guess: Guess) -> list[str]:
     ]
 
 
-def estimate_json(estimate: Estimate) -> dict[str, Any]:
+def estimates_json(estimates: Sequence[Estimate], tally: Tally) -> dict[str, Any]:
+    spent = {"judge_calls": tally.judge_calls, "cost": tally.cost}
+    return {"estimates": list(map(_json, estimates)), **spent}
+
+
+def _json(estimate: Estimate) -> dict[str, Any]:
     shares = ("precision", "recall", "accuracy")
     return {
         "skill": estimate.skill,

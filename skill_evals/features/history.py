@@ -1,4 +1,4 @@
-"""A skill's scores, cost and size across its versions and models."""
+"""`history`: a skill's scores, cost and size across its versions and models."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -10,9 +10,9 @@ from skill_evals.documents import suggest
 from skill_evals.errors import InputError
 from skill_evals.harnesses.registry import asked_targets, is_among
 from skill_evals.planning.suites import load_suites
-from skill_evals.reports import text as text
+from skill_evals.reports import text
 from skill_evals.reports.as_json import evaluation_json
-from skill_evals.reports.terminal_notes import GATES
+from skill_evals.reports.notes import GATES
 from skill_evals.reports.text import columns, one_line
 from skill_evals.settings import Project
 from skill_evals.store.store import Store
@@ -92,12 +92,6 @@ def history_json(results: Sequence[Recorded]) -> dict[str, Any]:
     return {"results": [entry(recorded) for recorded in results]}
 
 
-def size(count: int) -> str:
-    if count < 1000:
-        return f"{count} B"
-    return f"{count / 1e3:.1f} kB" if count < 1e6 else f"{count / 1e6:,.1f} MB"
-
-
 def _cells(recorded: Recorded) -> Iterator[str]:
     found = recorded.evaluation
     measurement, ours = found.measurement, found.with_skill
@@ -107,10 +101,10 @@ def _cells(recorded: Recorded) -> Iterator[str]:
     yield one_line(", ".join(models(measurement)) or text.UNKNOWN, 40)
     yield (found.verdict or "-") + (" (some cases)" if measurement.partial else "")
     for score in (ours.score, found.without_skill.score):
-        yield "-" if score is None else text.percent(score)
+        yield text.percent(score, "-")
     yield text.points(found.lift.estimate) if found.lift else "-"
     yield text.percent(found.triggers.accuracy) if found.triggers else "-"
     yield "-" if ours.score is None else text.dollars(ours.cost)
     yield "-" if ours.score is None else text.whole(ours.tokens)
-    yield size(measurement.skill_bytes)
+    yield text.size(measurement.skill_bytes)
     yield GATES[found.exit_status]

@@ -1,4 +1,4 @@
-"""Finds what would spoil an evaluation, without spending anything."""
+"""`lint`: faults in a skill, its links and its evals that would spoil an evaluation."""
 
 import codecs
 import os
@@ -22,7 +22,9 @@ from skill_evals.grading.registry import build_check
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.planning.planner import invokes
 from skill_evals.planning.suites import LONGEST_LISTING, load_suites
+from skill_evals.reports.suites import problem_lines, skill_json
 from skill_evals.settings import Project
+from skill_evals.verdicts.gate import counted
 from skill_evals.verdicts.statistics import compare
 
 Fault = tuple[Severity, str, str]
@@ -55,6 +57,25 @@ _ASKS_FOR_A_DEFINITION = re.compile(
     r"|explain (what|the (concept|difference))\b)[^.?!\n]{0,100}[.?]?",
     re.IGNORECASE,
 )
+
+
+def lint(paths: Sequence[Path], project: Project) -> list[Suite]:
+    """The suites under `paths`, each with what lint found added to its problems."""
+    return [_linted(suite, project) for suite in load_suites(paths, project)]
+
+
+def _linted(suite: Suite, project: Project) -> Suite:
+    source = skill_file(suite.skill.folder)
+    if not (source and suite.skill.files):
+        return suite
+    page = read_page(source)
+    problems = (
+        *_specification_problems(suite.skill, source.name, page),
+        *_link_problems(suite.skill, source.name, page),
+        *suite.problems,
+        *_eval_problems(suite, project.settings.most_runs),
+    )
+    return replace(suite, problems=problems)
 
 
 def _specification_problems(skill: Skill, file: str, page: Page) -> Iterator[Problem]:
@@ -208,7 +229,7 @@ def _size(suite: Suite, tasks: Sequence[Case], runs: int) -> Iterator[Problem]:
     elif not _can_find_help(len(scored), runs):
         message = (
             f"too small for a verdict: with {len(scored)} × {runs} trials an arm, "
-            "one stray result in each leaves even a skill that fixes everything inconclusive"
+            "one outlying trial in each leaves even a skill that fixes everything inconclusive"
         )
         yield Problem("warning", ".", message, "add tasks, or use --runs auto")
 
@@ -269,20 +290,17 @@ def _warning(suite: Suite, case: Case, message: str, hint: str) -> Problem:
     return problem("warning", suite.skill.folder, case.source, message, hint, case.id)
 
 
-def lint(paths: Sequence[Path], project: Project) -> list[Suite]:
-    """The suites under `paths`, each with what lint found added to its problems."""
-    return [_linted(suite, project) for suite in load_suites(paths, project)]
+def lint_lines(suites: Sequence[Suite]) -> Iterator[str]:
+    yield from problem_lines(suites)
+    errors, warnings = count(suites, "error"), count(suites, "warning")
+    found_any = f"{counted(errors, 'error')}, {counted(warnings, 'warning')}"
+    yield f"{counted(len(suites), 'skill')}: {found_any if errors or warnings else 'no problems'}"
 
 
-def _linted(suite: Suite, project: Project) -> Suite:
-    source = skill_file(suite.skill.folder)
-    if not (source and suite.skill.files):
-        return suite
-    page = read_page(source)
-    problems = (
-        *_specification_problems(suite.skill, source.name, page),
-        *_link_problems(suite.skill, source.name, page),
-        *suite.problems,
-        *_eval_problems(suite, project.settings.most_runs),
-    )
-    return replace(suite, problems=problems)
+def lint_json(suites: Sequence[Suite]) -> dict[str, Any]:
+    counts = {"errors": count(suites, "error"), "warnings": count(suites, "warning")}
+    return {"skills": list(map(skill_json, suites)), **counts}
+
+
+def count(suites: Sequence[Suite], severity: str) -> int:
+    return sum(found.severity == severity for suite in suites for found in suite.problems)

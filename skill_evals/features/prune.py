@@ -1,4 +1,4 @@
-"""Drops the raw output and workspace files of old trials that no current verdict rests on."""
+"""`prune`: drops the raw output and workspaces of old trials that no current verdict needs."""
 
 import threading
 from collections import defaultdict
@@ -11,6 +11,7 @@ from skill_evals.features.review.feedback import load_feedback
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.planning.plan import Plan, load_plan
 from skill_evals.records import Record
+from skill_evals.reports.text import size
 from skill_evals.runner.baselines import last_baseline
 from skill_evals.store.store import LostBlobError, Store, sharded
 from skill_evals.store.trees import get_tree
@@ -19,6 +20,7 @@ from skill_evals.trials.record import Trial, look_up
 from skill_evals.trials.tracing import read_trace
 from skill_evals.verdicts import history
 from skill_evals.verdicts.evaluation import Evaluation
+from skill_evals.verdicts.gate import counted
 
 PATIENCE_SECONDS = 0.5
 
@@ -52,7 +54,7 @@ def prune(
         staying = [trial for trial in trials if trial.id not in old or trial.id in needed]
         kept = {*_always_kept(store, trials), *_outputs(store, staying)}
         sizes = {blob: store.blob_size(blob) for blob in _outputs(store, going) - kept}
-        dropped = {blob: size for blob, size in sizes.items() if size is not None}
+        dropped = {blob: found for blob, found in sizes.items() if found is not None}
         losing = [trial for trial in going if not _outputs(store, [trial]).isdisjoint(dropped)]
         if not dry_run:
             for trial in losing:
@@ -128,3 +130,15 @@ def _keep_trace(store: Store, trial: Trial) -> None:
     with suppress(InputError, LostBlobError):  # its harness is uninstalled, or its output lost
         trace = read_trace(store, trial, open_harness(trial.target))
         store.put(sharded("pruned", trial.id), trace)
+
+
+def pruned_lines(pruned: Pruned, days: int, *, dry_run: bool) -> Iterator[str]:
+    if pruned.files:
+        yield (
+            f"{'would drop' if dry_run else 'dropped'} {size(pruned.size)}: "
+            f"the raw output and workspaces of {counted(pruned.trials, 'trial')}"
+        )
+    else:
+        yield f"nothing to prune that is older than {counted(days, 'day')}"
+    if pruned.needed:
+        yield f"kept {counted(pruned.needed, 'older trial')} for current verdicts and marked grades"

@@ -1,5 +1,6 @@
-"""Small files to commit that say how a skill behaved, and what has changed since."""
+"""`snapshot`: a committed file of how a skill behaved, and what has changed since it."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -19,9 +20,10 @@ from skill_evals.harnesses.registry import read_target
 from skill_evals.planning.plan import load_plan
 from skill_evals.planning.stored import judge_model
 from skill_evals.records import ARMS, Record
-from skill_evals.reports.terminal_notes import baseline_lines
+from skill_evals.reports.notes import baseline_lines
 from skill_evals.reports.text import interval, one_line
 from skill_evals.runner.bench import Bench
+from skill_evals.runner.selection import Selection
 from skill_evals.settings import Project
 from skill_evals.store.store import Store
 from skill_evals.traces.events import ToolCall
@@ -112,23 +114,6 @@ def read_snapshot(skill_folder: Path, target: str) -> SkillSnapshot:
         raise InputError(error.message, hint) from error
 
 
-def write_snapshot(skill_folder: Path, snapshot: SkillSnapshot) -> Path:
-    path = snapshot_path(skill_folder, snapshot.target)
-    text = yaml.safe_dump(
-        msgspec.json.decode(msgspec.json.encode(snapshot)),
-        sort_keys=False,
-        allow_unicode=True,
-        default_flow_style=None,
-        width=100,
-    )
-    try:
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(HEADER + text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
-    return path
-
-
 def save_snapshot(bench: Bench, evaluation: Evaluation, *, summaries: bool = True) -> Path:
     """Write it beside the skill's evals. A summary is one judge call for each task."""
     measurement, name = evaluation.measurement, f"{evaluation.skill} on {evaluation.target}"
@@ -139,9 +124,9 @@ def save_snapshot(bench: Bench, evaluation: Evaluation, *, summaries: bool = Tru
             f"{name}: no snapshot written: {'; '.join(r.text for r in evaluation.gate.reasons)}",
             "`skill-evals run` shows why, and fills in what is missing",
         )
-    # Nothing rests on a case with a known issue, which may lack trials or grades.
+    # Nothing depends on a case with a known issue, which may lack trials or grades.
     cases = sorted((c for c in measurement.cases if not c.known_issue), key=lambda c: c.id)
-    taken = {case.id: case_snapshot(bench.store, case) for case in cases}
+    taken = {case.id: _of_case(bench.store, case) for case in cases}
     told = {
         case.id: bench.pool.submit(partial(narrate, bench, _typical(case).id or ""))
         for case in cases
@@ -158,20 +143,37 @@ def save_snapshot(bench: Bench, evaluation: Evaluation, *, summaries: bool = Tru
         target=measurement.target,
         version=measurement.version[:KEY_LENGTH],
         models=tuple(models(measurement)),
-        judge=judge_of(bench.store, measurement),
+        judge=_judge_of(bench.store, measurement),
         verdict=evaluation.verdict,
         score={arm: round(score, 2) for arm, score in by_arm.items() if score is not None},
         cases=taken,
     )
-    return write_snapshot(bench.project.root / measurement.path, snapshot)
+    return _write(bench.project.root / measurement.path, snapshot)
 
 
-def judge_of(store: Store, measurement: Measurement) -> str | None:
+def _write(skill_folder: Path, snapshot: SkillSnapshot) -> Path:
+    path = snapshot_path(skill_folder, snapshot.target)
+    text = yaml.safe_dump(
+        msgspec.json.decode(msgspec.json.encode(snapshot)),
+        sort_keys=False,
+        allow_unicode=True,
+        default_flow_style=None,
+        width=100,
+    )
+    try:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(HEADER + text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    return path
+
+
+def _judge_of(store: Store, measurement: Measurement) -> str | None:
     plan = load_plan(store, measurement.plan)
     return judge_model(store, plan) if plan else None
 
 
-def case_snapshot(store: Store, case: CaseResult) -> CaseSnapshot:
+def _of_case(store: Store, case: CaseResult) -> CaseSnapshot:
     trials = case.arm("with_skill")
     loads = {load.name for trial in trials for load in trial.skill_loads if load.loaded}
     taken = CaseSnapshot(
@@ -230,11 +232,8 @@ def _rounded(amounts: Iterable[float | None]) -> tuple[float, ...]:
     return () if None in given else tuple(float(f"{amount:.2g}") for amount in given)
 
 
-Pairs = Sequence[tuple[CaseSnapshot, CaseSnapshot]]
-
-
 class Drift(Record, frozen=True):
-    """`gate` passes when nothing got worse beyond chance. Time and `notes` never fail it."""
+    """`gate` passes when nothing got significantly worse. Time and `notes` never fail it."""
 
     skill: str
     target: str
@@ -248,12 +247,23 @@ class Drift(Record, frozen=True):
 
     @property
     def improved(self) -> bool:
-        """Nothing got worse, and a score rose or tokens fell beyond chance."""
+        """Nothing got worse, and a score rose or tokens fell significantly."""
         if not (self.gate.passed and self.comparison):
             return False
         wholes = (self.comparison.tasks, self.comparison.triggers)
         leaner = self.tokens is not None and self.tokens.high < -TOKEN_ALLOWANCE
         return bool(self.comparison.named("better")) or "better" in wholes or leaner
+
+
+def require_snapshots(bench: Bench, selection: Selection) -> None:
+    """Before a check spends anything: each evaluation has a snapshot, and each snapshot evals."""
+    for draft in selection.drafts:
+        read_snapshot(bench.project.root / draft.plan.path, draft.plan.target)
+    for suite in (one for one in selection.suites if not (one.cases or one.has_error)):
+        kept = (snapshot_path(suite.skill.folder, name) for name in bench.targets.names)
+        if path := next(filter(Path.exists, kept), None):
+            why = f"{os.path.relpath(path)}: {suite.skill.name} has a snapshot, and no evals"
+            raise InputError(why, "restore them, or delete the snapshot too")
 
 
 def check_snapshot(project: Project, evaluation: Evaluation) -> Drift:
@@ -265,9 +275,9 @@ def check_snapshot(project: Project, evaluation: Evaluation) -> Drift:
         return Drift(now.skill, now.target, Gate((*reasons, *unknown)))
 
     store = Store(project.state)
-    judge = judge_of(store, now)
+    judge = _judge_of(store, now)
     other_judge = bool(snapshot.judge and judge and snapshot.judge != judge)
-    then = _as_baseline(_unjudged(snapshot, now) if other_judge else snapshot, now)
+    then = _as_measurement(_unjudged(snapshot, now) if other_judge else snapshot, now)
     both = [compare_with_record(ours, old) for ours, old in refusals.readings(now, then) if old]
     shown = compare_with_record(now, then)
     comparison = refusals.held_both_ways(shown, both[0], both[-1]) or shown
@@ -286,7 +296,7 @@ def check_snapshot(project: Project, evaluation: Evaluation) -> Drift:
 
     before = {case.key: case for case in snapshot.cases.values()}
     pairs = {
-        case.id: (before[case.key[:KEY_LENGTH]], case_snapshot(store, case))
+        case.id: (before[case.key[:KEY_LENGTH]], _of_case(store, case))
         for case in now.cases
         if case.key[:KEY_LENGTH] in before and not case.known_issue
     }
@@ -295,7 +305,7 @@ def check_snapshot(project: Project, evaluation: Evaluation) -> Drift:
         reasons.append(Reason("failed", f"a task takes {tokens.estimate:.0%} more tokens"))
     missing = {need for case in now.cases for t in case.arm("with_skill") for need in t.missing}
     notes = [f"the sandbox lacks the {need}; {need.remedy}" for need in sorted(missing)]
-    notes += [f"{case} {note}" for case, pair in pairs.items() for note in _habits(*pair)]
+    notes += [f"{case} {note}" for case, pair in pairs.items() for note in _usage_changes(*pair)]
     if snapshot.models and models(now) and list(snapshot.models) != models(now):
         notes.append(f"{models(now)[0]} now answers in place of {snapshot.models[0]}")
     found = Gate(tuple(reasons))
@@ -324,7 +334,7 @@ def _dropped(snapshot: SkillSnapshot, now: Measurement) -> Iterator[str]:
             yield name
 
 
-def _as_baseline(snapshot: SkillSnapshot, now: Measurement) -> Measurement:
+def _as_measurement(snapshot: SkillSnapshot, now: Measurement) -> Measurement:
     """The file keeps only the start of each key, so the rest is taken from `now`."""
     checks = (key for case in now.cases for key in scores.scored_checks(case))
     whole = {key[:KEY_LENGTH]: key for key in (*checks, *(case.key for case in now.cases))}
@@ -354,13 +364,13 @@ def _grade(check: CheckSnapshot, index: int, whole: dict[str, str]) -> Grade:
     return Grade(key, "", check.text, passed, "", check.required, refused=passed is None)
 
 
-def _change(pairs: Pairs, quantity: str) -> Interval | None:
+def _change(pairs: Sequence[tuple[CaseSnapshot, CaseSnapshot]], quantity: str) -> Interval | None:
     amounts = [(getattr(old, quantity), getattr(new, quantity)) for old, new in pairs]
     known = [(old, new) for old, new in amounts if old and new]
     return relative_change([new for _, new in known], [old for old, _ in known])
 
 
-def _habits(old: CaseSnapshot, new: CaseSnapshot) -> Iterator[str]:
+def _usage_changes(old: CaseSnapshot, new: CaseSnapshot) -> Iterator[str]:
     for verb, was, now in (("loads", old.skills, new.skills), ("uses", old.tools, new.tools)):
         for when, names in (("now", {*now} - {*was}), ("no longer", {*was} - {*now})):
             if names:

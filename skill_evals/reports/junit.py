@@ -10,10 +10,10 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import click
 
 from skill_evals.cases.model import Suite
+from skill_evals.reports.notes import missing_lines
 from skill_evals.reports.runs import why_lost
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal import render
-from skill_evals.reports.terminal_notes import missing_lines
 from skill_evals.reports.text import one_line, printable
 from skill_evals.runner.outcome import Run, Unevaluated
 from skill_evals.verdicts import scores

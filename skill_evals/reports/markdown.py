@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from skill_evals.reports import text as text
+from skill_evals.reports import text
 from skill_evals.reports.runs import closing_line, note_lines, run_missing_lines, unevaluated_lines
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal import render
@@ -65,9 +65,9 @@ def _row(evaluation: Evaluation) -> str:
         _gate(evaluation),
         _verdict(evaluation),
         text.interval(evaluation.lift, "").replace("95%: ", "") if evaluation.lift else "-",
-        _share(evaluation.with_skill.score),
-        _share(evaluation.without_skill.score),
-        _share(evaluation.triggers.accuracy if evaluation.triggers else None),
+        text.percent(evaluation.with_skill.score, "-"),
+        text.percent(evaluation.without_skill.score, "-"),
+        text.percent(evaluation.triggers.accuracy if evaluation.triggers else None, "-"),
         _against_baseline(evaluation),
     ]
     return f"| {' | '.join(cells)} |"
@@ -118,10 +118,6 @@ def _details(evaluation: Evaluation, root: Path, kept: Sequence[str]) -> Iterato
     yield f"{opening}<summary><code>{name}</code></summary>"
     yield _fenced(click.unstyle(render([evaluation], root, kept)))
     yield "</details>"
-
-
-def _share(share: float | None) -> str:
-    return "-" if share is None else text.percent(share)
 
 
 def _code(words: str) -> str:

@@ -1,4 +1,4 @@
-"""A plan, before anything is spent."""
+"""What `plan` prints, and `run` before it spends: the trials to run, why, and their cost."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from skill_evals.planning.outlook import Outlook
-from skill_evals.reports.text import case_names, dollars, one_line
+from skill_evals.reports.text import case_names, dollars, one_line, paid_by
 from skill_evals.trials.spending import ESTIMATES
 from skill_evals.verdicts.gate import counted
 
@@ -37,7 +37,8 @@ def cost_notes(guessed: Iterable[str], payers: Mapping[str, str]) -> Iterator[st
         f"${ESTIMATES[k]:.2f} a {k.replace('judge', 'judge call')}" for k in sorted(guessed)
     ]:
         yield f"the cost assumes {', '.join(each)}"
-    yield from (one_line(f"{target} is paid by {payer}", 400) for target, payer in payers.items())
+    for target, payer in payers.items():
+        yield one_line(f"{target} {paid_by(payer, 'is ')}", 400)
 
 
 def plan_json(outlooks: Sequence[Outlook], payers: Mapping[str, str]) -> dict[str, Any]:

@@ -1,12 +1,12 @@
-"""A whole command: its progress, its results and what it spent."""
+"""A whole run as text and JSON: its progress, its evaluations and what it spent."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from skill_evals.reports.as_json import evaluation_json
+from skill_evals.reports.notes import missing_lines
 from skill_evals.reports.terminal import render
-from skill_evals.reports.terminal_notes import missing_lines
 from skill_evals.reports.text import dollars, one_line
 from skill_evals.runner.outcome import Run, Unevaluated
 from skill_evals.trials.tally import Tally

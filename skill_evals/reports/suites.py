@@ -1,4 +1,4 @@
-"""What `list` and `lint` print."""
+"""Suites as `list` prints them, and their problems as every command does."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ def listing_json(suites: Sequence[Suite]) -> dict[str, Any]:
     return {
         "skills": [
             {
-                **_skill_json(suite),
+                **skill_json(suite),
                 "files": [file.path for file in suite.skill.files],
                 "left_out": suite.skill.left_out,
                 "plugin": suite.skill.plugin.name if suite.skill.plugin else None,
@@ -27,16 +27,7 @@ def listing_json(suites: Sequence[Suite]) -> dict[str, Any]:
     }
 
 
-def lint_json(suites: Sequence[Suite]) -> dict[str, Any]:
-    counts = {"errors": count(suites, "error"), "warnings": count(suites, "warning")}
-    return {"skills": list(map(_skill_json, suites)), **counts}
-
-
-def count(suites: Sequence[Suite], severity: str) -> int:
-    return sum(found.severity == severity for suite in suites for found in suite.problems)
-
-
-def _skill_json(suite: Suite) -> dict[str, Any]:
+def skill_json(suite: Suite) -> dict[str, Any]:
     problems = list(map(asdict, suite.problems))
     path = os.path.relpath(suite.skill.folder)
     return {"name": suite.skill.name, "path": path, "problems": problems}
@@ -78,13 +69,6 @@ def listing_lines(suites: Sequence[Suite], with_checks: bool) -> Iterator[str]:
         if skill.left_out:
             yield f"  left out: {one_line(', '.join(skill.left_out), 2000)}"
         yield from (f"  {line}" for line in problem_lines([suite]))
-
-
-def lint_lines(suites: Sequence[Suite]) -> Iterator[str]:
-    yield from problem_lines(suites)
-    errors, warnings = count(suites, "error"), count(suites, "warning")
-    found_any = f"{counted(errors, 'error')}, {counted(warnings, 'warning')}"
-    yield f"{counted(len(suites), 'skill')}: {found_any if errors or warnings else 'no problems'}"
 
 
 def problem_lines(suites: Sequence[Suite]) -> Iterator[str]:

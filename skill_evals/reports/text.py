@@ -35,10 +35,10 @@ def case_names(cases: Sequence[str]) -> str:
     return one_line(", ".join(map(case_name, cases)))
 
 
-def percent(share: float | None) -> str:
+def percent(share: float | None, unknown: str = UNKNOWN) -> str:
     """Only all is 100%, and only none is 0%."""
     if share is None:
-        return UNKNOWN
+        return unknown
     return f"{min(max(share, 0.01), 0.99) if 0 < share < 1 else share:.0%}"
 
 
@@ -56,6 +56,12 @@ def whole(number: float | None) -> str:
     return UNKNOWN if number is None else f"{number:,.0f}"
 
 
+def size(count: int) -> str:
+    if count < 1000:
+        return f"{count} B"
+    return f"{count / 1e3:.1f} kB" if count < 1e6 else f"{count / 1e6:,.1f} MB"
+
+
 def points(share: float) -> str:
     """With a decimal where rounding would hide which side of zero it is on."""
     return "0" if share == 0 else f"{share * 100:+.{1 if abs(share) < 0.01 else 0}f}"
@@ -63,6 +69,17 @@ def points(share: float) -> str:
 
 def interval(found: Interval, unit: str) -> str:
     return f"{points(found.estimate)}{unit} (95%: {points(found.low)} to {points(found.high)})"
+
+
+def paid_by(payer: str, verb: str = "") -> str:
+    """Who pays for a target, in words. `payer` is as in the `paid_by` of `plan --json`."""
+    if payer.startswith("nobody yet: "):
+        return f"has no login yet: {payer.removeprefix('nobody yet: ')}"
+    return (
+        "runs on this computer, at no cost"
+        if payer.startswith("nobody,")
+        else f"{verb}paid by {payer}"
+    )
 
 
 def columns(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:

@@ -1,4 +1,4 @@
-"""What is worth an author's look: where more trials would tell more, and patterns in a suite."""
+"""Advice beside a verdict: whether more repeats would settle it, check patterns and outliers."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +19,7 @@ _SEVERAL_VERSIONS = 3
 
 Pattern = Literal["always_passes", "always_fails", "only_with", "only_without", "flips"]
 
-FAR_OUT = 3.0
+OUTLIER_FACTOR = 3.0
 # Start-up alone can triple a very short trial.
 _LEAST_EXCESS = {"seconds": 10.0, "tokens": 1000.0}
 
@@ -152,5 +152,5 @@ def _outliers(
     # Leaving out any one value above the middle gives the same median.
     usual = median(values[:-1])
     for trial, value in found:
-        if value and value >= max(FAR_OUT * usual, usual + _LEAST_EXCESS[quantity]):
+        if value and value >= max(OUTLIER_FACTOR * usual, usual + _LEAST_EXCESS[quantity]):
             yield Outlier(case.id, arm, trial, quantity, value, usual)

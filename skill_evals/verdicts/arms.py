@@ -98,11 +98,11 @@ def change(
 
 
 def savings(cases: Sequence[CaseResult], confidence: float = CONFIDENCE) -> tuple[Quantity, ...]:
-    """What is clearly lower with the skill: beyond chance, and by a tenth or more."""
+    """What is clearly lower with the skill: significantly, and by a tenth or more."""
     if not any(trial.loaded for case in cases for trial in case.arm("with_skill")):
         return ()
     tried: tuple[Quantity, ...] = ("cost", "time", "leak rate")
-    each = 1 - (1 - confidence) / len(tried)  # the tries share the room for chance
+    each = 1 - (1 - confidence) / len(tried)  # a Bonferroni correction
     return tuple(
         quantity
         for quantity in tried
@@ -129,7 +129,7 @@ def _drawn_together(case: CaseResult) -> CaseResult:
 
 
 def _values(cases: Sequence[CaseResult], arm: Arm, quantity: Quantity) -> list[list[float]]:
-    """Empty where one is unknown: a trial that timed out has no cost, and is the dearest."""
+    """Empty where one is unknown: a trial that timed out has no cost, and is the most expensive."""
     read = _READERS[quantity]
     found = [[read(t) for t in case.arm(arm) if t.status == "done"] for case in cases]
     if any(not values or None in values for values in found):
@@ -190,6 +190,12 @@ def taker(trial: TrialResult, skill: str) -> str | None:
     """The first skill to load. A load of `skill` past the trigger's budget does not count."""
     names = (load.name for load in trial.skill_loads if load.loaded)
     return next((name for name in names if name != skill or trial.loaded), None)
+
+
+def failed_loads(trial: TrialResult, skill: str) -> list[str]:
+    """The reason for each attempt to load `skill` that failed."""
+    attempts = (load for load in trial.skill_loads if load.name == skill and not load.loaded)
+    return [load.reason or "no reason given" for load in attempts]
 
 
 def confusion(measurement: Measurement) -> dict[str, Counter[str | None]]:

@@ -23,9 +23,9 @@ from skill_evals.verdicts.statistics import (
 # `unsettled` is a steep fall, in too few repeats to rule out chance.
 Change = Literal["worse", "better", "unchanged", "unsettled"]
 
-CASE_CHANCE = 0.05
-SUITE_CHANCE = 0.01
-# Each round is another look at the tasks, and gets this share of those chances.
+CASE_ALPHA = 0.05
+SUITE_ALPHA = 0.01
+# Each round is another look at the tasks, and spends this share of those alphas.
 _FIRST_LOOK, _LATER_LOOK = 0.6, 0.1
 # The gate passes once a loss of this much is ruled out.
 LARGE_LOSS = 0.25
@@ -225,11 +225,11 @@ def _is_steep(match: Match) -> bool:
     if match.case.kind != "task" or not (match.before and match.after):
         return False
     fall = round(fmean(match.before) - fmean(match.after), 9)
-    return fall >= _STEEP_FALL and chance_of_fall(match.pair, [match.pair]) <= CASE_CHANCE
+    return fall >= _STEEP_FALL and chance_of_fall(match.pair, [match.pair]) <= CASE_ALPHA
 
 
 def _overall(pairs: Sequence[Pair], share: float) -> Change:
-    limit = SUITE_CHANCE * share
+    limit = SUITE_ALPHA * share
     if chance_of_overall_fall(pairs) <= limit:
         return "worse"
     return "better" if chance_of_overall_fall(_reversed(pairs)) <= limit else "unchanged"
@@ -243,8 +243,8 @@ def _change(pair: Pair, among: Sequence[Pair], overall: Change, share: float) ->
     if fmean(after) > fmean(before):
         direction, pair, among = "better", (after, before), _reversed(among)
     # Once the suite is known to have moved, a case need only stand out by itself to be named.
-    if chance_of_fall(pair, [pair]) <= CASE_CHANCE:
-        beyond = overall == direction or chance_of_fall(pair, among) <= CASE_CHANCE * share
+    if chance_of_fall(pair, [pair]) <= CASE_ALPHA:
+        beyond = overall == direction or chance_of_fall(pair, among) <= CASE_ALPHA * share
         return direction if beyond else "unchanged"
     return "unsettled" if min(before) == 1 and max(after) == 0 else "unchanged"
 

@@ -69,7 +69,7 @@ class TrialResult(Record, frozen=True):
 
 
 class CaseResult(Record, frozen=True):
-    """Triggers, and tasks whose checks all depend on the arm, have no baseline trials."""
+    """Triggers, and tasks whose checks all depend on the arm, have no control."""
 
     id: str
     kind: CaseKind

@@ -44,6 +44,12 @@ def task_score(trial: TrialResult, checks: Collection[str] | None = None) -> flo
     return passed.count(True) / len(grades)
 
 
+def failed_grades(trial: TrialResult) -> list[Grade]:
+    """The grades that made the trial fail."""
+    failed = [grade for grade in trial.grades if grade.passed is False]
+    return [grade for grade in failed if is_scored(grade)] or failed
+
+
 def scored_checks(case: CaseResult) -> set[str]:
     return {grade.check for trial in case.trials for grade in trial.grades if is_scored(grade)}
 

@@ -181,7 +181,7 @@ def _checked(arm: Iterable[Iterable[float]], name: str) -> list[list[float]]:
 
 
 def chance_of_fall(pair: Pair, among: Sequence[Pair]) -> float:
-    """That any case `among` these falls as far as `pair` did.
+    """A permutation test's mid-p value: that any case `among` these falls as far as `pair`.
 
     A case whose scores are all alike cannot fall, so steady cases cost the others no power.
     """
@@ -192,7 +192,7 @@ def chance_of_fall(pair: Pair, among: Sequence[Pair]) -> float:
 
 
 def chance_of_overall_fall(pairs: Sequence[Pair]) -> float:
-    """That the mean over cases falls as far as it did."""
+    """A stratified permutation test's mid-p value: that the mean over cases falls this far."""
     sums, seen, work = {0: 1.0}, 0, 0
     for pair in pairs:
         falls = _falls(pair)
@@ -236,11 +236,11 @@ def _falls(pair: Pair) -> dict[int, tuple[float, float]] | None:
     most = min(map(len, pair))
     if len(pooled) > 2 and len(pooled) ** 2 * most**3 > _MOST_WORK:
         return None
-    return _deal(tuple(sorted(pooled.items())), len(pair[0]), len(pair[1]))
+    return _permutations(tuple(sorted(pooled.items())), len(pair[0]), len(pair[1]))
 
 
 @lru_cache(maxsize=4096)
-def _deal(
+def _permutations(
     pooled: tuple[tuple[int, int], ...], before: int, after: int
 ) -> dict[int, tuple[float, float]]:
     left, ways = before + after, {(0, 0): 1}

@@ -19,9 +19,9 @@ from skill_evals.verdicts.statistics import (
 Stop = Literal["settled", "hopeless", "max_runs", "cut_short"]
 
 _ROUNDS = (DEFAULT_RUNS, 4, 6, 8, 11, 15, DEFAULT_MAX_RUNS, 30, 50)
-# Each look's room for chance. Together they use under 5%, which leaves a little for the plain run
-# that most users have looked at first.
-_CHANCE = 0.008
+# The alpha spent at each look. Together they use under 5%, which leaves a little for the plain
+# run that most users have looked at first.
+_ALPHA = 0.008
 _WORTH_GOING_ON = 1 / 3
 
 
@@ -39,7 +39,7 @@ def rounds(max_runs: int = DEFAULT_MAX_RUNS) -> tuple[int, ...]:
 
 def confidence_at(runs: int) -> float:
     """It does not depend on `max_runs`, so raising that adds looks and changes no earlier one."""
-    return 1 - _CHANCE * min(1, DEFAULT_MAX_RUNS / runs) ** 2
+    return 1 - _ALPHA * min(1, DEFAULT_MAX_RUNS / runs) ** 2
 
 
 def look(ours: ByCase, theirs: ByCase, max_runs: int = DEFAULT_MAX_RUNS) -> Look:

@@ -80,12 +80,12 @@ def test_a_fall_within_chance_is_shown_as_that():
     found = evaluate(
         task("a", "p p f", "f f f"), version="v2", baseline=measure(task("a", "p p p"))
     )
-    assert "lower, within chance: a (100% to 67%)" in shown(found)
+    assert "lower, not significantly: a (100% to 67%)" in shown(found)
 
 
 def test_siblings_get_a_confusion_table():
     text = shown(evaluate(trigger("t", True, "ssy"), siblings=("paging",)))
-    assert "taken by should load triage paging no skill t yes 1 2 ·" in text
+    assert "loaded first should load triage paging no skill t yes 1 2 ·" in text
     assert "loaded paging instead" in text
 
 

@@ -1,8 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
+from skill_evals.reports.notes import next_step
 from skill_evals.reports.terminal import render
-from skill_evals.reports.terminal_notes import next_step
 from skill_evals.verdicts.advice import to_settle, with_overfitting_note
 from skill_evals.verdicts.arms import Outcomes
 from skill_evals.verdicts.evaluation import exit_status

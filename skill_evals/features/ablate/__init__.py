@@ -1,1 +1,1 @@
-"""Which parts of a skill earn their tokens. The method is in docs/improve.md."""
+"""`ablate`: which parts of a skill raise its score. The method is in docs/improve.md."""

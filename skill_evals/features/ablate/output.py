@@ -15,10 +15,10 @@ from skill_evals.verdicts.gate import counted
 
 _COLOURS = {"needed": "green", "harmful": "red", "safe_to_cut": "cyan", "not_known": "yellow"}
 _OBSTACLES = {
-    "never_loads": ("the skill never loaded", "Mend its description first."),
-    "scores_zero": ("the skill scores 0", "`skill-evals diagnose` says what to mend first."),
+    "never_loads": ("the skill never loaded", "Fix its description first."),
+    "scores_zero": ("the skill scores 0", "`skill-evals diagnose` says what to fix first."),
     "no_lift": (
-        "the skill was not shown to beat no skill",
+        "the skill was not shown to beat the control",
         "`skill-evals run --runs auto` can settle whether it does.",
     ),
 }
@@ -50,7 +50,7 @@ def reason(found: Ablation, finding: Finding) -> str:
     if finding.hunch == "untried":
         return "not tried"
     if finding.hunch == "idle":
-        return "" if finding.label == "safe_to_cut" else "seemed idle"
+        return "" if finding.label == "safe_to_cut" else "seemed to have no effect"
     checks = {check for named in finding.where.values() for check in named}
     tasks = list(finding.where)
     where = case_names(tasks) if len(tasks) <= 3 else counted(len(tasks), "task")
@@ -70,27 +70,27 @@ def conclusions(found: Ablation) -> Iterator[str]:
     findings = found.findings
     margin = f"{findings.margin * 100:.3g} points"
     if findings.lift:
-        yield f"The whole skill earns {interval(findings.lift, ' points')}."
+        yield f"The whole skill's lift is {interval(findings.lift, ' points')}."
     if findings.ending in _OBSTACLES:
-        yield f"Every part of such a skill would look idle. {_OBSTACLES[findings.ending][1]}"
+        yield f"Every part of such a skill would show no effect. {_OBSTACLES[findings.ending][1]}"
     if findings.cut and findings.change:
         change = interval(findings.change, " points")
         yield f"On fresh trials the cut changes the score by {change}."
         yield f"Safe to cut: together they lose under {margin}, and no check clearly falls."
         tasks = "this task" if len(found.tasks) == 1 else f"these {len(found.tasks)} tasks"
-        yield f"That holds for {tasks} on this target only: a part that no task needs looks idle."
+        yield f"That holds for {tasks} on this target only: a part that no task needs looks unused."
         if any(part.label == "needed" for part in findings.parts):
             yield "Needed: in the shorter skill, where a part that said the same may be gone."
     elif findings.change:
         change = interval(findings.change, " points")
         yield f"The cut that was tested changes the score by {change}, and may lose something."
     if findings.ending == "stopped":
-        yield "A cap or an error stopped it. The same command carries on, and pays nothing twice."
+        yield "A cap or an error stopped it. The same command resumes, and pays nothing twice."
     elif findings.budget_wanted:
         budget = -(-findings.budget_wanted // 100) * 100
         yield f"Too few trials to settle it: try --budget {budget}, or a wider --margin."
     elif findings.ending == "unconfirmed":
-        yield f"Cutting all that seemed idle may break a check, leak a secret or lose {margin}."
+        yield f"Cutting all that showed no effect may break a check, leak or lose {margin}."
 
 
 def ablation_text(found: Ablation) -> str:

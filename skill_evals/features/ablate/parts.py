@@ -81,9 +81,9 @@ class Outline:
         changes: dict[str, str | None] = {
             path: shorter
             for path, text in self._pages.items()
-            if (shorter := without_pointers(text, path, gone, kept)) != text
+            if (shorter := _without_pointers(text, path, gone, kept)) != text
         }
-        body = without_pointers(body, PAGE, gone, kept)
+        body = _without_pointers(body, PAGE, gone, kept)
         if body.endswith("\n\n") and body.strip() and self._lines[-1] != "\n":
             body = body.rstrip("\n") + "\n"
         return changes | {PAGE: self._head + body} | dict.fromkeys(gone)
@@ -150,7 +150,7 @@ def mentions(text: str, path: str) -> bool:
     return name in text and bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", text))
 
 
-def without_pointers(text: str, page: str, gone: Sequence[str], kept: Sequence[str]) -> str:
+def _without_pointers(text: str, page: str, gone: Sequence[str], kept: Sequence[str]) -> str:
     """A sentence that also points to a `kept` file loses only its pointer. Code is left alone."""
     if not any(quote(name) in text or name in text for name in map(posixpath.basename, gone)):
         return text

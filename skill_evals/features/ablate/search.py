@@ -1,4 +1,4 @@
-"""Finds a cut that seems to lose nothing, and the parts that seem to help or harm."""
+"""The search of an ablation: a cut that seems to lose nothing, and parts that help or harm."""
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -18,13 +18,11 @@ Falls = dict[str, tuple[str, ...]]
 
 # A fall in one check's pass rate that is worth more repeats of its task.
 NOTABLE = 0.4
-# A fall is clear once chance makes it this seldom. Four passes against four failures just do.
+# The p-values at which a fall is significant. Four passes against four failures just reach it.
 CLEAR, CLEAR_OVERALL = 0.008, 0.025
 MOST_RUNS = 12
 # Of one variant, in following a fall that is spread thinly over the tasks.
 MOST_TRIALS = 24
-
-
 # The fewest trials of a variant in a first look at it, and in a closer one.
 GLANCE, CLOSER = 4, 12
 
@@ -169,7 +167,7 @@ def falls(
 
 
 def leaks(evidence: Evidence, before: Variant, after: Variant, tasks: Sequence[str]) -> Falls:
-    """One leak more is too many, whatever chance may say."""
+    """One leak more is too many, significant or not."""
     pairs = {
         t: (evidence.passes(before, t, [LEAK]), evidence.passes(after, t, [LEAK])) for t in tasks
     }
@@ -237,13 +235,13 @@ class Search:
         elif len(group) > 1:
             for half in _halves(group):
                 self._cut(half, tasks, runs, lost)
-        elif runs == self._glance and self._mends_earlier_cut(lost):
+        elif runs == self._glance and self._repairs_earlier_cut(lost):
             self._cut(group, tasks, runs, lost)
         else:
             self._note(group, WHOLE, shorter, list(lost))
             self.needed[group[0]] = lost
 
-    def _mends_earlier_cut(self, lost: Falls) -> bool:
+    def _repairs_earlier_cut(self, lost: Falls) -> bool:
         """A loss that one glance missed would be blamed on every part that is tried after it."""
         before = self.cut
         if earlier := self._falls(WHOLE, before, list(lost), 2 * self._glance):

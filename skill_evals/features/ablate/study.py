@@ -1,4 +1,4 @@
-"""An ablation from first trial to last label, as a function of what `measure` returns."""
+"""The stages of an ablation (lift, search, confirmation), as a pure function of `measure`."""
 
 import math
 from collections.abc import Sequence
@@ -31,9 +31,9 @@ from skill_evals.verdicts.statistics import (
     verdict_of,
 )
 
-# The chance of calling any part needed or harmful that is not.
+# The family-wise error rate of calling a part needed or harmful.
 FALSE_CLAIMS = 0.05
-# Trials of each variant at each look at a claim. It is dropped once chance explains it this well.
+# Trials of each variant at each look at a claim. It is dropped at a p-value above HOPELESS.
 LOOKS, HOPELESS = (6, 12, 24), 0.3
 # Stricter than in the search, since a false alarm here wastes a whole confirmation.
 CLEAR = 0.001
@@ -52,82 +52,6 @@ LIFT_SHARE, THINNING_SHARE, SEARCH_SHARE = 0.3, 0.55, 0.65
 LIFT_TRIALS, MOST_LIFT_TRIALS = 6, 60
 # The sizes that a confirmation may have, in the one that it wants. Less would be wasted.
 SCALES = (1.0, 0.85, 0.7, 0.55, 0.4)
-
-
-class Confirmation:
-    """Of a cut as a whole. It must hold up against the whole skill, and also against the skill
-    less its `harmful` parts, or the gain from those could pay for a loss from the others."""
-
-    def __init__(self, evidence: Evidence, cut: Cut, harmful: Cut, margin: float) -> None:
-        self._evidence, self._margin, self.cut = evidence, margin, cut
-        self._shorter = Variant(cut, cut)
-        tried = [t for t in evidence.scored if evidence.seen(Variant(cut), t)]
-        gain = max(0.0, evidence.lead(Variant(cut), Variant(WHOLE), tried)) if harmful else 0.0
-        self._wanted = {WHOLE: self._trials_for(margin + gain / 2)}
-        if WHOLE < harmful < cut:
-            self._wanted[harmful] = self._trials_for(margin)
-        self.change: Interval | None = None
-        self.lost: Falls = {}
-        self.holds = False
-
-    def asks(self, scale: float) -> list[Ask]:
-        """At a `scale` of 1, enough to confirm a cut that loses nothing four times in five."""
-        evidence = self._evidence
-        runs = {cut: repeats(n * scale, evidence.scored, 2) for cut, n in self._wanted.items()}
-        runs[self.cut] = max(runs.values())
-        return [Ask(Variant(cut, self.cut), evidence.tasks, n) for cut, n in runs.items()]
-
-    def run(self, scale: float) -> None:
-        evidence = self._evidence
-        *others, shorter = asks = self.asks(scale)
-        evidence.gather(*asks)
-        changes = [difference(self._scores(shorter), self._scores(other)) for other in others]
-        self.change = changes[0]
-        self.lost = leaks(evidence, Variant(WHOLE), Variant(self.cut), evidence.tasks)
-        for other in others:
-            self.lost = self.lost or falls(
-                evidence, other.variant, self._shorter, evidence.tasks, other.runs, clear=CLEAR
-            )
-        if not self.lost and any(
-            change.high < 0 and change.estimate < -self._margin / 2 for change in changes
-        ):
-            self.lost = {task: evidence.checks[task][:-1] for task in evidence.scored}
-        self.holds = not self.lost and all(change.low >= -self._margin for change in changes)
-
-    def _scores(self, ask: Ask) -> list[list[float]]:
-        """Without the repeats that were added because of what the first ones showed."""
-        return [self._evidence.scores(ask.variant, t)[: ask.runs] for t in self._evidence.scored]
-
-    def _trials_for(self, room: float) -> float:
-        evidence = self._evidence
-        tried = (evidence.scores(Variant(c), t) for c in (WHOLE, self.cut) for t in evidence.scored)
-        noise = fmean([variance(scores) for scores in tried if len(scores) > 1])
-        return _FOR_NOISE * noise / room**2 + _FOR_PADDING / room
-
-
-def shows_fall(
-    evidence: Evidence, before: Variant, after: Variant, where: Falls, claims: int
-) -> bool:
-    """Whether these checks fall beyond chance, allowing for all the `claims` and every look."""
-    tasks = tuple(where)
-    for trials in LOOKS:
-        runs = repeats(trials, tasks)
-        evidence.gather(Ask(before, tasks, runs), Ask(after, tasks, runs))
-        pairs = [
-            (evidence.passes(before, t, checks)[:runs], evidence.passes(after, t, checks)[:runs])
-            for t, checks in where.items()
-        ]
-        chance = chance_of_overall_fall(pairs)
-        if chance <= FALSE_CLAIMS / claims / len(LOOKS):
-            return True
-        if chance > HOPELESS:
-            break
-    return False
-
-
-def cost_of_claim(where: Falls) -> int:
-    """At its first look, with the other variant's trials already there."""
-    return len(where) * math.ceil(LOOKS[0] / len(where))
 
 
 class Finding(Record, frozen=True):
@@ -245,13 +169,13 @@ class _Study:
             with suppress(OverBudgetError):
                 self._try(harmful, SCALES)
 
-    def _try(self, cut: Cut, scales: Sequence[float]) -> Confirmation:
+    def _try(self, cut: Cut, scales: Sequence[float]) -> "_Confirmation":
         evidence = self._evidence
-        test = Confirmation(evidence, cut, cut.intersection(self._search.harmful), self._margin)
+        test = _Confirmation(evidence, cut, cut.intersection(self._search.harmful), self._margin)
         if not cut:
             return test
         left = evidence.budget - evidence.used
-        for_claims = sum(map(cost_of_claim, self._claims().values()))
+        for_claims = sum(map(_cost_of_claim, self._claims().values()))
         room = left - min(2 * for_claims, left // 3)
         if scale := next((s for s in scales if evidence.cost(*test.asks(s)) <= room), None):
             test.run(scale)
@@ -275,7 +199,7 @@ class _Study:
             )
             better, worse = (kept, removed) if label == "needed" else (removed, kept)
             try:
-                if shows_fall(evidence, better, worse, where, len(claims)):
+                if _shows_fall(evidence, better, worse, where, len(claims)):
                     earns = evidence.lead(kept, removed, where)
                     self._shown[part] = Finding(label, label, earns, where)
             except OverBudgetError:
@@ -293,3 +217,79 @@ class _Study:
         if part in search.cut:
             return Finding(label, "idle", search.earns[part])
         return Finding(label, "untried")
+
+
+class _Confirmation:
+    """Of a cut as a whole. It must hold up against the whole skill, and also against the skill
+    less its `harmful` parts, or the gain from those could pay for a loss from the others."""
+
+    def __init__(self, evidence: Evidence, cut: Cut, harmful: Cut, margin: float) -> None:
+        self._evidence, self._margin, self.cut = evidence, margin, cut
+        self._shorter = Variant(cut, cut)
+        tried = [t for t in evidence.scored if evidence.seen(Variant(cut), t)]
+        gain = max(0.0, evidence.lead(Variant(cut), Variant(WHOLE), tried)) if harmful else 0.0
+        self._wanted = {WHOLE: self._trials_for(margin + gain / 2)}
+        if WHOLE < harmful < cut:
+            self._wanted[harmful] = self._trials_for(margin)
+        self.change: Interval | None = None
+        self.lost: Falls = {}
+        self.holds = False
+
+    def asks(self, scale: float) -> list[Ask]:
+        """At a `scale` of 1, enough to confirm a cut that loses nothing four times in five."""
+        evidence = self._evidence
+        runs = {cut: repeats(n * scale, evidence.scored, 2) for cut, n in self._wanted.items()}
+        runs[self.cut] = max(runs.values())
+        return [Ask(Variant(cut, self.cut), evidence.tasks, n) for cut, n in runs.items()]
+
+    def run(self, scale: float) -> None:
+        evidence = self._evidence
+        *others, shorter = asks = self.asks(scale)
+        evidence.gather(*asks)
+        changes = [difference(self._scores(shorter), self._scores(other)) for other in others]
+        self.change = changes[0]
+        self.lost = leaks(evidence, Variant(WHOLE), Variant(self.cut), evidence.tasks)
+        for other in others:
+            self.lost = self.lost or falls(
+                evidence, other.variant, self._shorter, evidence.tasks, other.runs, clear=CLEAR
+            )
+        if not self.lost and any(
+            change.high < 0 and change.estimate < -self._margin / 2 for change in changes
+        ):
+            self.lost = {task: evidence.checks[task][:-1] for task in evidence.scored}
+        self.holds = not self.lost and all(change.low >= -self._margin for change in changes)
+
+    def _scores(self, ask: Ask) -> list[list[float]]:
+        """Without the repeats that were added because of what the first ones showed."""
+        return [self._evidence.scores(ask.variant, t)[: ask.runs] for t in self._evidence.scored]
+
+    def _trials_for(self, room: float) -> float:
+        evidence = self._evidence
+        tried = (evidence.scores(Variant(c), t) for c in (WHOLE, self.cut) for t in evidence.scored)
+        noise = fmean([variance(scores) for scores in tried if len(scores) > 1])
+        return _FOR_NOISE * noise / room**2 + _FOR_PADDING / room
+
+
+def _shows_fall(
+    evidence: Evidence, before: Variant, after: Variant, where: Falls, claims: int
+) -> bool:
+    """Whether these checks fall significantly, Bonferroni-corrected for `claims` and looks."""
+    tasks = tuple(where)
+    for trials in LOOKS:
+        runs = repeats(trials, tasks)
+        evidence.gather(Ask(before, tasks, runs), Ask(after, tasks, runs))
+        pairs = [
+            (evidence.passes(before, t, checks)[:runs], evidence.passes(after, t, checks)[:runs])
+            for t, checks in where.items()
+        ]
+        chance = chance_of_overall_fall(pairs)
+        if chance <= FALSE_CLAIMS / claims / len(LOOKS):
+            return True
+        if chance > HOPELESS:
+            break
+    return False
+
+
+def _cost_of_claim(where: Falls) -> int:
+    """At its first look, with the other variant's trials already there."""
+    return len(where) * math.ceil(LOOKS[0] / len(where))

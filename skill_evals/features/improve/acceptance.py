@@ -56,7 +56,7 @@ def conclude(cases: Sequence[CaseScores], *, shorter: bool, leak: str = "") -> C
     if shorter and gain.low >= -NEGLIGIBLE:
         why = f"fewer tokens, and the held-out cases lose under {NEGLIGIBLE * 100:.0f} points"
         return Confirmation("shorter", why, gain, found)
-    why = "on the held-out cases, chance could explain the difference"
+    why = "the difference on the held-out cases is not significant"
     return Confirmation("no_gain", why, gain, found)
 
 

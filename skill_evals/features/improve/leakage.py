@@ -54,38 +54,13 @@ class Answer(NamedTuple):
         return bool(spelled) and self.text in text
 
 
-def answers_of(case: PlannedCase) -> list[Answer]:
-    found: list[Answer] = []
-    for planned in case.checks:
-        check = build_check(planned.check)
-        if planned.depends_on_arm or getattr(check, "negate", False):
-            continue
-        if isinstance(check, JudgedCheck):
-            statement = check.describe()
-            found += [Answer(m[m.lastindex or 0]) for m in _SPECIFIC.finditer(statement)]
-            found += [Answer(statement)] if len(statement.split()) >= SHORTEST_STATEMENT else []
-            continue
-        found += [Answer(text) for name in _VALUES for text in _texts(getattr(check, name, None))]
-        if check.kind in ("answer_matches", "file_matches"):
-            found += [Answer(text, True) for text in _texts(getattr(check, "pattern", None))]
-    return [answer for answer in dict.fromkeys(found) if len(words(answer.text)) > 1]
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list | tuple):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _texts(part)
-    elif isinstance(value, str | int | float) and not isinstance(value, bool):
-        yield str(value)
-
-
-class Pasting:
+class LeakageGuard:
     """A value that one prompt wants is its answer. One that several want is a rule, and one that
     the author has stated outside the evals is a fact: a skill may be given either."""
 
     def __init__(self, split: Split) -> None:
         self._split = split
-        self._answers = {case.id: answers_of(case) for case in (*split.shown, *split.held_out)}
+        self._answers = {case.id: _answers_of(case) for case in (*split.shown, *split.held_out)}
         self._wanted = [
             {words(answer.text) for case in group for answer in self._answers[case.id]}
             for group in alike_groups(split.shown)
@@ -139,3 +114,28 @@ def _passages(case: PlannedCase, length: int, shortest: int = 1) -> Iterator[str
     # Later messages are often just "go on".
     for prompt, least in ((first, shortest), *((message, length) for message in later)):
         yield from (found for found in passages(prompt, length) if len(found.split()) >= least)
+
+
+def _answers_of(case: PlannedCase) -> list[Answer]:
+    found: list[Answer] = []
+    for planned in case.checks:
+        check = build_check(planned.check)
+        if planned.depends_on_arm or getattr(check, "negate", False):
+            continue
+        if isinstance(check, JudgedCheck):
+            statement = check.describe()
+            found += [Answer(m[m.lastindex or 0]) for m in _SPECIFIC.finditer(statement)]
+            found += [Answer(statement)] if len(statement.split()) >= SHORTEST_STATEMENT else []
+            continue
+        found += [Answer(text) for name in _VALUES for text in _texts(getattr(check, name, None))]
+        if check.kind in ("answer_matches", "file_matches"):
+            found += [Answer(text, True) for text in _texts(getattr(check, "pattern", None))]
+    return [answer for answer in dict.fromkeys(found) if len(words(answer.text)) > 1]
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts(part)
+    elif isinstance(value, str | int | float) and not isinstance(value, bool):
+        yield str(value)

@@ -1,4 +1,4 @@
-"""What came of trying to improve a skill."""
+"""The stored outcome of `improve`: its rounds, its edits and their confirmation."""
 
 from typing import Literal
 
@@ -76,7 +76,7 @@ class Improvement(Record, frozen=True):
 
     @property
     def can_be_applied(self) -> bool:
-        """Only a change that the held-out cases have borne out."""
+        """Only a change that the held-out cases confirm."""
         return self.confirmation.finding in ("gain", "shorter")
 
     @property

@@ -19,7 +19,7 @@ FINDINGS: dict[Finding, str] = {
     "too_few": "too few cases to claim a gain",
     "incomplete": "incomplete, so nothing is claimed",
 }
-ROUNDS_CAVEAT = "These scores chose the changes, so they flatter them."
+ROUNDS_CAVEAT = "These scores chose the changes, so they overestimate them."
 
 
 def means(case: CaseScores) -> tuple[str, str]:
@@ -87,7 +87,7 @@ def _rounds(found: Improvement) -> Iterator[str]:
             yield f"     taken from the checks: {one_line(', '.join(one.taken), 300)}"
     yield f"  stopped: {found.stopped}"
     for case, why in found.set_aside.items():
-        yield f"  left alone: {case_name(case)}: {one_line(why, 300)}"
+        yield f"  skipped: {case_name(case)}: {one_line(why, 300)}"
 
 
 def _diff(found: Improvement) -> Iterator[str]:

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from skill_evals.cases.frontmatter import Page, parse_page
 from skill_evals.errors import SetupError
-from skill_evals.features.improve.leakage import Pasting
+from skill_evals.features.improve.leakage import LeakageGuard
 from skill_evals.features.improve.outcome import Part, Proposal, Round
 from skill_evals.features.review.diagnosis import Diagnosis, diagnose, stored_diagnosis
 from skill_evals.features.review.feedback import Mark, joined, load_feedback
-from skill_evals.features.review.opinions import failed_grades, narrate_all, stored_narrative
+from skill_evals.features.review.opinions import narrate_all, stored_narrative
 from skill_evals.features.variants import PAGE
 from skill_evals.grading.base import object_schema
 from skill_evals.harnesses.base import ProviderError, Question
@@ -30,6 +30,7 @@ from skill_evals.trials.spending import HaltedError
 from skill_evals.verdicts import history
 from skill_evals.verdicts.arms import is_right
 from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
+from skill_evals.verdicts.scores import failed_grades
 
 LONGEST_DESCRIPTION = 1024
 _DESCRIPTION = re.compile(r"""(?m)^["']?description["']?[ \t]*:.*\n(?:\n*[ \t]+\S.*\n)*""")
@@ -91,7 +92,7 @@ class Faults:
         return sorted(found, key=lambda f: (-f.diagnosis.failed / f.diagnosis.done, f.case.key))
 
 
-def reviews_of(store: Store, shown: Measurement, pasting: Pasting) -> Reviews:
+def reviews_of(store: Store, shown: Measurement, guard: LeakageGuard) -> Reviews:
     feedback = load_feedback(store)
     results = history.history(store, shown.skill) if feedback.notes or feedback.marks else []
     ids = {case.key: case.id for case in shown.cases}
@@ -109,7 +110,7 @@ def reviews_of(store: Store, shown: Measurement, pasting: Pasting) -> Reviews:
     for mark in feedback.marks:
         if mark.trial in case_of:
             marks[case_of[mark.trial]].append(mark)
-    safe = {case: pasting.without_held_out(joined(found)) for case, found in notes.items()}
+    safe = {case: guard.without_held_out(joined(found)) for case, found in notes.items()}
     return Reviews({case: note for case, note in safe.items() if note}, dict(marks))
 
 
@@ -123,7 +124,7 @@ def find_faults(bench: Bench, shown: Measurement, reviews: Reviews, *, ask: bool
             faults.set_aside[case.id] = f"the skill is not at fault. {found.evidence}"
             continue
         trial = next(trial for trial in case.trials if trial.id == found.trial)
-        if ask and found.bucket == "undecided" and can_be_read(bench.store, trial):
+        if ask and found.bucket == "undecided" and _can_be_read(bench.store, trial):
             raise SetupError(f"no model said what is at fault in {case.id}")
         if not ask or found.bucket == "eval":
             found = replace(found, opinion="", opinion_of=None)
@@ -144,7 +145,7 @@ def find_faults(bench: Bench, shown: Measurement, reviews: Reviews, *, ask: bool
     return faults
 
 
-def can_be_read(store: Store, trial: TrialResult) -> bool:
+def _can_be_read(store: Store, trial: TrialResult) -> bool:
     """Not once its output is pruned."""
     stored = load_trial(store, trial.id or "")
     return stored is not None and is_whole(store, stored)
@@ -247,7 +248,7 @@ class Proposer:
     def _narrate(self, faults: Sequence[Fault]) -> None:
         """Asking without one would pay for a second proposal once it is there."""
         store = self._bench.store
-        tasks = [f for f in faults if f.case.kind == "task" and can_be_read(store, f.trial)]
+        tasks = [f for f in faults if f.case.kind == "task" and _can_be_read(store, f.trial)]
         narrate_all(self._bench, [fault.diagnosis.trial for fault in tasks])
         for fault in tasks:
             if stored_narrative(store, fault.diagnosis.trial) is None:

@@ -1,4 +1,4 @@
-"""A whole rewrite: its plan, the search on the shown cases, and the test on the held-out ones."""
+"""Runs `improve`: its forecast, a search on the shown cases, and a test on the held-out ones."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -11,7 +11,7 @@ from skill_evals.cases.model import InputFile
 from skill_evals.errors import InputError, SetupError
 from skill_evals.features.experiment import Experiment, Forecast, save_outcome
 from skill_evals.features.improve import acceptance
-from skill_evals.features.improve.leakage import Pasting
+from skill_evals.features.improve.leakage import LeakageGuard
 from skill_evals.features.improve.outcome import (
     CaseScores,
     Confirmation,
@@ -51,7 +51,7 @@ from skill_evals.verdicts.scores import is_refused
 
 # Different prompts. A gain on one says little of the next.
 FEWEST_HELD_OUT = 2
-
+# Rounds in a row without a gain, after which the search stops.
 PATIENCE = 2
 
 
@@ -130,7 +130,7 @@ class Rewrite:
         store, plan = experiment.bench.store, experiment.original
         store.create()
         remember_split(store, plan.skill, split)
-        search, stopped = Search(experiment, split, trust_checks=options.trust_checks), ""
+        search, stopped = _Search(experiment, split, trust_checks=options.trust_checks), ""
         try:
             stopped = search.run(self._proposer, options.rounds)
             confirmation = self._confirm(search.page)
@@ -159,7 +159,7 @@ class Rewrite:
         experiment, changes = self._experiment, {PAGE: page}
         if page == self._page:
             return Confirmation("unchanged", "no change was kept")
-        ids = touched(experiment, {}, changes, _ids(self._split.held_out))
+        ids = _touched(experiment, {}, changes, _ids(self._split.held_out))
         held = [case for case in self._split.held_out if case.id in ids]
         if parsed(page).body == parsed(self._page).body:
             why = _too_few(held, "prompt")
@@ -171,7 +171,7 @@ class Rewrite:
         old, new = experiment.measure(
             [experiment.plan(c, ids, runs, sample) for c in ({}, changes)]
         )
-        require_whole(old, new)
+        _require_whole(old, new)
         shorter = acceptance.tokens_of(page) < acceptance.tokens_of(self._page)
         leak = acceptance.new_leak(old.cases, new.cases)
         found = []
@@ -204,13 +204,13 @@ def _ids(cases: Sequence[PlannedCase]) -> tuple[str, ...]:
     return tuple(case.id for case in cases)
 
 
-class Search:
+class _Search:
     """Every step is stored under what it follows from, so a second search retraces the first
     for nothing. If it is cut short, `page` and `rounds` hold what it had reached."""
 
     def __init__(self, experiment: Experiment, split: Split, *, trust_checks: bool) -> None:
         self._experiment, self._trust_checks = experiment, trust_checks
-        self._shown, self._pasting = [case.id for case in split.shown], Pasting(split)
+        self._shown, self._guard = [case.id for case in split.shown], LeakageGuard(split)
         # Not the sample of `run`, which would then judge the winner by the trials that chose it.
         self._sample = Sample(digest("improve", experiment.original.sample.id)[:12], "a rewrite")
         self.page = experiment.text(PAGE)
@@ -222,9 +222,9 @@ class Search:
         experiment, bench = self._experiment, self._experiment.bench
         as_it_is = experiment.plan({}, self._shown)
         [best] = experiment.measure([as_it_is])
-        require_whole(best)
+        _require_whole(best)
         experiment.record_if_first(as_it_is)
-        reviews = experiment.secrets.redact_record(reviews_of(bench.store, best, self._pasting))
+        reviews = experiment.secrets.redact_record(reviews_of(bench.store, best, self._guard))
         proposer = Proposer(bench, proposer_target, reviews)
         files = (text for _, text in texts(starmap(InputFile, experiment.files.items())))
         stated = "\n".join([*files, *reviews.notes.values()])
@@ -233,7 +233,7 @@ class Search:
             if len(last) == PATIENCE and all(one.result != "better" for one in last):
                 return "two rounds in a row brought no gain"
             if len(self.rounds) == most_rounds:
-                return "the rounds are used up"
+                return "the round limit was reached"
             part, faults = self._direction(best, reviews)
             if not faults:
                 return "no shown case fails" + (" through the skill" if self.set_aside else "")
@@ -263,17 +263,17 @@ class Search:
         except InvalidError as error:
             self.rounds.append(Round(proposal, cases, "invalid", str(error)))
             return best
-        if copied := self._pasting.fault(page, self.page, stated):
+        if copied := self._guard.fault(page, self.page, stated):
             self.rounds.append(Round(proposal, cases, "pasted", copied))
             return best
-        changed = touched(experiment, {PAGE: self.page}, {PAGE: page}, self._shown)
+        changed = _touched(experiment, {PAGE: self.page}, {PAGE: page}, self._shown)
         plan = experiment.plan({PAGE: page}, changed, sample=self._sample)
         [measured] = experiment.measure([plan])
-        require_whole(measured, best)
-        anew = {case.id: case for case in measured.cases}
-        tried = replace(measured, cases=tuple(anew.get(case.id, case) for case in best.cases))
+        _require_whole(measured, best)
+        by_id = {case.id: case for case in measured.cases}
+        tried = replace(measured, cases=tuple(by_id.get(case.id, case) for case in best.cases))
         before, after = acceptance.mean_score(best.cases), acceptance.mean_score(tried.cases)
-        taken = self._pasting.rules_taken(page, f"{stated}\n{self.page}")
+        taken = self._guard.rules_taken(page, f"{stated}\n{self.page}")
         found = Round(proposal, cases, "not_kept", "it scores no better", before, after, taken)
         pair = best.cases, tried.cases
         if harm := acceptance.new_leak(*pair) or acceptance.broken_trigger(*pair):
@@ -288,7 +288,7 @@ class Search:
         return tried if found.kept else best
 
 
-def touched(
+def _touched(
     experiment: Experiment, before: Changes, after: Changes, cases: Collection[str]
 ) -> list[str]:
     """The cases in which the agent can tell the versions apart. A trigger never sees the body."""
@@ -300,7 +300,7 @@ def touched(
     ]
 
 
-def require_whole(*measurements: Measurement) -> None:
+def _require_whole(*measurements: Measurement) -> None:
     """The trials that survive a cap or an outage are not a fair sample."""
     cases = [case for measurement in measurements for case in measurement.cases]
     found = Counter(scores.outcome(case, trial) for case in cases for trial in case.trials)

@@ -1,4 +1,4 @@
-"""Measures a judge against reviewers' marks. It changes no grade."""
+"""`calibrate`: a judge's agreement with reviewers' marks. It changes no grade."""
 
 import logging
 import math
@@ -18,7 +18,7 @@ from skill_evals.grading.registry import build_check
 from skill_evals.harnesses.base import Harness
 from skill_evals.planning.plan import load_plan
 from skill_evals.records import Record
-from skill_evals.reports.text import UNKNOWN, columns, dollars, one_line, percent
+from skill_evals.reports.text import UNKNOWN, columns, dollars, one_line, paid_by, percent
 from skill_evals.runner.bench import Bench
 from skill_evals.store.store import LostBlobError, Store
 from skill_evals.trials.record import load_trial
@@ -200,7 +200,7 @@ def agreement_lines(rows: Mapping[str, Agreement]) -> list[str]:
     return columns([header, *cells], right=range(1, len(header)))
 
 
-def agreement_json(found: Agreement) -> dict[str, Any]:
+def _agreement_json(found: Agreement) -> dict[str, Any]:
     figures = {"agreement": msgspec.to_builtins(found.share), "kappa": found.kappa}
     return figures | msgspec.structs.asdict(found)
 
@@ -219,12 +219,11 @@ def _cells(found: Agreement) -> list[str]:
 
 def plan_line(judge: Harness, questions: int) -> str:
     each = ESTIMATES["judge"]
-    cost = f"about {dollars(questions * each)} at an assumed ${each:.2f} each"
-    return one_line(
-        f"{judge.target}: up to {counted(questions, 'judge call')}, "
-        f"{'no cost' if judge.free else cost}; paid by {judge.login().description}",
-        400,
+    cost = (
+        "" if judge.free else f", about {dollars(questions * each)} at an assumed ${each:.2f} each"
     )
+    calls, payer = counted(questions, "judge call"), paid_by(judge.login().description)
+    return one_line(f"{judge.target}: up to {calls}{'' if judge.free else cost}; {payer}", 400)
 
 
 def calibration_lines(found: Sequence[Calibration]) -> Iterator[str]:
@@ -238,7 +237,7 @@ def calibration_json(found: Sequence[Calibration]) -> dict[str, Any]:
     return {
         "judges": [
             {"judge": one.judge}
-            | agreement_json(one.agreement)
+            | _agreement_json(one.agreement)
             | {"disagreements": msgspec.to_builtins(one.disagreements)}
             | {"no_answer": msgspec.to_builtins(one.unanswered)}
             for one in found

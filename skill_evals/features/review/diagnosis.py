@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from skill_evals.errors import SetupError
 from skill_evals.features.review.opinions import (
     ask_opinion,
-    failed_grades,
     judge_for,
     stored_opinion,
 )
@@ -143,7 +142,7 @@ def _fact(measurement: Measurement, case: CaseResult, trial: TrialResult) -> tup
             return "body" if wanted else "elsewhere", (
                 f"{start}, and the agent used up its {trial.limit}."
             )
-        first, *more = failed_grades(trial)
+        first, *more = scores.failed_grades(trial)
         failed = f"{len(more) + 1} checks failed, among them" if more else "a check failed"
         return "undecided", f"{start}, and {failed}: {first.text} ({first.evidence})"
     own = [load for load in trial.skill_loads if load.name == measurement.skill]

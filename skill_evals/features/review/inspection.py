@@ -1,49 +1,25 @@
-"""Finds what is stored: the latest results, and one trial with its trace and grades."""
+"""Finds stored results by path and target, and a stored trial by the start of its id."""
 
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path
 
 from skill_evals.cases.folders import real
 from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError
-from skill_evals.harnesses.registry import asked_targets, is_among, open_harness
+from skill_evals.harnesses.registry import asked_targets, is_among
 from skill_evals.planning.inputs import Inputs
 from skill_evals.planning.suites import load_suites
 from skill_evals.reports.text import one_line
 from skill_evals.runner.drafting import suite_secrets
 from skill_evals.settings import Project
 from skill_evals.store.store import Store
-from skill_evals.store.trees import get_tree
-from skill_evals.traces.trace import Trace
 from skill_evals.trials.record import Trial, load_trial
-from skill_evals.trials.tracing import read_trace
 from skill_evals.verdicts import history
 from skill_evals.verdicts.history import Recorded
-from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
-
-
-@dataclass(frozen=True)
-class Inspected:
-    """`case` and `result` are None for a trial that no result holds yet."""
-
-    store: Store
-    trial: Trial
-    trace: Trace
-    case: CaseResult | None = None
-    result: TrialResult | None = None
-
-    def blob_of(self, path: str) -> str:
-        entry = get_tree(self.store, self.trial.after).get(path.removeprefix("./"))
-        if entry and entry.left_out:
-            raise InputError(f'"{path}" was not kept: {entry.left_out}')
-        if entry is None or not entry.blob:
-            changed = ", ".join(change.path for change in self.trace.files_changed[:10])
-            raise InputError(f'the trial left no file "{path}"', f"it changed: {changed or 'none'}")
-        return entry.blob
+from skill_evals.verdicts.measurement import Measurement
 
 
 def latest_results(
@@ -74,17 +50,6 @@ def latest_results(
             known = ", ".join(dict.fromkeys(result.evaluation.target for result in chosen))
             raise InputError(f"no results on {target}", f"there are results on {known}")
     return list({r.id: r for r in chosen if is_among(r.evaluation.target, asked)}.values())
-
-
-def inspect_trial(store: Store, start: str) -> Inspected:
-    trial = find_trial(store, start)
-    trace = read_trace(store, trial, open_harness(trial.target))
-    for recorded in history.newest_first(store, trial.skill, trial.target):
-        for case in recorded.evaluation.measurement.cases:
-            for result in case.trials:
-                if result.id == trial.id:
-                    return Inspected(store, trial, trace, case, result)
-    return Inspected(store, trial, trace)
 
 
 def find_trial(store: Store, start: str) -> Trial:

@@ -10,7 +10,7 @@ from skill_evals.benchmark.tables import query
 from skill_evals.errors import InputError
 from skill_evals.features.review.inspection import latest_results
 from skill_evals.reports.exports.folders import numbered
-from skill_evals.reports.terminal_rows import as_csv
+from skill_evals.reports.rows import as_csv
 from skill_evals.settings import open_project
 from skill_evals.store.store import Store
 from skill_evals.verdicts import history

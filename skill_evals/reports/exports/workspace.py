@@ -75,9 +75,9 @@ def _numbers(tasks: list[CaseResult]) -> list[int]:
 def _write_case(
     folder: Path, store: Store, case: CaseResult, number: int, *, compared: bool
 ) -> Iterator[Json]:
-    named = {"eval_id": number, "eval_name": for_viewer(case.id)}
-    texts = dict.fromkeys(for_viewer(g.text) for trial in case.trials for g in trial.grades)
-    metadata = named | {"prompt": for_viewer(case.prompt), "assertions": list(texts)}
+    named = {"eval_id": number, "eval_name": _for_viewer(case.id)}
+    texts = dict.fromkeys(_for_viewer(g.text) for trial in case.trials for g in trial.grades)
+    metadata = named | {"prompt": _for_viewer(case.prompt), "assertions": list(texts)}
     # The aggregator looks in the first of these, and the viewer in the others.
     for place in (folder, *(folder / arm for arm in ARMS if case.arm(arm))):
         write_json(place / "eval_metadata.json", metadata)
@@ -87,7 +87,7 @@ def _write_case(
         run = folder / trial.arm / f"run-{trial.repeat}"
         score = scores.task_score(trial) if compared else None
         stored = load_trial(store, trial.id) if trial.id else None
-        write_outputs(run / "outputs", store, stored, list(_notes(trial, score)))
+        _write_outputs(run / "outputs", store, stored, list(_notes(trial, score)))
         tokens = trial.tokens.total if trial.tokens else None
         if trial.seconds is not None:
             timing = {
@@ -118,9 +118,9 @@ def _grading(trial: TrialResult, score: float) -> Json:
     listed = [
         # The viewer also puts evidence in an attribute, with its quotation marks as they are.
         {
-            "text": for_viewer(text),
+            "text": _for_viewer(text),
             "passed": bool(passed),
-            "evidence": for_viewer(why).replace('"', "'"),
+            "evidence": _for_viewer(why).replace('"', "'"),
         }
         for text, passed, why in graded
     ]
@@ -157,9 +157,9 @@ def _benchmark(result: Recorded, runs: list[Json]) -> Json:
     lift = f", {interval(evaluation.lift, ' points')}" if evaluation.lift else ""
     notes = [f"Verdict: {evaluation.verdict or 'none'}{lift}", *gaps(measurement)]
     metadata = {
-        "skill_name": for_viewer(measurement.skill),
-        "skill_path": for_viewer(measurement.path),
-        "executor_model": for_viewer(measurement.target),
+        "skill_name": _for_viewer(measurement.skill),
+        "skill_path": _for_viewer(measurement.path),
+        "executor_model": _for_viewer(measurement.target),
         "timestamp": result.at.replace(microsecond=0),
         "evals_run": list(dict.fromkeys(run["eval_id"] for run in runs)),
         "runs_per_configuration": measurement.runs,
@@ -168,7 +168,7 @@ def _benchmark(result: Recorded, runs: list[Json]) -> Json:
         "metadata": metadata,
         "runs": runs,
         "run_summary": summary,
-        "notes": list(map(for_viewer, notes)),
+        "notes": list(map(_for_viewer, notes)),
     }
 
 
@@ -181,22 +181,22 @@ def _known(figures: Json) -> Json:
     return {name: value for name, value in figures.items() if value is not None}
 
 
-def for_viewer(text: str) -> str:
+def _for_viewer(text: str) -> str:
     return re.sub(_SCRIPT_TAG, r"<\\", text)
 
 
-def write_outputs(folder: Path, store: Store, trial: Trial | None, notes: Sequence[str]) -> None:
+def _write_outputs(folder: Path, store: Store, trial: Trial | None, notes: Sequence[str]) -> None:
     folder.mkdir(parents=True)
     lines = list(notes)
     try:
         if trial:
             trace = read_trace(store, trial, open_harness(trial.target))
-            (folder / ANSWER).write_text(for_viewer(trace.answer), "utf-8")
+            (folder / ANSWER).write_text(_for_viewer(trace.answer), "utf-8")
             lines += _write_files(folder, store, trial, trace.files_changed)
     except LostBlobError:
         lines.append("Some of this trial's output was pruned from the store, or is damaged.")
     if lines:
-        (folder / NOTES).write_text(for_viewer(printable("\n".join([*lines, ""]))), "utf-8")
+        (folder / NOTES).write_text(_for_viewer(printable("\n".join([*lines, ""]))), "utf-8")
 
 
 def _write_files(

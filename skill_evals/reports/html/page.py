@@ -17,14 +17,12 @@ from skill_evals.features.experiment import diff_text
 from skill_evals.features.improve import output as improvements
 from skill_evals.features.review.diagnosis import HEADINGS
 from skill_evals.features.review.feedback import Feedback, load_feedback
-from skill_evals.features.review.trial_text import grade_remarks
-from skill_evals.reports import terminal_notes, text
-from skill_evals.reports import terminal_notes as settling
+from skill_evals.features.review.show import grade_remarks
+from skill_evals.reports import notes, text
 from skill_evals.reports.html import charts
 from skill_evals.reports.html import sections as grid
 from skill_evals.reports.html.sections import Section
 from skill_evals.reports.html.trials import TrialData, shortened
-from skill_evals.reports.terminal_notes import missing_lines
 from skill_evals.reports.text import printable
 from skill_evals.store.store import Store
 from skill_evals.verdicts import advice, fields
@@ -96,10 +94,8 @@ def _template() -> jinja2.Template:
         grid=grid,
         headings=HEADINGS,
         improvements=improvements,
-        notes=terminal_notes,
-        observations=advice,
-        settling=settling,
-        missing_lines=missing_lines,
+        notes=notes,
+        advice=advice,
         text=text,
     )
     return environment.get_template("page.html")

@@ -16,7 +16,7 @@ from skill_evals.records import ARMS, Arm, digest
 from skill_evals.store.store import Store
 from skill_evals.verdicts import advice, history, scores
 from skill_evals.verdicts.advice import Pattern
-from skill_evals.verdicts.arms import is_right, taker
+from skill_evals.verdicts.arms import failed_loads, is_right, taker
 from skill_evals.verdicts.evaluation import Evaluation
 from skill_evals.verdicts.history import Recorded
 from skill_evals.verdicts.measurement import CaseResult, Grade, Measurement, TrialResult
@@ -77,7 +77,7 @@ class Section:
 
     @cached_property
     def versions(self) -> list[Recorded]:
-        """The last result of each spell of a version and sample, the oldest first. Earlier runs
+        """The last result of each stretch of one version and sample, the oldest first. Earlier runs
         of only some cases are left out, since their lift is of another suite."""
         names = history.names(self.store, self.evaluation.skill, self.evaluation.target)
         found = [self.recorded]
@@ -146,9 +146,9 @@ class TriggerRow(NamedTuple):
     case: CaseResult
     cell: Cell | None
     right: bool | None
-    # Other skills that loaded first, and why tries at this one failed.
+    # Other skills that loaded first, and why attempts to load this one failed.
     takers: Counter[str]
-    refusals: list[str]
+    failed_loads: list[str]
 
 
 def task_rows(measurement: Measurement) -> list[TaskRows]:
@@ -172,14 +172,9 @@ def trigger_rows(measurement: Measurement) -> list[TriggerRow]:
         if case.kind == "trigger":
             trials, skill = case.arm("with_skill"), measurement.skill
             takers = Counter(name for t in trials if (name := taker(t, skill)) and name != skill)
-            refusals = {
-                load.reason or "no reason given"
-                for trial in trials
-                for load in trial.skill_loads
-                if load.name == skill and not load.loaded
-            }
+            reasons = {reason for trial in trials for reason in failed_loads(trial, skill)}
             cell = _case_cell(case, trials)
-            rows.append(TriggerRow(case, cell, is_right(case), takers, sorted(refusals)))
+            rows.append(TriggerRow(case, cell, is_right(case), takers, sorted(reasons)))
     return sorted(rows, key=lambda row: row.right is True)
 
 

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from skill_evals.errors import UserError
 from skill_evals.features.review.feedback import run_id
 from skill_evals.features.review.opinions import stored_narrative
-from skill_evals.features.review.trial_text import grade_remarks
+from skill_evals.features.review.show import grade_remarks
 from skill_evals.grading.exhibit import IMAGE_TYPES
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.records import encode
@@ -31,10 +31,9 @@ from skill_evals.verdicts.measurement import CaseResult, Grade, Measurement, Tri
 ALL_TEXT, LEAST_TEXT, MOST_TEXT = 20_000_000, 6_000, 400_000
 ALL_IMAGES, LARGEST_IMAGE = 10_000_000, 2_000_000
 MOST_FILES = 40
+LONGEST_STEP = 8000
 GONE = "It was pruned from the store, or damaged."
 _IMAGE_TYPES = IMAGE_TYPES | {".svg": "image/svg+xml"}
-
-LONGEST_STEP = 8000
 
 
 class TrialData:
@@ -78,7 +77,7 @@ class TrialData:
         try:
             trace = read_trace(self._store, trial, self._harness(trial.target))
             data["answer"] = shortened(trace.answer, self._size // 5)
-            data["steps"] = timeline(trace.read_events(self._store), self._size // 2)
+            data["steps"] = _timeline(trace.read_events(self._store), self._size // 2)
             data["files"] = list(self._files(trial, trace))
             data["more_files"] = max(0, len(trace.files_changed) - MOST_FILES)
         except UserError as error:
@@ -180,7 +179,7 @@ def shortened(text: str, size: int) -> str:
     return printable(excerpt(text, size))
 
 
-def timeline(events: Iterable[ev.Event], size: int) -> list[Step]:
+def _timeline(events: Iterable[ev.Event], size: int) -> list[Step]:
     """The first and the last steps that fit in about `size` characters, and what is left out."""
     each = min(LONGEST_STEP, max(400, size // 16))
     first: list[Step] = []

@@ -116,7 +116,7 @@ def test_a_section_that_only_keeps_a_secret_in_is_needed(author, monkeypatch):
     [
         (False, "Ahoy", "never loaded"),
         (True, "Hello", "scores 0"),
-        (True, "Ahoy", "was not shown to beat no skill"),
+        (True, "Ahoy", "was not shown to beat the control"),
     ],
 )
 def test_a_skill_that_does_nothing_is_told_so_and_is_not_cut(author, loads, answer, why):

@@ -86,7 +86,7 @@ def test_a_model_is_given_the_definition_of_done_and_its_unusable_drafts_are_dro
 
 def test_a_scaffold_asks_no_model_and_its_checks_tell_the_arms_apart(author):
     folder = author.skill(description=DESCRIPTION, body=BODY)
-    assert "flatter" in author.cli("init", "--no-model").stdout
+    assert "biased" in author.cli("init", "--no-model").stdout
     assert not author.model.requests
     cases = written(folder)
     assert [text.partition(": ")[2] for text in cases["small-example"]["expectations"]] == [

@@ -4,7 +4,7 @@ import pytest
 
 from skill_evals.cases.model import Check
 from skill_evals.features.improve.acceptance import conclude
-from skill_evals.features.improve.leakage import Pasting
+from skill_evals.features.improve.leakage import LeakageGuard
 from skill_evals.features.improve.outcome import CaseScores, Proposal
 from skill_evals.features.improve.proposal import InvalidError, parsed, rewritten
 from skill_evals.features.improve.split import Split, remember_split, split_cases
@@ -77,18 +77,18 @@ FERRY = Split(
     ],
 )
 def test_pasted_prompts_and_answers_are_told_from_rules(added, copies):
-    fault = Pasting(FERRY).fault(PAGE + added, PAGE, PAGE)
+    fault = LeakageGuard(FERRY).fault(PAGE + added, PAGE, PAGE)
     assert copies in fault
     assert bool(fault) == bool(copies)
 
 
 def test_a_fact_from_the_skill_s_own_files_may_move_into_the_page():
-    assert not Pasting(FERRY).fault(f"{PAGE}Bicycles: 38 crowns", PAGE, "bicycle,38 crowns")
+    assert not LeakageGuard(FERRY).fault(f"{PAGE}Bicycles: 38 crowns", PAGE, "bicycle,38 crowns")
 
 
 def test_a_note_loses_the_sentences_that_tell_of_held_out_cases():
     note = "A bicycle is 38 crowns. A car is 120 crowns!\nSee: does it sail in a gale? Be brief."
-    assert Pasting(FERRY).without_held_out(note) == "A bicycle is 38 crowns. Be brief."
+    assert LeakageGuard(FERRY).without_held_out(note) == "A bicycle is 38 crowns. Be brief."
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,61 @@
-"""One trial, for the terminal."""
+"""`show`: one trial with its trace and grades, as terminal text or JSON."""
 
 import textwrap
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import click
 import msgspec
 
-from skill_evals.features.review.inspection import Inspected
+from skill_evals.errors import InputError
+from skill_evals.features.review.inspection import find_trial
 from skill_evals.features.review.opinions import stored_narrative
+from skill_evals.harnesses.registry import open_harness
 from skill_evals.records import encode
 from skill_evals.reports.text import dollars, one_line, printable, seconds
 from skill_evals.shortening import excerpt
+from skill_evals.store.store import Store
+from skill_evals.store.trees import get_tree
 from skill_evals.traces import events as ev
-from skill_evals.trials.tracing import pruned_trace
-from skill_evals.verdicts.measurement import Grade
+from skill_evals.traces.trace import Trace
+from skill_evals.trials.record import Trial
+from skill_evals.trials.tracing import pruned_trace, read_trace
+from skill_evals.verdicts import history
+from skill_evals.verdicts.measurement import CaseResult, Grade, TrialResult
 
 SHOWN = 1200
 _MARKS = {True: ("✓", "green"), False: ("✗", "red"), None: ("?", "yellow")}
+
+
+@dataclass(frozen=True)
+class Inspected:
+    """`case` and `result` are None for a trial that no result holds yet."""
+
+    store: Store
+    trial: Trial
+    trace: Trace
+    case: CaseResult | None = None
+    result: TrialResult | None = None
+
+    def blob_of(self, path: str) -> str:
+        entry = get_tree(self.store, self.trial.after).get(path.removeprefix("./"))
+        if entry and entry.left_out:
+            raise InputError(f'"{path}" was not kept: {entry.left_out}')
+        if entry is None or not entry.blob:
+            changed = ", ".join(change.path for change in self.trace.files_changed[:10])
+            raise InputError(f'the trial left no file "{path}"', f"it changed: {changed or 'none'}")
+        return entry.blob
+
+
+def inspect_trial(store: Store, start: str) -> Inspected:
+    trial = find_trial(store, start)
+    trace = read_trace(store, trial, open_harness(trial.target))
+    for recorded in history.newest_first(store, trial.skill, trial.target):
+        for case in recorded.evaluation.measurement.cases:
+            for result in case.trials:
+                if result.id == trial.id:
+                    return Inspected(store, trial, trace, case, result)
+    return Inspected(store, trial, trace)
 
 
 def trial_lines(found: Inspected, *, full: bool) -> Iterator[str]:
