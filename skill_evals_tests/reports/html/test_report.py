@@ -67,7 +67,7 @@ def test_it_shows_the_verdict_patterns_outliers_triggers_and_history(author):
         "a took 90 s in one trial with the skill, and usually takes 5.0 s",
         "Cost a trial unknown unknown without",
         "Recall 0/1",
-        "paging took 2",
+        "paging loaded first in 2",
         "tried and could not: permission denied",
         "Gate failed",
     ):
