@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
@@ -18,6 +19,7 @@ from skill_evals.cases.folders import (
     exists,
     input_file,
     is_file,
+    is_junk,
     is_litter,
     matching,
     real,
@@ -33,6 +35,10 @@ from skill_evals.records import Record
 _HOLDER = re.compile(r"(?:(?:.*/)?(?:evals?|tests?)/(?:.*?/)??)?(?:files|fixtures|inputs)/|evals?/")
 _OUTPUT = re.compile(r"(out|outputs?|results?|dist|build)/")
 _PATH_CHARACTER = r"[A-Za-z0-9_.-]"
+_INSTEAD = {
+    ".git": "; for its history, give the folder as `repository: {path: FOLDER}`",
+    **dict.fromkeys(("node_modules", ".venv"), "; list the packages under `environment`"),
+}
 
 MAX_FILES_OF_ALL_CASES = 1_000_000
 
@@ -82,16 +88,19 @@ class Finder:
                 raise InputError("a file with content needs a path")
             content = fixture.content.encode()
             return [Found("", target, (InputFile("", content),), len(content))]
-        return [
+        sources, left_out = self._find(fixture.source.replace("\\", "/"))
+        found = [
             Found(
-                written,
-                None if target == "." and source.is_file() else target,
-                *self._files(source),
+                name, None if target == "." and source.is_file() else target, *self._files(source)
             )
-            for written, source in self._find(fixture.source.replace("\\", "/"))
+            for name, source in sources.items()
         ]
+        if warning := _why_left_out(left_out, "is not a file, so the pattern leaves it out"):
+            found.append(Found("", ".", (), 0, warning))
+        return found
 
-    def _find(self, written: str) -> list[tuple[str, Path]]:
+    def _find(self, written: str) -> tuple[dict[str, Path], list[str]]:
+        """Also gives what a pattern matches and does not bring."""
         if "\0" in written or "\n" in written or len(written) > 1000:
             raise InputError(f"{written[:60]!r} is not a path", 'give text as "path" and "content"')
         outside = InputError(f'"{written}" is outside the repository', "copy it into the evals")
@@ -103,14 +112,16 @@ class Finder:
                     raise outside
                 continue
             if exists(base / tail):
-                return [(written, self._allowed(base / tail, written))]
+                return {written: self._allowed(base / tail, written)}, []
             if "*" in tail and (names := matching(tail, base)):
                 kept = [name for name in names if not any(map(is_litter, name.split("/")))]
                 kept = [name for name in kept if is_file(f"{base}/{name}")]
                 require_room(f'"{written}"', len(kept), 0)
                 if not all(real(base / name).is_relative_to(self._root) for name in names):
                     raise outside
-                return [(name, self._allowed(base / name, name)) for name in kept]
+                brought = {*kept, *(str(up) for name in kept for up in PurePosixPath(name).parents)}
+                lost = (_up_to_litter(name) for name in names if name.rstrip("/") not in brought)
+                return {name: self._allowed(base / name, name) for name in kept}, sorted(set(lost))
         if not real(self._bases[0] / written).is_relative_to(self._root):
             raise outside
         raise InputError(f'no file "{written}"', self._hint(written))
@@ -153,9 +164,8 @@ class Finder:
         if listing.bad_links:
             links = quoted(listing.bad_links)
             raise InputError(f"the link {links} is broken, loops or leaves the repository")
-        left = [name for name in listing.left_out if not is_litter(PurePosixPath(name).name)]
         why = "is an eval file or ignored by git, so it is left out of the workspace"
-        return tuple(listing.files), listing.size, f"{quoted(left)} {why}" if left else ""
+        return tuple(listing.files), listing.size, _why_left_out(listing.left_out, why)
 
     def _hint(self, written: str) -> str:
         places = dict.fromkeys(os.path.relpath(base, self._skill) for base in self._bases[:3])
@@ -165,6 +175,22 @@ class Finder:
         for near in get_close_matches(name, nearby, n=1, cutoff=0.85):
             return f'{looked}; did you mean "{nearby[near].relative_to(self._here)}"?'
         return looked
+
+
+def _why_left_out(paths: Iterable[str], otherwise: str) -> str:
+    by_reason: defaultdict[str, list[str]] = defaultdict(list)
+    for path in paths:
+        name = PurePosixPath(path).name
+        if not is_junk(name):
+            litter = f"is left out of the workspace{_INSTEAD.get(name, ', as files so named are')}"
+            by_reason[litter if is_litter(name) else otherwise].append(path)
+    return ". ".join(f"{quoted(named)} {reason}" for reason, named in by_reason.items())
+
+
+def _up_to_litter(path: str) -> str:
+    parts = path.split("/")
+    end = next((at for at, part in enumerate(parts, 1) if is_litter(part)), len(parts))
+    return "/".join(parts[:end])
 
 
 def _inside_workspace(target: str) -> str:

@@ -19,9 +19,12 @@ MAX_FOLDER_BYTES = 500_000_000
 MAX_DEPTH = 100
 MOST_SEARCHED = 50_000_000
 
+_JUNK = re.compile(
+    r"\.(DS_Store|(pytest|mypy|ruff)_cache)|__pycache__|__MACOSX|Thumbs\.db|desktop\.ini|\._.*"
+)
 _LITTER = re.compile(
-    r"\.(git|hg|svn|DS_Store|venv|tox|idea|ipynb_checkpoints|hypothesis|\w+_cache)"
-    r"|__pycache__|__MACOSX|node_modules|Thumbs\.db|desktop\.ini|\._.*|.*(\.py[co]|\.sw[op]|~)"
+    rf"{_JUNK.pattern}|\.(git|hg|svn|venv|tox|idea|ipynb_checkpoints|hypothesis|\w+_cache)"
+    r"|node_modules|.*(\.py[co]|\.sw[op]|~)"
     rf"|{re.escape(STATE_NAME)}|{re.escape(CONFIG_NAME)}|\.tmp_dagster_home.*"
 )
 
@@ -38,6 +41,11 @@ def matching(pattern: str, base: Path) -> list[str]:
 def is_litter(name: str) -> bool:
     """Version control, caches, editors' leavings, and our own state and configuration."""
     return _LITTER.fullmatch(name) is not None
+
+
+def is_junk(name: str) -> bool:
+    """The litter that a system or a tool makes unasked, and that nobody could miss."""
+    return _JUNK.fullmatch(name) is not None
 
 
 def real(path: Path) -> Path:
