@@ -1,7 +1,12 @@
-"""A folder's content as a record: each path with the blob that holds it."""
+"""A folder's content as a record: each path with the blob that holds it.
+
+A workspace that began as a repository is stored as its differences from that base tree.
+"""
 
 from collections.abc import Mapping
-from typing import Literal
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Literal, TypeVar
 
 import msgspec
 
@@ -10,6 +15,9 @@ from skill_evals.store.store import Store
 
 # The path of a tree's own folder, which is listed only where it was left out whole.
 ROOT = "."
+# No file has this path. Its blob is the base tree, and a path that is null was deleted from that.
+_BASE = ""
+_INDEX = ".git/index"
 
 Change = Literal["added", "modified", "deleted"]
 
@@ -45,19 +53,83 @@ class Inode(Entry, frozen=True):
 
 
 Tree = dict[str, Entry]
+_Listed = TypeVar("_Listed", bound=Entry)
 
 
 def put_tree(store: Store, tree: Mapping[str, Entry]) -> str:
     return store.put_blob(encode(tree))
 
 
+def put_differences(store: Store, base: str, differences: Mapping[str, Inode | None]) -> str:
+    return store.put_blob(encode({_BASE: Inode(base), **differences}))
+
+
 def get_tree(store: Store, name: str) -> Tree:
-    listed = msgspec.json.decode(store.read_blob(name), type=Tree)
-    return {path: entry for path, entry in listed.items() if not path.endswith("/")}
+    listed = msgspec.json.decode(store.read_blob(name), type=dict[str, Entry | None])
+    base = listed.pop(_BASE, None)
+    own = {path: entry for path, entry in listed.items() if not path.endswith("/")}
+    return _applied(_base_entries(_Base(base.blob, store)) if base else {}, own)
 
 
 def get_inodes(store: Store, name: str) -> dict[str, Inode]:
-    return msgspec.json.decode(store.read_blob(name), type=dict[str, Inode])
+    base, differences = get_differences(store, name)
+    return _applied(get_base(store, base) if base else {}, differences)
+
+
+def get_differences(store: Store, name: str) -> tuple[str, dict[str, Inode | None]]:
+    """Its base tree, and how it differs from that. With no base, that is all of it."""
+    listed = msgspec.json.decode(store.read_blob(name), type=dict[str, Inode | None])
+    base = listed.pop(_BASE, None)
+    return base.blob if base else "", listed
+
+
+def get_base(store: Store, name: str) -> Mapping[str, Inode]:
+    return _base_inodes(_Base(name, store))
+
+
+def blobs_of(store: Store, name: str) -> set[str]:
+    """All that is needed to restore it, but for the lists of files."""
+    base, differences = get_differences(store, name)
+    inodes = (*differences.values(), *(get_base(store, base).values() if base else ()))
+    return {inode.blob for inode in inodes if inode and inode.blob}
+
+
+def tree_is_whole(store: Store, name: str) -> bool:
+    """A base is too large to read for each trial. Its index is its alone, and is pruned with it."""
+    if not store.has_blob(name):
+        return False
+    base, differences = get_differences(store, name)
+    if base and not (store.has_blob(base) and store.has_blob(get_base(store, base)[_INDEX].blob)):
+        return False
+    return all(map(store.has_blob, {one.blob for one in differences.values() if one and one.blob}))
+
+
+@dataclass(frozen=True)
+class _Base:
+    """A name stands for the same content in every store."""
+
+    name: str
+    store: Store = field(compare=False)
+
+
+@lru_cache(maxsize=4)
+def _base_inodes(base: _Base) -> dict[str, Inode]:
+    return msgspec.json.decode(base.store.read_blob(base.name), type=dict[str, Inode])
+
+
+@lru_cache(maxsize=4)
+def _base_entries(base: _Base) -> Tree:
+    return get_tree(base.store, base.name)
+
+
+def _applied(base: Mapping[str, _Listed], own: Mapping[str, _Listed | None]) -> dict[str, _Listed]:
+    whole = dict(base)
+    for path, entry in own.items():
+        if entry is None:
+            whole.pop(path, None)
+        else:
+            whole[path] = entry
+    return whole
 
 
 def left_out_folders(tree: Tree) -> list[str]:
@@ -68,6 +140,9 @@ def changes(before: Tree, after: Tree) -> dict[str, Change]:
     """How each file or link changed. A folder counts through what it holds, unless it was left
     out. What is `modified` and was left out of either tree may only have been touched."""
     unlisted = {*left_out_folders(before), *left_out_folders(after)}
+    if not unlisted:  # a repository's many files are the very same entries in both
+        same = {path for path, entry in after.items() if before.get(path) is entry}
+        before, after = ({p: tree[p] for p in tree.keys() - same} for tree in (before, after))
     within = tuple("" if folder == ROOT else f"{folder}/" for folder in unlisted)
     old, new = (
         {

@@ -7,14 +7,24 @@ import stat
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from io import BytesIO
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
 from skill_evals.harnesses.base import Box, CommandResult, Confinement, Process, ProviderError
+from skill_evals.sandbox import scratch
 from skill_evals.store.store import Store
-from skill_evals.store.trees import ROOT, Entry, Inode, Tree, get_inodes, left_out_folders
+from skill_evals.store.trees import (
+    ROOT,
+    Entry,
+    Inode,
+    Tree,
+    get_differences,
+    get_inodes,
+    left_out_folders,
+)
 from skill_evals.traces.trace import WORKSPACE
+from skill_evals.trials.checkout import Checkout
 from skill_evals.trials.secrets import Secrets
 from skill_evals.trials.workspace import make_folder, revealed_file, unpack
 
@@ -33,7 +43,11 @@ class RestoredBox:
     def __init__(self, box: Box, store: Store, tree: str, secrets: Secrets) -> None:
         self.workspace, self.home, self.stopped = box.workspace, box.home, box.stopped
         self._box, self.secrets = box, secrets
-        inodes = get_inodes(store, tree)
+        base, differences = get_differences(store, tree)
+        inodes = {path: inode for path, inode in differences.items() if inode}
+        self._checkout = Checkout(store, base, box) if base else None
+        if self._checkout:
+            inodes = _make_way(self.workspace, self._checkout.files, differences) | inodes
         self._placeholders = {
             self.workspace / _real_path(path, inode, secrets): (path, inode)
             for path, inode in inodes.items()
@@ -41,8 +55,10 @@ class RestoredBox:
         }
         _restore(store, inodes, self.workspace, secrets, box.inside(box.workspace), in_box=True)
         self._sees_reads = not self._placeholders or _records_reads(self.home)
+        # A checkout's own index holds for every copy, and need only meet the placeholders.
+        listed = {*inodes, *([".git/index"] if base and self._placeholders else [])}
         self._tracked = self._refresh_git(
-            [path for path in inodes if f"/{path}".endswith("/.git/index")]
+            sorted(path for path in listed if f"/{path}".endswith("/.git/index"))
         )
 
     @property
@@ -63,6 +79,11 @@ class RestoredBox:
 
     def stop(self) -> None:
         self._box.stop()
+
+    def release(self) -> None:
+        """Once no more commands will run."""
+        if self._checkout:
+            self._checkout.release()
 
     def run_command(self, command: str, timeout: float) -> CommandResult:
         result, read = self._watched(command, timeout)
@@ -110,6 +131,21 @@ def why_failure_is_unsure(after: Tree) -> str:
 def copy_out(store: Store, tree: str, folder: Path) -> None:
     """For code that is not confined: without secrets, set-user-ID bits, or what was left out."""
     _restore(store, get_inodes(store, tree), folder, Secrets({}), str(folder), in_box=False)
+
+
+def _make_way(
+    folder: Path, base: Mapping[str, Inode], differences: Mapping[str, Inode | None]
+) -> dict[str, Inode]:
+    """Removes what differs from a checkout. Gives the folders whose times that will move."""
+    # In this order, nothing is removed through a link.
+    for path in sorted(differences.keys() & base.keys(), reverse=True):
+        target = folder / _real_path(path, base[path], Secrets({}))
+        if base[path].kind != "folder":
+            target.unlink()
+        elif differences[path] is None and path != f"{ROOT}/":
+            scratch.remove(target)
+    above = {f"{PurePosixPath(path).parent}/" for path in differences}
+    return {path: base[path] for path in (above & base.keys()) - differences.keys()}
 
 
 def _restore(

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 import zlib
 from collections import Counter, defaultdict
@@ -16,10 +17,11 @@ from skill_evals import shortening
 from skill_evals.harnesses.base import Box, ProviderError
 from skill_evals.records import Record, digest
 from skill_evals.store.store import Store, spool
-from skill_evals.store.trees import ROOT, Entry, Inode, Tree, put_tree
+from skill_evals.store.trees import ROOT, Entry, Inode, Tree, put_differences, put_tree
 from skill_evals.traces.trace import WORKSPACE
 from skill_evals.trials import archives
 from skill_evals.trials.archives import ArchiveSearch, Findings, is_archive, mapped
+from skill_evals.trials.checkout import Checkout, stamp
 from skill_evals.trials.record import Stage
 from skill_evals.trials.secret_search import Content
 from skill_evals.trials.secrets import Secrets, concealed
@@ -54,9 +56,16 @@ def unpack(store: Store, tree: Mapping[str, Entry], folder: Path, secrets: Secre
         if entry.left_out:
             continue
         target = folder / path
+        if target.parent.resolve().is_relative_to(root) and target.is_symlink():
+            target.unlink()  # a repository's link, which a fixture replaces
         if not target.resolve().is_relative_to(root):
             raise ProviderError("setup", f"{path} leads out of the workspace")
-        make_folder(target if entry.kind == "folder" else target.parent)
+        try:
+            make_folder(target if entry.kind == "folder" else target.parent)
+            if entry.kind != "folder" and target.is_dir():
+                raise FileExistsError
+        except FileExistsError:
+            raise ProviderError("setup", f"{path} would be both a file and a folder") from None
         if entry.kind == "link":
             target.symlink_to(os.fsdecode(secrets.reveal(store.read_blob(entry.blob))))
         elif entry.kind == "file":
@@ -106,12 +115,24 @@ def set_up(box: Box, stage: Stage, skills_folder: str) -> None:
     (git / "info" / "exclude").write_text(f"/{skills_folder}/\n")
     for name in ("HEAD", "config", "info/exclude"):
         (git / name).chmod(0o644)
+    if (git / "index").exists() and _undoes_exclusion(box.workspace, skills_folder):
+        make_folder(box.workspace / skills_folder)
+        (box.workspace / skills_folder / ".gitignore").write_text("*\n")
+        (box.workspace / skills_folder / ".gitignore").chmod(0o644)
     for command in stage.setup:
         result = box.run_command(command, SETUP_SECONDS)
         if result.exit_code != 0:
             ending = "timed out" if result.exit_code is None else f"exited {result.exit_code}"
             said = shortening.tail(result.output, 500).strip()
             raise ProviderError("setup", f"`{command}` {ending}: {said}")
+
+
+def _undoes_exclusion(workspace: Path, skills_folder: str) -> bool:
+    """A line such as `!.claude/skills/` in a .gitignore outranks .git/info/exclude."""
+    parts = PurePosixPath(skills_folder).parts
+    files = (workspace.joinpath(*parts[:depth], ".gitignore") for depth in range(len(parts)))
+    rules = (file.read_bytes() for file in files if file.is_file() and not file.is_symlink())
+    return any(re.search(rb"(?m)^!.*(skills|\*)/?\s*$", text) for text in rules)
 
 
 def capture(
@@ -121,11 +142,13 @@ def capture(
     skip: Collection[str] = (),
     *,
     inputs: Iterable[Tree] = (),
+    checkout: Checkout | None = None,
 ) -> Capture:
     """Links are stored as links and never followed. What cannot be kept is listed as left out.
-    `inputs` are the trees that the workspace was made from."""
+    `inputs` are the trees that the workspace was made from. What is untouched of a `checkout` is
+    neither read nor listed again, and counts toward no limit."""
     with ExitStack() as locks:
-        listing = _Listing(workspace, skip, locks)
+        listing = _Listing(workspace, skip, locks, checkout)
         listing.fit_limits()
         known = {entry.blob for given in inputs for entry in given.values()}
         keeper = _Keeper(store, listing, secrets, known)
@@ -137,14 +160,25 @@ def capture(
         for path, inode in tree.items()
         if inode.left_out
     ]
-    return Capture(put_tree(store, tree), frozenset(keeper.marks), tuple(notes[:10]))
+    if checkout:
+        gone = checkout.files.keys() - listing.untouched_files() - tree.keys()
+        new = {path: inode for path, inode in tree.items() if inode != checkout.files.get(path)}
+        name = put_differences(store, checkout.base, {**dict.fromkeys(gone), **new})
+    else:
+        name = put_tree(store, tree)
+    return Capture(name, frozenset(keeper.marks), tuple(notes[:10]))
 
 
 class _Listing:
     """All that a workspace holds, and why some of it is to be left out. Its own path is ""."""
 
-    def __init__(self, root: Path, skip: Collection[str], locks: ExitStack) -> None:
+    def __init__(
+        self, root: Path, skip: Collection[str], locks: ExitStack, checkout: Checkout | None
+    ) -> None:
         self.root, self._locks = root, locks
+        self._stamps = checkout.stamps if checkout else {}
+        # The checkout's files that are as they were, by folder. Nothing else here has them.
+        self._untouched: dict[str, list[str]] = {}
         self.found: dict[str, os.stat_result] = {}
         self.left_out: dict[str, str] = {}
         # What each crowded folder holds.
@@ -160,7 +194,7 @@ class _Listing:
             folders += filter(self.is_folder, self.children[folder])
         # These are there only because a skill was installed in them.
         for folder in reversed(folders[1:]):
-            if not self.children[folder] and any(path.startswith(f"{folder}/") for path in skip):
+            if not self.is_filled(folder) and any(path.startswith(f"{folder}/") for path in skip):
                 self.children[folder.rpartition("/")[0]].remove(folder)
                 del self.found[folder]
 
@@ -171,6 +205,13 @@ class _Listing:
         for path in paths:
             paths += self.children.get(path, ())
         return paths
+
+    def untouched_files(self) -> set[str]:
+        folders = (path for path in self.listed if path not in self.left_out)
+        return {path for folder in folders for path in self._untouched.get(folder, ())}
+
+    def is_filled(self, folder: str) -> bool:
+        return bool(self.children.get(folder) or self._untouched.get(folder))
 
     def is_folder(self, path: str) -> bool:
         return stat.S_ISDIR(self.found[path].st_mode)
@@ -208,14 +249,19 @@ class _Listing:
             return
         try:
             self.unlock(folder, os.R_OK | os.X_OK)
-            names = sorted(child.name for child in (self.root / folder).iterdir())
-            paths = (f"{folder}/{name}".removeprefix("/") for name in names)
-            found = {path: (self.root / path).lstat() for path in paths if path not in skip}
+            start = f"{folder}/" if folder else ""
+            with os.scandir(self.root / folder) as entries:
+                found = {
+                    path: entry.stat(follow_symlinks=False)
+                    for entry in entries
+                    if (path := start + entry.name) not in skip
+                }
         except OSError as error:  # such as a path that is too long to name
             self.left_out[folder] = str(error.strerror)
             return
-        self.found |= found
-        self.children[folder] = list(found)
+        self._untouched[folder] = [p for p in found if self._stamps.get(p) == stamp(found[p])]
+        self.children[folder] = sorted(found.keys() - self._untouched[folder])
+        self.found |= {path: found[path] for path in self.children[folder]}
 
     def _under(self, folder: str) -> list[str]:
         paths = list(self.children[folder])
@@ -267,7 +313,7 @@ class _Keeper:
             mtime_ns=found.st_mtime_ns,
             raw_path=hidden if path and name.encode() != raw else b"",
         )
-        filled = inode.kind == "folder" and (self._listing.children.get(path) or not path)
+        filled = inode.kind == "folder" and (self._listing.is_filled(path) or not path)
         return f"{name}/" if filled and not inode.left_out else name, inode
 
     def _hidden(self, path: bytes, place: str = "") -> bytes:
@@ -369,15 +415,15 @@ class _Keeper:
     def _left_out(self, path: str, why: str) -> Inode:
         found = self._listing.found[path]
         inside = self._listing.unlisted.get(path)
-        stamp = _stamp(
+        state = _state(
             [(one, self._listing.found[one]) for one in inside] if inside else [("", found)]
         )
         if not path or stat.S_ISDIR(found.st_mode):
-            return Inode(kind="folder", left_out=why, stamp=stamp)
+            return Inode(kind="folder", left_out=why, stamp=state)
         executable = bool(found.st_mode & stat.S_IXUSR)
-        return Inode(size=found.st_size, executable=executable, left_out=why, stamp=stamp)
+        return Inode(size=found.st_size, executable=executable, left_out=why, stamp=state)
 
 
-def _stamp(found: Iterable[tuple[str, os.stat_result]]) -> str:
+def _state(found: Iterable[tuple[str, os.stat_result]]) -> str:
     facts = [(os.fsencode(path), one.st_ino, one.st_size, one.st_mtime_ns) for path, one in found]
     return digest(facts)[:16]
