@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from skill_evals.cases.folders import is_file, is_folder, is_litter, real
 from skill_evals.cases.formats.agent_exam import tool_count
 from skill_evals.cases.formats.aliases import variables
+from skill_evals.cases.formats.plugin_mocks import mock_folders, read_mocks
 from skill_evals.cases.formats.sentences import judged
 from skill_evals.cases.frontmatter import Page, read_page
 from skill_evals.cases.model import Case, Check
@@ -91,8 +92,14 @@ def read(path: Path, root: Path, names: Collection[str]) -> EvalFile:
     about = _about(case, written, folder, names)
     if not errors and _asks_only_for_a_load(checks, about):
         case = replace(case, checks=(), should_trigger=checks[0].kind == "skill_used")
+    mocks = mock_folders(folder, root)
+    try:
+        services, guards = read_mocks(mocks, root)
+        case = replace(case, services=services, checks=case.checks and (*case.checks, *guards))
+    except InputError as error:
+        errors.append(error)
     entry = WrittenCase(case.id, case, fixtures, about, errors=tuple(errors))
-    return EvalFile(path, (entry,), parts=(folder / "graders", *parts), warnings=warnings)
+    return EvalFile(path, (entry,), parts=(folder / "graders", *parts, *mocks), warnings=warnings)
 
 
 def _asks_only_for_a_load(checks: list[Check], about: tuple[str, ...]) -> bool:
@@ -268,6 +275,10 @@ def _regex(grader: _Grader) -> Check:
         return Check("answer_matches", params)
     if grader.target == "trace":
         return Check("trace_matches", params)
+    if grader.target == "mock_calls":
+        count = 0 if params["negate"] else params.get("count")
+        limits = {} if count is None else {"at_least": count, "at_most": count}
+        return Check("service_called", {"pattern": pattern, **limits})
     if grader.target == "files":
         times = (
             f"exactly {how[1]} matches" if how[1] else "no match" if params["negate"] else "a match"

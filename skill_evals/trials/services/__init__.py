@@ -1,0 +1,1 @@
+"""Serves a case's services to one trial, from outside its box."""

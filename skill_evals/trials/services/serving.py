@@ -1,0 +1,403 @@
+"""Starts a trial's services, and gives a box from which they can be reached.
+
+Replies are chosen in this process, and a program has a box of its own, so nothing in the agent's
+box holds an answer. All of it ends when this process does.
+"""
+
+import os
+import random
+import re
+import shlex
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+from msgspec.json import encode
+
+from skill_evals import shortening
+from skill_evals.cases.model import McpServer
+from skill_evals.cases.services import Service, named, variable_stem
+from skill_evals.harnesses.base import Box, CommandResult, Confinement, Process, ProviderError
+from skill_evals.sandbox.view import base_environment
+from skill_evals.store.store import Store
+from skill_evals.store.trees import get_tree
+from skill_evals.traces.events import Failed
+from skill_evals.trials.record import Stage
+from skill_evals.trials.secrets import Secrets
+from skill_evals.trials.services import relay
+from skill_evals.trials.services.relay import HOST
+from skill_evals.trials.services.replies import Replies
+from skill_evals.trials.workspace import make_folder, unpack
+
+# Below the ports that a system hands out, so none is taken between our choice and its use.
+PORTS = range(23000, 25000)
+READY_SECONDS = 60
+REPLY_SECONDS = 300
+LONGEST_CALL = 4 << 20
+FOLDER = ".local/state/run"
+_ADDRESS = r"((?:127\.0\.0\.1|localhost)(?::|%3[Aa]|['\"]?\)?,? ?\(?port[ =]))"
+
+# What a command is given to read goes with its arguments, since the file may be gone later.
+_COMMAND = """#!/usr/bin/env bash
+call=$(mktemp {folder}/XXXXXXXXXX) || exit 1
+{{
+  printf '%s\\0' {name} "$#" "$@"
+  for word in "$@"; do
+    case $word in
+      -|*=-|*@-|*/dev/stdin) head -c 1000000 ;;
+      @*|*=@*) file=${{word#*@}} ;;
+      --*file=*|--input=*) file=${{word#*=}} ;;
+      *) case $last in --*file|--input|-F) file=$word ;; esac ;;
+    esac
+    [ -r "$file" ] && head -c 1000000 -- "$file" 2>/dev/null
+    last=$word file=
+  done
+}} > "$call"
+mv "$call" "$call.call"
+until [ -e "$call.done" ]; do sleep 0.02; done
+code=$(< "$call.code")
+trap 'rm -f "$call".*' EXIT
+cat "$call.out"
+cat "$call.err" >&2
+exit "$code"
+"""
+# In a network of its own, a shell finds nothing on the first port, and starts the relay.
+_PRELUDE = """export NO_PROXY={direct} no_proxy={direct}
+{reach} || python3 -I {folder}/relay.py listen {folder} {ports} <&- >/dev/null 2>&1 || :
+"""
+
+
+class ServedBox:
+    """A box with the addresses of its services in its variables, and their commands on PATH."""
+
+    def __init__(self, box: Box, services: Mapping[str, Service]) -> None:
+        self.workspace, self.home, self.stopped = box.workspace, box.home, box.stopped
+        self._box, self._services = box, services
+        self.replies = Replies(services)
+        self.ports: dict[str, int] = {}
+        self.programs: list[_Program] = []
+
+    @property
+    def confined(self) -> bool:
+        return self._box.confined
+
+    @property
+    def own_sandbox(self) -> Confinement | None:
+        return self._box.own_sandbox
+
+    @property
+    def mcp_servers(self) -> dict[str, McpServer]:
+        served = (name for name in named(self._services, "tool") if name in self.ports)
+        return {name: McpServer(url=f"http://{HOST}:{self.ports[name]}/mcp") for name in served}
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {
+            f"{variable_stem(name)}_URL": f"http://{HOST}:{self.ports[name]}"
+            for name in named(self._services, "http")
+        }
+
+    def inside(self, path: Path) -> str:
+        return self._box.inside(path)
+
+    def stop(self) -> None:
+        self._box.stop()
+
+    def start_agent(
+        self, argv: Sequence[str], env: Mapping[str, str], stdin: bytes, needs: Sequence[Path] = ()
+    ) -> AbstractContextManager[Process]:
+        if self.ports:
+            argv = ["bash", "-c", f'{self._opening()}; exec "$@"', "bash", *argv]
+        if self.env and self.own_sandbox:  # it gives each command a network of its own
+            env = {**env, "BASH_ENV": self.inside(self.home / FOLDER / "prelude")}
+        return self._box.start_agent(argv, env, stdin, needs)
+
+    def run_command(self, command: str, timeout: float) -> CommandResult:
+        if self.env:
+            command = f"{self._opening()}; exec bash -c {shlex.quote(command)}"
+        return self._box.run_command(command, timeout)
+
+    def with_calls(
+        self, lines: Iterable[bytes], spoil: Callable[[Failed], None]
+    ) -> Iterator[bytes]:
+        """A harness's raw output with the calls that were made meanwhile, and with no port."""
+        self.replies.start_over()  # what setup asked is not the agent's doing
+        self.require_alive()
+        for program in self.programs:
+            program.on_death = spoil
+        ports = {str(port): f"{variable_stem(name)}_PORT" for name, port in self.ports.items()}
+        address = re.compile(rf"{_ADDRESS}({'|'.join(ports)})\b".encode())
+
+        def portless(line: bytes) -> bytes:
+            return address.sub(lambda found: found[1] + ports[found[2].decode()].encode(), line)
+
+        def merged() -> Iterator[bytes]:
+            for line in lines:
+                yield from map(encode, self.replies.new_calls())
+                yield line
+            yield from map(encode, self.replies.new_calls())
+
+        try:
+            yield from map(portless, merged()) if ports else merged()
+        finally:
+            for program in self.programs:
+                program.on_death = None
+
+    def require_alive(self) -> None:
+        for program in self.programs:
+            if program.ended.is_set():
+                raise ProviderError("setup", program.last_words("died"))
+
+    def _opening(self) -> str:
+        exports = [f"export {name}={url}" for name, url in self.env.items()]
+        return "; ".join([*exports, f". {shlex.quote(self.inside(self.home / FOLDER))}/prelude"])
+
+
+def without_ports(text: str) -> str:
+    """For a file that holds a service's address, which is another in every trial."""
+    return re.sub(
+        rf"{_ADDRESS}(\d{{5}})\b",
+        lambda found: f"{found[1]}PORT" if int(found[2]) in PORTS else found[0],
+        text,
+    )
+
+
+@contextmanager
+def serving(
+    box: Box,
+    stage: Stage,
+    store: Store,
+    secrets: Secrets,
+    another_box: Callable[[], AbstractContextManager[Box]],
+    *,
+    with_tools: bool = True,
+) -> Iterator[ServedBox]:
+    """`another_box` opens one with no network, for a program. Raises ProviderError."""
+    services = secrets.reveal_record(stage).services if stage.services else {}
+    services = {name: one for name, one in services.items() if with_tools or not one.tools}
+    served = ServedBox(box, services)
+    if not services:
+        yield served
+        return
+    with ExitStack() as stack:
+        link = stack.enter_context(_Link(box))
+        for name, service in services.items():
+            if service.command:
+                _add_command(box, name, link.inside)
+                continue
+            program = None
+            if service.start:
+                own = stack.enter_context(another_box())
+                if stage.service_files:
+                    unpack(store, get_tree(store, stage.service_files), own.workspace, secrets)
+                program = stack.enter_context(_Program(name, service, own))
+                served.programs.append(program)
+            served.ports[name] = _listen(stack, name, service, served.replies, program)
+            link.follow(relay.answer, link.folder, served.ports[name], link.over)
+        if named(services, "command"):
+            link.follow(_answer_commands, link, named(services, "command"), served.replies)
+        if served.ports:
+            _open_ports(box, list(served.ports.values()), stage.env)
+        yield served
+
+
+class _Link:
+    """The folder in a box through which calls pass, and the threads that watch it."""
+
+    def __init__(self, box: Box) -> None:
+        place = box.home / FOLDER
+        make_folder(place)
+        (place / "relay.py").write_bytes(Path(relay.__file__).read_bytes())
+        (place / "relay.py").chmod(0o644)
+        self.inside = shlex.quote(box.inside(place))
+        # Held open, since the box may put a link in its place.
+        self.folder = os.open(place, os.O_RDONLY)
+        self.over = threading.Event()
+        self._threads: list[threading.Thread] = []
+
+    def __enter__(self) -> "_Link":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.over.set()
+        for thread in self._threads:
+            thread.join()
+        os.close(self.folder)
+
+    def follow(self, work: Callable[..., None], *arguments: object) -> None:
+        def until_removed() -> None:
+            with suppress(OSError):
+                work(*arguments)
+
+        self._threads.append(threading.Thread(target=until_removed, daemon=True))
+        self._threads[-1].start()
+
+
+class _Program:
+    """An author's own server. It is reached only through us, so that every call is recorded."""
+
+    def __init__(self, name: str, service: Service, box: Box) -> None:
+        self._name, self._service, self._box = name, service, box
+        self._stack = ExitStack()
+        self._result = CommandResult(None, "")
+        self.ended = threading.Event()
+        self.on_death: Callable[[Failed], None] | None = None
+
+    def __enter__(self) -> "_Program":
+        with ExitStack() as stack:
+            self._link = stack.enter_context(_Link(self._box))
+            self._port, unused = stack.enter_context(_free_port())
+            unused.close()
+            threading.Thread(target=self._run, daemon=True).start()
+            stack.callback(self._stop)
+            self._wait_until_ready()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def exchange(
+        self, method: str, target: str, headers: list[tuple[str, str]], body: bytes
+    ) -> tuple[int, list[tuple[str, str]], bytes]:
+        try:
+            return self._ask(method, target, dict(headers), body, REPLY_SECONDS)
+        except (OSError, HTTPException):
+            self.ended.wait(2)  # if it has died, the trial must know before the agent does
+            raise
+
+    def last_words(self, what: str) -> str:
+        code, said = self._result.exit_code, shortening.tail(self._result.output, 1500).strip()
+        status = "" if code is None else f" (exit {code})"
+        return f'the service "{self._name}" {what}{status}: {said or "it printed nothing"}'
+
+    def _run(self) -> None:
+        folder = self._link.inside
+        command = (
+            f"export PORT={self._port} PYTHONUNBUFFERED=1; python3 -c '' || exit; "
+            f"python3 -I {folder}/relay.py answer {folder} $PORT & "
+            f"exec bash -c {shlex.quote(self._service.start)}"
+        )
+        try:
+            self._result = self._box.run_command(command, float("inf"))
+        except Exception as error:  # such as a container that did not start
+            self._result = CommandResult(None, str(error))
+        if (tell := self.on_death) and not self._box.stopped.is_set():
+            tell(Failed("setup", self.last_words("died")))
+        self.ended.set()
+
+    def _stop(self) -> None:
+        self._box.stop()
+        self.ended.wait()
+
+    def _wait_until_ready(self) -> None:
+        deadline, path = time.monotonic() + READY_SECONDS, self._service.ready
+        said = "nothing answered on $PORT"
+        while not self.ended.wait(0.05):
+            with suppress(OSError, HTTPException):
+                status = self._ask("GET" if path else "OPTIONS", path or "/", {}, b"", 2)[0]
+                if status < 400 or not path:
+                    return
+                said = f"{path} answered {status}"
+            if time.monotonic() > deadline:
+                self._stop()
+                late = f"was not ready in {READY_SECONDS} s ({said})"
+                raise ProviderError("setup", self.last_words(late))
+        raise ProviderError("setup", self.last_words("did not start"))
+
+    def _ask(
+        self, method: str, target: str, headers: dict[str, str], body: bytes, seconds: float
+    ) -> tuple[int, list[tuple[str, str]], bytes]:
+        connection = HTTPConnection(HOST, self._port)
+        connection.sock, theirs = socket.socketpair()
+        try:
+            connection.sock.settimeout(seconds)
+            relay.call(theirs, self._link.folder, self._port, self._link.over)
+            connection.request(method, target, body or None, headers | {"connection": "close"})
+            with connection.getresponse() as response:
+                return response.status, response.getheaders(), response.read()
+        finally:
+            connection.close()
+
+
+@contextmanager
+def _free_port() -> Iterator[tuple[int, socket.socket]]:
+    """While we hold the UDP port of the same number, no other trial of any process takes it."""
+    for port in random.sample(PORTS, len(PORTS)):
+        with socket.socket(type=socket.SOCK_DGRAM) as claim, socket.socket() as listener:
+            try:
+                claim.bind((HOST, port))
+                listener.bind((HOST, port))
+            except OSError:
+                continue
+            yield port, listener
+            return
+    raise ProviderError("setup", f"no port from {PORTS[0]} to {PORTS[-1]} is free for a service")
+
+
+def _listen(
+    stack: ExitStack, name: str, service: Service, replies: Replies, program: _Program | None
+) -> int:
+    from skill_evals.trials.services import web
+
+    if program:
+        app = web.program_app(name, replies, program.exchange)
+    elif service.tools:
+        app = web.tools_app(name, service, replies)
+    else:
+        app = web.routes_app(name, replies)
+    port, listener = stack.enter_context(_free_port())
+    stack.enter_context(web.listening(name, app, listener, mcp=bool(service.tools)))
+    return port
+
+
+def _open_ports(box: Box, ports: list[int], env: Mapping[str, str]) -> None:
+    env = base_environment() | dict(env)
+    direct = ",".join(filter(None, (env.get("no_proxy") or env.get("NO_PROXY"), HOST)))
+    folder, reach = shlex.quote(box.inside(box.home / FOLDER)), f"(: </dev/tcp/{HOST}/{ports[0]})"
+    prelude = _PRELUDE.format(
+        direct=shlex.quote(direct),
+        reach=f"{reach} 2>/dev/null",
+        folder=folder,
+        ports=" ".join(map(str, ports)),
+    )
+    if own := env.get("BASH_ENV"):
+        prelude += f". {shlex.quote(own)}\n"
+    (box.home / FOLDER / "prelude").write_text(prelude)
+    (box.home / FOLDER / "prelude").chmod(0o644)
+    tried = box.run_command(
+        f". {folder}/prelude; {reach} || {{ python3 -V; false; }}", READY_SECONDS
+    )
+    if tried.exit_code != 0:
+        said = shortening.tail(tried.output, 300).strip()
+        why = "the sandbox cannot reach its services, for which it needs python3 3.8 or later"
+        raise ProviderError("setup", f"{why}: {said}")
+
+
+def _add_command(box: Box, name: str, folder: str) -> None:
+    program = box.home / "bin" / name
+    make_folder(program.parent)
+    program.write_text(_COMMAND.format(folder=folder, name=shlex.quote(name)), "utf-8")
+    program.chmod(0o755)
+
+
+def _answer_commands(link: _Link, names: Sequence[str], replies: Replies) -> None:
+    for call in relay.arrivals(link.folder, ".call", link.over):
+        with suppress(OSError, ValueError):
+            try:
+                with os.fdopen(relay.open_in(link.folder, f"{call}.call", os.O_RDONLY), "rb") as file:
+                    text = file.read(LONGEST_CALL).decode(errors="replace")
+            finally:
+                os.unlink(f"{call}.call", dir_fd=link.folder)
+            name, count, *rest = text.split("\0")
+            if name not in names:
+                continue
+            reply = replies.to_command(name, rest[: int(count)], "\0".join(rest[int(count) :]))
+            parts = {"out": reply.stdout, "err": reply.stderr, "code": reply.exit_code, "done": ""}
+            for ending, content in parts.items():
+                with os.fdopen(relay.create_in(link.folder, f"{call}.{ending}"), "wb") as file:
+                    file.write(str(content).encode())
