@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from skill_evals.cases.services import Service
 from skill_evals.records import Record
 
 CaseKind = Literal["task", "trigger"]
@@ -107,6 +108,9 @@ class Case(Record, frozen=True):
     # Command name to the script that takes its place on PATH.
     stand_ins: dict[str, str] = {}
     mcp_servers: dict[str, McpServer] = {}
+    services: dict[str, Service] = {}
+    # The source of those that are programs, which no agent gets.
+    service_files: tuple[InputFile, ...] = ()
     invoke_skill: bool = False
     network: bool | None = None
     timeout: float | None = None

@@ -14,6 +14,7 @@ from skill_evals.cases.formats.detection import UNKNOWN
 from skill_evals.cases.formats.sentences import says_skill_loads
 from skill_evals.cases.model import Case, Check, Problem, Skill, Suite
 from skill_evals.cases.ownership import Evals, Repository, has_whole_cases
+from skill_evals.cases.service_cases import setup_warnings, with_services
 from skill_evals.cases.skills import is_results_folder, read_skill
 from skill_evals.cases.written import EvalFile, Severity, WrittenCase, plain, problem, quoted
 from skill_evals.documents import DocumentError
@@ -63,6 +64,7 @@ def _read(folder: Path, repository: Repository) -> Suite:
     used |= {real(part) for file in files for part in file.parts}
 
     key |= of_checks
+    key |= {Path(str(file.source)) for case in assembly.cases for file in case.service_files}
     skill = read_skill(folder, root, {state, *key})
     used |= set(CheckFiles(skill, root).sources(assembly.cases))
     if spare := answer_key.only_for_evals(skill, used):
@@ -182,6 +184,7 @@ class Assembly:
                 self._warn(file.path, warning, name)
             if written.case:
                 case = self._with_files(replace(written.case, id=name), written, finder)
+                case = self._with_services(case)
                 self.cases += self._by_kind(self._with_meaning(case, written, file), written)
 
     def _new_id(self, written: WrittenCase, path: Path) -> str:
@@ -214,6 +217,15 @@ class Assembly:
             self._warn(case.source, warning, case.id)
         try:
             return staged(case, found) if found else case
+        except InputError as error:
+            self._error(case.source, error, case.id)
+            return case
+
+    def _with_services(self, case: Case) -> Case:
+        for warning in setup_warnings(case):
+            self._warn(case.source, warning, case.id)
+        try:
+            return with_services(case, self._skill, self._root)
         except InputError as error:
             self._error(case.source, error, case.id)
             return case

@@ -57,6 +57,8 @@ class PlannedCase(Record, frozen=True):
     conditions: str = ""
     # Programs that the skill declares and the sandbox lacks. No trial is then run or scored.
     lacks: tuple[Need, ...] = ()
+    # The services for which a call with no answer is the agent's mistake.
+    complete_services: tuple[str, ...] = ()
 
     def trial_key(self, arm: Arm, sample: Sample, repeat: int) -> str:
         return self.arms[arm].spec.key(sample.id + self.conditions, repeat)

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from skill_evals.cases.model import Case, Check, InputFile, Skill, Suite
+from skill_evals.cases.services import as_served
 from skill_evals.cases.skills import hook_source, read_by_hooks
 from skill_evals.grading.arm_dependence import only_with_skill
 from skill_evals.grading.base import JudgedCheck
@@ -106,6 +107,7 @@ class Planner:
             tags=case.tags,
             known_issue=case.known_issue,
             draft=case.draft,
+            complete_services=tuple(sorted(n for n, one in case.services.items() if one.complete)),
         )
 
     def _prompts(
@@ -130,6 +132,7 @@ class Planner:
     def _stage(self, case: Case) -> Stage:
         settings = self._settings
         secrets = {*settings.secrets, *case.secrets}
+        source = self._inputs.tree(case.service_files)
         return Stage(
             fixtures=self._inputs.name(self._inputs.tree(case.files)),
             setup=case.setup,
@@ -138,6 +141,8 @@ class Planner:
             decoys=tuple(sorted({*settings.decoys, *case.decoys} - secrets)),
             stand_ins=case.stand_ins,
             mcp_servers=case.mcp_servers,
+            services=as_served(case.services),
+            service_files=self._inputs.name(source) if source else "",
             network=settings.network if case.network is None else case.network,
         )
 

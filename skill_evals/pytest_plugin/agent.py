@@ -11,6 +11,7 @@ import click
 import pytest
 
 from skill_evals.cases.folders import real
+from skill_evals.cases.service_cases import with_services
 from skill_evals.cases.skills import skill_file
 from skill_evals.features.snapshots import check_snapshot, drift_text, read_snapshot
 from skill_evals.planning.suites import one_suite
@@ -80,6 +81,7 @@ class SkillAgent:
             suite = without_tests(one_suite(place, bench.project), self._test_file)
             source = None if folder is None else self._account.root / folder
             case = prepared_case(suite, self._test_file, prompt, source, files or {}, keys)
+            case = with_services(case, suite.skill.folder, real(self._account.root))
             inputs = [(file.path, file.read()) for file in case.files]
             call = digest(suite.skill.name, bench.targets.names[0], arm, prompt, repr(keys), inputs)
             self._repeats[call] += 1

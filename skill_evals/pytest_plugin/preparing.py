@@ -16,7 +16,7 @@ from skill_evals.errors import InputError
 
 CASE_KEYS = (
     *("follow_ups", "setup", "env", "secrets", "decoys", "stand_ins", "mcp_servers"),
-    *("invoke_skill", "network", "timeout", "max_turns"),
+    *("services", "invoke_skill", "network", "timeout", "max_turns"),
 )
 _TEST_MODULE = re.compile(r"(test_.*|.*_test|conftest)\.py")
 

@@ -4,8 +4,8 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
-from functools import cache, cached_property
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, cached_property, partial
 from pathlib import Path
 from statistics import fmean
 from types import TracebackType
@@ -29,6 +29,7 @@ from skill_evals.store.store import Store
 from skill_evals.trials.pool import Pool
 from skill_evals.trials.record import Stage
 from skill_evals.trials.secrets import Secrets, declared_values, decoy_values, proxy_passwords
+from skill_evals.trials.services.serving import ServedBox, serving
 from skill_evals.trials.spending import Ledger, Spending
 from skill_evals.trials.tally import Tally
 from skill_evals.verdicts import history
@@ -128,6 +129,18 @@ class Bench:
     ) -> AbstractContextManager[Box]:
         env = secrets.reveal_record(stage).env | secrets.given
         return self.pool.box(self.sandbox(plan), env, network=network)
+
+    @contextmanager
+    def served_box(
+        self, plan: Plan, stage: Stage, secrets: Secrets, *, network: bool, with_tools: bool = True
+    ) -> Iterator[ServedBox]:
+        """With the stage's services running. Raises ProviderError if one does not start."""
+        another = partial(self.box, plan, stage, secrets, network=False)
+        with (
+            self.box(plan, stage, secrets, network=network) as box,
+            serving(box, stage, self.store, secrets, another, with_tools=with_tools) as served,
+        ):
+            yield served
 
     def sandbox(self, plan: Plan) -> Sandbox:
         key = digest(plan.sandbox, plan.docker, plan.private)

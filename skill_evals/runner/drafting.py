@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from skill_evals.cases.answer_key import instructions_in
 from skill_evals.cases.folders import real
 from skill_evals.cases.model import Case, Skill, Suite
+from skill_evals.cases.services import named
 from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError, SetupError
 from skill_evals.grading.judge import judge_identity
@@ -113,7 +114,11 @@ def _require_support(cases: Sequence[Case], harness: Harness, sandbox: str, netw
                 "use `--sandbox bubblewrap`, or leave the case out with --case",
             )
         for wanted, able, what in (
-            (case.mcp_servers, harness.takes_mcp_servers, "start MCP servers"),
+            (
+                case.mcp_servers or named(case.services, "tool"),
+                harness.takes_mcp_servers,
+                "start MCP servers",
+            ),
             (offline, harness.confines_commands, "turn the network off for the agent's commands"),
         ):
             if wanted and not able:
@@ -122,7 +127,7 @@ def _require_support(cases: Sequence[Case], harness: Harness, sandbox: str, netw
                     "choose another target, or leave the case out with --case",
                 )
         verifies = any(check_types()[check.kind].runs_commands for check in case.checks)
-        if sandbox == "file_tools" and (case.setup or verifies):
+        if sandbox == "file_tools" and (case.setup or case.services or verifies):
             required_sandbox(None)  # raises, and says what to install
 
 

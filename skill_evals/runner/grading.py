@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from skill_evals.errors import SetupError
 from skill_evals.grading.base import CheckType, Evidence, Finding, JudgedCheck
 from skill_evals.grading.registry import build_check
-from skill_evals.harnesses.base import Box
+from skill_evals.harnesses.base import Box, ProviderError
 from skill_evals.planning.plan import PlannedCheck, PlannedTrial
 from skill_evals.planning.stored import Stored, judge_model_name
 from skill_evals.runner.bench import Bench
@@ -51,10 +51,13 @@ def _evidence(
     @contextmanager
     def restore() -> Iterator[Box]:
         secrets = bench.secrets(stage)
-        with bench.box(planned.plan, stage, secrets, network=network) as box:
+        with bench.served_box(
+            planned.plan, stage, secrets, network=network, with_tools=False
+        ) as box:
             restored = RestoredBox(box, bench.store, trial.after, secrets)
             workspace.add_stand_ins(box, secrets.reveal_record(stage))
             yield restored
+            box.require_alive()
             if watch.lacks_room(box.workspace):  # a command that could not write has not failed
                 raise SetupError(watch.NO_ROOM)
 
@@ -118,7 +121,7 @@ def _examine(bench: Bench, check: CheckType, evidence: Evidence) -> Finding:
         return finding
     except LeftOutError as error:
         return Finding(None, str(error), fault="environment")
-    except (SetupError, OSError) as error:
+    except (SetupError, ProviderError, OSError) as error:
         bench.pool.check()
         return Finding(None, f"the check could not run: {error}", fault="environment")
     except Exception as error:  # one broken plug-in check must not lose the other grades

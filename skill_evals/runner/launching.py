@@ -99,7 +99,7 @@ class Launcher:
         harness = bench.targets.harness(plan.target)
         secrets = bench.secrets(spec.stage, harness.login().secrets)
         try:
-            with bench.box(plan, spec.stage, secrets, network=spec.stage.network) as box:
+            with bench.served_box(plan, spec.stage, secrets, network=spec.stage.network) as box:
                 trial, replied = run_trial(
                     spec,
                     harness,

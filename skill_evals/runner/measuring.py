@@ -12,6 +12,7 @@ from skill_evals.planning.stored import Stored
 from skill_evals.records import ARMS
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.conditions import Conditions
+from skill_evals.runner.gaps import gap_notes, with_gaps_open
 from skill_evals.traces.faults import Need, fault_of, missing_in
 from skill_evals.traces.trace import Trace
 from skill_evals.trials.record import Trial, earlier_leaks, last_error
@@ -57,7 +58,7 @@ def measure(bench: Bench, plan: Plan) -> Measurement:
         siblings=plan.siblings,
         descriptions_hidden=hidden,
         partial=plan.partial,
-        notes=plan.notes,
+        notes=(*plan.notes, *gap_notes(one for some in found.values() for one in some)),
         max_runs=plan.max_runs,
         setup=plan.setup,
         dropped=plan.dropped,
@@ -73,7 +74,7 @@ def _trials(
     apart = _drawn_apart(found)
     results = []
     for stored in found:
-        result = trial_result(stored)
+        result = with_gaps_open(trial_result(stored), stored)
         if result.status == "done" and mixed:
             why = f"the {mixed[0]} changed while the trials ran; the next run draws both arms again"
             place = (result.arm, result.repeat)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import PurePosixPath
 from typing import IO
 
-from skill_evals.harnesses.base import Box, Harness, Job
+from skill_evals.harnesses.base import Harness, Job
 from skill_evals.sandbox.box import HOME
 from skill_evals.store.store import Store, spool
 from skill_evals.store.trees import Tree, get_tree
@@ -18,6 +18,7 @@ from skill_evals.trials.prices import trial_cost
 from skill_evals.trials.record import Trial, TrialSpec
 from skill_evals.trials.reserve import Reserve
 from skill_evals.trials.secrets import Secrets
+from skill_evals.trials.services.serving import ServedBox
 from skill_evals.trials.tracing import installed_skills, reader_for
 from skill_evals.trials.watch import Watch, limited
 
@@ -30,7 +31,7 @@ INTERRUPTED = Failed("crash", "the trial was interrupted")
 def run_trial(
     spec: TrialSpec,
     harness: Harness,
-    box: Box,
+    box: ServedBox,
     store: Store,
     reserve: Reserve,
     secrets: Secrets,
@@ -53,9 +54,9 @@ def run_trial(
     job = Job(
         revealed.prompts,
         spec.stage.network,
-        revealed.stage.mcp_servers,
+        revealed.stage.mcp_servers | box.mcp_servers,
         box.home / spec.plugin if spec.plugin else None,
-        revealed.stage.env | secrets.given,
+        revealed.stage.env | secrets.given | box.env,
     )
     reader = reader_for(harness, store, installed)
     stream = EventStream(reader.read, spec.prompts, installed_skills(installed))
@@ -69,7 +70,7 @@ def run_trial(
         timers[0].start()
         try:
             with limited(box.workspace.parent, watch) as overgrown:
-                for line in harness.run(job, box):
+                for line in box.with_calls(harness.run(job, box), watch.spoil):
                     if box.stopped.is_set():
                         # Unless the trial had ended, what follows may be the work of the stop.
                         watch.end(error=INTERRUPTED)

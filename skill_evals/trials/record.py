@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from skill_evals.cases.model import CaseKind, McpServer, User
+from skill_evals.cases.services import Service
 from skill_evals.records import Record, digest
 from skill_evals.store.store import Store, sharded
 from skill_evals.store.trees import get_tree
@@ -38,6 +39,9 @@ class Stage(Record, frozen=True):
     environment: str = ""
     # Its `model` is spelled in full.
     user: User | None = None
+    services: dict[str, Service] = {}
+    # A tree: the source of the services that are programs.
+    service_files: str = ""
 
 
 class TrialSpec(Record, frozen=True):

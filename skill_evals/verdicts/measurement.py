@@ -9,6 +9,9 @@ from skill_evals.records import Arm, Record
 from skill_evals.traces.events import SkillLoad, Tokens
 from skill_evals.traces.faults import Fault, Need
 
+# In the details of a grade that is open because a service had no answer for a call.
+GAP = "gap"
+
 
 class Grade(Record, frozen=True):
     """`passed` is None where the judge failed or the check could not be decided."""

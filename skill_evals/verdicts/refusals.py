@@ -12,7 +12,7 @@ from skill_evals.records import Arm
 from skill_evals.verdicts import scores
 from skill_evals.verdicts.comparison import CaseChange, Change, Comparison
 from skill_evals.verdicts.gate import Gate, Reason
-from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
+from skill_evals.verdicts.measurement import GAP, CaseResult, Measurement, TrialResult
 from skill_evals.verdicts.statistics import spanning
 
 
@@ -54,6 +54,12 @@ def refused_cases(*measurements: Measurement | None) -> list[str]:
 def why_undecided(measurement: Measurement, baseline: Measurement | None = None) -> str:
     cases = refused_cases(measurement, baseline)
     why = f"the outcome depends on trials that were refused or have no grade, in {', '.join(cases)}"
+    results = (case for one in (measurement, baseline) if one for case in one.cases)
+    if any(GAP in g.details for case in results for trial in case.trials for g in trial.grades):
+        return (
+            f"the outcome depends on calls that a service had no answer for, in {', '.join(cases)}"
+            ": add the answers, or give the service `complete: true`"
+        )
     theirs = (
         _refused_in(baseline, "with_skill")
         if baseline

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from skill_evals.cases.formats.aliases import as_list, is_truth, truth, variables
 from skill_evals.cases.formats.sentences import sentence_check
 from skill_evals.cases.model import Case, Check, McpServer, User
+from skill_evals.cases.services import Service
 from skill_evals.cases.written import EvalFile, Fixture, WrittenCase, quoted
 from skill_evals.documents import check_repeated, convert
 from skill_evals.errors import InputError
@@ -69,6 +70,7 @@ class Defaults(_Strict, frozen=True, kw_only=True):
     decoys: tuple[Variable, ...] = ()
     stand_ins: dict[Command, str] = {}
     mcp_servers: dict[str, McpServer] = {}
+    services: dict[Command, Service] = {}
     follow_ups: tuple[str, ...] = ()
     user: User | None = None
     invoke_skill: bool = False

@@ -389,7 +389,9 @@ def _answer_commands(link: _Link, names: Sequence[str], replies: Replies) -> Non
     for call in relay.arrivals(link.folder, ".call", link.over):
         with suppress(OSError, ValueError):
             try:
-                with os.fdopen(relay.open_in(link.folder, f"{call}.call", os.O_RDONLY), "rb") as file:
+                with os.fdopen(
+                    relay.open_in(link.folder, f"{call}.call", os.O_RDONLY), "rb"
+                ) as file:
                     text = file.read(LONGEST_CALL).decode(errors="replace")
             finally:
                 os.unlink(f"{call}.call", dir_fd=link.folder)
