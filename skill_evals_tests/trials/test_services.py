@@ -1,20 +1,11 @@
 """A case's services, from EVAL.yaml through `run` to the result."""
 
-import json
-import re
 import shutil
-import socket
-import sys
-import threading
-import time
 
-import psutil
 import pytest
-import yaml
 
-from skill_evals_tests.author import POSITIVE, TASK, greeter
-from skill_evals_tests.sandbox.engine import IMAGE, running_engine
-from skill_evals_tests.scripted import CallTool, Hang, LoadSkill, Reply, Say, Shell, steps
+from skill_evals_tests.author import TASK
+from skill_evals_tests.scripted import CallTool, Say, Shell
 
 pytestmark = pytest.mark.needs("bwrap", "curl")
 
