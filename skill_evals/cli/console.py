@@ -55,11 +55,11 @@ def show_problems(selection: Selection) -> None:
         click.echo(f"warning: {one_line(skill.skill)}: {why_lost(skill)}", err=True)
 
 
-def warn_of_edits(project: Project, results: Sequence[Recorded]) -> None:
+def warn_if_stale(project: Project, results: Sequence[Recorded]) -> None:
     """Else the last verdict is taken for that of the files as they are now."""
-    from skill_evals.features.review.inspection import edit_warnings
+    from skill_evals.features.review.inspection import staleness_lines
 
-    for line in edit_warnings(project, [result.evaluation.measurement for result in results]):
+    for line in staleness_lines(project, results):
         click.echo(line, err=True)
 
 

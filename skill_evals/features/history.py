@@ -58,18 +58,15 @@ def milestones(results: Sequence[Recorded]) -> list[Recorded]:
     """One result for each stretch of one set-up in one sample: its last, and if possible its
     last with every case and trial. A set-up that is returned to starts a new stretch."""
 
-    def stretch(recorded: Recorded) -> tuple[str, ...]:
-        found = recorded.evaluation.measurement
-        setup = found.setup or found.version
-        return found.skill, found.target, setup, found.sample, found.harness_version
-
     def wholeness(recorded: Recorded) -> tuple[bool, bool]:
         return (
             recorded.evaluation.verdict != "incomplete",
             not recorded.evaluation.measurement.partial,
         )
 
-    return [max(reversed(list(same)), key=wholeness) for _, same in groupby(results, stretch)]
+    return [
+        max(reversed(list(same)), key=wholeness) for _, same in groupby(results, history.stretch)
+    ]
 
 
 def history_text(results: Sequence[Recorded]) -> str:

@@ -75,11 +75,9 @@ def paid_by(payer: str, verb: str = "") -> str:
     """Who pays for a target, in words. `payer` is as in the `paid_by` of `plan --json`."""
     if payer.startswith("nobody yet: "):
         return f"has no login yet: {payer.removeprefix('nobody yet: ')}"
-    return (
-        "runs on this computer, at no cost"
-        if payer.startswith("nobody,")
-        else f"{verb}paid by {payer}"
-    )
+    if payer.startswith("nobody, since the model runs on this computer"):
+        return "runs on this computer, at no cost"
+    return f"{verb}paid by {payer}"
 
 
 def columns(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:

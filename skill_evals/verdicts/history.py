@@ -1,12 +1,13 @@
 """Every result of every evaluation, in order, under results/<skill>/<target>/ in the store."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 from skill_evals.records import Record, digest, encode
 from skill_evals.store.store import Store
 from skill_evals.verdicts.evaluation import Evaluation
+from skill_evals.verdicts.measurement import Measurement, TrialResult
 
 _NAME = re.compile(r"results/[^/]+/(?P<target>[^/]+)/[0-9]{8}-[^/]*")
 
@@ -54,6 +55,32 @@ def latest(store: Store, skill: str, target: str) -> Recorded | None:
     return next(newest_first(store, skill, target), None)
 
 
+def current(results: Iterable[Recorded]) -> Recorded | None:
+    """The result to show, of one skill and target's `results`, the newest first.
+
+    That is the newest, unless it has only some cases and an earlier one with all of them still
+    holds: the same set-up, sample and harness, with those cases and checks unchanged.
+    """
+    later: list[Recorded] = []
+    for result in results:
+        found = result.evaluation.measurement
+        if later and stretch(result) != stretch(later[0]):
+            break
+        if not found.partial:
+            if all(_is_part(one.evaluation.measurement, found) for one in later):
+                return result
+            break
+        later.append(result)
+    return later[0] if later else None
+
+
+def stretch(recorded: Recorded) -> tuple[str, ...]:
+    """The same for results that measure one set-up in one sample."""
+    found = recorded.evaluation.measurement
+    setup = found.setup or found.version
+    return found.skill, found.target, setup, found.sample, found.harness_version
+
+
 def newest_first(store: Store, skill: str, target: str) -> Iterator[Recorded]:
     """Each is read only when it is asked for."""
     found = (store.get(name, Recorded) for name in reversed(names(store, skill, target)))
@@ -87,6 +114,25 @@ def number(name: str) -> int:
 def _same_as_latest(store: Store, evaluation: Evaluation) -> Recorded | None:
     last = latest(store, evaluation.skill, evaluation.target)
     return last if last and encode(last.evaluation) == encode(evaluation) else None
+
+
+def _is_part(part: Measurement, whole: Measurement) -> bool:
+    """Whether `whole` has the cases of `part`, and each trial that both have came out alike."""
+    cases = {(case.id, case.key): case for case in whole.cases}
+    for case in part.cases:
+        if (same := cases.get((case.id, case.key))) is None:
+            return False
+        if (case.should_trigger, case.known_issue) != (same.should_trigger, same.known_issue):
+            return False
+        before = {(trial.arm, trial.repeat): _outcome(trial) for trial in same.trials}
+        done = (trial for trial in case.trials if trial.status == "done")
+        if any(before.get((t.arm, t.repeat), _outcome(t)) != _outcome(t) for t in done):
+            return False
+    return True
+
+
+def _outcome(trial: TrialResult) -> object:
+    return trial.id, trial.limit, {(g.check, g.passed, g.required) for g in trial.grades}
 
 
 def _folder(name: str) -> str:

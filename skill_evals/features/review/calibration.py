@@ -219,9 +219,7 @@ def _cells(found: Agreement) -> list[str]:
 
 def plan_line(judge: Harness, questions: int) -> str:
     each = ESTIMATES["judge"]
-    cost = (
-        "" if judge.free else f", about {dollars(questions * each)} at an assumed ${each:.2f} each"
-    )
+    cost = f", about {dollars(questions * each)} at an assumed ${each:.2f} each"
     calls, payer = counted(questions, "judge call"), paid_by(judge.login().description)
     return one_line(f"{judge.target}: up to {calls}{'' if judge.free else cost}; {payer}", 400)
 

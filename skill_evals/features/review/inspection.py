@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
 
 from skill_evals.cases.folders import real
@@ -25,12 +25,12 @@ from skill_evals.verdicts.measurement import Measurement
 def latest_results(
     project: Project, paths: Sequence[Path] = (), targets: Sequence[str] = ()
 ) -> list[Recorded]:
-    """One for each skill and target; never none. A harness's name stands for all its targets."""
+    """The current one of each skill and target; never none. A harness stands for its targets."""
     store = Store(project.state)
     found: list[Recorded] = []
     for _, names in groupby(history.names(store), key=lambda name: name.rpartition("/")[0]):
         readable = filter(None, (store.get(name, Recorded) for name in reversed(list(names))))
-        found += islice(readable, 1)
+        found += filter(None, [history.current(readable)])
     if not found:
         raise InputError(f"no results in {store.place}", "run `skill-evals run` first")
     folders = {r.id: (project.root / r.evaluation.measurement.path).resolve() for r in found}
@@ -67,14 +67,27 @@ def find_trial(store: Store, start: str) -> Trial:
     return trial
 
 
-def edit_warnings(project: Project, measured: Sequence[Measurement]) -> Iterator[str]:
+def staleness_lines(project: Project, results: Sequence[Recorded]) -> Iterator[str]:
+    """What has happened since these results: edits, and runs of only some cases."""
+    yield from _edit_warnings(project, [result.evaluation.measurement for result in results])
+    store = Store(project.state)
+    for result in results:
+        skill, target = result.evaluation.skill, result.evaluation.target
+        if (last := history.latest(store, skill, target)) and last.id != result.id:
+            yield (
+                f"note: {one_line(f'{skill} on {target}')} is shown with all its cases; "
+                "`skill-evals history --all` lists the later run of only some"
+            )
+
+
+def _edit_warnings(project: Project, measured: Sequence[Measurement]) -> Iterator[str]:
     """Nothing is said of a skill that is gone or cannot be read."""
     results = [(real(project.root / one.path), one) for one in measured]
     folders = list(filter(skill_file, dict.fromkeys(folder for folder, _ in results)))
     with suppress(InputError):
         for suite in load_suites(folders, project) if folders else ():
-            skill, inputs = suite.skill, Inputs(suite_secrets(project, suite))
-            now = inputs.name(inputs.tree(skill.files))
+            skill = suite.skill
+            now = Inputs(suite_secrets(project, suite)).version(skill)
             stale = [one.target for at, one in results if at == skill.folder and one.version != now]
             if stale and skill.files:
                 what = f"{skill.name} has been edited since its result on {', '.join(stale)}"

@@ -161,6 +161,30 @@ def test_a_result_is_not_passed_off_as_that_of_an_edited_skill(author, command):
     assert "warning: greeter has been edited since its result" in author.cli(command).stderr
 
 
+def test_the_whole_verdict_stays_after_a_run_of_some_cases_until_something_is_edited(author):
+    def shown():
+        return words(report(author))
+
+    hard = {"name": "hard", "prompt": "Greet Bo", "checks": [{"answer_contains": "Avast"}]}
+    author.skill([TASK, hard])
+    author.run()
+    whole = shown()
+
+    author.run("--case", TASK["name"])
+    assert shown() == whole and "Greet Bo" in whole
+    assert "eval-hard" in author.cli("feedback", "export", "--shape", "map").stdout
+    assert "is shown with all its cases" in author.cli("report").stderr
+
+    author.skill([TASK, {**hard, "checks": [{"answer_contains": "Ahoy"}]}])
+    author.run("--case", "hard")
+    assert "only some of the suite" in shown() and "Avast" not in shown()
+
+    author.run()
+    author.skill([TASK, hard], body="Say nothing special.")
+    author.run("--case", TASK["name"])
+    assert "only some of the suite" in shown() and "Greet Bo" not in shown()
+
+
 def test_a_run_of_some_cases_is_not_drawn_as_a_change_in_the_lift(author):
     record(author, task("a", "p p", "f f"), task("b", "f f", "f f"))
     record(author, task("b", "f f", "f f"), partial=True)
