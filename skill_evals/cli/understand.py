@@ -73,7 +73,7 @@ def diagnose(paths: tuple[Path, ...], only: tuple[str, ...], as_json: bool, **fl
       skill-evals diagnose skills/triage --max-cost 0.50
     """
     from skill_evals.cli import console
-    from skill_evals.features.review.diagnosis import ask_diagnosis, diagnosis_json, diagnosis_lines
+    from skill_evals.features.review.diagnosis import diagnose, diagnosis_json, diagnosis_lines
     from skill_evals.features.review.inspection import latest_results
 
     project = options.project(paths, **flags)
@@ -81,7 +81,7 @@ def diagnose(paths: tuple[Path, ...], only: tuple[str, ...], as_json: bool, **fl
     console.warn_if_stale(project, results)
     measured = [result.evaluation.measurement for result in results]
     with console.asking(project) as bench:
-        found = [(measurement, ask_diagnosis(bench, measurement)) for measurement in measured]
+        found = [(measurement, diagnose(bench, measurement)) for measurement in measured]
     if as_json:
         echo_json({"evaluations": [diagnosis_json(*one) for one in found]})
     else:
@@ -123,7 +123,7 @@ def report(
       skill-evals report skills/triage --diagnose --max-cost 0.50 -o /tmp/triage.html
     """
     from skill_evals.cli import console
-    from skill_evals.features.review.diagnosis import ask_diagnosis
+    from skill_evals.features.review.diagnosis import diagnose
     from skill_evals.features.review.inspection import latest_results
     from skill_evals.features.review.opinions import narrate_all
     from skill_evals.reports.html.page import write_report
@@ -136,7 +136,7 @@ def report(
     console.warn_if_stale(project, results)
     if asks:
         with console.asking(project) as bench:
-            found = [one for r in results for one in ask_diagnosis(bench, r.evaluation.measurement)]
+            found = [one for r in results for one in diagnose(bench, r.evaluation.measurement)]
             narrate_all(bench, [diagnosis.trial for diagnosis in found])
     write_report(Store(project.state), results, output)
     click.echo(printable(str(output)))

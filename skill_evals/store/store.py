@@ -1,4 +1,4 @@
-"""Immutable records and blobs, written atomically. The layout is in docs/store.md."""
+"""Immutable records and blobs, written atomically. layout.py lists the records."""
 
 import hashlib
 import io
@@ -17,6 +17,7 @@ from skill_evals.records import encode
 from skill_evals.shipped import how_to_install
 from skill_evals.store.files import Files, Folder
 from skill_evals.store.files import spool as spool
+from skill_evals.store.layout import require_listed
 
 FORMAT = 1
 
@@ -73,6 +74,7 @@ class Store:
         return self._files.size(f"{name}.json")
 
     def put(self, name: str, record: object) -> None:
+        require_listed(name, record)
         self._files.write(f"{name}.json", io.BytesIO(encode(record)))
 
     def names(self, folder: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Why each failing case failed, and so what to fix."""
+"""`diagnose`: why each failing case failed, and so what to fix."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

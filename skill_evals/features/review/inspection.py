@@ -69,7 +69,7 @@ def find_trial(store: Store, start: str) -> Trial:
 
 def staleness_lines(project: Project, results: Sequence[Recorded]) -> Iterator[str]:
     """What has happened since these results: edits, and runs of only some cases."""
-    yield from _edit_warnings(project, [result.evaluation.measurement for result in results])
+    yield from edit_warnings(project, [result.evaluation.measurement for result in results])
     store = Store(project.state)
     for result in results:
         skill, target = result.evaluation.skill, result.evaluation.target
@@ -80,7 +80,7 @@ def staleness_lines(project: Project, results: Sequence[Recorded]) -> Iterator[s
             )
 
 
-def _edit_warnings(project: Project, measured: Sequence[Measurement]) -> Iterator[str]:
+def edit_warnings(project: Project, measured: Sequence[Measurement]) -> Iterator[str]:
     """Nothing is said of a skill that is gone or cannot be read."""
     results = [(real(project.root / one.path), one) for one in measured]
     folders = list(filter(skill_file, dict.fromkeys(folder for folder, _ in results)))

@@ -2,64 +2,19 @@
 
 import csv
 import json
+import pkgutil
 import shutil
 from pathlib import Path
 
 import pytest
 
-from skill_evals.defs.nightly import LastNight
-from skill_evals.features.ablate.ablation import Ablation
-from skill_evals.features.fix import Fixes
-from skill_evals.features.improve.outcome import Improvement
-from skill_evals.features.improve.split import Placed
-from skill_evals.features.review.feedback import _Kept
-from skill_evals.features.review.opinions import Narrative, Opinion
-from skill_evals.features.watch.fleet import Flags
-from skill_evals.features.watch.standing import Standing
-from skill_evals.grading.base import Finding
-from skill_evals.harnesses.base import Answer
-from skill_evals.planning.conditions import Draw
-from skill_evals.planning.plan import Plan, Sample
-from skill_evals.planning.stored import _Note
+from skill_evals.planning.plan import Plan
 from skill_evals.records import encode
+from skill_evals.store.layout import RECORDS, type_of
 from skill_evals.store.store import Store
-from skill_evals.traces.trace import Trace
-from skill_evals.trials.record import LastError, Trial
-from skill_evals.trials.spending import Spent
-from skill_evals.verdicts.history import Recorded
 from skill_evals_tests.reports.html.test_report import trials
 from skill_evals_tests.store.kept_stores.stories import PLAN_REAL_HARNESSES, STORIES, script
 from skill_evals_tests.store.kept_stores.writing import KEPT, variables
-
-SHAPES = {
-    "answers": Answer,
-    "baselines": str,
-    "conditions": list[Draw],
-    "errors": LastError,
-    "experiments/ablation": Ablation,
-    "experiments/fixes": Fixes,
-    "experiments/improvement": Improvement,
-    "feedback": _Kept,
-    "finishers": str,
-    "flags": Flags,
-    "format": int,
-    "grades": Finding,
-    "judges": str,
-    "last-night": LastNight,
-    "leaks": list[str],
-    "ledgers": Spent,
-    "narratives": Narrative,
-    "opinions": Opinion,
-    "plans": Plan,
-    "pruned": Trace,
-    "results": Recorded,
-    "samples": Sample,
-    "settled": _Note,
-    "splits": list[Placed],
-    "standings": Standing,
-    "traces": Trace,
-    "trials": Trial,
-}
 
 first_release = pytest.mark.parametrize("kept", ["0.1.0"], indirect=True)
 
@@ -88,6 +43,19 @@ def cut_to(now, then):
     return pytest.approx(now) if isinstance(now, float) else now
 
 
+def resolved(listed):
+    one, _, other = listed.partition(" | ")
+    if other:
+        return resolved(one) | resolved(other)
+    if listed.startswith("list["):
+        return list[resolved(listed[5:-1])]
+    return pkgutil.resolve_name(f"skill_evals.{listed}" if ":" in listed else f"builtins:{listed}")
+
+
+def test_the_layout_names_types_that_exist():
+    assert all(map(resolved, RECORDS.values()))
+
+
 def test_every_record_is_read_with_nothing_lost(author, kept):
     store = Store(author.root / ".skill-evals")
     records = list((kept / "store").rglob("*.json"))
@@ -95,7 +63,7 @@ def test_every_record_is_read_with_nothing_lost(author, kept):
 
     for path in records:
         name = path.relative_to(kept / "store").with_suffix("")
-        [shape] = (shape for folder, shape in SHAPES.items() if name.is_relative_to(folder))
+        shape = resolved(type_of(str(name)))
         assert encode(store.get(str(name), shape)) == path.read_bytes(), name
     assert all(store.has_blob(blob.name) for blob in blobs)
     assert min(len(records), len(blobs)) > 40
