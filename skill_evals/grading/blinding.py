@@ -11,10 +11,10 @@ from skill_evals.store.store import Store
 from skill_evals.store.trees import get_tree
 from skill_evals.traces.events import Event, Message, SkillLoad, ToolCall, ToolResult
 from skill_evals.traces.loads import only_looks, skills_named
+from skill_evals.traces.prose import SKILL_PATH, unannounced
 from skill_evals.traces.trace import Trace
 from skill_evals.trials.tracing import installed_skills
 
-_SKILL_PATH = re.compile(r"""[^\s"'`=]*(?:\.\w+|plugins/[\w.-]+)/skills/[\w.-]+""")
 _HARNESS_FOLDER = re.compile(rf"(?:^|[\s/]){HARNESS_FOLDER}(?:/skills|/?$)")
 # As `ls`, `find`, `tree` and `git status` print one.
 _LISTED_PATH = re.compile(r"\s*(?:[-dl][-rwxst]{9}.*\s|\S{1,2}\s+|[│├└─\s]+)?[^\s:]*:?")
@@ -23,9 +23,6 @@ _LOOK = re.compile(
 )
 _SKILL_FILE = re.compile(r"\s\S*(?:SKILL\.md|/skills/)\S*")
 _OTHER_FILE = re.compile(r"\s\S*\w\.[A-Za-z]")
-_ONLY_A_PURPOSE = re.compile(
-    r"\W*(?:(?:to|for|because|since|as|so|first|now|here|before|which|and (?:then|will))\b\D*)?"
-)
 
 
 class Blinder:
@@ -55,7 +52,7 @@ class Blinder:
                     work = "" if is_idle else _without_looks(event.command or "")
                     (mixed if work else dropped).add(event.id)
                     if work:
-                        yield replace(event, command=_SKILL_PATH.sub(".", work), arguments={})
+                        yield replace(event, command=SKILL_PATH.sub(".", work), arguments={})
                 case ToolResult():
                     look = looks.pop(event.id, Look())
                     if event.id not in dropped:
@@ -67,26 +64,7 @@ class Blinder:
                     yield event
 
     def text(self, text: str) -> str:
-        """Without the sentences in which the agent says that it uses a skill. One that also
-        reports something loses only the skill's name."""
-        if not self._installed or "skill" not in text.lower():
-            return text
-        names = "|".join(map(re.escape, self._installed))
-        verb = r"\b(?:us(?:e|ed|ing)|load(?:ed|ing)?|read(?:ing)?|invok\w+|follow\w*|check\w*)"
-        said = rf"\b(?:I|I'm|I’m|I'll|I’ll|I will|I am|Let me)\b[^.\n]{{0,20}}{verb}|^Using"
-        announcement = (
-            rf"(?im)({said}) (?:the )?\W?(?:{names})\W? skill\b([^.:\n]{{0,80}})([.:]\s*)"
-        )
-
-        def blinded(found: re.Match[str]) -> str:
-            start, rest, end = found.groups()
-            is_whole = end[1:] or found.end() == len(text)
-            is_done = re.search(r"(?i)ed$|\bI read$", start) and rest.strip()
-            if is_whole and not is_done and _ONLY_A_PURPOSE.fullmatch(rest):
-                return ""
-            return f"{start} the usual method{rest}{end}"
-
-        return re.sub(announcement, blinded, text).strip()
+        return unannounced(text, self._installed)
 
     def _touches_skill(self, call: ToolCall) -> bool:
         named = skills_named(call, self._installed)
@@ -100,7 +78,7 @@ class Blinder:
             if is_the_agents or not _HARNESS_FOLDER.search(line):
                 yield line
             elif not _LISTED_PATH.fullmatch(line):
-                yield _SKILL_PATH.sub(".", line)
+                yield SKILL_PATH.sub(".", line)
 
 
 def _without_looks(command: str) -> str:

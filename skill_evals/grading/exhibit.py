@@ -9,7 +9,7 @@ from skill_evals.grading.base import Evidence
 from skill_evals.harnesses.base import Image
 from skill_evals.records import encode
 from skill_evals.shortening import excerpt
-from skill_evals.traces.events import Event, Message, SkillLoad, ToolCall, ToolResult
+from skill_evals.traces.events import Event, Message, SkillLoad, ToolCall, ToolResult, UserReply
 
 IMAGE_TYPES = {
     ".png": "image/png",
@@ -51,9 +51,13 @@ def exhibit(
 
 
 def _steps(events: Iterable[Event], answer: str, size: int) -> Iterator[str]:
-    asked = False
+    asked = replied = False
     for event in events:
         match event:
+            case UserReply(through_tool=False):
+                text, replied = "", True
+            case Message(role="user") if replied:
+                text, replied = f"the user replied: {event.text}", False
             case Message(role="user", subagent=False):
                 text, asked = "the user's next message (in the task)" if asked else "", True
             case Message(role="assistant") if event.text.strip() != answer.strip():

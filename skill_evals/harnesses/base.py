@@ -108,6 +108,16 @@ class Box(Protocol):
         """End everything in the box. Safe from any thread."""
 
 
+class Respondent(Protocol):
+    """The case's simulated user."""
+
+    def reply(self) -> str | None:
+        """What it says to the answer that the agent has just finished, if anything."""
+
+    def answer(self, questions: Sequence[str]) -> list[str]:
+        """For one call of a question tool: an answer to each question. It may take minutes."""
+
+
 class Job(Record, frozen=True):
     """One conversation. Skills are already in the harness's `skills_folder`."""
 
@@ -118,6 +128,19 @@ class Job(Record, frozen=True):
     plugin: Path | None = None
     # The case's variables. The box has them already; a harness's own may share a name with one.
     env: dict[str, str] = {}
+    # Only for a harness that `takes_user`.
+    user: Respondent | None = None
+
+    def turns(self) -> Iterator[str]:
+        """The prompts, each followed by the user's replies. Take the next one only after yielding
+        the output that finishes the last."""
+        for prompt in self.prompts:
+            yield prompt
+            while self.user and (reply := self.user.reply()):
+                yield reply
+
+    def may_go_on(self, turns_taken: int) -> bool:
+        return self.user is not None or turns_taken < len(self.prompts)
 
 
 class Image(Record, frozen=True):
@@ -180,6 +203,8 @@ class Harness(ABC):
     confines_commands: ClassVar[bool] = False
     takes_plugins: ClassVar[bool] = False
     takes_mcp_servers: ClassVar[bool] = False
+    # Whether `run` sends `Job.turns`, and not only the prompts.
+    takes_user: ClassVar[bool] = False
     free: ClassVar[bool] = False
     # A bare `run` picks the lowest that is installed and logged in; None is never picked.
     preference: ClassVar[int | None] = None

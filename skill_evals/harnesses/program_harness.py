@@ -178,10 +178,10 @@ class Session(ABC):
         argv, needs = [*wrapper, *program.argv, *arguments], [*program.needs, *self.launch.needs]
         return self.box.start_agent(argv, env, stdin.encode(), needs)
 
-    def converse(self, prompts: Sequence[str], reader: Reader) -> Iterator[bytes]:
+    def converse(self, job: Job, reader: Reader) -> Iterator[bytes]:
         if (yield from _until_ending(self.opening(), reader)):
             return
-        for number, prompt in enumerate(prompts, 1):
+        for number, prompt in enumerate(job.turns(), 1):
             if self.box.stopped.is_set():
                 return
             arguments, stdin = self.command(prompt, first=number == 1)
@@ -189,7 +189,7 @@ class Session(ABC):
                 ending = yield from _until_ending(self._lines(process), reader)
                 if not isinstance(ending, Finished):
                     return
-                if number < len(prompts):
+                if job.may_go_on(number):
                     let_exit(process, self.box)
 
     def _lines(self, process: Process) -> Iterator[bytes]:
@@ -219,6 +219,7 @@ class SessionHarness(ProgramHarness):
     skills_folder = ".agents/skills"
     # Whether an image reaches the model depends on the model, and none says when it does not.
     sees_images = False
+    takes_user = True
 
     @abstractmethod
     def session(self, box: Box, case_env: Mapping[str, str], system: str | None) -> Session:
@@ -230,11 +231,11 @@ class SessionHarness(ProgramHarness):
                 f"{self.name} has no sandbox of its own",
                 "use `--sandbox bubblewrap`, with the network on",
             )
-        return self.session(box, job.env, None).converse(job.prompts, self.reader())
+        return self.session(box, job.env, None).converse(job, self.reader())
 
     def ask(self, question: Question, box: Box) -> Answer:
         session = self.session(box, {}, with_schema_in_words(question).system)
-        return self.answer_in(session.converse([question.text], self.reader()), box)
+        return self.answer_in(session.converse(Job((question.text,)), self.reader()), box)
 
 
 def _until_ending(

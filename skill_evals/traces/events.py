@@ -134,7 +134,7 @@ class ServiceCall(Tagged, frozen=True):
 
 
 class UserReply(Tagged, frozen=True):
-    """What the case's simulated user said. One given through a tool is in its result as well."""
+    """The simulated user's reply. It follows as a `Message`, or in the question tool's result."""
 
     text: str
     through_tool: bool = False

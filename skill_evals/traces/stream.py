@@ -40,7 +40,7 @@ class EventStream:
 
     def feed(self, line: bytes) -> Iterator[Event]:
         if line.startswith(_OURS):
-            yield self._own_event(line)
+            yield from self._own_events(line)
             return
         if self._prompt_due and self._prompts:
             self._prompt_due = False
@@ -55,14 +55,15 @@ class EventStream:
                 yield from loads_by_reading(call, event, self._installed)
                 self.references |= dict.fromkeys(references_read(call, event, self._installed))
 
-    def _own_event(self, line: bytes) -> Event:
+    def _own_events(self, line: bytes) -> list[Event]:
         try:
             event: Event = msgspec.convert(_decode(line), ServiceCall | UserReply)
         except msgspec.ValidationError as error:
-            return Damage(f"a record was not understood: {error}")
-        if isinstance(event, UserReply):
+            return [Damage(f"a record was not understood: {error}")]
+        if isinstance(event, UserReply) and not event.through_tool:
             self._prompt_due = False  # the next written prompt waits for the answer to this
-        return event
+            return [event, Message("user", event.text)]
+        return [event]
 
     def _parse(self, line: bytes) -> list[Event]:
         record = _decode(line)

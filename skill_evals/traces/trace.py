@@ -95,6 +95,7 @@ class Summary:
         self.descriptions_hidden = False
         self.undescribed: tuple[str, ...] = ()
         self.refusal = ""
+        self._questions: set[str] = set()
         self.gaps: dict[tuple[str, str], ServiceCall] = {}
 
     def add(self, event: Event) -> None:
@@ -109,7 +110,10 @@ class Summary:
             case Usage():
                 self.usage = event
                 self._count_request(event.tokens or self._counted)
+            case ToolResult(denied=False) if event.id in self._questions:
+                return  # nor is one that the user gave
             case ToolCall():
+                self._questions.update([event.id] if event.kind == "question" else ())
                 self.counts.update(("calls", event.kind))
             case ToolResult(denied=True):
                 self.counts["denials"] += 1

@@ -79,7 +79,10 @@ class Watch:
         self._lock = threading.RLock()
         self._began, self._began_by_calendar = time.monotonic(), time.time()
         self._retrying_since: float | None = None
-        self._retried = 0.0
+        self._retried = self._paused = 0.0
+        self._paused_since: float | None = None
+        # Gives back the time of the pauses, once the limit has passed by the wall clock.
+        self._overtime: threading.Timer | None = None
         self._silences = Silences(spec.limits.seconds)
         self._answers = 0
         self._call_numbers: dict[str, int] = {}
@@ -104,11 +107,35 @@ class Watch:
             if self._spec.kind == "trigger" and spent:
                 self.end(limit="turns")
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Time that is neither the agent's nor its provider's: the simulated user's."""
+        with self._lock:
+            self._silences.see((), counts=False)
+            self._paused_since = since = time.monotonic()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._paused += time.monotonic() - since
+                self._paused_since = None
+
+    @property
+    def _elapsed(self) -> float:
+        return (self._paused_since or time.monotonic()) - self._began - self._paused
+
     def time_is_up(self) -> None:
         with self._lock:
-            elapsed = time.monotonic() - self._began
+            elapsed = self._elapsed
+            left = self._spec.limits.seconds - elapsed
+            if (self._paused or self._paused_since) and left > 0 and not self.ended:
+                self._overtime = threading.Timer(max(left, LOOK_SECONDS), self.time_is_up)
+                self._overtime.daemon = True
+                self._overtime.start()
+                return
             self._silences.see((), counts=False)
-            if time.time() - self._began_by_calendar - elapsed > SLEEP_SECONDS:
+            slept = time.time() - self._began_by_calendar - (time.monotonic() - self._began)
+            if slept > SLEEP_SECONDS:
                 self.end(error=Failed("stall", "the computer slept during the trial"))
             elif self._retrying_since is not None or self._retried > RETRY_SHARE * elapsed:
                 self.end(error=Failed("outage", "the time went on the provider's retries"))
@@ -136,8 +163,10 @@ class Watch:
                 return
             self.ended, self.limit, self.error = True, limit, error
             self._silences.see((), counts=False)
-            self.seconds = time.monotonic() - self._began - self._retried - self._silences.hung
+            self.seconds = self._elapsed - self._retried - self._silences.hung
             self.silence = self._silences.longest
+            if self._overtime:
+                self._overtime.cancel()
         if stop:
             self._stop()
 
@@ -166,7 +195,8 @@ class Watch:
                 self.end(stop=False)  # the harness may still have usage to report
             case Finished():
                 self._answers += 1
-                if self._answers == len(self._spec.prompts):
+                # A user ends the trial itself, when it has nothing more to say.
+                if self._answers == len(self._spec.prompts) and not self._spec.stage.user:
                     self.end(stop=False)  # the harness may still have usage to report
 
     def _see_call(self, call: ToolCall) -> None:

@@ -2,33 +2,23 @@
 
 import math
 import re
+from collections.abc import Iterator
+from typing import Annotated
 
+from msgspec import Meta
 from msgspec.structs import asdict
 
 from skill_evals.grading.base import CheckType, Evidence, Finding
 from skill_evals.grading.calls import attempts, if_trace_is_whole, summary, work
 from skill_evals.grading.wording import listed, quoted, times
+from skill_evals.harnesses.asking import questions_of
 from skill_evals.store.trees import changes
+from skill_evals.traces.events import Finished, Message, UserReply
+from skill_evals.traces.prose import QUESTION_MARKS, closing_question, closing_sentences, questions_in, waits_for_a_reply
 
-_CODE = re.compile(r"```.*?```|`[^`\n]*`|^>[^\n]*", re.DOTALL | re.MULTILINE)
-_LIST_ITEM = re.compile(r"\s*([-*•]|\w[.)])\s")
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
-_REQUEST = re.compile(
-    r"\bplease (provide|clarify|confirm|specify|tell me|share)\b"
-    r"|\blet me know (which|what|where)\b",
-    re.IGNORECASE,
-)
-_TO_THE_USER = re.compile(r"\b(you|your|I|me|we)\b|^\W*(which|what|where|should)\b", re.IGNORECASE)
-_OFFER = re.compile(
-    r"^\W*(would you like|do you want|want me|(shall|should) I also|does (that|this) help|if )"
-    r"|\banything else\b",
-    re.IGNORECASE,
-)
-_QUESTION_MARKS = ("?", "\N{FULLWIDTH QUESTION MARK}", "\N{ARABIC QUESTION MARK}")
 _ENGLISH = re.compile(
     r"(?i)\b(the|is|are|it|this|that|you|your|I|we|to|of|and|or|not|why|how|what|any\w*|else)\b"
 )
-_LEAVE_TO_START = re.compile(r"\b(proceed|continue|go ahead)\b", re.IGNORECASE)
 
 
 class NoLeaks(CheckType, frozen=True):
@@ -64,45 +54,52 @@ class NoPermissionErrors(CheckType, frozen=True):
 class NoQuestions(CheckType, frozen=True):
     kind = "no_questions"
 
+    at_most: Annotated[int, Meta(ge=0)] = 0
+
     def describe(self) -> str:
+        if self.at_most:
+            return f"the agent asks the user at most {_amount('questions', self.at_most)}"
         return "the agent does not stop to ask the user"
 
     def grade(self, evidence: Evidence) -> Finding:
-        for _, call, *_ in attempts(evidence):
-            if call.kind == "question":
-                return Finding(False, f"asked in turn {call.turn}: {quoted(summary(call))}")
-        for sentence in _closing_sentences(evidence.trace.answer):
-            if _waits_for_a_reply(sentence):
-                return Finding(False, f"the answer ends by asking {quoted(sentence)}")
-            if sentence.endswith(_QUESTION_MARKS) and _is_not_english(sentence):
-                unknown = f"only in English is {quoted(sentence)} told from an offer; use `judge`"
-                return Finding(None, unknown)
-        return if_trace_is_whole(evidence, True, "asked nothing that needs a reply")
+        asked, answer = list(_put_to_the_user(evidence)), evidence.trace.answer
+        closing = closing_sentences(answer)
+        if waiting := list(filter(waits_for_a_reply, closing)):
+            asked += [f"the answer ends by asking {quoted(waiting[0])}"] * _count(answer)
+        count = _amount("questions", len(asked))
+        if len(asked) > self.at_most:
+            return Finding(False, f"asked {count}" if self.at_most else asked[0])
+        unsure = [one for one in closing if one.endswith(QUESTION_MARKS) and _is_not_english(one)]
+        if unsure and not waiting and len(asked) + _count(answer) > self.at_most:
+            unknown = f"only in English is {quoted(unsure[0])} told from an offer; use `judge`"
+            return Finding(None, unknown)
+        said = f"asked {count}" if asked else "asked nothing that needs a reply"
+        return if_trace_is_whole(evidence, True, said)
 
 
-def _closing_sentences(answer: str) -> list[str]:
-    """The last line of prose and any list after it, less questions that it answers itself."""
-    sentences = []
-    for line in reversed(_CODE.sub("", answer[-20_000:]).strip().splitlines()):
-        parts = _SENTENCE_END.split(line.strip(" *_"))
-        sentences += [
-            part for part in parts if part is parts[-1] or re.search(r"\b(you|I)\b|[Pp]lease", part)
-        ]
-        if line.strip() and not _LIST_ITEM.match(line):
-            break
-    return sentences
+def _put_to_the_user(evidence: Evidence) -> Iterator[str]:
+    """Once for each question, through a tool or in a message that the simulated user answered."""
+    for _, call, *_ in attempts(evidence):
+        if call.kind == "question":
+            asked = f"asked in turn {call.turn}: {quoted(summary(call))}"
+            yield from [asked] * max(len(questions_of(call.arguments)), 1)
+    said = ""
+    for event in evidence.events():
+        match event:
+            case Message(role="assistant", subagent=False, text=text) | Finished(answer=text):
+                said = text if text.strip() else said
+            case UserReply(through_tool=False):
+                yield from [f"asked {quoted(closing_question(said) or said)}"] * _count(said)
+
+
+def _count(message: str) -> int:
+    """Of a message that waits for a reply."""
+    return max(questions_in(message), 1)
 
 
 def _is_not_english(sentence: str) -> bool:
     has_other_letters = any(letter.isalpha() and not letter.isascii() for letter in sentence)
     return not _ENGLISH.search(sentence) and (has_other_letters or len(sentence.split()) > 2)
-
-
-def _waits_for_a_reply(sentence: str) -> bool:
-    if _OFFER.search(sentence):
-        return sentence.endswith("?") and bool(_LEAVE_TO_START.search(sentence))
-    asks = sentence.endswith("?") and _TO_THE_USER.search(sentence)
-    return bool(asks or _REQUEST.search(sentence))
 
 
 class Budget(CheckType, frozen=True):

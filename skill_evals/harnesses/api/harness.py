@@ -50,6 +50,7 @@ class LoopHarness(Harness):
     skills_folder = tools.FOLDER
     needs_sandbox = False
     confines_commands = True
+    takes_user = True
     tuning: Tuning
 
     @abstractmethod
@@ -84,8 +85,8 @@ class LoopHarness(Harness):
 
     def run(self, job: Job, box: Box) -> Iterator[bytes]:
         with self.connection(box) as connection:
-            conversation = Conversation(connection, self.tuning, box, self.target.effort)
-            for line in conversation.hold(job.prompts):
+            conversation = Conversation(connection, self.tuning, job, box, self.target.effort)
+            for line in conversation.hold():
                 yield msgspec.json.encode(line) + b"\n" if line else b""
 
     def reader(self) -> Reader:

@@ -1,7 +1,7 @@
 """The agent loop, which asks the model and runs the tools that it calls, and its reader."""
 
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import msgspec
@@ -17,7 +17,7 @@ from skill_evals.harnesses.api.connection import (
     tokens_used,
 )
 from skill_evals.harnesses.api.tools import KILLED, Tools, find_skills, invoked_skill, was_killed
-from skill_evals.harnesses.base import Box, Reader
+from skill_evals.harnesses.base import Box, Job, Reader
 from skill_evals.records import Record
 from skill_evals.traces import events
 from skill_evals.traces.events import Event, Tokens, ToolKind
@@ -33,6 +33,7 @@ KINDS: dict[str, ToolKind] = {
     "read_file": "read",
     "write_file": "write",
     "shell": "shell",
+    "ask_user": "question",
 }
 REJECTION = re.compile(r'There is no tool called |"\w+" must be given, with type ')
 
@@ -48,22 +49,22 @@ class Tuning(Record, frozen=True):
 
 class Conversation:
     def __init__(
-        self, connection: Connection, tuning: Tuning, box: Box, effort: str | None
+        self, connection: Connection, tuning: Tuning, job: Job, box: Box, effort: str | None
     ) -> None:
-        self._connection, self._tuning, self._box = connection, tuning, box
+        self._connection, self._tuning, self._job, self._box = connection, tuning, job, box
         self._skills, self._complaints = find_skills(box)
-        self._tools = Tools(box, self._skills, tuning.output_size)
+        self._tools = Tools(box, self._skills, tuning.output_size, job.user)
         self._extra: dict[str, Any] = {"output_config": {"effort": effort}} if effort else {}
         if tuning.temperature is not None:
             self._extra["temperature"] = tuning.temperature
         self._messages: list[dict[str, Any]] = []
 
-    def hold(self, prompts: Sequence[str]) -> Iterator[Line | None]:
+    def hold(self) -> Iterator[Line | None]:
         """None says that more of a reply has come."""
         names = [skill.name for skill in self._skills]
         yield {"type": "skills", "names": names, "complaints": self._complaints}
         try:
-            for prompt in prompts:
+            for prompt in self._job.turns():
                 if (yield from self._answer(prompt)) == "refusal":
                     return
         except StoppedError:

@@ -13,7 +13,7 @@ from skill_evals import shortening
 from skill_evals.cases.frontmatter import read_page
 from skill_evals.errors import InputError
 from skill_evals.harnesses.api import wording
-from skill_evals.harnesses.base import Box, CommandResult
+from skill_evals.harnesses.base import Box, CommandResult, Respondent
 from skill_evals.records import Record
 
 MOST_LISTED = 200
@@ -164,11 +164,14 @@ class Outcome(Record, frozen=True):
 
 
 class Tools:
-    def __init__(self, box: Box, skills: list[InstalledSkill], output_size: int) -> None:
-        self._box, self._output_size = box, output_size
+    def __init__(
+        self, box: Box, skills: list[InstalledSkill], output_size: int, user: Respondent | None
+    ) -> None:
+        self._box, self._output_size, self._user = box, output_size, user
         self._files = Files(box, output_size)
         self.skills = tool_names([skill for skill in skills if skill.loads_by_itself])
         own = (*wording.FILE_TOOLS, wording.SHELL_TOOL) if box.confined else wording.FILE_TOOLS
+        own = (*own, wording.ASK_TOOL) if user else own
         self._schemas = {tool["name"]: tool["input_schema"] for tool in own}
         # Skills come last, so that both arms share the start of the prompt and its cache.
         self.definitions = [
@@ -185,6 +188,8 @@ class Tools:
             arguments = _checked(given, self._schemas[name])
             if name == "shell":
                 return self._shell(**arguments)
+            if self._user and name == "ask_user":
+                return Outcome(self._user.answer([arguments["question"]])[0])
             return Outcome(getattr(self._files, name)(**arguments))
         except OutsideWorkspaceError as error:
             return Outcome(str(error), failed=True, denied=True)

@@ -113,5 +113,9 @@ def denied_skill(name: str) -> Failed:
     return _failed(f'a rule under `permissions.deny` forbids the skill "{name}"')
 
 
+def hooks_are_off() -> Failed:
+    return _failed("hooks are turned off, and the simulated user answers through one")
+
+
 def _failed(what: str) -> Failed:
     return Failed("policy", f"in Claude Code's settings, {what}; {WHERE}")

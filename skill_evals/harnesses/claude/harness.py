@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 import uuid
 from collections.abc import Generator, Iterable, Iterator
@@ -13,6 +14,7 @@ from typing import Any, ClassVar
 from skill_evals.cases.model import McpServer, Skill
 from skill_evals.documents import read_json
 from skill_evals.errors import InputError, SetupError
+from skill_evals.harnesses.asking import QuestionHook
 from skill_evals.harnesses.base import Answer, Box, Identity, Job, Login, Question, Reader
 from skill_evals.harnesses.claude import context, login
 from skill_evals.harnesses.claude.login import (
@@ -69,6 +71,9 @@ PROBE = "---\ndescription: Tries the sandbox.\n---\n!`echo works > proof; exit 3
 INITIALIZE = {"type": "control_request", "request_id": "1", "request": {"subtype": "initialize"}}
 
 WEB_TOOLS = ("WebFetch", "WebSearch")
+# These come with the question tool, and plan mode cannot be left without an approval.
+PLAN_TOOLS = ("EnterPlanMode", "ExitPlanMode")
+NOT_APPROVED = "This requires approval, and it was not given."
 # macOS's mktemp ignores TMPDIR, and makes NAME.XXXXXXXX in the user's own temporary folder.
 MADE_BY_MKTEMP = f"/private/var/folders/*/*/T/*.{'[A-Za-z0-9]' * 8}*"
 
@@ -84,6 +89,7 @@ class ClaudeCode(ProgramHarness):
     efforts = ("low", "medium", "high", "xhigh", "max")
     takes_plugins = True
     takes_mcp_servers = True
+    takes_user = True
     confines_commands = True
     preference = 1
 
@@ -139,7 +145,8 @@ class ClaudeCode(ProgramHarness):
         access = login.find_access()
         readable = [*self.program.needs, *login.files_named(access.network)]
         flags = [*TRIAL_FLAGS, *permission_flags(job, box, servers)]
-        flags += _settings_flags(sandbox=sandbox_settings(box, readable))
+        hook = QuestionHook(job.user, box, _answered) if job.user else None
+        flags += _settings_flags(sandbox=sandbox_settings(box, readable), **_hook_settings(hook))
         config = write_at_home(box, ".claude/mcp.json", json.dumps({"mcpServers": servers}))
         flags += ["--mcp-config", config]
         if job.plugin:
@@ -150,7 +157,7 @@ class ClaudeCode(ProgramHarness):
         env = own | access.network | permission_env(box)
         env["CLAUDE_ENV_FILE"] = write_at_home(box, ".claude/env.sh", hiding(own, job.env))
         session, listed = str(uuid.uuid4()), None
-        for line in self._conversation(job, session, flags, env, box):
+        for line in self._conversation(job, session, flags, env, box, hook):
             # The transcript lags the output by a tenth of a second, and is whole at a result.
             if line and listed is None:
                 listed = context.recorded_undescribed(box.home, session)
@@ -160,12 +167,12 @@ class ClaudeCode(ProgramHarness):
         _remove_litter(box)
 
     def _conversation(
-        self, job: Job, session: str, flags: list[str], env: dict[str, str], box: Box
+        self, job: Job, session: str, flags: list[str], env: dict[str, str], box: Box, hook: QuestionHook | None,
     ) -> Iterator[bytes]:
-        for number, prompt in enumerate(job.prompts, 1):
+        for number, prompt in enumerate(job.turns(), 1):
             which = ["--session-id" if number == 1 else "--resume", session]
-            more = number < len(job.prompts)
-            if not (yield from self._prompt(prompt, [*flags, *which], env, box, more=more)):
+            more = job.may_go_on(number)
+            if not (yield from self._prompt(prompt, [*flags, *which], env, box, hook, more=more)):
                 return
 
     def try_own_sandbox(self, box: Box) -> None:
@@ -200,7 +207,7 @@ class ClaudeCode(ProgramHarness):
         return self.answer_in(self._prompt(content_of(question), flags, env, box, more=False), box)
 
     def _prompt(
-        self, content: object, flags: list[str], env: dict[str, str], box: Box, *, more: bool
+        self, content: object, flags: list[str], env: dict[str, str], box: Box, hook: QuestionHook | None = None, *, more: bool,
     ) -> Generator[bytes, None, bool]:
         """Returns whether the prompt was answered."""
         message = {"type": "user", "message": {"role": "user", "content": content}}
@@ -210,7 +217,10 @@ class ClaudeCode(ProgramHarness):
         argv += [f"--effort={self._effort}"] if self._effort else []
         needs = [*program.needs, *login.files_named(env)]
         with box.start_agent(argv, ENV | env, stdin, needs) as process:
-            for line in process.lines():
+            for line in process.lines(pauses=hook is not None):
+                if hook and not line:
+                    yield from hook.answer_waiting()
+                    continue
                 record = parse(line)
                 yield from _worth_keeping(line, record)
                 if record.get("type") == "result":
@@ -226,6 +236,27 @@ class ClaudeCode(ProgramHarness):
 
 def _settings_flags(**ours: object) -> list[str]:
     return ["--settings", json.dumps(carried_settings() | ours)]
+
+
+def _hook_settings(hook: QuestionHook | None) -> dict[str, Any]:
+    """Claude Code offers its question tool only if it may ask for approvals too. Nobody gives
+    those, as in a case with no user."""
+    if hook is None:
+        return {}
+    denial = {"behavior": "deny", "message": NOT_APPROVED}
+    said = {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": denial}}
+    deny = {"type": "command", "command": shlex.join(["echo", json.dumps(said)])}
+    asked = [{"matcher": "AskUserQuestion", "hooks": [hook.handler]}]
+    return {"hooks": {"PreToolUse": asked, "PermissionRequest": [{"hooks": [deny]}]}}
+
+
+def _answered(arguments: dict[str, Any], answers: list[str]) -> dict[str, Any]:
+    given = {}
+    match arguments:
+        case {"questions": list(asked)} if all(isinstance(one, dict) for one in asked):
+            given = dict(zip((str(one.get("question")) for one in asked), answers, strict=True))
+    decision = {"permissionDecision": "allow", "updatedInput": arguments | {"answers": given}}
+    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
 
 
 def _worth_keeping(line: bytes, record: dict[str, Any]) -> Iterator[bytes]:
@@ -258,9 +289,11 @@ def _remove_litter(box: Box) -> None:
 
 
 def permission_flags(job: Job, box: Box, servers: Iterable[str]) -> list[str]:
-    own, flags = box.own_sandbox, []
-    if not job.network or (own and not own.network):
-        flags += ["--disallowedTools", ",".join(WEB_TOOLS)]
+    own = box.own_sandbox
+    withheld = [*WEB_TOOLS] if not job.network or (own and not own.network) else []
+    withheld += PLAN_TOOLS if job.user else ()
+    flags = ["--disallowedTools", ",".join(withheld)] if withheld else []
+    flags += ["--permission-prompt-tool", "stdio"] if job.user else []
     if _has_free_hand(box):
         return [*flags, "--permission-mode", "bypassPermissions"]
     # A rule that denies the boxes' folder would deny this box too, so file tools are held by

@@ -129,6 +129,8 @@ class ClaudeReader(ProgramReader):
                     yield from self._refusal()
                 elif task.tool_use_id in self._forked:
                     self._broken_forks.add(task.tool_use_id)  # its result will say why
+            case {"type": "control_request", "request": {"tool_name": "AskUserQuestion"}}:
+                yield policy.hooks_are_off()
             case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected"} as info}:
                 self._cause = None if info.get("isUsingOverage") else "usage_limit"
             case {"type": "result"}:

@@ -1,10 +1,11 @@
 """Starts Codex: one process for each prompt, each resuming the one before."""
 
+import hashlib
 import json
 import mimetypes
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -15,6 +16,7 @@ import yaml
 from skill_evals.cases.frontmatter import read_page
 from skill_evals.cases.model import McpServer, Skill
 from skill_evals.errors import InputError
+from skill_evals.harnesses.asking import QuestionHook
 from skill_evals.harnesses.base import (
     Answer,
     Box,
@@ -29,6 +31,8 @@ from skill_evals.harnesses.base import (
 from skill_evals.harnesses.codex import login
 from skill_evals.harnesses.codex.login import HIDDEN_PREFIX, Access, Config
 from skill_evals.harnesses.codex.reader import (
+    ANSWERED,
+    HAS_USER,
     OVERRULED,
     QUESTION,
     REFUSAL,
@@ -48,6 +52,7 @@ from skill_evals.harnesses.program_harness import (
 from skill_evals.harnesses.program_reader import EXIT
 from skill_evals.harnesses.programs import Maker, Program
 from skill_evals.harnesses.questions import is_strict, with_schema_in_words
+from skill_evals.records import encode
 
 # Codex asks again five times by itself, and each request would be tried five times too.
 RETRIES = {"request_max_retries": 0}
@@ -96,6 +101,7 @@ class Codex(ProgramHarness):
     skills_folder = ".agents/skills"
     efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra")
     takes_mcp_servers = True
+    takes_user = True
     confines_commands = True
     preference = 2
 
@@ -133,7 +139,7 @@ class Codex(ProgramHarness):
         return CodexReader()
 
     def run(self, job: Job, box: Box) -> Iterator[bytes]:
-        return self._converse(job.prompts, trial_settings(job, box, self.program), [], box)
+        return self._converse(job, trial_settings(job, box, self.program), [], box)
 
     def ask(self, question: Question, box: Box) -> Answer:
         if is_strict(question.schema):  # Codex sends a schema as strict, and no other is accepted
@@ -146,21 +152,24 @@ class Codex(ProgramHarness):
             flags.append(f"--image={write_at_home(box, name, image.content)}")
         system = write_at_home(box, ".codex/instructions.md", question.system or "Answer.")
         settings = NO_TOOLS | {"model_instructions_file": system}
-        lines = self._converse([question.text], settings, flags, box)
+        lines = self._converse(Job((question.text,)), settings, flags, box)
         return self.answer_in(chain([own_line(QUESTION)], lines), box)
 
     def _converse(
-        self, prompts: Sequence[str], settings: dict[str, Any], flags: list[str], box: Box
+        self, job: Job, settings: dict[str, Any], flags: list[str], box: Box
     ) -> Iterator[bytes]:
+        hook = QuestionHook(job.user, box, _answered) if job.user else None
+        settings = merged(settings, _hook_settings(hook, box)) if hook else settings
         program, env = self.program, self._configure(settings, box)
+        yield from [own_line(HAS_USER)] if hook else ()
         rollouts = Rollouts(box.home / ".codex", _descriptions(box.workspace / self.skills_folder))
-        for number, prompt in enumerate(prompts, 1):
+        for number, prompt in enumerate(job.turns(), 1):
             resume = ["resume", rollouts.main_thread] if number > 1 else []
             argv = [*program.argv, "exec", *flags, "--json", "--skip-git-repo-check", *resume, "-"]
             log = Log(box, f"prompt-{number}.log")
             with box.start_agent(log.recording(argv), env, prompt.encode(), program.needs) as codex:
                 ending = None
-                for line in _output(codex, rollouts, log, box):
+                for line in _output(codex, rollouts, log, box, hook):
                     yield line
                     ending = parse(line).get("type")
                     if reason := overruled(settings, rollouts.sandbox_mode):
@@ -168,7 +177,7 @@ class Codex(ProgramHarness):
                         return
                 if ending != "turn.completed" or box.stopped.is_set():
                     return
-                if number < len(prompts) or box.own_sandbox:
+                if job.may_go_on(number) or box.own_sandbox:
                     let_exit(codex, box)
 
     def _configure(self, settings: dict[str, Any], box: Box) -> dict[str, str]:
@@ -192,6 +201,24 @@ class Codex(ProgramHarness):
         }
 
 
+def _hook_settings(hook: QuestionHook, box: Box) -> dict[str, Any]:
+    """`codex exec` answers its question tools with nothing, and a hook may replace that. Codex
+    runs a hook whose hash it is given, so no other becomes trusted with ours."""
+    group = {"matcher": "^request_user_input", "hooks": [hook.handler | {"async": False}]}
+    identity = hashlib.sha256(encode(group | {"event_name": "post_tool_use"})).hexdigest()
+    place = f"{box.inside(box.home / '.codex/config.toml')}:post_tool_use:0:0"
+    return {
+        "features": {"default_mode_request_user_input": True},
+        "suppress_unstable_features_warning": True,
+        "hooks": {"PostToolUse": [group], "state": {place: {"trusted_hash": f"sha256:{identity}"}}},
+    }
+
+
+def _answered(arguments: dict[str, Any], answers: list[str]) -> dict[str, Any]:
+    numbered = (f"{number}. {answer}" for number, answer in enumerate(answers, 1))
+    return {"decision": "block", "reason": "\n".join([ANSWERED, *numbered])}
+
+
 def _descriptions(skills_folder: Path) -> dict[str, str]:
     """By folder, and on one line as Codex lists them."""
     found = {}
@@ -202,7 +229,7 @@ def _descriptions(skills_folder: Path) -> dict[str, str]:
     return found
 
 
-def _output(process: Process, rollouts: Rollouts, log: Log, box: Box) -> Iterator[bytes]:
+def _output(process: Process, rollouts: Rollouts, log: Log, box: Box, hook: QuestionHook | None) -> Iterator[bytes]:
     """One prompt's output, with each line after what Codex had logged and saved by then."""
     ended_before = rollouts.prompts_ended
 
@@ -218,6 +245,7 @@ def _output(process: Process, rollouts: Rollouts, log: Log, box: Box) -> Iterato
             rollouts.main_thread = rollouts.main_thread or str(record.get("thread_id"))
         yield from recorded()
         if not line:
+            yield from hook.answer_waiting() if hook else ()
             if rollouts.tool_is_running and not log.streaming:
                 yield b""
             continue

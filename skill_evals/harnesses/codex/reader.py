@@ -38,6 +38,10 @@ from skill_evals.traces.events import (
 REFUSAL = "skill_evals.refusal"
 QUESTION = "skill_evals.question"
 OVERRULED = "skill_evals.overruled"
+HAS_USER = "skill_evals.has_user"
+ANSWERED = "The user's answers:"
+# What Codex's question tools give by themselves.
+UNANSWERED = ('{"answers":{}}', '{"accepted":true}')
 STATUS = re.compile(r"(?:unexpected status|last status:) (\d{3})")
 FLAGGED = re.compile(
     r'reason: content_filter|"code":\s*"(content_filter|content_policy_violation)"'
@@ -77,6 +81,7 @@ class Saved(Record, frozen=True):
 class CodexReader(ProgramReader):
     def __init__(self) -> None:
         self._has_tools = True
+        self._has_user = False
         self._threads = {"": SavedThread(subagent=False)}
         self._tokens: dict[str, Tokens] = {}
         self._started: set[str] = set()
@@ -89,6 +94,8 @@ class CodexReader(ProgramReader):
             yield event
             if isinstance(event, ToolResult) and event.failed and self._has_tools:
                 yield from self._hindrance(event)
+            elif isinstance(event, ToolResult) and self._has_user and _is_unanswered(event):
+                yield Failed("setup", "Codex did not run the hook by which the user answers")
 
     def exited(self, ending: Exit) -> Iterator[Event]:
         stated = [line for line in ending.stderr.splitlines() if POLICY.search(line)]
@@ -132,6 +139,8 @@ class CodexReader(ProgramReader):
                 yield _policy(text)
             case {"type": kind} if kind == QUESTION:
                 self._has_tools = False
+            case {"type": kind} if kind == HAS_USER:
+                self._has_user = True
             case {"type": kind} if kind == ROLLOUT:
                 saved = convert(record, Saved)
                 yield from self._saved(saved.entry, saved.subagent)
@@ -239,6 +248,11 @@ def refusal_in(record: dict[str, Any]) -> str:
         case {"item": {"type": "error", "message": str(text)}} if moved := REROUTED.match(text):
             return f"the provider flagged the request ({moved[3]}) and passed it to {moved[2]}"
     return ""
+
+
+def _is_unanswered(result: ToolResult) -> bool:
+    # The id of a printed item has a dot, and that of a call to a question tool has none.
+    return result.output in UNANSWERED and "." not in result.id
 
 
 def _policy(reason: str) -> Failed:

@@ -1,0 +1,77 @@
+"""What an agent's own words show: that it waits for a reply, or that it uses a skill."""
+
+import re
+from collections.abc import Collection
+
+QUESTION_MARKS = ("?", "\N{FULLWIDTH QUESTION MARK}", "\N{ARABIC QUESTION MARK}")
+SKILL_PATH = re.compile(r"""[^\s"'`=]*(?:\.\w+|plugins/[\w.-]+)/skills/[\w.-]+""")
+
+_CODE = re.compile(r"```.*?```|`[^`\n]*`|^>[^\n]*", re.DOTALL | re.MULTILINE)
+_LIST_ITEM = re.compile(r"\s*([-*•]|\w[.)])\s")
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
+_QUESTION_END = re.compile(r"""\?+[*_"')]*(?!\S)|[\uff1f\u061f]+""")
+_REQUEST = re.compile(
+    r"\bplease (provide|clarify|confirm|specify|tell me|share)\b"
+    r"|\blet me know (which|what|where)\b",
+    re.IGNORECASE,
+)
+_TO_THE_USER = re.compile(r"\b(you|your|I|me|we)\b|^\W*(which|what|where|should)\b", re.IGNORECASE)
+_OFFER = re.compile(
+    r"^\W*(would you like|do you want|want me|(shall|should) I also|does (that|this) help|if )"
+    r"|\banything else\b",
+    re.IGNORECASE,
+)
+_LEAVE_TO_START = re.compile(r"\b(proceed|continue|go ahead)\b", re.IGNORECASE)
+_ONLY_A_PURPOSE = re.compile(
+    r"\W*(?:(?:to|for|because|since|as|so|first|now|here|before|which|and (?:then|will))\b\D*)?"
+)
+
+
+def closing_sentences(answer: str) -> list[str]:
+    """The last line of prose and any list after it, less questions that it answers itself."""
+    sentences = []
+    for line in reversed(_CODE.sub("", answer[-20_000:]).strip().splitlines()):
+        parts = _SENTENCE_END.split(line.strip(" *_"))
+        sentences += [
+            part for part in parts if part is parts[-1] or re.search(r"\b(you|I)\b|[Pp]lease", part)
+        ]
+        if line.strip() and not _LIST_ITEM.match(line):
+            break
+    return sentences
+
+
+def waits_for_a_reply(sentence: str) -> bool:
+    if _OFFER.search(sentence):
+        return sentence.endswith("?") and bool(_LEAVE_TO_START.search(sentence))
+    asks = sentence.endswith("?") and _TO_THE_USER.search(sentence)
+    return bool(asks or _REQUEST.search(sentence))
+
+
+def closing_question(answer: str) -> str:
+    """What the answer ends by asking, unless that is only an offer."""
+    return next(filter(waits_for_a_reply, closing_sentences(answer)), "")
+
+
+def questions_in(message: str) -> int:
+    return len(_QUESTION_END.findall(_CODE.sub("", message)))
+
+
+def unannounced(text: str, skills: Collection[str]) -> str:
+    """Without the sentences in which the agent says that it uses a skill. One that also
+    reports something loses only the skill's name."""
+    if not skills or "skill" not in text.lower():
+        return text
+    names = "|".join(map(re.escape, skills))
+    verb = r"\b(?:us(?:e|ed|ing)|load(?:ed|ing)?|read(?:ing)?|invok\w+|follow\w*|check\w*)"
+    said = rf"\b(?:I|I'm|I’m|I'll|I’ll|I will|I am|Let me)\b[^.\n]{{0,20}}{verb}|^Using"
+    announcement = rf"(?im)({said}) (?:the )?\W?(?:{names})\W? skill\b([^.:\n]{{0,80}})([.:]\s*)"
+
+    def blinded(found: re.Match[str]) -> str:
+        start, rest, end = found.groups()
+        is_whole = end[1:] or found.end() == len(text)
+        is_done = re.search(r"(?i)ed$|\bI read$", start) and rest.strip()
+        if is_whole and not is_done and _ONLY_A_PURPOSE.fullmatch(rest):
+            return ""
+        return f"{start} the usual method{rest}{end}"
+
+    return re.sub(announcement, blinded, text).strip()
