@@ -31,6 +31,8 @@ class Outlook(Record, frozen=True):
     guessed: tuple[str, ...] = ()
     # For `--runs auto`, where more rounds may follow: all of them together.
     at_most: "Outlook | None" = None
+    # The targets that play the users of the trials to run.
+    users: tuple[str, ...] = ()
 
     def count(self, action: str) -> int:
         return sum(step.action == action for step in self.steps)
@@ -42,8 +44,8 @@ class Outlook(Record, frozen=True):
 
     @property
     def working(self) -> list[str]:
-        """The target and the judge, each if it has something to do."""
-        agent = [self.target] if self.count("run") else []
+        """The target, the users and the judge, each if it has something to do."""
+        agent = [self.target, *self.users] if self.count("run") else []
         return agent + ([self.judge] if self.judge and self.judge_calls else [])
 
     @property
@@ -62,11 +64,16 @@ def foresee(
     `redrawn` says why a case, by its key and draw, has left its stored trials behind."""
     steps = tuple(_step(stored, previous, redrawn) for stored in found)
     work = [step.kind for step in steps if step.action == "run"]
-    kinds = [*work, *["judge"] * sum(step.judge_calls for step in steps)]
+    played = {
+        case.id: user.model
+        for case in plan.cases
+        if (user := case.arms["with_skill"].spec.stage.user)
+    }
+    users = [played[s.case] for s in steps if s.action == "run" and s.case in played]
+    kinds = [*work, *["judge"] * sum(step.judge_calls for step in steps), *["user"] * len(users)]
     cost = sum(costs.get(kind, ESTIMATES[kind]) for kind in kinds)
-    return Outlook(
-        plan.skill, plan.target, steps, cost, plan.judge, tuple(sorted(set(kinds) - set(costs)))
-    )
+    guessed, players = tuple(sorted(set(kinds) - set(costs))), tuple(dict.fromkeys(users))
+    return Outlook(plan.skill, plan.target, steps, cost, plan.judge, guessed, users=players)
 
 
 def nothing_to_do(plan: Plan) -> Outlook:

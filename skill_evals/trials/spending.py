@@ -2,11 +2,11 @@
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from statistics import fmean
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Harness, ProviderError
@@ -19,7 +19,7 @@ from skill_evals.trials.tally import Tally
 
 DEFAULT_MAX_TRIALS = 500
 # Dollars charged to a cap for work whose cost is not known, until there are figures to go by.
-ESTIMATES = {"task": 0.10, "trigger": 0.03, "judge": 0.01}
+ESTIMATES = {"task": 0.10, "trigger": 0.03, "judge": 0.01, "user": 0.03}
 
 # Asking again cannot mend these.
 ENDS_TARGET: tuple[Cause, ...] = ("login", "usage_limit", "bad_model", "policy")
@@ -27,8 +27,11 @@ NOT_RETRIED: tuple[Cause, ...] = ("not_registered", "setup", "contaminated", "to
 FAILURES_IN_A_ROW = 5
 
 T = TypeVar("T")
-# Takes the dollars that an attempt cost, or None where that is unknown.
-Pay = Callable[[float | None], None]
+
+
+class Pay(Protocol):
+    def __call__(self, dollars: float | None, replies: Sequence[float | None] = ()) -> None:
+        """What an attempt cost, and each answer of its simulated user. None is unknown."""
 
 
 class CapReachedError(Exception):
@@ -128,15 +131,21 @@ class Spending:
         self.tally.note(self._halted[scope])
 
     def attempt(
-        self, harness: Harness, kind: str, work: Callable[[Pay], T], scopes: tuple[str, ...] = ()
+        self,
+        harness: Harness,
+        kind: str,
+        work: Callable[[Pay], T],
+        scopes: tuple[str, ...] = (),
+        user: Harness | None = None,
     ) -> T:
         """Do `work`, again if it raises ProviderError, unless its target or a scope is halted.
-        Raises the last ProviderError, or HaltedError where no attempt was made."""
+        Raises the last ProviderError, or HaltedError where no attempt was made. `user` plays the
+        user of a trial, and is paid with it."""
         target = str(harness.target)
         failure: ProviderError | None = None
         for _ in range(self._retries + 1):
             try:
-                result = self._once(harness, kind, work, (target, *scopes))
+                result = self._once(harness, kind, work, (target, *scopes), user)
             except HaltedError:
                 if failure is None:
                     raise
@@ -159,21 +168,28 @@ class Spending:
         raise failure
 
     def _once(
-        self, harness: Harness, kind: str, work: Callable[[Pay], T], scopes: tuple[str, ...]
+        self,
+        harness: Harness,
+        kind: str,
+        work: Callable[[Pay], T],
+        scopes: tuple[str, ...],
+        user: Harness | None,
     ) -> T:
         target = str(harness.target)
         seen = self._costs[target, kind]
         expected = fmean(seen) if seen else self._expected.get((target, kind), ESTIMATES[kind])
         estimate = 0.0 if harness.free else expected
+        booked = estimate + (ESTIMATES["user"] if user and not user.free else 0.0)
         self._refuse_if_halted(scopes)
         try:
             with self.pool.turn(harness):
                 self._refuse_if_halted(scopes)
-                with self._ledger.charge(estimate, trials=int(kind != "judge")) as charge:
+                with self._ledger.charge(booked, trials=int(kind != "judge")) as charge:
 
-                    def pay(dollars: float | None) -> None:
-                        charge.dollars = estimate if dollars is None else dollars
-                        self.tally.pay(charge.dollars, estimated=dollars is None)
+                    def pay(dollars: float | None, replies: Sequence[float | None] = ()) -> None:
+                        charge.dollars = self._paid(dollars, estimate) + sum(
+                            self._paid(reply, ESTIMATES["judge"]) for reply in replies
+                        )
                         seen.extend([dollars] if dollars else [])
 
                     return work(pay)
@@ -183,6 +199,11 @@ class Spending:
         except SetupError as error:  # a login that ran out, a full disk
             self.halt(target, f"{target}: {error}")
             raise HaltedError(error.message) from error
+
+    def _paid(self, dollars: float | None, estimate: float) -> float:
+        paid = estimate if dollars is None else dollars
+        self.tally.pay(paid, estimated=dollars is None)
+        return paid
 
     def _refuse_if_halted(self, scopes: tuple[str, ...]) -> None:
         for scope in scopes:

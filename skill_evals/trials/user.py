@@ -3,6 +3,7 @@
 It runs on our side of the sandbox, so the agent learns only what it is told in a reply.
 """
 
+import math
 import re
 import threading
 from collections import deque
@@ -13,8 +14,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from skill_evals.cases.model import User
 from skill_evals.errors import SetupError
-from skill_evals.harnesses.base import Answer, Box, Harness, Job, ProviderError, Question
+from skill_evals.harnesses.api.wording import ASK_TOOL
+from skill_evals.harnesses.base import Answer, Box, Harness, Job, ProviderError, Question, Target
+from skill_evals.harnesses.registry import open_harness
 from skill_evals.records import Record, digest
 from skill_evals.sandbox.sandbox import Sandbox
 from skill_evals.settings import Price
@@ -23,8 +27,8 @@ from skill_evals.traces.events import Cause, Event, Failed, Finished, Message, U
 from skill_evals.traces.prose import SKILL_PATH, unannounced
 from skill_evals.trials.pool import Pool
 from skill_evals.trials.prices import known_cost, with_own_prices
+from skill_evals.trials.record import Trial
 from skill_evals.trials.secrets import Secrets
-from skill_evals.trials.spending import ESTIMATES
 from skill_evals.trials.watch import Watch
 
 INSTRUCTIONS = """\
@@ -55,7 +59,7 @@ SCHEMA: dict[str, Any] = {
 NO_OPINION = "I don't know; you decide."
 NO_REPLY = "The user did not reply."
 # Part of the key of every trial that has a user.
-WORDING = digest(INSTRUCTIONS, SCHEMA, NO_OPINION, NO_REPLY)
+WORDING = digest(INSTRUCTIONS, SCHEMA, NO_OPINION, NO_REPLY, ASK_TOOL)
 
 ANSWER_SECONDS = 600
 # Asking again here is cheaper than starting the whole trial again.
@@ -83,9 +87,15 @@ def question_for(knows: str, said: Sequence[tuple[str, str]], latest: str, size:
     return Question(INSTRUCTIONS, text, SCHEMA)
 
 
+def target_of(user: User, agent: Harness) -> Target:
+    """By default a small model on the agent's login, so that nothing is sent anywhere else."""
+    default = Target(agent.name, agent.judge_model or agent.target.model, agent.target.version)
+    return open_harness(user.model or str(default)).target
+
+
 class Player:
     """The model that plays one trial's user. The trial has its place in the pool and in the
-    ledger already, so waiting for another could wait for ever: it pays `cost` with its own."""
+    ledger already, so waiting for another could wait for ever: it pays `costs` with its own."""
 
     def __init__(
         self,
@@ -98,9 +108,12 @@ class Player:
         self.harness, self._pool, self._sandbox, self._prices = harness, pool, sandbox, prices
         self._holds_a_slot = bool(agent.max_jobs)
         self.model: str | None = None
-        self.cost = 0.0
-        # The part of `cost` that is an estimate.
-        self.estimated = 0.0
+        # Of each answer; None where it is not known.
+        self.costs: list[float | None] = []
+
+    @property
+    def cost(self) -> float | None:
+        return None if None in self.costs else math.fsum(filter(None, self.costs))
 
     def ask(self, question: Question) -> Turn:
         """Raises ProviderError."""
@@ -140,9 +153,7 @@ class Player:
     def _pay(self, answer: Answer) -> None:
         model, tokens = answer.model, answer.tokens
         cost = 0.0 if self.harness.free else known_cost(model, tokens, answer.cost)
-        cost = with_own_prices(self._prices, self.harness.target, model, tokens, cost)
-        self.cost += ESTIMATES["judge"] if cost is None else cost
-        self.estimated += ESTIMATES["judge"] if cost is None else 0.0
+        self.costs.append(with_own_prices(self._prices, self.harness.target, model, tokens, cost))
 
 
 class SimulatedUser:
@@ -152,14 +163,13 @@ class SimulatedUser:
     def __init__(
         self,
         player: Player,
-        knows: str,
-        max_replies: int,
+        user: User,
         prompts: Sequence[str],
         skills: Collection[str],
         secrets: Secrets,
     ) -> None:
         self.player, self.replies = player, 0
-        self._knows, self._max_replies = knows, max_replies
+        self._knows, self._max_replies = user.knows, user.max_replies
         self._skills, self._secrets = skills, secrets
         self._said = [("you", prompts[0])]
         self._follow_ups = deque(prompts[1:])
@@ -189,6 +199,12 @@ class SimulatedUser:
                     if (seen := self._blinded(text)) and seen not in self._unread:
                         self._unread.append(seen)
             self._agent_stopped |= isinstance(event, Finished)
+
+    def credited(self, trial: Trial) -> Trial:
+        player = self.player
+        return replace(
+            trial, user_model=player.model, user_replies=self.replies, user_cost=player.cost
+        )
 
     def reply(self) -> str | None:
         reply, self._next = self._next, None

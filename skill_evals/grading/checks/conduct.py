@@ -14,7 +14,13 @@ from skill_evals.grading.wording import listed, quoted, times
 from skill_evals.harnesses.asking import questions_of
 from skill_evals.store.trees import changes
 from skill_evals.traces.events import Finished, Message, UserReply
-from skill_evals.traces.prose import QUESTION_MARKS, closing_question, closing_sentences, questions_in, waits_for_a_reply
+from skill_evals.traces.prose import (
+    QUESTION_MARKS,
+    closing_question,
+    closing_sentences,
+    questions_in,
+    waits_for_a_reply,
+)
 
 _ENGLISH = re.compile(
     r"(?i)\b(the|is|are|it|this|that|you|your|I|we|to|of|and|or|not|why|how|what|any\w*|else)\b"

@@ -167,7 +167,13 @@ class ClaudeCode(ProgramHarness):
         _remove_litter(box)
 
     def _conversation(
-        self, job: Job, session: str, flags: list[str], env: dict[str, str], box: Box, hook: QuestionHook | None,
+        self,
+        job: Job,
+        session: str,
+        flags: list[str],
+        env: dict[str, str],
+        box: Box,
+        hook: QuestionHook | None,
     ) -> Iterator[bytes]:
         for number, prompt in enumerate(job.turns(), 1):
             which = ["--session-id" if number == 1 else "--resume", session]
@@ -207,7 +213,14 @@ class ClaudeCode(ProgramHarness):
         return self.answer_in(self._prompt(content_of(question), flags, env, box, more=False), box)
 
     def _prompt(
-        self, content: object, flags: list[str], env: dict[str, str], box: Box, hook: QuestionHook | None = None, *, more: bool,
+        self,
+        content: object,
+        flags: list[str],
+        env: dict[str, str],
+        box: Box,
+        hook: QuestionHook | None = None,
+        *,
+        more: bool,
     ) -> Generator[bytes, None, bool]:
         """Returns whether the prompt was answered."""
         message = {"type": "user", "message": {"role": "user", "content": content}}

@@ -229,7 +229,9 @@ def _descriptions(skills_folder: Path) -> dict[str, str]:
     return found
 
 
-def _output(process: Process, rollouts: Rollouts, log: Log, box: Box, hook: QuestionHook | None) -> Iterator[bytes]:
+def _output(
+    process: Process, rollouts: Rollouts, log: Log, box: Box, hook: QuestionHook | None
+) -> Iterator[bytes]:
     """One prompt's output, with each line after what Codex had logged and saved by then."""
     ended_before = rollouts.prompts_ended
 
