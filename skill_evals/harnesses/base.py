@@ -128,6 +128,8 @@ class Job(Record, frozen=True):
     plugin: Path | None = None
     # The case's variables. The box has them already; a harness's own may share a name with one.
     env: dict[str, str] = {}
+    # Those of `mcp_servers` that take the place of a plugin's own server of the same name.
+    replacing: tuple[str, ...] = ()
     # Only for a harness that `takes_user`.
     user: Respondent | None = None
 
@@ -201,6 +203,8 @@ class Harness(ABC):
     needs_sandbox: ClassVar[bool] = True
     # Whether it obeys `Box.own_sandbox`, or starts nothing but `Box.run_command`.
     confines_commands: ClassVar[bool] = False
+    # Whether, with the network off, its commands may still use a loopback address.
+    keeps_loopback: ClassVar[bool] = True
     takes_plugins: ClassVar[bool] = False
     takes_mcp_servers: ClassVar[bool] = False
     # Whether `run` sends `Job.turns`, and not only the prompts.

@@ -213,9 +213,10 @@ class SimulatedUser:
     def answer(self, questions: Sequence[str]) -> list[str]:
         if self.replies >= self._max_replies or not questions:
             return [NO_REPLY] * len(questions)
+        self._said += [("assistant", text) for text in self._unread]
         answers = []
         for question in questions:
-            self._unread.append(self._blinded(self._secrets.redact_record(question)))
+            self._unread = [self._blinded(self._secrets.redact_record(question))]
             turn = self._consult()
             answers.append((turn.reply.strip() or NO_OPINION) if turn else NO_REPLY)
             self._said.append(("you", answers[-1]))

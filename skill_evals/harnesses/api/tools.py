@@ -170,8 +170,8 @@ class Tools:
         self._box, self._output_size, self._user = box, output_size, user
         self._files = Files(box, output_size)
         self.skills = tool_names([skill for skill in skills if skill.loads_by_itself])
-        own = (*wording.FILE_TOOLS, wording.SHELL_TOOL) if box.confined else wording.FILE_TOOLS
-        own = (*own, wording.ASK_TOOL) if user else own
+        own = [*wording.FILE_TOOLS, *([wording.SHELL_TOOL] if box.confined else [])]
+        own += [wording.ASK_TOOL] if user else []
         self._schemas = {tool["name"]: tool["input_schema"] for tool in own}
         # Skills come last, so that both arms share the start of the prompt and its cache.
         self.definitions = [

@@ -141,7 +141,9 @@ class ClaudeCode(ProgramHarness):
 
     def run(self, job: Job, box: Box) -> Iterator[bytes]:
         servers = {name: _mcp_server(server) for name, server in job.mcp_servers.items()}
-        servers |= plugin_servers(job.plugin, box)
+        for name, how in plugin_servers(job.plugin, box).items():
+            short = name.rpartition(":")[2]
+            servers[name] = servers.pop(short, how) if short in job.replacing else how
         access = login.find_access()
         readable = [*self.program.needs, *login.files_named(access.network)]
         flags = [*TRIAL_FLAGS, *permission_flags(job, box, servers)]

@@ -103,6 +103,7 @@ class Codex(ProgramHarness):
     takes_mcp_servers = True
     takes_user = True
     confines_commands = True
+    keeps_loopback = False
     preference = 2
 
     def identity(self) -> Identity:
