@@ -1,9 +1,10 @@
-"""Evaluates skills from Python. `skill-evals run` goes through here too."""
+"""Evaluates and diagnoses skills from Python. `skill-evals run` goes through here too."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from skill_evals.benchmark import tables
 from skill_evals.features.watch.fleet import remember_flags
@@ -13,6 +14,9 @@ from skill_evals.runner.outcome import Run, run_of
 from skill_evals.runner.runner import Runner
 from skill_evals.runner.selection import Selection, select
 from skill_evals.settings import open_project
+
+if TYPE_CHECKING:
+    from skill_evals.features.review.diagnosis import Diagnosis
 
 
 def evaluate(
@@ -35,6 +39,38 @@ def evaluate(
     with Bench(project) as bench:
         selection = select(bench, [Path(path)], _several(case), fresh=fresh, baseline=baseline)
         return carry_out(bench, selection, attended=False)
+
+
+def diagnose(
+    path: str | os.PathLike[str] = ".",
+    *,
+    target: str | Sequence[str] = (),
+    ask: bool = True,
+    **settings: Any,
+) -> "dict[tuple[str, str], list[Diagnosis]]":
+    """Say what to fix for each failing case of the latest results, by skill and target.
+
+    Starts no agent, and asks a model at most one question a case, once. With `ask=False` it
+    spends nothing, and a case that needs a model's opinion stays `undecided`.
+    `settings` are keys of skill-evals.yaml, such as `judge` and `max_cost`.
+    """
+    from skill_evals.features.review import diagnosis, inspection
+
+    project = open_project(Path(path)).overridden(**settings)
+    results = inspection.latest_results(project, [Path(path)], _several(target))
+    measured = [result.evaluation.measurement for result in results]
+    with Bench(project) as bench:
+        found = {
+            (one.skill, one.target): (
+                diagnosis.diagnose(bench, one)
+                if ask
+                else diagnosis.stored_diagnosis(bench.store, one)
+            )
+            for one in measured
+        }
+    for line in (*inspection.edit_warnings(project, measured), *bench.tally.notes):
+        warnings.warn(line.removeprefix("warning: "), stacklevel=2)
+    return found
 
 
 def carry_out(bench: Bench, selection: Selection, *, attended: bool) -> Run:

@@ -6,7 +6,7 @@ from importlib.metadata import entry_points
 import pytest
 
 PUBLIC = {
-    "skill_evals": "evaluate compare frames",
+    "skill_evals": "evaluate diagnose compare frames",
     "skill_evals.errors": "SetupError",
     "skill_evals.grading.base": "CheckType Evidence Finding JudgedCheck",
     "skill_evals.harnesses.base": (

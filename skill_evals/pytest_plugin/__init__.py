@@ -30,7 +30,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("skill_evals") or config.getini("skill_evals"):
-        from skill_evals.pytest_plugin.hooks import Hooks
+        from skill_evals.pytest_plugin.collection import Hooks
 
         config.pluginmanager.register(Hooks(config), ASKED)
 

@@ -2,7 +2,8 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,15 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
-from skill_evals.errors import UserError
+from skill_evals.api import carry_out
+from skill_evals.cases.model import Skill
+from skill_evals.errors import InputError, UserError
 from skill_evals.reports.runs import closing_line
+from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.text import printable
 from skill_evals.runner.bench import Bench
-from skill_evals.runner.outcome import run_of
+from skill_evals.runner.outcome import Run, run_of
+from skill_evals.runner.selection import select
 from skill_evals.settings import Project, open_project
 from skill_evals.trials.tally import Tally
 
@@ -63,3 +68,19 @@ def failing_plainly() -> Iterator[None]:
         yield
     except UserError as error:
         raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
+
+
+def evaluate_one(
+    bench: Bench, skill: Skill, globs: Sequence[str] = (), baseline: str | None = None
+) -> Run:
+    """On the first target. Other skills that its folder may hold are not run."""
+    selection = select(bench, [skill.folder], globs, baseline=baseline)
+    wanted = (skill.name, bench.targets.names[0])
+    selection.drafts = [d for d in selection.drafts if (d.plan.skill, d.plan.target) == wanted]
+    selection.suites = [suite for suite in selection.suites if suite.skill.name == skill.name]
+    problems = "\n".join(problem_lines(selection.suites))
+    if not selection.drafts:
+        raise InputError(problems or f"{skill.name} has no such case")
+    if problems:
+        warnings.warn(problems, stacklevel=1)
+    return carry_out(bench, selection, attended=False)
