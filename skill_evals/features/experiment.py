@@ -130,7 +130,7 @@ class Experiment:
 
     def fresh_sample(self, changes: Changes) -> Sample:
         """For confirming this variant: measure it and the original there. No search draws from
-        it, and it is the same every time, so running again neither pays nor finds better luck."""
+        it, and it is the same every time, so running again neither pays nor draws a new sample."""
         named = digest("confirmation", self.original.sample.id, self.plan(changes, ()).version)
         return Sample(named[:12], "a confirmation")
 

@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple
 from msgspec.structs import asdict, replace
 
 from skill_evals.features.experiment import Forecast, save_outcome, spent_json
-from skill_evals.features.review.opinions import failed_grades
 from skill_evals.grading.wording import listed
 from skill_evals.planning.plan import Plan, PlannedCase, load_plan
 from skill_evals.records import Record, digest
@@ -22,7 +21,7 @@ from skill_evals.traces.trace import SECRET_MARK
 from skill_evals.verdicts import scores
 from skill_evals.verdicts.gate import counted
 from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
-from skill_evals.verdicts.scores import Outcome
+from skill_evals.verdicts.scores import Outcome, failed_grades
 
 # `flaky` passed too, but so did a repeat with no hint. `unfinished` met a cap or an error.
 Status = Literal["fixed", "flaky", "not_fixed", "unfinished"]
@@ -183,7 +182,7 @@ class Retrier:
         self, plan: Plan, planned: PlannedCase, case: CaseResult, trial: TrialResult
     ) -> tuple[list[Attempt], Waiting | None]:
         """The attempts as far as the store has them. A hint keeps the lines of the one before,
-        so that mending one fault does not bring another back."""
+        so that fixing one fault does not bring another back."""
         attempts: list[Attempt] = []
         hint: tuple[str, ...] = ()
         for made in range(self._attempts):
@@ -205,7 +204,7 @@ def summary(task: TaskFix) -> str:
     unaided = f"{task.passed_unaided} of {task.done_unaided} passed with no hint"
     if task.status == "unfinished":
         why = "did not run" if last.outcome == "missing" else "ended in an error"
-        return f"attempt {number} {why}; the next run carries on"
+        return f"attempt {number} {why}; the next run resumes it"
     if task.status == "not_fixed":
         return f"still failed after {counted(number, 'attempt')} with a hint; {unaided}"
     unloaded = "" if last.loaded else ", without loading the skill"

@@ -63,7 +63,7 @@ class Account:
 
 @contextmanager
 def failing_plainly() -> Iterator[None]:
-    """A fault that the user can mend fails the test with its message, and no traceback."""
+    """A fault that the user can fix fails the test with its message, and no traceback."""
     try:
         yield
     except UserError as error:

@@ -116,9 +116,9 @@ class SkillAgent:
         target: str | None = None,
         strictly: bool = False,
     ) -> None:
-        """Run the skill's evals, and fail if anything is worse than its snapshot beyond chance.
+        """Run the skill's evals, and fail if anything is significantly worse than its snapshot.
 
-        With `strictly`, something must also be better beyond chance. `case` is a glob.
+        With `strictly`, something must also be significantly better. `case` is a glob.
         """
         __tracebackhide__ = True
         place = self._skill_folder(skill)
@@ -131,7 +131,7 @@ class SkillAgent:
             raise AssertionError(click.unstyle(drift_text(drift)))
         if strictly and not drift.improved:
             shown = click.unstyle(drift_text(drift))
-            raise AssertionError(f"nothing is better than the snapshot beyond chance\n{shown}")
+            raise AssertionError(f"nothing is significantly better than the snapshot\n{shown}")
 
     def _skill_folder(self, skill: StrPath | None) -> Path:
         if skill is not None:

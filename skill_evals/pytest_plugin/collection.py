@@ -15,11 +15,10 @@ from skill_evals.cases.model import Case, Suite
 from skill_evals.errors import InputError, SetupError
 from skill_evals.planning.suites import load_suites
 from skill_evals.pytest_plugin.account import Account, evaluate_one, failing_plainly
+from skill_evals.reports.notes import missing_lines
 from skill_evals.reports.runs import note_lines, run_missing_lines, unevaluated_lines
 from skill_evals.reports.suites import problem_lines
-from skill_evals.reports.terminal import render
-from skill_evals.reports.terminal_cases import case_lines
-from skill_evals.reports.terminal_notes import missing_lines
+from skill_evals.reports.terminal import case_lines, render
 from skill_evals.reports.text import printable
 from skill_evals.runner.baselines import Baselines
 from skill_evals.runner.bench import Targets

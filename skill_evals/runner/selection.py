@@ -64,7 +64,7 @@ def select(
     targets = bench.targets
     selection = Selection()
     folders: dict[str, Path] = {}
-    # One for all, so that two skills with the same task still share its baseline.
+    # One for all, so that two skills with the same task still share its control.
     sample = fresh_sample("asked for with --fresh") if fresh else None
     for suite in load_suites(paths, bench.project):
         wanted = {case.id for case in suite.cases if is_wanted(case.id, case.tags, globs)}
