@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from skill_evals.cases.repository import GitRepository
 from skill_evals.cases.services import Service
 from skill_evals.records import Record
 
@@ -120,6 +121,7 @@ class Case(Record, frozen=True):
     draft: bool = False
     # Globs of the given tests that the agent may change. Loading folds them into the checks.
     may_edit: tuple[str, ...] = ()
+    repository: GitRepository | None = None
 
 
 class Problem(Record, frozen=True):

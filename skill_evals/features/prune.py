@@ -14,7 +14,7 @@ from skill_evals.records import Record
 from skill_evals.reports.text import size
 from skill_evals.runner.baselines import last_baseline
 from skill_evals.store.store import LostBlobError, Store, sharded
-from skill_evals.store.trees import get_tree
+from skill_evals.store.trees import blobs_of
 from skill_evals.traces.trace import Trace
 from skill_evals.trials.record import Trial, look_up
 from skill_evals.trials.tracing import read_trace
@@ -122,7 +122,7 @@ def _outputs(store: Store, trials: Sequence[Trial]) -> set[str]:
 def _files(store: Store, trees: Iterable[str]) -> Iterator[str]:
     for tree in trees:
         with suppress(LostBlobError):
-            yield from (entry.blob for entry in get_tree(store, tree).values() if entry.blob)
+            yield from blobs_of(store, tree)
 
 
 def _keep_trace(store: Store, trial: Trial) -> None:

@@ -15,6 +15,7 @@ from skill_evals.cases.skills import read_by_hooks
 from skill_evals.documents import MAX_BYTES, parse_yaml
 from skill_evals.errors import InputError
 from skill_evals.harnesses.base import Harness
+from skill_evals.planning.repositories import Repositories
 from skill_evals.records import digest, encode
 from skill_evals.store.store import Store
 from skill_evals.store.trees import Entry, Tree
@@ -30,6 +31,7 @@ class Inputs:
 
     def __init__(self, secrets: Secrets) -> None:
         self.secrets = secrets
+        self.repositories = Repositories(secrets)
         self._blobs = Blobs(secrets)
         self._entries: dict[Path | bytes, Entry] = {}
 
@@ -50,6 +52,7 @@ class Inputs:
 
     def save(self, store: Store) -> None:
         self._blobs.save(store)
+        self.repositories.save(store)
 
     def as_listed(self, installed: Tree, hooks: str = "") -> str:
         """A hash of all that a trigger sees: what skills are listed by, and what hooks read."""

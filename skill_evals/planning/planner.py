@@ -63,6 +63,7 @@ class Planner:
         cases = {case.id: self._case(case) for case in sorted(self._suite.cases, key=_by_id)}
         skill, own = self._skill, self._inputs.tree(self._skill.files)
         private = (skill.folder, *self._suite.eval_paths, *(s.folder for s in self._siblings))
+        private += tuple(self._inputs.repositories.others)
         return Plan(
             skill=skill.name,
             path=self._relative(skill.folder),
@@ -93,7 +94,7 @@ class Planner:
         arms: dict[Arm, PlannedArm] = {"with_skill": ours}
         if case.kind == "task" and not all(check.depends_on_arm for check in checks):
             arms["without_skill"] = self._arm(case, "without_skill", plain, stage)
-        content = digest(case.kind, written, case.invoke_skill, stage.fixtures, stage.setup)
+        content = digest(case.kind, written, case.invoke_skill, *_workspace(stage))
         return PlannedCase(
             id=case.id,
             kind=case.kind,
@@ -135,6 +136,7 @@ class Planner:
         source = self._inputs.tree(case.service_files)
         return Stage(
             fixtures=self._inputs.name(self._inputs.tree(case.files)),
+            repository=self._inputs.repositories.name(case, self._suite, self._project),
             setup=case.setup,
             env=settings.env | case.env,
             secrets=tuple(sorted(secrets)),
@@ -158,7 +160,7 @@ class Planner:
             **self._target_parts,
             "sandbox": digest(self._sandbox.docker or self._sandbox.kind, stage.network),
             "prompt": digest(case.kind, prompts),
-            "fixtures": digest(stage.fixtures, stage.setup),
+            "fixtures": digest(*_workspace(stage)),
             "environment": digest(stage),
             "skill": self._listed if trigger else installed,
         }
@@ -195,6 +197,7 @@ class Planner:
         return digest(content, self._twins[content])
 
     def _notes(self) -> Iterator[str]:
+        yield from self._inputs.repositories.notes
         if not self._harness.loads_by_itself(self._skill):
             yield "this skill cannot load by itself here: tasks invoke it, and no trigger can"
         if self._skill.frontmatter.get("paths"):
@@ -211,6 +214,10 @@ class Planner:
 
     def _relative(self, path: Path) -> str:
         return os.path.relpath(path, self._project.root)
+
+
+def _workspace(stage: Stage) -> tuple[object, ...]:
+    return stage.fixtures, stage.setup, *filter(None, [stage.repository])
 
 
 def _by_id(case: Case) -> str:

@@ -60,6 +60,7 @@ def _evidence(
             box.require_alive()
             if watch.lacks_room(box.workspace):  # a command that could not write has not failed
                 raise SetupError(watch.NO_ROOM)
+            restored.release()
 
     skill = planned.plan.skill
     return Evidence(

@@ -14,6 +14,7 @@ from skill_evals.traces.events import Failed, Retry
 from skill_evals.traces.stream import EventStream
 from skill_evals.traces.trace import WORKSPACE, Summary
 from skill_evals.trials import workspace
+from skill_evals.trials.checkout import lay_out
 from skill_evals.trials.prices import trial_cost
 from skill_evals.trials.record import Trial, TrialSpec
 from skill_evals.trials.reserve import Reserve
@@ -44,10 +45,11 @@ def run_trial(
     revealed = secrets.reveal_record(spec)
     installed = get_tree(store, spec.installed)
     fixtures = get_tree(store, spec.stage.fixtures)
+    checkout = lay_out(store, spec.stage.repository, box)
     workspace.unpack(store, fixtures, box.workspace, secrets)
     workspace.add_stand_ins(box, revealed.stage)
     workspace.set_up(box, revealed.stage, harness.skills_folder)
-    before = workspace.capture(store, box.workspace, secrets, inputs=[fixtures])
+    before = workspace.capture(store, box.workspace, secrets, inputs=[fixtures], checkout=checkout)
     for place, folder in (("workspace/", box.workspace), ("home/", box.home)):
         workspace.unpack(store, _under(installed, place), folder, secrets)
 
@@ -102,8 +104,12 @@ def run_trial(
     skip = {str(PurePosixPath(harness.skills_folder, name)) for name in skills}
     inputs = [get_tree(store, before.tree), installed]
     after = reserve.keep(
-        lambda: workspace.capture(store, box.workspace, secrets, skip, inputs=inputs)
+        lambda: workspace.capture(
+            store, box.workspace, secrets, skip, inputs=inputs, checkout=checkout
+        )
     )
+    if checkout:
+        checkout.release()
     usage, model = summary.usage, summary.model
     trial = Trial(
         skill=spec.skill,

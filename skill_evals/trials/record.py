@@ -10,7 +10,7 @@ from skill_evals.cases.model import CaseKind, McpServer, User
 from skill_evals.cases.services import Service
 from skill_evals.records import Record, digest
 from skill_evals.store.store import Store, sharded
-from skill_evals.store.trees import get_tree
+from skill_evals.store.trees import tree_is_whole
 from skill_evals.traces.events import Failed, Tokens
 from skill_evals.traces.faults import provider_hung
 
@@ -35,6 +35,8 @@ class Stage(Record, frozen=True):
     stand_ins: dict[str, str] = {}
     mcp_servers: dict[str, McpServer] = {}
     network: bool = True
+    # The id of a git history, which the fixtures are laid over.
+    repository: str = ""
     # The name of what its packages or Dockerfile resolved to (see `sandbox.environments`).
     environment: str = ""
     # Its `model` is spelled in full.
@@ -173,10 +175,8 @@ def earlier_leaks(store: Store, key: str) -> list[str]:
 
 def is_whole(store: Store, trial: Trial) -> bool:
     """Whether all that a new grade might need is still in the store."""
-    if not all(map(store.has_blob, (trial.raw, trial.before, trial.after, trial.installed))):
-        return False
-    trees = (get_tree(store, name) for name in (trial.before, trial.after, trial.installed))
-    return all(map(store.has_blob, {e.blob for tree in trees for e in tree.values() if e.blob}))
+    trees = (trial.before, trial.after, trial.installed)
+    return store.has_blob(trial.raw) and all(tree_is_whole(store, tree) for tree in trees)
 
 
 def give_up(store: Store, trial: Trial, reason: str) -> None:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from skill_evals.cases.formats.aliases import as_list, is_truth, truth, variables
 from skill_evals.cases.formats.sentences import sentence_check
 from skill_evals.cases.model import Case, Check, McpServer, User
+from skill_evals.cases.repository import GitRepository, written_repository
 from skill_evals.cases.services import Service
 from skill_evals.cases.written import EvalFile, Fixture, WrittenCase, quoted
 from skill_evals.documents import check_repeated, convert
@@ -62,6 +63,7 @@ class Defaults(_Strict, frozen=True, kw_only=True):
     checks: tuple[str | dict[str, Any], ...] = ()
     validators: tuple[Validator, ...] = ()
     may_edit: tuple[str, ...] = ()
+    repository: GitRepository | bool = False
     fixture: str = ""
     files: tuple[str | File, ...] = ()
     setup: tuple[str, ...] | Setup = ()
@@ -101,7 +103,7 @@ class EvalDocument(_Strict, frozen=True):
 
 _CHECK_LISTS = ("expectations", "checks", "validators")
 _LISTS = (*_CHECK_LISTS, "files", "setup", "secrets", "decoys", "follow_ups", "tags", "may_edit")
-_FLAGS = ("should_trigger", "invoke_skill", "network", "draft")
+_FLAGS = ("should_trigger", "invoke_skill", "network", "draft", "repository")
 
 
 def read(path: Path, document: object) -> EvalFile:
@@ -214,6 +216,7 @@ def _built(name: str, row: EvalCase, path: Path) -> WrittenCase:
     copied = {key: getattr(row, key) for key in alike - {"checks", "files", "setup", "env"}}
     case = Case(name, "task", row.prompt.strip(), path, **copied)
     case = replace(case, checks=tuple(checks), setup=setup.commands, env=variables({**row.env}))
+    case = replace(case, repository=written_repository(row.repository))
     return WrittenCase(name, case, tuple(fixtures))
 
 
