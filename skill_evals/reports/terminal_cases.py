@@ -1,3 +1,0 @@
-"""Moved to terminal.py."""
-
-from skill_evals.reports.terminal import case_lines as case_lines
