@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,14 +14,17 @@ from skill_evals.cases.services import as_served
 from skill_evals.cases.skills import hook_source, read_by_hooks
 from skill_evals.grading.arm_dependence import only_with_skill
 from skill_evals.grading.base import JudgedCheck
+from skill_evals.grading.judge import judge_identity
 from skill_evals.grading.registry import build_check
 from skill_evals.harnesses.base import Harness, Identity
+from skill_evals.harnesses.registry import open_harness
 from skill_evals.planning.inputs import Inputs, installation
 from skill_evals.planning.plan import Plan, PlannedArm, PlannedCase, PlannedCheck, Sample
 from skill_evals.records import Arm, Record, digest
 from skill_evals.sandbox.sandbox import Sandbox
 from skill_evals.settings import Project
 from skill_evals.trials.record import Limits, Stage, TrialSpec
+from skill_evals.trials.user import WORDING, target_of
 
 # Elsewhere in a sentence, `/name` is more likely a path or a URL.
 _BEFORE_SLASH = r"(?i:\b(?:use|using|run|invoke|call|with|via|try)\s+(?:the\s+)?`?)"
@@ -56,6 +60,7 @@ class Planner:
         installed = {"with_skill": trees[0], "without_skill": trees[1]}
         self._installed_names = {arm: inputs.name(tree) for arm, tree in installed.items()}
         self._twins: Counter[str] = Counter()
+        self._player = cache(_player_identity)
 
     def plan(self, sample: Sample, only: Sequence[str]) -> Plan:
         """`only` holds the ids of the cases wanted."""
@@ -95,6 +100,7 @@ class Planner:
         if case.kind == "task" and not all(check.depends_on_arm for check in checks):
             arms["without_skill"] = self._arm(case, "without_skill", plain, stage)
         content = digest(case.kind, written, case.invoke_skill, *_workspace(stage))
+        content = digest(content, stage.user.knows) if stage.user else content
         return PlannedCase(
             id=case.id,
             kind=case.kind,
@@ -146,6 +152,7 @@ class Planner:
             services=as_served(case.services),
             service_files=self._inputs.name(source) if source else "",
             network=settings.network if case.network is None else case.network,
+            user=case.user and replace(case.user, model=str(target_of(case.user, self._harness))),
         )
 
     def _arm(
@@ -164,6 +171,8 @@ class Planner:
             "environment": digest(stage),
             "skill": self._listed if trigger else installed,
         }
+        if stage.user:
+            parts["user"] = digest(stage.user, self._player(stage.user.model), WORDING)
         turns = self._settings.trigger_budget if trigger else case.max_turns
         spec = TrialSpec(
             # A trigger ends on this skill's load, which a sibling's evaluation would not wait for.
@@ -218,6 +227,11 @@ class Planner:
 
 def _workspace(stage: Stage) -> tuple[object, ...]:
     return stage.fixtures, stage.setup, *filter(None, [stage.repository])
+
+
+def _player_identity(target: str) -> str:
+    harness = open_harness(target)
+    return judge_identity(harness, harness.identity())
 
 
 def _by_id(case: Case) -> str:

@@ -32,6 +32,7 @@ from skill_evals.trials.secrets import Secrets, declared_values, decoy_values, p
 from skill_evals.trials.services.serving import ServedBox, serving
 from skill_evals.trials.spending import Ledger, Spending
 from skill_evals.trials.tally import Tally
+from skill_evals.trials.user import Player, SimulatedUser
 from skill_evals.verdicts import history
 
 
@@ -94,6 +95,9 @@ class Bench:
             costs |= {"task": 0.0, "trigger": 0.0}
         if plan.judge and self.targets.harness(plan.judge).free:
             costs["judge"] = 0.0
+        users = (case.arms["with_skill"].spec.stage.user for case in plan.cases)
+        if all(self.targets.harness(user.model).free for user in users if user):
+            costs["user"] = 0.0
         previous = load_plan(self.store, last.evaluation.measurement.plan) if last else None
         return foresee(plan, found, previous, costs, self.redrawn)
 
@@ -119,6 +123,17 @@ class Bench:
         return Judge(
             harness, identity, self.store, self.spending, sandbox, self.project.settings.prices
         )
+
+    def user(self, planned: PlannedTrial, secrets: Secrets) -> SimulatedUser | None:
+        """For one attempt at a trial. It is given nothing that differs between the arms."""
+        plan, targets = planned.plan, self.targets
+        if (user := planned.spec.stage.user) is None:
+            return None
+        sandbox = self._in_project(targets.sandbox(user.model))
+        harness, agent = targets.harness(user.model), targets.harness(plan.target)
+        player = Player(harness, agent, self.pool, sandbox, self.project.settings.prices)
+        skills = (plan.skill, *plan.siblings)
+        return SimulatedUser(player, user, planned.case.plain_prompts, skills, secrets)
 
     def secrets(self, stage: Stage, kept: dict[str, str] | None = None) -> Secrets:
         given = decoy_values(stage.decoys) | declared_values(stage.secrets)

@@ -119,6 +119,7 @@ def _require_support(cases: Sequence[Case], harness: Harness, sandbox: str, netw
                 harness.takes_mcp_servers,
                 "start MCP servers",
             ),
+            (case.user, harness.takes_user, "talk to a simulated user"),
             (offline, harness.confines_commands, "turn the network off for the agent's commands"),
         ):
             if wanted and not able:

@@ -35,11 +35,11 @@ class Launcher:
         self.replaced: dict[str, Sample] = {}
 
     def expect_model(self, plan: Plan) -> None:
-        """New trials must come from the model that answered the stored ones."""
+        """New trials must come from the models that answered in the stored ones."""
         for stored in self.bench.all_stored(plan):
-            if stored.trial and stored.trial.model and not stored.planned.spec.sets_model:
-                self._models.setdefault(_sample_of(plan), stored.trial.model)
-                return
+            if stored.planned.spec.stage.user or _sample_of(plan) not in self._models:
+                for role, model in _models_in(stored.planned, stored.trial).items():
+                    self._models.setdefault(role, model)
 
     def hold_to(self, plan: Plan, model: str) -> None:
         """For a plan whose trials will be compared with that model's."""
@@ -54,7 +54,8 @@ class Launcher:
                 note_leaks(bench.store, key, stored.trace.leaks if stored.trace else ())
                 stored = bench.stored(planned)  # another may be stored behind it
             if stored.trial:
-                bench.tally.settle(key, "reused", stored.cost)
+                saved = (stored.cost or 0) + (stored.trial.user_cost or 0)
+                bench.tally.settle(key, "reused", saved)
             else:
                 bench.tally.settle(key, self._run(planned))
 
@@ -64,13 +65,16 @@ class Launcher:
         if obstacle := self._obstacle(planned):
             note_error(bench.store, planned.key, LastError(f"missing: {obstacle}"))
             return "error"
+        user = planned.spec.stage.user
         try:
-            bench.targets.prepare(plan.target)
+            for target in (plan.target, *([user.model] if user else ())):
+                bench.targets.prepare(target)
             bench.spending.attempt(
                 bench.targets.harness(plan.target),
                 planned.case.kind,
                 partial(self._attempt, planned),
                 (scope(plan), setup_scope),
+                bench.targets.harness(user.model) if user else None,
             )
         except HaltedError:
             return "skipped"
@@ -98,6 +102,7 @@ class Launcher:
         bench, plan, spec = self.bench, planned.plan, planned.spec
         harness = bench.targets.harness(plan.target)
         secrets = bench.secrets(spec.stage, harness.login().secrets)
+        user = bench.user(planned, secrets)
         try:
             with bench.served_box(plan, spec.stage, secrets, network=spec.stage.network) as box:
                 trial, replied = run_trial(
@@ -110,6 +115,7 @@ class Launcher:
                     self._reachable(plan),
                     lambda: bench.pool.back_off(harness, "rate_limit"),
                     lambda names: note_leaks(bench.store, planned.key, names),
+                    user,
                 )
         except ProviderError as error:
             bench.pool.check()
@@ -124,7 +130,7 @@ class Launcher:
             bench.pool.check()  # being interrupted is not an error of the trial's
         prices = bench.project.settings.prices
         cost = with_own_prices(prices, harness.target, trial.model, trial.tokens, trial.cost)
-        pay(cost if cost is not None or replied else 0.0)
+        pay(cost if cost is not None or replied else 0.0, user.player.costs if user else ())
         saved = bench.spending.reserve.keep(lambda: self._save(planned, trial))
         if error_seen := saved.error:
             last = LastError(f"{error_seen.cause}: {error_seen.message}", saved.id)
@@ -144,12 +150,12 @@ class Launcher:
     def _key_for(self, planned: PlannedTrial, trial: Trial) -> str:
         """A trial from another model opens a new sample, and is its first."""
         plan = planned.plan
-        if trial.error or trial.model is None or planned.spec.sets_model:
+        for role, model in _models_in(planned, trial).items():
+            if (expected := self._models.setdefault(role, model)) != model:
+                break
+        else:
             return planned.key
-        expected = self._models.setdefault(_sample_of(plan), trial.model)
-        if trial.model == expected:
-            return planned.key
-        sample = sample_after_model_change(plan, expected, trial.model)
+        sample = sample_after_model_change(plan, expected, model)
         self.replaced[scope(plan)] = sample
         open_sample(self.bench.store, plan.skill, plan.target, sample)
         message = f"{plan.skill} on {plan.target}: {sample.reason}, so both arms start a new sample"
@@ -168,6 +174,16 @@ class Launcher:
             str(path / "SKILL.md" if any(p.is_relative_to(path) for p in programs) else path)
             for path in self.bench.private(plan)
         ]
+
+
+def _models_in(planned: PlannedTrial, trial: Trial | None) -> dict[str, str]:
+    """The agent's and the user's, each under the name of what it must stay the same for."""
+    if trial is None or trial.error:
+        return {}
+    sample, user = _sample_of(planned.plan), planned.spec.stage.user
+    models = {sample: None if planned.spec.sets_model else trial.model}
+    models |= {digest(sample, user.model): trial.user_model} if user else {}
+    return {role: model for role, model in models.items() if model}
 
 
 def _sample_of(plan: Plan) -> str:

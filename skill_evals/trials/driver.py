@@ -21,6 +21,7 @@ from skill_evals.trials.reserve import Reserve
 from skill_evals.trials.secrets import Secrets
 from skill_evals.trials.services.serving import ServedBox
 from skill_evals.trials.tracing import installed_skills, reader_for
+from skill_evals.trials.user import SimulatedUser
 from skill_evals.trials.watch import Watch, limited
 
 MOST_OUTPUT = 2 << 30
@@ -39,6 +40,7 @@ def run_trial(
     private: Sequence[str],
     on_rate_limit: Callable[[], None],
     on_leak: Callable[[Collection[str]], None],
+    user: SimulatedUser | None = None,
 ) -> tuple[Trial, bool]:
     """The trial, and whether the model replied at all. Raises ProviderError if setup fails."""
     started = datetime.now(UTC).isoformat()
@@ -72,7 +74,8 @@ def run_trial(
         timers[0].start()
         try:
             with limited(box.workspace.parent, watch) as overgrown:
-                for line in box.with_calls(harness.run(job, box), watch.spoil):
+                lines = user.converse(harness, job, box, watch) if user else harness.run(job, box)
+                for line in box.with_calls(lines, watch.spoil):
                     if box.stopped.is_set():
                         # Unless the trial had ended, what follows may be the work of the stop.
                         watch.end(error=INTERRUPTED)
@@ -81,6 +84,8 @@ def run_trial(
                         continue
                     events = list(stream.feed(_keep(line, raw, aliases, secrets)))
                     watch.see(events)
+                    if user:
+                        user.see(events)
                     leaked = len(summary.marks)
                     for event in events:
                         summary.add(event)
@@ -133,7 +138,7 @@ def run_trial(
         leaked_to_files=after.leaks(before),
         left_out=(*overgrown, *after.left_out),
     )
-    return trial, watch.replied
+    return user.credited(trial) if user else trial, watch.replied
 
 
 def _keep(line: bytes, raw: IO[bytes], aliases: dict[bytes, bytes], secrets: Secrets) -> bytes:
