@@ -117,7 +117,7 @@ def _require_readable(key: str, name: str, service: Service) -> None:
             return
         body = Route.read(key).body if service.kind == "http" else key.strip().partition(" ")[2]
     except ValueError as error:
-        raise InputError(f'cannot read "{key}": {str(error).lower()}') from None
+        raise InputError(f'cannot read "{key}": {str(error)[:1].lower()}{str(error)[1:]}') from None
     if (body.startswith("{") or (body and service.tools)) and json_in(body) is None:
         raise InputError(f'"{key}" does not end in valid JSON', "put its keys in double quotes")
 
