@@ -9,7 +9,7 @@ from skill_evals.cases.answer_key import HARNESS_FOLDER
 from skill_evals.grading.skill_text import Look, SkillText
 from skill_evals.store.store import Store
 from skill_evals.store.trees import get_tree
-from skill_evals.traces.events import Event, Message, SkillLoad, ToolCall, ToolResult
+from skill_evals.traces.events import Event, Message, ServiceCall, SkillLoad, ToolCall, ToolResult
 from skill_evals.traces.loads import only_looks, skills_named
 from skill_evals.traces.prose import SKILL_PATH, unannounced
 from skill_evals.traces.trace import Trace
@@ -60,6 +60,8 @@ class Blinder:
                         output = "\n".join(self._without_folders(lines))
                         output = output.strip("\n") if event.id in mixed else output
                         yield replace(event, output=output)
+                case ServiceCall():
+                    yield replace(event, request=SKILL_PATH.sub(".", event.request))
                 case _:
                     yield event
 

@@ -9,7 +9,16 @@ from skill_evals.grading.base import Evidence
 from skill_evals.harnesses.base import Image
 from skill_evals.records import encode
 from skill_evals.shortening import excerpt
-from skill_evals.traces.events import Event, Message, SkillLoad, ToolCall, ToolResult, UserReply
+from skill_evals.traces.events import (
+    Event,
+    Message,
+    ServiceCall,
+    SkillLoad,
+    ToolCall,
+    ToolResult,
+    UserReply,
+)
+from skill_evals.trials.services.serving import without_ports
 
 IMAGE_TYPES = {
     ".png": "image/png",
@@ -37,6 +46,8 @@ def exhibit(
     """About `size` characters at most. Whatever is left out is said to be."""
     images = _images(evidence) if with_images else {}
     files = dict(_files(evidence, size, list(images)))
+    if any(isinstance(event, ServiceCall) for event in evidence.events()):
+        files = {label: without_ports(text) for label, text in files.items()}
     steps = _ends(_steps(events, answer, max(300, size // 20)), size // 2)
     task, steps, answer, *contents = _share(
         [_inert("\n\n".join(prompts)), steps, _inert(answer), *map(_inert, files.values())], size
@@ -70,6 +81,9 @@ def _steps(events: Iterable[Event], answer: str, size: int) -> Iterator[str]:
                 status = "" if event.exit_code is None else f" (exit {event.exit_code})"
                 outcome = "denied" if event.denied else "failed" if event.failed else "result"
                 text = f"{outcome}{status}: {event.output}"
+            case ServiceCall() if event.kind != "tool":  # a tool's is a ToolCall already
+                asked_for = f"{event.request} {event.body}".strip()
+                text = f"{event.service} received: {asked_for}\nand replied: {event.reply}"
             case SkillLoad():
                 text = f"{'loaded' if event.loaded else 'could not load'} the skill {event.name}"
             case _:

@@ -49,7 +49,11 @@ def waits_for_a_reply(sentence: str) -> bool:
 
 def closing_question(answer: str) -> str:
     """What the answer ends by asking, unless that is only an offer."""
-    return next(filter(waits_for_a_reply, closing_sentences(answer)), "")
+    for sentence in closing_sentences(answer):
+        is_question = sentence.endswith(QUESTION_MARKS) and not _OFFER.search(sentence)
+        if is_question or waits_for_a_reply(sentence):
+            return sentence
+    return ""
 
 
 def questions_in(message: str) -> int:
