@@ -147,13 +147,19 @@ class Bench:
 
     @contextmanager
     def served_box(
-        self, plan: Plan, stage: Stage, secrets: Secrets, *, network: bool, with_tools: bool = True
+        self,
+        plan: Plan,
+        stage: Stage,
+        secrets: Secrets,
+        *,
+        network: bool,
+        ports: dict[str, int] | None = None,
     ) -> Iterator[ServedBox]:
         """With the stage's services running. Raises ProviderError if one does not start."""
         another = partial(self.box, plan, stage, secrets, network=False)
         with (
             self.box(plan, stage, secrets, network=network) as box,
-            serving(box, stage, self.store, secrets, another, with_tools=with_tools) as served,
+            serving(box, stage, self.store, secrets, another, ports) as served,
         ):
             yield served
 

@@ -120,6 +120,11 @@ def _require_support(cases: Sequence[Case], harness: Harness, sandbox: str, netw
                 "start MCP servers",
             ),
             (case.user, harness.takes_user, "talk to a simulated user"),
+            (
+                offline and named(case.services, "http"),
+                harness.keeps_loopback,
+                "reach an HTTP service with the network off",
+            ),
             (offline, harness.confines_commands, "turn the network off for the agent's commands"),
         ):
             if wanted and not able:

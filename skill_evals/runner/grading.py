@@ -52,7 +52,7 @@ def _evidence(
     def restore() -> Iterator[Box]:
         secrets = bench.secrets(stage)
         with bench.served_box(
-            planned.plan, stage, secrets, network=network, with_tools=False
+            planned.plan, stage, secrets, network=network, ports=trial.ports
         ) as box:
             restored = RestoredBox(box, bench.store, trial.after, secrets)
             workspace.add_stand_ins(box, secrets.reveal_record(stage))

@@ -61,6 +61,7 @@ def run_trial(
         revealed.stage.mcp_servers | box.mcp_servers,
         box.home / spec.plugin if spec.plugin else None,
         revealed.stage.env | secrets.given | box.env,
+        replacing=tuple(box.mcp_servers),
     )
     reader = reader_for(harness, store, installed)
     stream = EventStream(reader.read, spec.prompts, installed_skills(installed))
@@ -137,6 +138,7 @@ def run_trial(
         cost=0.0 if harness.free else trial_cost(model, summary),
         leaked_to_files=after.leaks(before),
         left_out=(*overgrown, *after.left_out),
+        ports=box.ports,
     )
     return user.credited(trial) if user else trial, watch.replied
 

@@ -107,6 +107,8 @@ class Trial(Record, frozen=True):
     user_model: str | None = None
     user_replies: int = 0
     user_cost: float | None = None
+    # Where its services listened. A check finds them there again.
+    ports: dict[str, int] = {}
 
 
 class Lookup(Record, frozen=True):

@@ -35,6 +35,7 @@ from skill_evals.trials.workspace import make_folder, unpack
 
 # Below the ports that a system hands out, so none is taken between our choice and its use.
 PORTS = range(23000, 25000)
+PORT_SECONDS = 600
 READY_SECONDS = 60
 REPLY_SECONDS = 300
 LONGEST_CALL = 4 << 20
@@ -173,12 +174,13 @@ def serving(
     store: Store,
     secrets: Secrets,
     another_box: Callable[[], AbstractContextManager[Box]],
-    *,
-    with_tools: bool = True,
+    ports: Mapping[str, int] | None = None,
 ) -> Iterator[ServedBox]:
-    """`another_box` opens one with no network, for a program. Raises ProviderError."""
+    """`another_box` opens one with no network, for a program. Raises ProviderError.
+
+    A check gives the `ports` of its trial, whose files may hold their addresses."""
     services = secrets.reveal_record(stage).services if stage.services else {}
-    services = {name: one for name, one in services.items() if with_tools or not one.tools}
+    services = {name: one for name, one in services.items() if ports is None or not one.tools}
     served = ServedBox(box, services)
     if not services:
         yield served
@@ -196,8 +198,13 @@ def serving(
                     unpack(store, get_tree(store, stage.service_files), own.workspace, secrets)
                 program = stack.enter_context(_Program(name, service, own))
                 served.programs.append(program)
-            served.ports[name] = _listen(stack, name, service, served.replies, program)
-            link.follow(relay.answer, link.folder, served.ports[name], link.over)
+            wanted = (ports or {}).get(name)
+            port, listener = stack.enter_context(
+                _same_port(wanted, box) if wanted else _free_port()
+            )
+            stack.enter_context(_listening(name, service, served.replies, program, listener))
+            served.ports[name] = port
+            link.follow(relay.answer, link.folder, port, link.over)
         if named(services, "command"):
             link.follow(_answer_commands, link, named(services, "command"), served.replies)
         if served.ports:
@@ -324,24 +331,46 @@ class _Program:
             connection.close()
 
 
+def _free_port() -> AbstractContextManager[tuple[int, socket.socket]]:
+    fault = f"no port from {PORTS[0]} to {PORTS[-1]} is free for a service"
+    return _first_free(random.sample(PORTS, len(PORTS)), fault, again=False)
+
+
+def _same_port(port: int, box: Box) -> AbstractContextManager[tuple[int, socket.socket]]:
+    """Now and then another trial has it for a while."""
+
+    def tries() -> Iterator[int]:
+        for _ in range(PORT_SECONDS):
+            yield port
+            if box.stopped.wait(1):
+                return
+
+    return _first_free(tries(), f"port {port}, which the trial's service had, is taken", again=True)
+
+
 @contextmanager
-def _free_port() -> Iterator[tuple[int, socket.socket]]:
+def _first_free(
+    ports: Iterable[int], fault: str, *, again: bool
+) -> Iterator[tuple[int, socket.socket]]:
     """While we hold the UDP port of the same number, no other trial of any process takes it."""
-    for port in random.sample(PORTS, len(PORTS)):
+    for port in ports:
         with socket.socket(type=socket.SOCK_DGRAM) as claim, socket.socket() as listener:
             try:
                 claim.bind((HOST, port))
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, again)
                 listener.bind((HOST, port))
             except OSError:
                 continue
+            # Or its closed connections would keep the port from a check for a minute.
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             yield port, listener
             return
-    raise ProviderError("setup", f"no port from {PORTS[0]} to {PORTS[-1]} is free for a service")
+    raise ProviderError("setup", fault)
 
 
-def _listen(
-    stack: ExitStack, name: str, service: Service, replies: Replies, program: _Program | None
-) -> int:
+def _listening(
+    name: str, service: Service, replies: Replies, program: _Program | None, listener: socket.socket
+) -> AbstractContextManager[None]:
     from skill_evals.trials.services import web
 
     if program:
@@ -350,9 +379,7 @@ def _listen(
         app = web.tools_app(name, service, replies)
     else:
         app = web.routes_app(name, replies)
-    port, listener = stack.enter_context(_free_port())
-    stack.enter_context(web.listening(name, app, listener, mcp=bool(service.tools)))
-    return port
+    return web.listening(name, app, listener, mcp=bool(service.tools))
 
 
 def _open_ports(box: Box, ports: list[int], env: Mapping[str, str]) -> None:
