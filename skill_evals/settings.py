@@ -14,6 +14,11 @@ CONFIG_NAME = "skill-evals.yaml"
 STATE_NAME = ".skill-evals"
 DEFAULT_RUNS = 3
 DEFAULT_MAX_RUNS = 20
+# In a trial's home folder: itself, what is outside it, and what we and the harnesses write to.
+_NOT_FOR_MOUNTS = (
+    *("", ".", "..", "bin", "plugins", ".environment"),
+    *(".agents", ".claude", ".codex", ".copilot", ".gemini", ".pi"),
+)
 
 Count = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -64,6 +69,24 @@ class DockerRules(Section, frozen=True):
     network: Annotated[str, Meta(min_length=1)] = "bridge"
 
 
+class Mount(Section, frozen=True):
+    """Shown at a place in the trial's home folder, where a tool looks for it."""
+
+    source: Annotated[str, Meta(min_length=1)]
+    destination: str
+
+    def __post_init__(self) -> None:
+        if not self.destination.startswith("~/") or self.place.split("/")[0] in _NOT_FOR_MOUNTS:
+            raise ValueError(
+                f'a mount cannot go to "{self.destination}": give a place of its own in the '
+                "trial's home folder, such as ~/.config/gh"
+            )
+
+    @property
+    def place(self) -> str:
+        return os.path.normpath(self.destination.removeprefix("~/"))
+
+
 class Settings(Section, frozen=True):
     """Described in docs/configuration.md."""
 
@@ -81,7 +104,7 @@ class Settings(Section, frozen=True):
     prices: dict[str, Price] = {}
     sandbox: SandboxKind | None = None
     docker: DockerRules = DockerRules()
-    mounts: tuple[str, ...] = ()
+    mounts: tuple[str | Mount, ...] = ()
     network: bool = True
     env: dict[str, str] = {}
     secrets: tuple[str, ...] = ()
@@ -106,6 +129,19 @@ class Project(Record, frozen=True):
     settings: Settings
     # `runs` was asked for, and is not just the default. No round goes past such a number.
     runs_given: bool = False
+
+    @property
+    def mounts(self) -> tuple[Path, ...]:
+        """Those that are shown where they are."""
+        return tuple(self.located(one) for one in self.settings.mounts if isinstance(one, str))
+
+    @property
+    def mounts_in_home(self) -> dict[str, Path]:
+        placed = (one for one in self.settings.mounts if isinstance(one, Mount))
+        return {one.place: self.located(one.source) for one in placed}
+
+    def located(self, written: str) -> Path:
+        return Path(os.path.realpath(self.root / os.path.expanduser(written)))  # noqa: PTH111
 
     def overridden(self, **flags: Any) -> "Project":
         """This project with the flags that were given in place of its configuration."""

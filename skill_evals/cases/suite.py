@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from skill_evals.cases import answer_key, discovery
 from skill_evals.cases.check_files import CheckFiles
+from skill_evals.cases.environment import EnvironmentReader
 from skill_evals.cases.fixtures import Finder, Found, require_within_limits, staged
 from skill_evals.cases.folders import children, exists, is_file, real
 from skill_evals.cases.formats.detection import UNKNOWN
@@ -171,6 +172,7 @@ class Assembly:
             self._error(file.path, InputError(f"more than the limit of {MAX_CASES:,} cases"))
             return
         finder = Finder(file.path, self._skill, self._name, self._root, self._hidden)
+        environments = EnvironmentReader(file.path, self._skill, self._root, self._hidden)
         try:
             require_within_limits(file, finder)
         except InputError as excess:
@@ -185,6 +187,7 @@ class Assembly:
             if written.case:
                 case = self._with_files(replace(written.case, id=name), written, finder)
                 case = self._with_services(case)
+                case = self._with_environment(case, written, environments)
                 self.cases += self._by_kind(self._with_meaning(case, written, file), written)
 
     def _new_id(self, written: WrittenCase, path: Path) -> str:
@@ -226,6 +229,15 @@ class Assembly:
             self._warn(case.source, warning, case.id)
         try:
             return with_services(case, self._skill, self._root)
+        except InputError as error:
+            self._error(case.source, error, case.id)
+            return case
+
+    def _with_environment(
+        self, case: Case, written: WrittenCase, reader: EnvironmentReader
+    ) -> Case:
+        try:
+            return replace(case, environment=reader.read(written.environment))
         except InputError as error:
             self._error(case.source, error, case.id)
             return case

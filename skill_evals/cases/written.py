@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
+from skill_evals.cases.environment import WrittenEnvironment
 from skill_evals.cases.model import Case, Problem
 from skill_evals.errors import InputError
 from skill_evals.records import Record
@@ -32,6 +33,7 @@ class WrittenCase(Record, frozen=True):
     expected_skill: str = ""
     errors: tuple[InputError, ...] = ()
     warnings: tuple[str, ...] = ()
+    environment: WrittenEnvironment | None = None
 
 
 class EvalFile(Record, frozen=True):

@@ -110,6 +110,7 @@ class Experiment:
             targets.identity(target),
             targets.sandbox(target),
             self._inputs,
+            self.bench.environments,
         )
         variant = planner.plan(original.sample, [case.id for case in wanted])
         # The checks stay the original's: which of them count depends on the skill's files.

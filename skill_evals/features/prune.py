@@ -115,8 +115,9 @@ def _always_kept(store: Store, trials: Sequence[Trial]) -> set[str]:
 
 
 def _outputs(store: Store, trials: Sequence[Trial]) -> set[str]:
-    trees = {tree for trial in trials for tree in (trial.before, trial.after)}
-    return {*(trial.raw for trial in trials), *_files(store, trees)}
+    homes = {trial.home for trial in trials if trial.home}
+    trees = {tree for trial in trials for tree in (trial.before, trial.after)} | homes
+    return {*(trial.raw for trial in trials), *homes, *_files(store, trees)}
 
 
 def _files(store: Store, trees: Iterable[str]) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import shlex
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 
@@ -12,6 +11,7 @@ from skill_evals.grading.calls import attempts, outcome
 from skill_evals.grading.workspace import INSTALLED, blob_at
 from skill_evals.harnesses.base import Box
 from skill_evals.records import Record
+from skill_evals.sandbox.machine import ABSENT, probe, whole
 from skill_evals.shell import PYTHON, SCRIPT, SHELL, Step, read_command
 from skill_evals.store.trees import Tree
 from skill_evals.traces.faults import Need, missing_in
@@ -34,8 +34,6 @@ _PACKAGES = {"bs4": "beautifulsoup", "cv2": "opencv", "fitz": "pymupdf", "sklear
 _FILES_READ = 2000
 _LARGEST_READ = 1 << 20
 _MOST_ASKED = 30
-_PROBE_SECONDS = 60
-_FIND_MODULE = "import importlib.util as u, sys; sys.exit(not u.find_spec(sys.argv[1]))"
 
 
 class Demand(Record, frozen=True):
@@ -86,7 +84,7 @@ def is_the_agents(
     need: Need, evidence: Evidence, demand: Demand, to_write: Collection[str]
 ) -> bool:
     """Whether the lack of something is the agent's failure. The first rule that applies decides."""
-    name = need.name.partition(".")[0] if need.kind == "Python module" else need.name
+    name = whole(need).name
     # It was in the workspace and the agent removed it, or the agent put it in the wrong place.
     written = [path for path in evidence.after if not INSTALLED.search(path)]
     removed = evidence.before.keys() - evidence.after.keys()
@@ -198,18 +196,8 @@ def _dispensable(demand: Demand) -> Iterator[Need]:
 def _absent(box: Box, needs: list[Need], demand: Demand) -> list[Need]:
     """Output may be quoting, so the sandbox is asked."""
     pythons = [step.words[0] for step in demand.steps if PYTHON.fullmatch(step.program)]
-    python = shlex.quote(next(iter(pythons), "python3"))
-    asks = {
-        "program": "command -v",
-        "Python module": f"{python} -c {shlex.quote(_FIND_MODULE)}",
-        "Node module": "node -e 'require.resolve(process.argv[1])'",
-    }
-    probes = (
-        f"{asks[need.kind]} {shlex.quote(need.name)} >/dev/null 2>&1; echo {number}:$?"
-        for number, need in enumerate(needs)
-    )
-    answers = box.run_command("\n".join(probes), _PROBE_SECONDS).output.split()
-    return [need for number, need in enumerate(needs) if f"{number}:1" in answers]
+    found = probe(box, needs, pythons[:1] or ["python3"])
+    return [need for need in needs if found.get(need) == ABSENT]
 
 
 def _provides(path: str, kind: str, name: str) -> bool:

@@ -14,7 +14,7 @@ from skill_evals.store.store import Store, sharded
 
 MOUNTS = "mounts"
 # A fingerprint for `MOUNTS`, and for each `Need` by its text.
-Conditions = Mapping[str, str]
+Fingerprints = Mapping[str, str]
 
 
 class Draw(Record, frozen=True):
@@ -27,7 +27,7 @@ class Draw(Record, frozen=True):
     def mixed(self) -> list[str]:
         return [name for name, found in self.seen.items() if len(found) > 1]
 
-    def differences(self, now: Conditions) -> list[str]:
+    def differences(self, now: Fingerprints) -> list[str]:
         """In words."""
         return [
             _change(name, then, now[name])
@@ -35,7 +35,7 @@ class Draw(Record, frozen=True):
             if then != (now[name],)
         ]
 
-    def with_also(self, conditions: Conditions) -> "Draw":
+    def with_also(self, conditions: Fingerprints) -> "Draw":
         more = {
             name: tuple(sorted({*self.seen.get(name, ()), found}))
             for name, found in conditions.items()
@@ -49,6 +49,7 @@ class Draws:
     def __init__(self, store: Store, case: PlannedCase) -> None:
         arm = next(iter(case.arms.values()))
         lookup = [arm.spec.stage.env.get(name) for name in LOOKUP_VARIABLES]
+        lookup += filter(None, [arm.spec.stage.environment])
         self._key = digest(case.plain_prompts, arm.parts["model"], arm.parts["sandbox"], lookup)
         self._store, self._id = store, case.conditions
 
@@ -58,7 +59,7 @@ class Draws:
     def current(self) -> Draw:
         return next((draw for draw in self.all() if draw.id == self._id), Draw(self._id, {}))
 
-    def note(self, conditions: Conditions) -> None:
+    def note(self, conditions: Fingerprints) -> None:
         if (draw := self.current()).with_also(conditions) == draw:
             return
         with self._store.lock(digest("conditions", self._key)):
@@ -67,7 +68,7 @@ class Draws:
             self._store.put(sharded("conditions", self._key), list(draws.values()))
 
 
-def choose(draws: list[Draw], look: Callable[[Collection[str]], Conditions]) -> tuple[str, str]:
+def choose(draws: list[Draw], look: Callable[[Collection[str]], Fingerprints]) -> tuple[str, str]:
     """The id of the draw for this machine and, if it is a new one, why. `look` fingerprints."""
     now = look({name for draw in draws for name in draw.seen})
     if same := [draw for draw in draws if not draw.differences(now)]:

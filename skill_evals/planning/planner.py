@@ -21,6 +21,7 @@ from skill_evals.harnesses.registry import open_harness
 from skill_evals.planning.inputs import Inputs, installation
 from skill_evals.planning.plan import Plan, PlannedArm, PlannedCase, PlannedCheck, Sample
 from skill_evals.records import Arm, Record, digest
+from skill_evals.sandbox.environments import Environments
 from skill_evals.sandbox.sandbox import Sandbox
 from skill_evals.settings import Project
 from skill_evals.trials.record import Limits, Stage, TrialSpec
@@ -42,7 +43,9 @@ class Planner:
         identity: Identity,
         sandbox: Sandbox,
         inputs: Inputs,
+        environments: Environments,
     ) -> None:
+        self._environments = environments
         self._project, self._settings, self._suite = project, project.settings, suite
         self._skill, self._siblings, self._inputs = suite.skill, siblings, inputs
         self._harness, self._identity, self._sandbox = harness, identity, sandbox
@@ -153,6 +156,7 @@ class Planner:
             service_files=self._inputs.name(source) if source else "",
             network=settings.network if case.network is None else case.network,
             user=case.user and replace(case.user, model=str(target_of(case.user, self._harness))),
+            environment=self._environments.name(case.environment, self._sandbox),
         )
 
     def _arm(

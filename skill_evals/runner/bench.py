@@ -22,6 +22,7 @@ from skill_evals.planning.plan import Plan, PlannedTrial, load_plan
 from skill_evals.planning.stored import Settled, Stored
 from skill_evals.records import Arm, digest
 from skill_evals.sandbox.docker import pinned
+from skill_evals.sandbox.environments import Environments
 from skill_evals.sandbox.machine import Machine
 from skill_evals.sandbox.sandbox import Sandbox, choose_sandbox
 from skill_evals.settings import DockerRules, Project, Settings
@@ -54,6 +55,9 @@ class Bench:
         self.pool = Pool(settings.jobs)
         self.ledger = Ledger(self.store, settings.max_cost, settings.max_trials, ledger_name)
         self.spending = Spending(self.pool, self.ledger, self.tally, settings.retries)
+        self.environments = Environments(
+            project, self.store, self.machine, self.pool.box, self._in_project
+        )
         self._sandboxes: dict[str, Sandbox] = {}
 
     def __enter__(self) -> Self:
@@ -143,7 +147,8 @@ class Bench:
         self, plan: Plan, stage: Stage, secrets: Secrets, *, network: bool
     ) -> AbstractContextManager[Box]:
         env = secrets.reveal_record(stage).env | secrets.given
-        return self.pool.box(self.sandbox(plan), env, network=network)
+        sandbox = self.environments.added(self.sandbox(plan), stage.environment)
+        return self.pool.box(sandbox, env, network=network)
 
     @contextmanager
     def served_box(
@@ -166,7 +171,7 @@ class Bench:
     def sandbox(self, plan: Plan) -> Sandbox:
         key = digest(plan.sandbox, plan.docker, plan.private)
         if key not in self._sandboxes:
-            plain = Sandbox(plan.sandbox, docker=plan.docker)
+            plain = Sandbox(plan.sandbox, docker=plan.docker, in_home=self.project.mounts_in_home)
             self._sandboxes[key] = self._in_project(plain, *self.private(plan))
         return self._sandboxes[key]
 
@@ -183,11 +188,10 @@ class Bench:
         places = (self.project.root, *self._state(), *private)
         above = {folder for place in places for folder in place.parents}
         repositories = sorted(folder for folder in above if os.path.lexists(folder / ".git"))
-        written = (Path(mount).expanduser() for mount in self.project.settings.mounts)
         return replace(
             sandbox,
             hidden=tuple(dict.fromkeys((*places, *repositories))),
-            mounts=tuple((self.project.root / mount).resolve() for mount in written),
+            mounts=self.project.mounts,
         )
 
 

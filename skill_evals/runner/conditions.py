@@ -2,19 +2,18 @@
 
 import os
 import re
-import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
-from skill_evals.cases.model import Case, InputFile, Plugin, Problem, Skill, Suite
-from skill_evals.cases.written import quoted
-from skill_evals.documents import parse_yaml
-from skill_evals.errors import InputError
+from skill_evals.cases.environment import DOCKERFILE
+from skill_evals.cases.model import Case, Environment, Suite
+from skill_evals.cases.services import named
+from skill_evals.errors import InputError, SetupError
 from skill_evals.grading.registry import check_types
 from skill_evals.planning import needs
 from skill_evals.planning.conditions import MOUNTS, Draw, Draws, choose
@@ -22,7 +21,9 @@ from skill_evals.planning.inputs import Inputs
 from skill_evals.planning.plan import Plan, PlannedCase, PlannedCheck, PlannedTrial
 from skill_evals.records import digest
 from skill_evals.runner.bench import Bench
+from skill_evals.runner.dependencies import programs_needed, stood_in_for
 from skill_evals.sandbox.machine import ABSENT, LOOKUP_VARIABLES
+from skill_evals.sandbox.sandbox import choose_sandbox, required_sandbox
 from skill_evals.sandbox.view import lies_in
 from skill_evals.settings import DEFAULT_RUNS
 from skill_evals.store.store import LostBlobError
@@ -30,8 +31,7 @@ from skill_evals.store.trees import get_tree
 from skill_evals.traces.events import ToolCall, ToolResult
 from skill_evals.traces.faults import Need
 from skill_evals.traces.loads import skills_named
-from skill_evals.trials.record import Stage, Trial
-from skill_evals.trials.secrets import Secrets
+from skill_evals.trials.record import Trial
 from skill_evals.trials.tracing import Complaints, installed_skills, replay
 
 MOST_NEEDS = 300
@@ -40,16 +40,6 @@ PRESENT = "?"
 # A harness gives its commands these, whether or not the machine has them.
 _FROM_HARNESSES = {"rg", "fd", "apply_patch", "applypatch", "node"}
 _SUPPLIES_ITS_OWN = re.compile(r"PATH|\b(install|activate|source|alias|function)\b|\(\)\s*\{")
-
-PROBE_SECONDS = 30
-OPENAI_YAML = "agents/openai.yaml"
-
-Kind = Literal["MCP server", "program", "variable"]
-_HINTS: dict[Kind, str] = {
-    "MCP server": "declare it under `mcp_servers` in EVAL.yaml",
-    "program": "install it, list its folder under `mounts`, or give it `stand_ins` in EVAL.yaml",
-    "variable": "declare it under `env`, `secrets` or `decoys`",
-}
 
 
 class Conditions:
@@ -67,7 +57,9 @@ class Conditions:
         found = {}
         if asked:
             sandbox = bench.sandbox(self._plan)
-            found = bench.machine.fingerprints(sandbox, self._stage.env, {*asked.values()}, again)
+            found = bench.environments.fingerprints(
+                self._stage.environment, sandbox, self._stage.env, {*asked.values()}, again
+            )
         return {MOUNTS: self._mounts()} | {name: found[need] for name, need in asked.items()}
 
     def of_check(self, check: PlannedCheck, in_scripts: Iterable[Need]) -> str:
@@ -79,7 +71,9 @@ class Conditions:
                 used.update(read(text), self._mounted_in(text))
         if check.check.kind in ("python", "smoke_test"):
             used.add(Need("program", "python3"))
-        return digest(self._plan.sandbox, self.now(map(self._portable, used)))[:16]
+        used -= {Need("program", name) for name in named(self._stage.services, "command")}
+        found = self.now(map(self._portable, used))
+        return digest(self._plan.sandbox, found, *filter(None, [self._stage.environment]))[:16]
 
     def of_new(self, trial: Trial) -> dict[str, str]:
         """Of a trial that has just ended, whose complaints the sandbox can still confirm."""
@@ -141,12 +135,13 @@ class Conditions:
                 [path for path, entry in files.items() if entry.blob],
                 lambda path: self._start_of(files[path].blob),
             )
-            stand_ins = {Need("program", name) for name in stage.stand_ins}
-            scripts |= {f"{n.name}.sh": stage.stand_ins[n.name].encode() for n in used & stand_ins}
+            for name, script in stage.stand_ins.items():
+                if Need("program", name) in used:
+                    scripts[f"{name}.sh"] = script.encode()
             for path, content in scripts.items():
                 text = content.decode(errors="replace")
                 used.update(needs.in_script(path, content), self._mounted_in(text))
-            return used - stand_ins, set(complaints.missing) - stand_ins
+            return used - stood_in_for(stage), set(complaints.missing) - stood_in_for(stage)
         return set(), set()
 
     def _surely_had(self, trial: Trial) -> set[Need]:
@@ -178,10 +173,12 @@ class Conditions:
         return needs.mounted_in(text, self._bench.sandbox(self._plan).mounts, env)
 
     def _mounts(self) -> str:
-        if self._plan.sandbox == "none":
-            return ABSENT
-        written = {os.path.normpath(mount) for mount in self._bench.project.settings.mounts}
-        there = sorted(one for one in written if os.path.exists(self._path(one)))  # noqa: PTH110
+        """A tool reads those in its home folder unasked, so their content always counts."""
+        project, shows_all = self._bench.project, self._plan.sandbox == "none"
+        written = {os.path.normpath(one) for one in project.settings.mounts if isinstance(one, str)}
+        there = sorted(n for n in written if not shows_all and os.path.exists(self._path(n)))  # noqa: PTH110
+        in_home = sorted(project.mounts_in_home.items())
+        there += [f"~/{name} {self._bench.machine.content(source)}" for name, source in in_home]
         return digest(there)[:12] if there else ABSENT
 
     def _is_unshown(self, need: Need) -> bool:
@@ -204,32 +201,84 @@ class Conditions:
         return self._bench.project.root / os.path.expanduser(written)  # noqa: PTH111 - never raises
 
 
+def in_environments(
+    bench: Bench, cases: Sequence[Case], target: str, planned: Callable[[], Plan], *, to_run: bool
+) -> Plan:
+    """The plan. If it is `to_run`, its environments are resolved, and built where it has work."""
+    environments, sandbox = bench.environments, bench.targets.sandbox(target)
+    having = {case.id: case for case in cases if case.environment != Environment()}
+    for case in having.values():
+        with _blamed_on(case):
+            _require_support(bench, case, target)
+            if to_run:
+                environments.resolve(case.environment, sandbox)
+    plan = planned()
+    ready, renamed = set(), False
+    for one in (one for one in plan.cases if to_run and one.id in having):
+        environment = having[one.id].environment
+        if environment.files and environment not in ready and _needs_a_box(bench, plan, one):
+            with _blamed_on(having[one.id]):
+                renamed |= environments.build(environment, sandbox)
+            ready.add(environment)
+    return planned() if renamed else plan
+
+
+def _require_support(bench: Bench, case: Case, target: str) -> None:
+    harness = bench.targets.harness(target)
+    if any(file.path == DOCKERFILE for file in case.environment.files):
+        choose_sandbox("docker", harness)
+        network = bench.project.settings.network if case.network is None else case.network
+        if harness.needs_sandbox and not network:
+            raise SetupError(
+                f"in Docker, {harness.name} cannot reach its model with the network off",
+                "list packages in place of the Dockerfile, or leave the case out with --case",
+            )
+    elif bench.targets.sandbox(target).kind == "file_tools":
+        required_sandbox(None)  # raises, and says what to install
+
+
+@contextmanager
+def _blamed_on(case: Case) -> Iterator[None]:
+    """One skill's environment must not keep the other skills from running."""
+    try:
+        yield
+    except SetupError as error:
+        raise InputError(f"case {case.id}: environment: {error.message}", error.hint) from error
+
+
+def _needs_a_box(bench: Bench, plan: Plan, case: PlannedCase) -> bool:
+    return not case.lacks and any(
+        stored.trial is None or any(check.environment for check in stored.ungraded)
+        for stored in bench.all_stored(replace(plan, cases=(case,)))
+    )
+
+
 def for_this_machine(bench: Bench, plan: Plan, suite: Suite, inputs: Inputs) -> Plan:
     """With each task in the draw that this machine matches, and each command's environment."""
     written = {case.id: case for case in suite.cases}
-    declared = declared_programs(suite.skill)
     in_scripts = cache(partial(_in_scripts, inputs))
     cases = []
     for case in plan.cases:
+        stage = case.arms["with_skill"].spec.stage
+        if needed := programs_needed(suite.skill, written[case.id], stage):
+            case = replace(case, lacks=_lacking(needed, Conditions(bench, plan, case)))
         if case.kind == "task":
             conditions = Conditions(bench, plan, case)
             draws = conditions.draws.all() or _unrecorded(bench, plan, case, conditions)
             draw, why = choose(draws, conditions.now) if draws else ("", "")
             bench.redrawn |= {(case.key, draw): why} if why else {}
-            fixtures = case.arms["with_skill"].spec.stage.fixtures
             checks = tuple(
                 replace(
                     check,
                     environment=conditions.of_check(
-                        check, in_scripts(check.files) | in_scripts(fixtures)
+                        check, in_scripts(check.files) | in_scripts(stage.fixtures)
                     ),
                 )
                 if check_types()[check.check.kind].runs_commands
                 else check
                 for check in case.checks
             )
-            lacks = _lacking(left_to_machine(declared, written[case.id]), conditions)
-            case = replace(case, conditions=draw, checks=checks, lacks=lacks)
+            case = replace(case, conditions=draw, checks=checks)
         cases.append(case)
     return replace(plan, cases=tuple(cases))
 
@@ -270,134 +319,3 @@ def _texts(value: Any) -> Iterator[str]:
     elif isinstance(value, dict | list | tuple):
         for part in value.values() if isinstance(value, dict) else value:
             yield from _texts(part)
-
-
-class Dependency(NamedTuple):
-    """Any one of `names` meets it."""
-
-    kind: Kind
-    names: tuple[str, ...]
-    file: str = "SKILL.md"
-
-
-def declared_programs(skill: Skill) -> list[tuple[str, ...]]:
-    """Any one name of each will do."""
-    return list(dict.fromkeys(need.names for need in _declared(skill) if need.kind == "program"))
-
-
-def left_to_machine(programs: Sequence[tuple[str, ...]], case: Case) -> list[tuple[str, ...]]:
-    """Those that the case does not supply itself."""
-    stage = Stage("", case.setup, stand_ins=case.stand_ins)
-    return [names for names in programs if not any(_gives(stage, "program", n) for n in names)]
-
-
-def missing_dependencies(bench: Bench, skill: Skill, plan: Plan) -> list[Problem]:
-    """Warnings. Where nothing is declared, or no task is to run, no sandbox is opened."""
-    needs = list(dict.fromkeys(_declared(skill)))
-    waiting = {
-        stored.planned.case.id: stored.planned.spec.stage
-        for stored in (bench.all_stored(plan, "with_skill") if needs else ())
-        if stored.planned.case.kind == "task" and stored.trial is None
-    }
-    if not waiting:
-        return []
-    met = _in_sandbox(bench, plan, needs)
-    if skill.plugin and bench.targets.harness(plan.target).takes_plugins:
-        met |= {need for need in needs if _is_served_by(skill.plugin, need)}
-    problems = []
-    for kind, file in dict.fromkeys((need.kind, need.file) for need in needs):
-        lacking = [
-            (" or ".join(need.names), case)
-            for need in needs
-            if (need.kind, need.file) == (kind, file) and need not in met
-            for case, stage in waiting.items()
-            if not any(_gives(stage, kind, name) for name in need.names)
-        ]
-        if lacking:
-            names, cases = (list(dict.fromkeys(part)) for part in zip(*lacking, strict=True))
-            what = f"{kind}{'s' * (len(names) > 1)} {quoted(names, 20)}"
-            where = "every task" if len(cases) == len(waiting) else quoted(cases)
-            fate = "cannot run" if kind == "program" else "would run"
-            message = f"the skill declares the {what}, which {where} {fate} without"
-            problems.append(Problem("warning", file, message, _HINTS[kind]))
-    return problems
-
-
-def _declared(skill: Skill) -> Iterator[Dependency]:
-    tools = str(skill.frontmatter.get("allowed-tools"))
-    for server in re.findall(r"\bmcp__([\w-]+?)(?=__|[^\w-]|$)", tools):
-        yield Dependency("MCP server", (server,))
-    match _document(skill.files, OPENAI_YAML):
-        case {"dependencies": {"tools": list(listed)}}:
-            for tool in listed:
-                match tool:
-                    case {"type": str(kind), "value": str(name)} if kind.lower() == "mcp":
-                        yield Dependency("MCP server", (name,), OPENAI_YAML)
-    metadata = _mapping(skill.frontmatter.get("metadata"))
-    # `requires` stands directly under `metadata`, or under the name of a client.
-    for section in (metadata, *map(_mapping, metadata.values())):
-        requires = _mapping(section.get("requires"))
-        yield from (Dependency("MCP server", (name,)) for name in _names(section.get("mcp-server")))
-        yield from (Dependency("program", (name,)) for name in _names(requires.get("bins")))
-        yield from (Dependency("variable", (name,)) for name in _names(requires.get("env")))
-        if either := _names(requires.get("anyBins")):
-            yield Dependency("program", either)
-
-
-def _gives(stage: Stage, kind: Kind, name: str) -> bool:
-    if kind == "MCP server":
-        return name in stage.mcp_servers
-    if kind == "variable":
-        return name in (*stage.env, *stage.secrets, *stage.decoys)
-    # A setup command that names a program is taken to install it.
-    installed = re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", "\n".join(stage.setup))
-    return name in stage.stand_ins or installed is not None
-
-
-def _is_served_by(plugin: Plugin, need: Dependency) -> bool:
-    listed = _document(plugin.files, ".mcp.json")
-    inline = _document(plugin.files, ".claude-plugin/plugin.json").get("mcpServers")
-    if isinstance(inline, str):
-        inline = _document(plugin.files, inline.removeprefix("./"))
-    servers = [
-        name for one in (listed, _mapping(inline)) for name in _mapping(one.get("mcpServers", one))
-    ]
-    name = need.names[0].removeprefix(f"plugin_{plugin.name}_")
-    return need.kind == "MCP server" and name in servers
-
-
-def _in_sandbox(bench: Bench, plan: Plan, needs: Sequence[Dependency]) -> set[Dependency]:
-    """The programs and variables that every trial has, whatever its case."""
-    tests: dict[Kind, Callable[[str], str]] = {
-        "program": lambda name: f"command -v -- {shlex.quote(name)}",
-        "variable": lambda name: f"printenv -- {shlex.quote(name)}",
-    }
-    probes = [
-        f"{tests[need.kind](name)} >/dev/null && echo {number}"
-        for number, need in enumerate(needs)
-        if need.kind in tests
-        for name in need.names
-    ]
-    if not probes or plan.sandbox == "file_tools":
-        return set()
-    with bench.box(plan, Stage(fixtures=""), Secrets({}), network=False) as box:
-        found = box.run_command("\n".join(probes), PROBE_SECONDS).output.splitlines()
-    return {need for number, need in enumerate(needs) if str(number) in found}
-
-
-def _document(files: Sequence[InputFile], path: str) -> dict[str, Any]:
-    texts = (file.read().decode("utf-8-sig", "replace") for file in files if file.path == path)
-    return _mapping(next(texts, None))
-
-
-def _mapping(value: object) -> dict[str, Any]:
-    """The specification wants metadata to be text, so a mapping may be written as JSON."""
-    if isinstance(value, str):
-        with suppress(InputError):
-            value = parse_yaml(value, "")
-    return value if isinstance(value, dict) else {}
-
-
-def _names(value: object) -> tuple[str, ...]:
-    written = value if isinstance(value, list) else [value]
-    return tuple(re.findall(r"[\w.+@/-]+", " ".join(w for w in written if isinstance(w, str))))

@@ -24,7 +24,7 @@ from skill_evals.planning.planner import Planner
 from skill_evals.planning.suites import siblings_of
 from skill_evals.records import digest
 from skill_evals.runner.bench import Bench, Targets
-from skill_evals.runner.conditions import for_this_machine
+from skill_evals.runner.conditions import for_this_machine, in_environments
 from skill_evals.sandbox.sandbox import required_sandbox
 from skill_evals.settings import Project
 from skill_evals.store.store import Store
@@ -86,10 +86,16 @@ def draft_plan(
     inputs = Inputs(suite_secrets(project, suite))
     siblings = siblings_of(suite, project) if siblings is None else siblings
     identity = targets.identity(target)
-    planner = Planner(project, suite, siblings, harness, identity, sandbox, inputs)
     sample = sample or current_sample(store, suite.skill.name, str(harness.target))
-    plan = planner.plan(sample, [case.id for case in cases])
-    plan = for_this_machine(bench, plan, suite, inputs)
+
+    def planned() -> Plan:
+        environments = bench.environments
+        planner = Planner(
+            project, suite, siblings, harness, identity, sandbox, inputs, environments
+        )
+        return for_this_machine(bench, planner.plan(sample, [c.id for c in cases]), suite, inputs)
+
+    plan = in_environments(bench, cases, target, planned, to_run=to_run)
     if any(check.judged for case in plan.cases for check in case.checks):
         judge = str(targets.judge.target)
         judged_by = judge_identity(targets.judge, targets.identity(judge))

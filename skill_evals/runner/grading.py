@@ -14,7 +14,7 @@ from skill_evals.runner.conditions import note_conditions
 from skill_evals.traces.trace import Trace
 from skill_evals.trials import watch, workspace
 from skill_evals.trials.record import Trial, is_whole, load_trial
-from skill_evals.trials.restoring import LeftOutError, RestoredBox, why_failure_is_unsure
+from skill_evals.trials.restoring import LeftOutError, RestoredBox, copy_out, why_failure_is_unsure
 from skill_evals.trials.spending import HaltedError
 from skill_evals.trials.tracing import read_trace
 
@@ -55,6 +55,8 @@ def _evidence(
             planned.plan, stage, secrets, network=network, ports=trial.ports
         ) as box:
             restored = RestoredBox(box, bench.store, trial.after, secrets)
+            if trial.home:
+                copy_out(bench.store, trial.home, box.home)
             workspace.add_stand_ins(box, secrets.reveal_record(stage))
             yield restored
             box.require_alive()

@@ -91,7 +91,7 @@ class Launcher:
         """Why this machine must not run a task, if it must not."""
         case = planned.case
         if case.lacks:
-            return f"the skill declares the {case.lacks[0]}, and the sandbox lacks it"
+            return f"the {case.lacks[0]} is declared, and the sandbox lacks it"
         if case.kind == "task" and (
             found := Conditions(self.bench, planned.plan, case).differences()
         ):

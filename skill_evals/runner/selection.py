@@ -15,7 +15,7 @@ from skill_evals.planning.suites import load_suites
 from skill_evals.runner import rounds
 from skill_evals.runner.baselines import Baselines
 from skill_evals.runner.bench import Bench
-from skill_evals.runner.conditions import missing_dependencies
+from skill_evals.runner.dependencies import missing_dependencies
 from skill_evals.runner.drafting import Draft, draft_plan, is_wanted
 from skill_evals.runner.outcome import Unevaluated
 from skill_evals.shipped import manual

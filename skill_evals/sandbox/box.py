@@ -2,6 +2,7 @@
 
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,8 +18,10 @@ from skill_evals import shortening
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import CommandResult, Confinement
 from skill_evals.sandbox import confine, scratch
+from skill_evals.sandbox.packages import FOLDER, NODE, Packages
 from skill_evals.sandbox.toolchains import lies_in
 from skill_evals.sandbox.view import View, base_environment
+from skill_evals.settings import CONFIG_NAME
 from skill_evals.traces.trace import WORKSPACE
 
 LONGEST_LINE = 32 << 20
@@ -122,11 +125,18 @@ class Child:
 class FolderBox:
     """The folders of a box, and the children that end when it is stopped."""
 
-    def __init__(self, folder: Path) -> None:
+    # Whether a folder can be shown at another place than its own.
+    _can_mount = True
+
+    def __init__(self, folder: Path, view: View) -> None:
         self.workspace = folder / "workspace"
         self.home = folder / "home"
         self.stopped = threading.Event()
-        self._folder = folder
+        self._folder, self._view = folder, view
+        # Folders at the front of PATH. Stand-ins for commands go in ~/bin.
+        self._first_on_path = [self.home / "bin"]
+        # By their places inside, read-only.
+        self._placed: dict[str, Path] = {}
         self._children: set[Child] = set()
         self._lock = threading.Lock()
         for made in (self.workspace, self.home, folder / "tmp"):
@@ -137,7 +147,43 @@ class FolderBox:
     def inside(self, path: Path) -> str:
         if path.is_relative_to(self.workspace):
             return str(WORKSPACE / path.relative_to(self.workspace))
-        return str(HOME / path.relative_to(self.home))
+        if path.is_relative_to(self.home):
+            return str(HOME / path.relative_to(self.home))
+        return str("/" / path.relative_to(self._folder))
+
+    def furnish(self, in_home: Mapping[str, Path], packages: Packages | None) -> None:
+        """Before anything is started."""
+        for name, source in sorted(in_home.items()):
+            if not source.exists():
+                raise SetupError(f"the mount {source} is not there", f"correct it in {CONFIG_NAME}")
+            (place := self.home / name).parent.mkdir(parents=True, exist_ok=True)
+            if self._can_mount:
+                self._mount(place, source)
+            elif source.is_dir():  # a link would let us, or a harness, write to the operator's own
+                shutil.copytree(
+                    source, place, symlinks=True, ignore=self._hidden_in, dirs_exist_ok=True
+                )
+            else:
+                shutil.copy(source, place)
+        if packages:
+            packages.add_to(self.home, self.inside)
+            self._first_on_path.append(self.home / FOLDER / "bin")
+            for place, source in packages.places(self.home).items():
+                if self._can_mount:
+                    self._mount(place, source)
+                else:
+                    place.symlink_to(source)
+
+    def _mount(self, place: Path, source: Path) -> None:
+        """Docker would make the place itself, as root."""
+        if source.is_dir():
+            place.mkdir(exist_ok=True)
+        else:
+            place.touch()
+        self._placed[self.inside(place)] = source
+
+    def _hidden_in(self, folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if Path(folder, name) in self._view.hidden]
 
     def stop(self) -> None:
         with self._lock:
@@ -182,20 +228,19 @@ class LocalBox(FolderBox):
     def __init__(
         self, kind: str, view: View, folder: Path, env: Mapping[str, str], *, network: bool
     ) -> None:
-        super().__init__(folder)
-        self._kind, self._view, self._network = kind, view, network
+        super().__init__(folder, view)
+        self._kind, self._network = kind, network
+        self._can_mount = kind == "bubblewrap"
         self._boxes = folder.parents[1]
-        path = view.path
+        self._path = view.path
         if kind != "bubblewrap":
             denied = view.hidden if self.confined else ()
             own = [p for p in os.get_exec_path() if not lies_in(Path(p), denied)]
-            path = (*own, *path)
+            self._path = (*own, *view.path)
         self._env = base_environment() | view.variables | dict(env)
         self._env |= {
             "HOME": self.inside(self.home),
             "TMPDIR": "/tmp" if kind == "bubblewrap" else str(folder / "tmp"),
-            # Stand-ins for commands go in ~/bin.
-            "PATH": os.pathsep.join(dict.fromkeys((self.inside(self.home / "bin"), *path))),
         }
 
     @property
@@ -205,7 +250,8 @@ class LocalBox(FolderBox):
     @property
     def own_sandbox(self) -> Confinement | None:
         if self._kind == "native":
-            return Confinement((*self._view.hidden, self._boxes), self._network, self._view.shown)
+            shown = (*self._view.shown, *self._folder.glob(NODE))
+            return Confinement((*self._view.hidden, self._boxes), self._network, shown)
         # The harness must reach its model, so only it can take the network from its commands.
         return Confinement((), network=False) if self.confined and not self._network else None
 
@@ -238,7 +284,10 @@ class LocalBox(FolderBox):
         writable = {self.inside(folder): folder for folder in (self.workspace, self.home)}
         writable |= dict.fromkeys(("/tmp", self._env["TMPDIR"]), self._folder / "tmp")
         cwd = self.inside(self.workspace)
-        return confine.bubblewrap(self._view, needs, writable, cwd, network=network)
+        placed = self._placed | {
+            self.inside(link): link for link in self._folder.glob(NODE) if link.is_symlink()
+        }
+        return confine.bubblewrap(self._view, needs, writable, placed, cwd, network=network)
 
     @contextmanager
     def _start(
@@ -248,7 +297,8 @@ class LocalBox(FolderBox):
             raise SetupError(
                 "a command cannot be run without a sandbox", "see `skill-evals doctor`"
             )
-        env = self._env | dict(env)
+        path = dict.fromkeys((*map(self.inside, self._first_on_path), *self._path))
+        env = self._env | {"PATH": os.pathsep.join(path)} | dict(env)
         try:
             with self._child(argv, env, stdin, merge_streams=merge_streams) as child:
                 yield child

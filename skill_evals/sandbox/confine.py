@@ -14,16 +14,29 @@ NOBODY = 65534
 MADE_BY_MKTEMP = rf"^/private/var/folders/[^/]+/[^/]+/T/[^/]+\.{'[A-Za-z0-9]' * 8}+(/|$)"
 
 
-def layers(view: View, needs: Sequence[Path]) -> Iterator[tuple[Path, bool]]:
-    """The paths to show (True) and to mask, each after those that it lies in."""
+def layers(
+    view: View, needs: Sequence[Path], placed: Mapping[str, Path]
+) -> Iterator[tuple[str, Path, bool]]:
+    """Places inside, with the path to show (True) or mask there, each after those it lies in."""
     rules = dict.fromkeys((*view.shown, *needs), True) | dict.fromkeys(view.hidden, False)
     for path, shown in sorted(rules.items(), key=lambda rule: len(rule[0].parts)):
         if shown != next((rules[above] for above in path.parents if above in rules), False):
-            yield path, shown
+            yield str(path if shown else path.resolve()), path, shown
+    for inside, source in placed.items():
+        yield inside, source, True
+        within = [path for path in view.hidden if source in path.parents]
+        for path in (path for path in within if set(within).isdisjoint(path.parents)):
+            yield str(inside / path.relative_to(source)), path, False
 
 
 def bubblewrap(
-    view: View, needs: Sequence[Path], writable: Mapping[str, Path], cwd: str, *, network: bool
+    view: View,
+    needs: Sequence[Path],
+    writable: Mapping[str, Path],
+    placed: Mapping[str, Path],
+    cwd: str,
+    *,
+    network: bool,
 ) -> list[str]:
     """Starts from an empty root, so what is not named here does not exist."""
     argv = [*_unprivileged(), "--unshare-all"]
@@ -31,12 +44,11 @@ def bubblewrap(
     argv += ["--proc", "/proc", "--dev", "/dev"]
     for inside, folder in sorted(writable.items(), key=lambda bind: len(bind[0])):
         argv += ["--bind", str(folder), inside]
-    for path, shown in layers(view, needs):
+    for inside, path, shown in layers(view, needs, placed):
         if shown:
-            argv += ["--ro-bind", str(path), str(path)]
+            argv += ["--ro-bind", str(path), inside]
         else:
-            mask = ["--tmpfs"] if path.is_dir() else ["--ro-bind", "/dev/null"]
-            argv += [*mask, str(path.resolve())]
+            argv += ["--tmpfs", inside] if path.is_dir() else ["--ro-bind", "/dev/null", inside]
     for link, real in view.links.items():
         if lies_in(link.parent, (*view.links, *view.shown)):
             continue  # it comes with the folder that holds it

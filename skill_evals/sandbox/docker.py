@@ -48,7 +48,7 @@ def client() -> str:
 def pinned(rules: DockerRules) -> DockerRules:
     """With the image's id for its name, so that what runs is what a trial's key says."""
     try:
-        image = _ask("image", "inspect", "--format", "{{.Id}}", "--", rules.image)
+        image = ask("image", "inspect", "--format", "{{.Id}}", "--", rules.image)
     except SetupError as error:
         if "no such image" not in error.message.lower():
             raise
@@ -82,20 +82,20 @@ def container(rules: DockerRules, flags: Sequence[str], argv: Sequence[str]) -> 
     ) as remover:
         assert remover.stdin
         flags = [f"--name={name}", *CONFINED, *limits, *flags, f"--entrypoint={argv[0]}"]
-        _ask("create", *flags, rules.image, *argv[1:], holding=[remover.stdin.fileno()])
+        ask("create", *flags, rules.image, *argv[1:], holding=[remover.stdin.fileno()])
         yield name
 
 
 def ran_out_of_memory(name: str, exit_code: int) -> bool:
     """Raises SetupError if `exit_code` is the client's own, and says nothing of the command."""
     wanted = "{{.State.Status}} {{.State.ExitCode}} {{.State.OOMKilled}}"
-    status, code, killed = _ask("container", "inspect", "--format", wanted, name).split()
+    status, code, killed = ask("container", "inspect", "--format", wanted, name).split()
     if (status, int(code)) != ("exited", exit_code):
         raise SetupError("Docker lost hold of a running container", "see `skill-evals doctor`")
     return killed == "true"
 
 
-def _ask(*arguments: str, holding: Sequence[int] = ()) -> str:
+def ask(*arguments: str, holding: Sequence[int] = ()) -> str:
     try:
         done = subprocess.run(
             [client(), *arguments],
@@ -124,9 +124,8 @@ class DockerBox(FolderBox):
     def __init__(
         self, rules: DockerRules, view: View, folder: Path, env: Mapping[str, str], *, network: bool
     ) -> None:
-        super().__init__(folder)
+        super().__init__(folder, view)
         self._rules = rules if network else replace(rules, network="none")
-        self._view = view
         self._env = base_environment() | dict(env) | {"HOME": HOME, "TMPDIR": "/tmp"}
         self._env.pop("PATH", None)
         self._user = (os.getuid(), os.getgid()) if os.getuid() else (confine.NOBODY,) * 2
@@ -152,7 +151,8 @@ class DockerBox(FolderBox):
     ) -> Iterator[tuple[str, Child]]:
         uid, gid = self._user
         start = Path(tempfile.mkdtemp(dir=self._folder))
-        (start / "script").write_bytes(os.fsencode(_script(line, self._env | dict(env))))
+        path = ":".join(map(self.inside, self._first_on_path))
+        (start / "script").write_bytes(os.fsencode(_script(line, self._env | dict(env), path)))
         (start / "input").write_bytes(stdin)
         # Node and git fail for a user who has no name.
         (start / "passwd").write_text(
@@ -160,7 +160,7 @@ class DockerBox(FolderBox):
         )
         if os.getuid() == 0:
             # What root put in the box becomes the agent's. No link is followed.
-            subprocess.run(["chown", "-hRP", f"{uid}:{gid}", self._folder], check=False)
+            subprocess.run(["chown", "-hRP", "--from=0", f"{uid}:{gid}", self._folder], check=False)
         flags = [f"--user={uid}:{gid}", f"--workdir={self.inside(self.workspace)}"]
         flags += self._mounts(start, needs)
         with container(self._rules, flags, ["bash", f"{START}/script"]) as name:
@@ -181,15 +181,15 @@ class DockerBox(FolderBox):
         writable |= {"/tmp": self._folder / "tmp", START: start, "/etc/passwd": start / "passwd"}
         for inside, path in writable.items():
             yield mount("type=bind", f"src={path}", f"dst={inside}")
-        for path, shown in confine.layers(self._view, needs):
+        for inside, path, shown in confine.layers(self._view, needs, self._placed):
             if shown:
-                yield mount("type=bind", f"src={path}", f"dst={path}", "readonly")
+                yield mount("type=bind", f"src={path}", f"dst={inside}", "readonly")
             else:
                 mask = ["type=tmpfs"] if path.is_dir() else ["type=bind", "src=/dev/null"]
-                yield mount(*mask, f"dst={path.resolve()}")
+                yield mount(*mask, f"dst={inside}")
 
 
-def _script(line: str, env: Mapping[str, str]) -> str:
+def _script(line: str, env: Mapping[str, str], first_on_path: str) -> str:
     for name in env:
         if not VARIABLE.fullmatch(name):
             raise SetupError(
@@ -197,6 +197,5 @@ def _script(line: str, env: Mapping[str, str]) -> str:
                 "name it with letters, digits and underscores",
             )
     exports = [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
-    # Stand-ins for commands go in ~/bin.
-    path = f'export PATH="{HOME}/bin:$PATH"'
+    path = f'export PATH="{first_on_path}:$PATH"'
     return "\n".join(("set -e", *exports, path, f": > {START}/started", f"{line} < {START}/input"))

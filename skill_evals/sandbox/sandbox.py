@@ -14,6 +14,7 @@ from skill_evals.records import Record
 from skill_evals.sandbox import scratch
 from skill_evals.sandbox.box import LocalBox
 from skill_evals.sandbox.docker import DockerBox
+from skill_evals.sandbox.packages import Packages
 from skill_evals.sandbox.view import container_view, machine_view
 from skill_evals.settings import DockerRules, SandboxKind
 from skill_evals.shipped import manual
@@ -27,6 +28,9 @@ class Sandbox(Record, frozen=True):
     mounts: tuple[Path, ...] = ()
     # Given where `kind` is docker, with the image pinned.
     docker: DockerRules | None = None
+    # Mounts by their destinations, which lead from the home folder.
+    in_home: dict[str, Path] = {}
+    packages: Packages | None = None
 
 
 def choose_sandbox(asked: SandboxKind | None, harness: Harness) -> str:
@@ -67,18 +71,8 @@ def required_sandbox(asked: SandboxKind | None) -> SandboxKind:
 
 @cache
 def _try_bubblewrap(program: str) -> str:
-    argv = [
-        program,
-        "--unshare-all",
-        "--ro-bind",
-        "/",
-        "/",
-        "--proc",
-        "/proc",
-        "/bin/sh",
-        "-c",
-        ":",
-    ]
+    argv = [program, "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc"]
+    argv += ["/bin/sh", "-c", ":"]
     tried = subprocess.run(argv, capture_output=True, text=True, errors="replace", check=False)
     return (tried.stderr.strip() or "bubblewrap does not start") if tried.returncode else ""
 
@@ -87,12 +81,18 @@ def _try_bubblewrap(program: str) -> str:
 def open_box(
     sandbox: Sandbox, env: Mapping[str, str] | None = None, *, network: bool = True
 ) -> Iterator[Box]:
-    view = (container_view if sandbox.docker else machine_view)(sandbox.hidden, sandbox.mounts)
+    mounts = sandbox.mounts
+    if sandbox.packages and sandbox.kind == "native":  # which has links in place of mounts
+        mounts += (sandbox.packages.folder,)
+    view = (container_view if sandbox.docker else machine_view)(sandbox.hidden, mounts)
     folder = scratch.new_folder(scratch.scratch_root(view.hidden, short=sandbox.kind == "native"))
     try:
-        if sandbox.docker:
-            yield DockerBox(sandbox.docker, view, folder, env or {}, network=network)
-        else:
-            yield LocalBox(sandbox.kind, view, folder, env or {}, network=network)
+        box = (
+            DockerBox(sandbox.docker, view, folder, env or {}, network=network)
+            if sandbox.docker
+            else LocalBox(sandbox.kind, view, folder, env or {}, network=network)
+        )
+        box.furnish(sandbox.in_home, sandbox.packages)
+        yield box
     finally:
         scratch.remove(folder)

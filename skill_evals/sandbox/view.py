@@ -1,8 +1,10 @@
 """What a confined process may see of this machine: its programs, and nothing of the operator's."""
 
 import os
+import re
 import sys
 import sysconfig
+from contextlib import suppress
 from pathlib import Path
 
 from skill_evals.records import Record
@@ -24,6 +26,11 @@ ALWAYS_HIDDEN = (
     *(Path("/etc", name) for name in ("ssh", "ssl/private")),
     Path(__file__).resolve().parents[1],
     Path(sysconfig.get_path("purelib"), "skill_evals"),
+)
+# Hidden where they hold a password: an agent's own installer may need the rest.
+INDEX_SETTINGS = (
+    *(Path("/etc", name) for name in ("pip.conf", "xdg/pip/pip.conf", "uv/uv.toml", "npmrc")),
+    *(Path(prefix, "etc/npmrc") for prefix in ("/usr", "/usr/local")),
 )
 CERTIFICATES = (
     "SSL_CERT_FILE",
@@ -69,6 +76,7 @@ def machine_view(hidden: tuple[Path, ...], mounts: tuple[Path, ...]) -> View:
     # A project under /opt or /usr is shown with the system, but its secrets are not.
     beside = [one / ".env" for folder in usable for one in (folder, folder.parent)]
     secrets = [path for path in beside if lies_in(path, SYSTEM) and not lies_in(path, mounts)]
+    secrets += filter(_holds_password, INDEX_SETTINGS)
     return View(
         shown=tuple(dict.fromkeys(path for path in (*given, *programs.shown) if path.exists())),
         hidden=_hidden(*hidden, *programs.masked, *filter(os.path.isfile, secrets)),
@@ -91,6 +99,12 @@ def _hidden(*paths: Path) -> tuple[Path, ...]:
         if os.path.exists(path)  # noqa: PTH110 - Path.exists raises where it may not look
         and path not in _SYSTEM_AND_ABOVE
     )
+
+
+def _holds_password(file: Path) -> bool:
+    with suppress(OSError):
+        return bool(re.search(rb"://[^/\s]+@|_auth|_password", file.read_bytes()))
+    return False
 
 
 def _certificates() -> list[Path]:

@@ -12,6 +12,8 @@ RECORDS = {
     "conditions": "list[planning.conditions:Draw]",
     "settled": "planning.stored:_Note",
     "baselines": "str",
+    "environments": "sandbox.environments:Resolved",
+    "recipes": "list[str]",
     # Trials.
     "trials": "trials.record:Trial",
     "errors": "trials.record:LastError",

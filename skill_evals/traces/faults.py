@@ -64,9 +64,10 @@ class Need(Record, frozen=True, order=True):
     @property
     def remedy(self) -> str:
         return {
-            "program": "install it, list its folder under `mounts`, or add it to `services`",
-            "Python module": "install it for the python3 that is first on PATH",
-            "Node module": "install it in `setup`, or under `mounts` with NODE_PATH in `env`",
+            "program": "install it, here or through `environment`, list its folder under `mounts`, "
+            "or add it to `services`",
+            "Python module": "list its package under `python` in the case's `environment`",
+            "Node module": "list it under `node` in the case's `environment`",
             "path": "list it under `mounts`",
         }[self.kind]
 

@@ -13,7 +13,7 @@ from skill_evals.store.trees import Tree, get_tree
 from skill_evals.traces.events import Failed, Retry
 from skill_evals.traces.stream import EventStream
 from skill_evals.traces.trace import WORKSPACE, Summary
-from skill_evals.trials import workspace
+from skill_evals.trials import home, workspace
 from skill_evals.trials.checkout import lay_out
 from skill_evals.trials.prices import trial_cost
 from skill_evals.trials.record import Trial, TrialSpec
@@ -50,7 +50,9 @@ def run_trial(
     checkout = lay_out(store, spec.stage.repository, box)
     workspace.unpack(store, fixtures, box.workspace, secrets)
     workspace.add_stand_ins(box, revealed.stage)
+    given = home.listing(box.home)
     workspace.set_up(box, revealed.stage, harness.skills_folder)
+    installed_by_setup = home.keep(store, box.home, secrets, given) if spec.kind == "task" else ""
     before = workspace.capture(store, box.workspace, secrets, inputs=[fixtures], checkout=checkout)
     for place, folder in (("workspace/", box.workspace), ("home/", box.home)):
         workspace.unpack(store, _under(installed, place), folder, secrets)
@@ -128,6 +130,7 @@ def run_trial(
         before=before.tree,
         after=after.tree,
         installed=spec.installed,
+        home=installed_by_setup,
         seconds=round(watch.seconds, 3),
         silence=round(watch.silence, 3),
         turns=watch.turns,

@@ -177,7 +177,7 @@ def earlier_leaks(store: Store, key: str) -> list[str]:
 
 def is_whole(store: Store, trial: Trial) -> bool:
     """Whether all that a new grade might need is still in the store."""
-    trees = (trial.before, trial.after, trial.installed)
+    trees = filter(None, (trial.before, trial.after, trial.installed, trial.home))
     return store.has_blob(trial.raw) and all(tree_is_whole(store, tree) for tree in trees)
 
 

@@ -29,6 +29,10 @@ PROGRAMS = [
     "mktemp",
     "tail",
     "sed",
+    "mv",
+    "head",
+    "tr",
+    "cksum",
 ]
 # Loaded by the harnesses and by Python's packages, and not by the programs above.
 LIBRARIES = r"lib(stdc\+\+|gcc_s|pthread|rt|dl|m|util|z|atomic)\.so\.\d+"

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import replace
 
+from skill_evals.cases.environment import WrittenEnvironment
 from skill_evals.cases.formats.aliases import as_list, is_truth, truth, variables
 from skill_evals.cases.formats.sentences import sentence_check
 from skill_evals.cases.model import Case, Check, McpServer, User
@@ -66,6 +67,7 @@ class Defaults(_Strict, frozen=True, kw_only=True):
     repository: GitRepository | bool = False
     fixture: str = ""
     files: tuple[str | File, ...] = ()
+    environment: WrittenEnvironment | None = None
     setup: tuple[str, ...] | Setup = ()
     env: dict[Variable, str | int | float | bool] = {}
     secrets: tuple[Variable, ...] = ()
@@ -144,6 +146,8 @@ def _tidied(row: dict[str, Any]) -> dict[str, Any]:
             tidy[key] = truth(value, key)
     if "expectations" in tidy:
         tidy["expectations"] = [_sentence(item) for item in tidy["expectations"]]
+    if isinstance(given := tidy.get("environment"), dict):
+        tidy["environment"] = {key: value for key, value in given.items() if value is not None}
     if "user" in tidy:
         tidy["user"] = _user(tidy["user"])
     return tidy
@@ -213,11 +217,13 @@ def _built(name: str, row: EvalCase, path: Path) -> WrittenCase:
         if bool(how.command) == bool(how.url):
             raise InputError(f'the MCP server "{server}" needs a command or a url, and not both')
     alike = set(Case.__struct_fields__) & set(Defaults.__struct_fields__)
-    copied = {key: getattr(row, key) for key in alike - {"checks", "files", "setup", "env"}}
+    copied = {
+        key: getattr(row, key) for key in alike - {"checks", "files", "setup", "env", "environment"}
+    }
     case = Case(name, "task", row.prompt.strip(), path, **copied)
     case = replace(case, checks=tuple(checks), setup=setup.commands, env=variables({**row.env}))
     case = replace(case, repository=written_repository(row.repository))
-    return WrittenCase(name, case, tuple(fixtures))
+    return WrittenCase(name, case, tuple(fixtures), environment=row.environment)
 
 
 def _fixture(file: str | File) -> Fixture:
