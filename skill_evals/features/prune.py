@@ -108,6 +108,7 @@ def _always_kept(store: Store, trials: Sequence[Trial]) -> set[str]:
     for plan in store.records("plans", Plan):
         specs = [arm.spec for case in plan.cases for arm in case.arms.values()]
         inputs |= {plan.version, *(t for s in specs for t in (s.installed, s.stage.fixtures))}
+        inputs |= {spec.stage.service_files for spec in specs if spec.stage.service_files}
         inputs |= {check.files for case in plan.cases for check in case.checks if check.files}
     traces = (*store.records("traces", Trace), *store.records("pruned", Trace))
     lists = {tree for trial in trials for tree in (trial.before, trial.after)}

@@ -121,6 +121,7 @@ def _trial(case: CaseResult, trial: TrialResult, scored: bool) -> dict[str, Any]
         "fault": trial.fault or next((grade.fault for grade in trial.grades if grade.fault), None),
         "missing": _plain(trial.missing),
         "refusal": trial.refusal or None,
+        "unanswered": trial.unanswered or None,
         "damage": list(trial.damage),
         "failed_checks": [grade.text for grade in trial.grades if grade.passed is False],
     }

@@ -65,7 +65,8 @@ def _case(suite: Element, case: CaseResult, evaluation: Evaluation) -> None:
     elif outcomes & {"error", "missing"} and not evaluation.gate.passed:
         _mark(test, "error", f"could not measure; {message}", evidence)
     elif "refused" in outcomes and evaluation.exit_status in (3, 4) and not tally.failed:
-        _mark(test, "error", f"could not measure, because of refusals; {message}", evidence)
+        cause = "gaps in a service" if any(map(scores.has_gap, case.trials)) else "refusals"
+        _mark(test, "error", f"could not measure, because of {cause}; {message}", evidence)
     elif tally.passed < len(trials) and _is_blamed(case, evaluation):
         _mark(test, "failure", message, evidence)
     elif tally.passed < len(trials):
@@ -85,7 +86,8 @@ def _evidence(case: CaseResult) -> Iterator[str]:
         if outcome == "pass" or (outcome == "fail" and trial.arm == "without_skill"):
             continue
         show = f"; skill-evals show {trial.id[:8]}" if trial.id else ""
-        yield f"{trial.arm}, repeat {trial.repeat}: {outcome}{show}"
+        word = "open" if outcome == "refused" and scores.has_gap(trial) else outcome
+        yield f"{trial.arm}, repeat {trial.repeat}: {word}{show}"
         if trial.error or trial.refusal:
             yield f"  {one_line(trial.error or trial.refusal, 600)}"
         elif case.kind == "trigger" and outcome == "fail":

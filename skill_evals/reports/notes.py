@@ -214,6 +214,13 @@ def caveat_lines(measurement: Measurement) -> Iterator[str]:
     return (f"note: {one_line(note, 400)}" for note in notes)
 
 
+def refused_word(measurement: Measurement) -> str:
+    """For the outcome `refused`, which a trial with a gap in a service's answers has too."""
+    trials = (trial for case in measurement.cases for trial in case.trials)
+    words = {"open" if scores.has_gap(t) else "refused" for t in trials if scores.is_refused(t)}
+    return " or ".join(sorted(words, reverse=True)) or "refused"
+
+
 def _refusal_notes(measurement: Measurement) -> Iterator[str]:
     """Those of the provider, and then the grades that have no result."""
     found: defaultdict[tuple[bool, Arm], list[tuple[str, TrialResult]]] = defaultdict(list)

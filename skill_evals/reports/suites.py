@@ -43,6 +43,8 @@ def _case_json(case: Case, suite: Suite) -> dict[str, Any]:
         "source": os.path.relpath(case.source, suite.skill.folder),
         "files": [file.path for file in case.files],
         "follow_ups": case.follow_ups,
+        "user": case.user and asdict(case.user),
+        "services": {name: service.kind for name, service in case.services.items()},
         "tags": case.tags,
         "known_issue": case.known_issue,
         "draft": case.draft,

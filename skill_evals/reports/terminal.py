@@ -115,7 +115,7 @@ def _arm_lines(evaluation: Evaluation) -> list[str]:
         if any(n.missing for n in counts):
             row("not run", (str(n.missing) for n in counts))
         if any(n.refused for n in counts):
-            row("refused", (str(n.refused) for n in counts))
+            row(notes.refused_word(evaluation.measurement), (str(n.refused) for n in counts))
     if ours.leaks or theirs.leaks:
         names = one_line(", ".join(sorted({*ours.leaked, *theirs.leaked})))
         row("trials that leaked", (str(arm.leaks) for arm in (ours, theirs)), names)
@@ -267,6 +267,8 @@ def _task_remark(
     trial = next(trial for trial in failed if _failure(trial) == failure)
     if trial.missing:
         words = f"{failure}; the sandbox lacks the {one_line(str(trial.missing[0]), 60)}"
+    elif trial.unanswered:
+        words = f"{failure}; it {one_line(trial.unanswered, 200)}"
     elif trial.loaded:
         words = f"loaded the skill, then {failure}: look at the body"
     else:

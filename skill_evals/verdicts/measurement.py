@@ -67,6 +67,8 @@ class TrialResult(Record, frozen=True):
     missing: tuple[Need, ...] = ()
     # The same repeat in the other arm ran at another time, so their times cannot be compared.
     drawn_apart: bool = False
+    # Where a task ended on a question that nobody answered: the question, and what to do.
+    unanswered: str = ""
     # Whether its refusals are taken to pass, while a conclusion is tried both ways. Never stored.
     assumed: bool | None = None
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import Literal
 
 from skill_evals.records import ARMS, Arm
-from skill_evals.verdicts.measurement import CaseResult, Grade, Measurement, TrialResult
+from skill_evals.verdicts.measurement import GAP, CaseResult, Grade, Measurement, TrialResult
 
 Outcome = Literal["pass", "fail", "refused", "error", "missing"]
 
@@ -18,6 +18,11 @@ def is_refused(trial: TrialResult) -> bool:
     if trial.status != "done" or trial.limit:
         return False
     return bool(trial.refusal) or any(g.refused and is_scored(g) for g in trial.grades)
+
+
+def has_gap(trial: TrialResult) -> bool:
+    """A service had no answer for a call, so what failed is open. That counts as a refusal does."""
+    return any(GAP in grade.details for grade in trial.grades)
 
 
 def task_score(trial: TrialResult, checks: Collection[str] | None = None) -> float | None:

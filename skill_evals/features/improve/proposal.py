@@ -30,7 +30,7 @@ from skill_evals.trials.spending import HaltedError
 from skill_evals.verdicts import history
 from skill_evals.verdicts.arms import is_right
 from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
-from skill_evals.verdicts.scores import failed_grades
+from skill_evals.verdicts.scores import failed_grades, has_gap
 
 LONGEST_DESCRIPTION = 1024
 _DESCRIPTION = re.compile(r"""(?m)^["']?description["']?[ \t]*:.*\n(?:\n*[ \t]+\S.*\n)*""")
@@ -132,7 +132,7 @@ def find_faults(bench: Bench, shown: Measurement, reviews: Reviews, *, ask: bool
         doubted = ask and found.bucket == "eval" and case.id not in reviews.notes
         if found.bucket == "description":
             faults.description.append(Fault(case, trial, found))
-        elif found.bucket == "elsewhere" or not trial.loaded:
+        elif found.bucket == "elsewhere" or not trial.loaded or has_gap(trial):
             faults.set_aside[case.id] = f"the skill is not at fault. {found.evidence}"
         elif _all_marked(trial, [m for m in marks if m.trial == trial.id], should_pass=True):
             faults.set_aside[case.id] = "a reviewer marked its failed checks as wrong"

@@ -23,7 +23,7 @@ from skill_evals.runner.bench import Bench
 from skill_evals.store.store import Store
 from skill_evals.verdicts import scores
 from skill_evals.verdicts.arms import is_right, taker
-from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
+from skill_evals.verdicts.measurement import GAP, CaseResult, Measurement, TrialResult
 
 # `undecided` is the body or the eval, until a model is asked. `elsewhere` is no fault of the
 # skill or its evals: a load that was denied, a description that the harness hid.
@@ -111,6 +111,10 @@ def _facts(measurement: Measurement) -> Iterator[tuple[Diagnosis, list[TrialResu
                 hindered,
             )
             continue
+        if (gaps := list(filter(scores.has_gap, done))) and not (failed or case.known_issue):
+            evidence = next(g.evidence for g in gaps[0].grades if GAP in g.details)
+            yield Diagnosis(case.id, "eval", evidence, gaps[0].id or "", len(gaps), len(done)), gaps
+            continue
         if not failed or case.known_issue or (case.kind == "trigger" and is_right(case)):
             continue
         by_bucket: defaultdict[Bucket, list[TrialResult]] = defaultdict(list)
@@ -135,6 +139,8 @@ def _lack(trial: TrialResult) -> str:
 def _fact(measurement: Measurement, case: CaseResult, trial: TrialResult) -> tuple[Bucket, str]:
     if trial.missing:
         return "environment", _lack(trial)
+    if trial.unanswered:
+        return "eval", f"The agent {trial.unanswered}."
     wanted = case.should_trigger is not False
     if trial.loaded == wanted:
         start = "The skill loaded" if wanted else "The skill rightly stayed out"

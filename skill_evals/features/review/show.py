@@ -21,6 +21,7 @@ from skill_evals.traces.trace import Trace
 from skill_evals.trials.record import Trial
 from skill_evals.trials.tracing import pruned_trace, read_trace
 from skill_evals.verdicts import history
+from skill_evals.verdicts.gate import counted
 from skill_evals.verdicts.measurement import CaseResult, Grade, TrialResult
 
 SHOWN = 1200
@@ -72,6 +73,12 @@ def trial_lines(found: Inspected, *, full: bool) -> Iterator[str]:
     status = "error" if trial.error else f"used up its {limit}" if limit else "done"
     model = one_line(trace.model or "model unknown")
     yield f"{status}; {model}; {seconds(trial.seconds)}; {used}; cost {cost}"
+    if trial.user_model or trial.user_replies:
+        played, times = trial.user_model or "model unknown", counted(trial.user_replies, "time")
+        yield (
+            f"simulated user: {one_line(played)}; replied {times}; "
+            f"cost {dollars(trial.user_cost)}, apart from the agent's"
+        )
     if trial.error:
         yield f"{trial.error.cause}: {one_line(trial.error.message, 2000)}"
     if pruned_trace(found.store, trial):
@@ -84,6 +91,8 @@ def trial_lines(found: Inspected, *, full: bool) -> Iterator[str]:
             label, text = described
             body = printable(text if full else excerpt(text, SHOWN)).rstrip()
             yield click.style(f"{label:>9}  ", dim=True) + textwrap.indent(body, " " * 11).lstrip()
+        if isinstance(event, ev.ServiceCall) and event.gap:  # whole, since it is to be pasted
+            yield textwrap.indent(f"no answer; add: {printable(event.gap)}", " " * 11)
     for title, lines in (
         ("files", [f"{change.change} {change.path}" for change in trace.files_changed]),
         ("skill files read", trace.references),
@@ -127,6 +136,9 @@ def _describe(event: ev.Event) -> tuple[str, str] | None:
             return "skill", f"{event.name} {'was invoked' if event.explicit else 'loaded'}"
         case ev.SkillLoad():
             return "skill", f"{event.name} did not load: {event.reason}"
+        case ev.ServiceCall():
+            call = f"{event.service} ← {event.request} {event.body}".rstrip()
+            return "service", f"{call}  → {event.reply}"
         case ev.Retry():
             return "retry", event.cause
     return None

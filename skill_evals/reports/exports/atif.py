@@ -10,7 +10,15 @@ from skill_evals.features.review.feedback import run_id
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.reports.exports.folders import numbered, safe_name, write_json
 from skill_evals.store.store import Store
-from skill_evals.traces.events import Event, Failed, Finished, Message, ToolCall, ToolResult
+from skill_evals.traces.events import (
+    Event,
+    Failed,
+    Finished,
+    Message,
+    ServiceCall,
+    ToolCall,
+    ToolResult,
+)
 from skill_evals.traces.trace import Trace
 from skill_evals.trials.record import Trial, load_trial
 from skill_evals.trials.tracing import read_trace
@@ -100,7 +108,8 @@ def _trajectory(
 ) -> Json:
     harness = open_harness(trial.target)
     trace = read_trace(store, trial, harness)
-    steps, inner = conversations(trace.read_events(store))
+    events = list(trace.read_events(store))
+    steps, inner = conversations(events)
     # A harness that printed nothing has an empty trace, and ATIF wants a step.
     steps = steps or conversations([Message("user", trial.prompts[0])])[0]
     agent = {"name": harness.name, "version": measurement.harness_version}
@@ -124,6 +133,7 @@ def _trajectory(
             "started": trial.started,
             "seconds": trial.seconds,
             "skill_loads": list(map(asdict, trace.skill_loads)),
+            "service_calls": [asdict(e) for e in events if isinstance(e, ServiceCall)],
             "damage": trace.damage,
             "grades": list(map(asdict, result.grades)),
         },

@@ -109,6 +109,7 @@ class Cell(NamedTuple):
     outcomes: list[Outcome]
     repeat: int
     arm: Arm
+    has_gap: bool
 
     @property
     def state(self) -> State:
@@ -124,7 +125,7 @@ class Cell(NamedTuple):
             "fail": "failed",
             "error": "unknown",
             "missing": "not run",
-            "refused": "refused",
+            "refused": "open" if self.has_gap else "refused",
         }
         counts: Counter[str] = Counter(self.outcomes)
         return ", ".join(f"{counts[one]} {name}" for one, name in names.items() if counts[one])
@@ -204,4 +205,4 @@ def _cell(trials: Sequence[TrialResult], outcomes: list[Outcome]) -> Cell | None
     worst = next(
         (outcomes.index(bad) for bad in ("fail", "error", "refused") if bad in outcomes), 0
     )
-    return Cell(outcomes, trials[worst].repeat, trials[worst].arm)
+    return Cell(outcomes, trials[worst].repeat, trials[worst].arm, any(map(scores.has_gap, trials)))

@@ -67,6 +67,7 @@ class TrialData:
             "arm": result.arm,
             "repeat": result.repeat,
             "outcome": scores.outcome(case, result),
+            "open": scores.has_gap(result),
             "facts": [shortened(fact, 200) for fact in _facts(case, result)],
             "warnings": [shortened(warning, 2000) for warning in _warnings(result)],
             "summary": story and [shortened(story.text, 2000), shortened(story.model, 200)],
@@ -222,6 +223,12 @@ def _step(event: ev.Event, size: int) -> Step | None:
         case ev.SkillLoad():
             label = shortened(f"Could not load the skill {event.name}", 200)
             return Step("trouble", label, shortened(event.reason, size))
+        case ev.ServiceCall():
+            call = shortened(f"{event.request}\n{event.body}".rstrip(), size)
+            reply = f"No answer. Add: {event.gap}" if event.gap else event.reply
+            failure = "no answer" if event.gap else "failed" if event.failed else ""
+            label = shortened(f"The service {event.service} received", 200)
+            return Step("tool", label, call, shortened(reply, size), failure)
         case ev.Retry():
             return Step("trouble", "Waited to retry", event.cause)
     return None

@@ -19,6 +19,6 @@ function having(properties, made) {
 }
 
 function sign(outcome) {
-  const words = { pass: "passed", fail: "failed", error: "unknown", missing: "not run", refused: "refused" }[outcome];
+  const words = { pass: "passed", fail: "failed", error: "unknown", missing: "not run", refused: "refused or open" }[outcome];
   return having({ role: "img", ariaLabel: words }, element(`i.${outcome}`, SIGNS[outcome]));
 }

@@ -26,7 +26,7 @@ function trialHeader(trial) {
   const { outcome, summary } = trial;
   return element(
     "header",
-    element("h3", ARMS[trial.arm], element(`span.badge.${outcome}`, `${SIGNS[outcome]} ${OUTCOMES[outcome]}`)),
+    element("h3", ARMS[trial.arm], element(`span.badge.${outcome}`, `${SIGNS[outcome]} ${outcome === "refused" && trial.open ? "open" : OUTCOMES[outcome]}`)),
     element("p.muted", trial.facts.join(" · ")),
     trial.id && element("p.muted", element("code", `skill-evals show ${trial.id.slice(0, 8)}`)),
     trial.warnings.map((warning) => element("p.warning", warning)),
