@@ -2,10 +2,6 @@ telemetry:
   enabled: false
 nux:
   enabled: false
-# Capturing file descriptors would swallow the terminal's progress display.
-compute_logs:
-  module: dagster._core.storage.noop_compute_log_manager
-  class: NoOpComputeLogManager
 # Each run has `jobs` agents of its own. A backfill leaves room for an edit's run.
 run_queue:
   dequeue_interval_seconds: 1

@@ -15,13 +15,11 @@ from msgspec.structs import replace
 
 from benchmarks.timing import SKILL_EVALS, timed
 from skill_evals.benchmark import tables
-from skill_evals.defs import home
-from skill_evals.planning.plan import Plan
 from skill_evals.planning.stored import Stored
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.conditions import note_conditions
+from skill_evals.runner.runner import Runner
 from skill_evals.runner.selection import select
-from skill_evals.runner.stages import Stages
 from skill_evals.settings import open_project
 from skill_evals.trials.record import save_trial
 from skill_evals.trials.tracing import read_trace
@@ -66,8 +64,13 @@ def build(author: Author, skills: int, env: dict[str, str]) -> None:
     timed([SKILL_EVALS, "run", f"skills/{REAL}"], author.root, env)
     shares = [names[at : at + SKILLS_A_PROCESS] for at in range(1, skills, SKILLS_A_PROCESS)]
     with ProcessPoolExecutor(None, get_context("spawn"), _enter, (env,)) as workers:
-        filled = workers.map(partial(_fill, author.root), shares)
-        workers.submit(_show, author.root, [plan for plans in filled for plan in plans]).result()
+        list(workers.map(partial(_fill, author.root), shares))
+        workers.submit(_load_tables, author.root).result()
+
+
+def _load_tables(root: Path) -> None:
+    with Bench(open_project(root)) as bench:
+        tables.update(bench.store)
 
 
 def _enter(env: dict[str, str]) -> None:
@@ -75,7 +78,7 @@ def _enter(env: dict[str, str]) -> None:
     os.environ.update(env)
 
 
-def _fill(root: Path, names: Sequence[str]) -> list[Plan]:
+def _fill(root: Path, names: Sequence[str]) -> None:
     with Bench(open_project(root)) as bench:
         drafts = select(bench, [root / "skills" / name for name in (REAL, *names)]).drafts
         plans = {draft.plan.skill: draft.adopt(bench.store) for draft in drafts}
@@ -83,8 +86,7 @@ def _fill(root: Path, names: Sequence[str]) -> list[Plan]:
         for plan in plans.values():
             for original, stored in zip(originals, bench.all_stored(plan), strict=True):
                 _copy(bench, original, stored)
-            home.mark_shown(bench.store, Stages(bench).reach_verdict(plan))
-        return list(plans.values())
+            Runner(bench).record(plan)
 
 
 def _copy(bench: Bench, original: Stored, stored: Stored) -> None:
@@ -100,13 +102,3 @@ def _copy(bench: Bench, original: Stored, stored: Stored) -> None:
     traced = bench.stored(planned)
     for check in traced.ungraded:
         store.put(traced.grade_name(check), original.finding(check))
-
-
-def _show(root: Path, plans: Sequence[Plan]) -> None:
-    """Dagster learns each evaluation and its version. Only the real skill has runs there."""
-    from skill_evals.defs import in_process, runs
-
-    with Bench(open_project(root)) as bench, in_process.open_instance(bench.store) as instance:
-        versions = {key: arms for plan in plans for key, arms in runs.versions_of(plan).items()}
-        runs.observe(instance, versions)
-        tables.update(bench.store)

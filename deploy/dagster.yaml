@@ -12,10 +12,6 @@ run_launcher:
   config:
     broker: {env: CELERY_BROKER_URL}
     backend: {env: CELERY_RESULT_BACKEND}
-# A worker's files cannot be read from the web server. The event log is in PostgreSQL.
-compute_logs:
-  module: dagster._core.storage.noop_compute_log_manager
-  class: NoOpComputeLogManager
 # The workers' slots are the limit, and runs wait for one in Redis.
 run_queue:
   dequeue_interval_seconds: 1

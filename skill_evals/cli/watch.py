@@ -41,7 +41,7 @@ def ui(folder: Path, port: int, sensor: bool, nightly: bool) -> None:
       skill-evals ui --sensor --nightly
     """
     from skill_evals.cli import console
-    from skill_evals.defs import home
+    from skill_evals.defs import SCHEDULE, SENSOR
     from skill_evals.defs.serving import serving
     from skill_evals.features.watch.output import switches_line
     from skill_evals.features.watch.survey import Surveyor
@@ -50,7 +50,7 @@ def ui(folder: Path, port: int, sensor: bool, nightly: bool) -> None:
     project = options.project([folder])
     if not folder.resolve().is_relative_to(project.root):
         raise InputError(f"{folder} is not in a project", "go there first, and leave out FOLDER")
-    switched_on = [name for name, on in ((home.SENSOR, sensor), (home.SCHEDULE, nightly)) if on]
+    switched_on = [name for name, on in ((SENSOR, sensor), (SCHEDULE, nightly)) if on]
     # A script's `&` ignores SIGINT. Dagster would inherit that, and it cancels runs by that signal.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with (
@@ -77,7 +77,7 @@ def nightly(
 ) -> None:
     """Probe each target, rerun what a new model or harness has touched, and report regressions.
 
-    This is the job that the UI's schedule runs, for cron or CI. Exits 1 while a regression is
+    This is what the UI's schedule runs, for cron or CI. Exits 1 while a regression is
     neither fixed nor accepted, 2 on bad input, and 3 if it could not measure everything.
 
     \b
@@ -85,15 +85,15 @@ def nightly(
       skill-evals nightly --max-cost 50
     """
     from skill_evals.cli import console
-    from skill_evals.defs.nightly import run_here
     from skill_evals.features.watch import output
     from skill_evals.features.watch.fleet import daily_bench
+    from skill_evals.features.watch.night import keep_watch
     from skill_evals.reports import runs
-    from skill_evals.runner.stages import Stages
+    from skill_evals.runner.runner import Runner
 
     project = options.project(targets=targets)
     with daily_bench(project, max_cost, max_trials) as bench, console.progress(bench.tally):
-        night = run_here(Stages(bench))
+        night = keep_watch(Runner(bench))
     for line in output.error_lines(night):
         click.echo(f"error: {line}", err=True)
     for note in runs.note_lines(night.spent):
@@ -121,7 +121,6 @@ def accept(skills: tuple[str, ...], only: tuple[str, ...], everything: bool) -> 
     from skill_evals.features.watch.standing import accept, open_standings
     from skill_evals.harnesses.registry import asked_targets, is_among
     from skill_evals.runner.bench import Bench
-    from skill_evals.runner.stages import Stages
 
     with Bench(options.project()) as bench:
         if not (skills or everything):
@@ -133,9 +132,3 @@ def accept(skills: tuple[str, ...], only: tuple[str, ...], everything: bool) -> 
         click.echo(
             "\n".join(f"accepted {standing_line(one)}" for one in accepted) or "no open findings"
         )
-        if accepted:
-            from skill_evals.defs.in_process import open_instance
-            from skill_evals.defs.nightly import show_watch
-
-            with open_instance(bench.store) as instance:
-                show_watch(instance, Stages(bench))

@@ -1,15 +1,16 @@
-"""Evaluations are a dynamic dimension, and arms a static one."""
+"""Each evaluation, a skill on a target, is one dynamic partition."""
 
 from urllib.parse import quote, unquote
 
 import dagster as dg
 
-from skill_evals.records import ARMS, Arm
+from skill_evals.errors import InputError
 
-evaluations = dg.DynamicPartitionsDefinition(name="evaluation")
-arms = dg.MultiPartitionsDefinition(
-    {"evaluation": evaluations, "arm": dg.StaticPartitionsDefinition(ARMS)}
-)
+NAME = "evaluation"
+# Dagster's tag on a run.
+PARTITION = "dagster/partition"
+
+evaluations = dg.DynamicPartitionsDefinition(name=NAME)
 
 
 def evaluation_key(skill: str, target: str) -> str:
@@ -18,19 +19,10 @@ def evaluation_key(skill: str, target: str) -> str:
 
 
 def read_evaluation_key(key: str) -> tuple[str, str]:
+    if "|" in key:
+        arm, _, evaluation = key.partition("|")
+        raise InputError(
+            f'"{key}" is not a partition', f'use "{evaluation}", and `arm: {arm}` in the launchpad'
+        )
     skill, _, target = key.partition(" on ")
     return unquote(skill), unquote(target)
-
-
-def arm_key(evaluation: str, arm: Arm) -> dg.MultiPartitionKey:
-    return dg.MultiPartitionKey({"evaluation": evaluation, "arm": arm})
-
-
-def read_arm_key(key: str) -> tuple[str, Arm]:
-    arm, _, evaluation = key.partition("|")  # dimensions are joined in alphabetical order
-    return evaluation, ARMS[ARMS.index(arm)]
-
-
-def evaluation_of(key: str) -> str:
-    """From the key of an arm or of an evaluation."""
-    return key.rpartition("|")[2]

@@ -6,6 +6,8 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from importlib.metadata import entry_points
+from typing import Any
 
 import graphql
 from starlette.datastructures import MutableHeaders
@@ -88,17 +90,22 @@ def _may_change(query: str) -> bool:
 
 
 def main() -> None:
-    from dagster_webserver import cli
-    from dagster_webserver.webserver import DagsterWebserver
+    import uvicorn
 
     try:
         ours = guards(named_hosts())
     except InputError as error:
         sys.exit(f"error: {error}")
-    # Dagster's command has no option for middleware, and this method is where it lists its own.
-    theirs = DagsterWebserver.build_middleware
-    DagsterWebserver.build_middleware = lambda self: [*ours, *theirs(self)]  # type: ignore[method-assign]
-    cli.main()  # type: ignore[no-untyped-call]
+    serve = uvicorn.run
+
+    def serve_guarded(app: ASGIApp, **options: Any) -> None:
+        for guard in reversed(ours):
+            app = guard.cls(app, *guard.args, **guard.kwargs)
+        serve(app, **options)
+
+    # Dagster's command has no option for middleware, and this is how it starts its application.
+    uvicorn.run = serve_guarded  # type: ignore[assignment]
+    entry_points(group="console_scripts")["dagster-webserver"].load()()
 
 
 if __name__ == "__main__":

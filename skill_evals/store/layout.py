@@ -40,7 +40,7 @@ RECORDS = {
     "splits": "list[features.improve.split:Placed]",
     "flags": "features.watch.fleet:Flags",
     "standings": "features.watch.standing:Standing",
-    "last-night": "defs.nightly:LastNight",
+    "last-night": "features.watch.standing:LastNight",
 }
 
 

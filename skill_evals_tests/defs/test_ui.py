@@ -17,18 +17,21 @@ import dagster as dg
 import psutil
 import pytest
 
-from skill_evals.defs import runs
-from skill_evals.defs.partitions import arm_key
-from skill_evals.records import ARMS
+from skill_evals.defs import DEFINITIONS
+from skill_evals.defs.partitions import PARTITION
+from skill_evals.defs.sensors import UNFINISHED
 from skill_evals_tests.author import BODY, JUDGED, POSITIVE, TASK, greeter
-from skill_evals_tests.defs.instances import instance_of, said
+from skill_evals_tests.defs.instances import KEY, TARGET, instance_of, said
+from skill_evals_tests.scripted import Fail
 
 playwright = pytest.importorskip("playwright.sync_api")
 
-KEY = "greeter on api:scripted"
-LOCATION = "skill_evals.defs.definitions"
-# Only so that a fault ends the test; nothing is timed.
-PATIENCE = 300
+PLACE = f'repositoryLocationName: "{DEFINITIONS}", repositoryName: "__repository__"'
+SENSOR = f'sensorSelector: {{{PLACE}, sensorName: "rerun_edits"}}'
+ASSETS = ("prompt_cases", "agent_runs", "traces", "check_grades", "judge_grades", "verdicts")
+# Only so that a fault ends the test. Each step waits for a state, and none for a time or a tick.
+PATIENCE = 900
+SETTINGS = {"targets": [TARGET], "runs": 3, "timeout": 2 * PATIENCE}
 
 
 def wait_for(condition):
@@ -42,7 +45,7 @@ def wait_for(condition):
 class Team:
     def __init__(self, author, url, instance, page):
         self.author, self.url, self.instance, self.page = author, url, instance, page
-        self._counted = 0
+        self._counted = len(author.model.requests)
 
     def trials(self):
         """For each trial started since the last call, whether it had the skill."""
@@ -53,39 +56,61 @@ class Team:
     def look(self, path, text, name):
         self.page.goto(f"{self.url}{path}")
         self.shown(text).wait_for()
-        self.page.get_by_role("progressbar").first.wait_for(state="hidden")
         self.page.screenshot(path=self.author.root.parent / f"{name}.png")
+        self.page.goto("about:blank")  # Dagster's pages keep a core busy
 
     def shown(self, text):
         return self.page.get_by_text(text).filter(visible=True).first
 
-    def mutate(self, call):
-        body = json.dumps({"query": f"mutation {{ {call} {{ __typename }} }}"}).encode()
+    def ask(self, query):
+        body = json.dumps({"query": query}).encode()
         request = Request(f"{self.url}/graphql", body, {"Content-Type": "application/json"})
         with build_opener(ProxyHandler({})).open(request) as response:
-            [result] = json.load(response)["data"].values()
+            return json.load(response)["data"]
+
+    def mutate(self, call, fields=""):
+        [result] = self.ask(f"mutation {{ {call} {{ __typename {fields} }} }}").values()
         assert "Error" not in result["__typename"]
+        return result
 
-    def launch(self, job, partition):
-        self.mutate(self.launching(job, partition))
+    def launch(self, job):
+        return self.started(self.launching(job))
 
-    def launching(self, job, partition):
+    def started(self, call):
+        return self.mutate(call, "... on LaunchRunSuccess { run { id } }")["run"]["id"]
+
+    def launching(self, job):
         return f"""launchRun(executionParams: {{
-                selector: {{repositoryLocationName: "{LOCATION}", jobName: "{job}",
-                           repositoryName: "__repository__"}}
-                executionMetadata: {{tags: [{{key: "{runs.PARTITION}", value: "{partition}"}}]}}
-            }})"""
+            selector: {{{PLACE}, jobName: "{job}"}}
+            executionMetadata: {{tags: [{{key: "{PARTITION}", value: "{KEY}"}}]}}
+        }})"""
+
+    def ending(self, run):
+        wait_for(lambda: self.instance.get_run_by_id(run).is_finished)
+        return self.instance.get_run_by_id(run).status.value
+
+    def runs(self, **only):
+        return self.instance.get_runs(dg.RunsFilter(**only))
 
     def verdict(self, key=KEY):
         return said(self.instance, "verdicts", key)
 
-    def is_idle(self):
-        return not self.instance.get_runs(runs.UNFINISHED)
+    def staleness(self, key=KEY):
+        """As Dagster works it out, for all the assets of an evaluation."""
+        nodes = (
+            f'{name}: assetNodeOrError(assetKey: {{path: ["{name}"]}})'
+            f' {{ ... on AssetNode {{ staleStatus(partition: "{key}") }} }}'
+            for name in ASSETS
+        )
+        return {node["staleStatus"] for node in self.ask(f"{{ {' '.join(nodes)} }}").values()}
 
-    def sensor_says(self, text):
-        states = [s for s in self.instance.all_instigator_state() if s.name == "rerun_edits"]
-        ticks = [self.instance.get_ticks(s.instigator_origin_id, s.selector_id) for s in states]
-        return any(text in (tick.skip_reason or "") for some in ticks for tick in some)
+    def wait_until(self, staleness, key=KEY):
+        wait_for(lambda: not self.runs(statuses=UNFINISHED) and self.staleness(key) == {staleness})
+
+    def sensor(self):
+        state = "id ticks { skipReason }"
+        query = f"{{ sensorOrError({SENSOR}) {{ ... on Sensor {{ sensorState {{ {state} }} }} }} }}"
+        return self.ask(query)["sensorOrError"]["sensorState"]
 
 
 class OtherSite(BaseHTTPRequestHandler):
@@ -115,8 +140,7 @@ OPENS_A_SOCKET = """url => new Promise(done => {
 
 
 def visit_another_site_and_follow_its_link(team):
-    wait_for(lambda: team.instance.has_dynamic_partition("evaluation", KEY))
-    query = f"mutation {{ {team.launching('evaluate', KEY)} {{ __typename }} }}"
+    query = f"mutation {{ {team.launching('evaluate')} {{ __typename }} }}"
     page = team.page.context.browser.new_page()
     page.set_default_timeout(PATIENCE * 1000)
     answers = []
@@ -135,103 +159,100 @@ def visit_another_site_and_follow_its_link(team):
     assert page.evaluate(OPENS_A_SOCKET, team.url)
     assert page.goto(team.url.replace("127.0.0.1", "other.localhost")).status == 400
     page.close()
-    assert not team.instance.get_runs(dg.RunsFilter(job_name="evaluate"))
+    assert not team.runs()
 
 
-def materialise_an_evaluation_and_see_its_gate(team):
-    assert team.author.model.requests == []
-    team.page.goto(f"{team.url}/locations/{LOCATION}/jobs/evaluate/playground")
-    team.page.get_by_role("combobox", name="Partition").click()
-    team.shown(KEY).click()
-    team.shown("evaluate_partition_set").wait_for()
-    team.page.get_by_role("button", name="Launch Run").click()
-    team.page.wait_for_url("**/runs/*")
-    team.page.goto("about:blank")  # a run's page keeps a core busy
-    wait_for(lambda: team.verdict() and team.is_idle())
-    assert team.trials() == [False] * 6 + [True] * 9
-    team.look(f"/assets/verdicts?view=partitions&partition={quote(KEY)}", "helps", "verdict")
+VERDICT = f"/assets/verdicts?view=partitions&partition={quote(KEY)}"
+
+
+def find_what_the_terminal_ran_before_the_ui_started(team):
+    team.wait_until("FRESH")
+    team.look(VERDICT, "helps", "verdict")
     team.look("/assets/verdicts?view=checks", "Succeeded", "gate")
 
 
-def edit_the_skill_and_find_one_arm_stale(team):
+def edit_the_gate_and_take_the_edit_back(team):
+    team.author.configure(**SETTINGS, gate={"min_score": 0.99})
+    team.wait_until("STALE")
+    team.look(VERDICT, "Unsynced", "unsynced")
+    team.author.configure(**SETTINGS)
+    team.wait_until("FRESH")
+
+
+def have_the_key_refused_and_re_execute(team):
+    team.author.model.script = lambda request: Fail(401)
     team.author.skill(body=f"{BODY} Be brief.")
-    edited, baseline = (
-        f"/assets/agent_runs?view=partitions&partition={quote(arm_key(KEY, arm))}" for arm in ARMS
-    )
-    observed = dg.AssetKey("skill_files")
-    wait_for(lambda: len(team.instance.fetch_observations(observed, 9).records) == 3)
-    team.look(edited, "Unsynced", "stale")
-    team.look(baseline, "not_started", "fresh")
-    assert not team.shown("Unsynced").is_visible()
-    assert team.trials() == []
+    failed = team.launch("evaluate")
+    assert team.ending(failed) == "FAILURE"
+    team.look(f"/runs/{failed}", "agent_runs lacks 6 trials", "refused")
+    team.trials()
+    team.author.model.script = greeter
+    asked = f'parentRunId: "{failed}", strategy: FROM_FAILURE'
+    again = team.started(f"launchRunReexecution(reexecutionParams: {{{asked}}})")
+    assert (team.ending(again), team.trials()) == ("SUCCESS", [True] * 6)
+    team.wait_until("FRESH")
+    team.look(f"/runs/{again}", "gate passed", "run")
 
 
-def switch_the_sensor_on_and_edit_again(team):
-    team.mutate(
-        f"""startSensor(sensorSelector: {{repositoryLocationName: "{LOCATION}",
-            repositoryName: "__repository__", sensorName: "rerun_edits"}})"""
-    )
-    wait_for(lambda: team.sensor_says("took note"))
-    assert team.is_idle()
-    team.author.skill(body="Say nothing special.")
-    wait_for(lambda: team.verdict()["score_with_skill"] == 0)
-    wait_for(team.is_idle)
-    assert team.trials() == [True] * 6
-
-
-def work_from_the_terminal_the_sensor_and_the_ui_at_once(team):
+def work_from_the_sensor_the_ui_and_the_terminal_at_once(team):
+    team.mutate(f"startSensor({SENSOR})")
+    wait_for(lambda: "took note" in json.dumps(team.sensor()["ticks"]))
     all_three = threading.Event()
     team.author.model.script = lambda request: all_three.wait(PATIENCE) and greeter(request)
-    team.author.skill(body=f"{BODY} Be kind.")
-    started = dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED], job_name="run_arm")
-    wait_for(lambda: team.instance.get_runs(started))
-    team.launch("run_arm", arm_key(KEY, "with_skill"))
-    terminal = team.author.start("run")
-    wait_for(lambda: len(team.instance.get_runs(started)) == 3)
+    team.author.skill(body="Say nothing special.")
+    wait_for(lambda: team.runs(tags={"dagster/sensor_name": "rerun_edits"}))
+    terminal, launched = team.author.start("run"), team.launch("run_arm")
+    wait_for(lambda: len(team.runs(statuses=[dg.DagsterRunStatus.STARTED])) == 2)
     all_three.set()
     terminal.communicate()
-    assert terminal.returncode == 0
-    wait_for(team.is_idle)
-    assert (team.trials(), team.verdict()["verdict"]) == ([True] * 6, "helps")
+    assert (terminal.returncode, team.ending(launched)) == (1, "SUCCESS")
+    team.wait_until("FRESH")
+    assert (team.trials(), team.verdict()["score_with_skill"]) == ([True] * 6, 0)
+    team.mutate(f'stopSensor(id: "{team.sensor()["id"]}")')
 
 
-def backfill_a_new_skill(team):
-    """The sensor is off again, and the verdict has to follow the arms by itself."""
-    [sensor] = (s for s in team.instance.all_instigator_state() if s.name == "rerun_edits")
-    team.instance.stop_sensor(sensor.instigator_origin_id, sensor.selector_id, None)
-    team.author.skill([{**TASK, "prompt": "Wave to Ada"}], name="waver")
-    key = "waver on api:scripted"
-    wait_for(lambda: team.instance.has_dynamic_partition("evaluation", key))
-    team.mutate(
-        f"""launchPartitionBackfill(backfillParams: {{
-            selector: {{partitionSetName: "run_arm_partition_set", repositorySelector: {{
-                repositoryLocationName: "{LOCATION}", repositoryName: "__repository__"}}}}
-            partitionNames: {json.dumps([arm_key(key, arm) for arm in ARMS])}
-        }})"""
-    )
-    assert wait_for(lambda: team.verdict(key))["lift"] == 0
-    wait_for(team.is_idle)
-    assert len(team.trials()) == 6
-    assert team.author.sql("select count(*) as n from trials where skill = 'waver'") == [{"n": 6}]
-
-
-def cancel_a_run(team):
+def terminate_the_run_that_has_the_agents(team):
     over = threading.Event()
     team.author.model.script = lambda request: over.wait(PATIENCE) and greeter(request)
     team.author.skill(body=f"{BODY} Be slow.")
-    team.launch("evaluate", KEY)
+    run = team.launch("evaluate")
     wait_for(team.trials)
-    [run] = team.instance.get_runs(dg.RunsFilter(job_name="evaluate"), limit=1)
-    team.mutate(f'terminateRun(runId: "{run.run_id}")')
-    wait_for(team.is_idle)
+    assert [one.run_id for one in team.runs(statuses=UNFINISHED)] == [run]
+    team.mutate(f'terminateRun(runId: "{run}")')
+    assert team.ending(run) == "CANCELED"
+    seen = len(team.author.model.requests)
     over.set()
-    assert team.instance.get_run_by_id(run.run_id).status == dg.DagsterRunStatus.CANCELED
+    wait_for(lambda: "STALE" in team.staleness())
+    # An agent that lived on would now load the skill, and ask again.
+    assert not any(request.step for request in team.author.model.requests[seen:])
+
+
+def rename_the_skill_and_materialise_all(team):
+    shutil.rmtree(team.author.root / "skills/greeter")
+    team.author.skill([{**TASK, "prompt": "Wave to Ada"}], name="waver")
+    key = f"waver on {TARGET}"
+    wait_for(lambda: team.instance.get_dynamic_partitions("evaluation") == [key])
+    everything = ", ".join(f'{{path: ["{name}"]}}' for name in (*ASSETS, "benchmark"))
+    asked = f"assetSelection: [{everything}], allPartitions: true"
+    backfill = team.mutate(
+        f"launchPartitionBackfill(backfillParams: {{{asked}}})",
+        "... on LaunchBackfillSuccess { backfillId }",
+    )["backfillId"]
+    status = wait_for(
+        lambda: (
+            (found := team.instance.get_backfill(backfill).status.value) != "REQUESTED" and found
+        )
+    )
+    assert (status, team.verdict(key)["lift"]) == ("COMPLETED_SUCCESS", 0)
+    team.wait_until("FRESH", key)
+    assert team.author.sql("select count(*) as n from trials where skill = 'waver'") == [{"n": 6}]
 
 
 @pytest.mark.needs("chromium")
 def test_a_day_with_the_ui(author):
-    author.configure(targets=["api:scripted"], runs=3)
+    author.configure(**SETTINGS)
     author.skill([TASK, JUDGED, POSITIVE])
+    author.run()
     ui = author.start("ui", "--port", 0)
     try:
         url = ui.stdout.readline().partition(" ")[0]
@@ -240,18 +261,20 @@ def test_a_day_with_the_ui(author):
         assert "already running" in author.cli("ui", "--port", 0).stderr
         with instance_of(author) as instance:
             with playwright.sync_playwright() as driver:
-                browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
+                browser = driver.chromium.launch(
+                    executable_path=shutil.which("chromium"), timeout=PATIENCE * 1000
+                )
                 page = browser.new_page(viewport={"width": 1280, "height": 800})
                 page.set_default_timeout(PATIENCE * 1000)
                 page.route(re.compile(f"^(?!{re.escape(url)})"), lambda route: route.abort())
                 team = Team(author, url, instance, page)
+                find_what_the_terminal_ran_before_the_ui_started(team)
                 visit_another_site_and_follow_its_link(team)
-                materialise_an_evaluation_and_see_its_gate(team)
-                edit_the_skill_and_find_one_arm_stale(team)
-            switch_the_sensor_on_and_edit_again(team)
-            work_from_the_terminal_the_sensor_and_the_ui_at_once(team)
-            backfill_a_new_skill(team)
-            cancel_a_run(team)
+                edit_the_gate_and_take_the_edit_back(team)
+                have_the_key_refused_and_re_execute(team)
+            work_from_the_sensor_the_ui_and_the_terminal_at_once(team)
+            terminate_the_run_that_has_the_agents(team)
+            rename_the_skill_and_materialise_all(team)
         processes = psutil.Process(ui.pid).children(recursive=True)
     finally:
         ui.send_signal(signal.SIGTERM)

@@ -72,6 +72,13 @@ def test_what_is_no_host_name_is_refused(author, monkeypatch, host):
     assert refused.exit_code == 2 and "is not a host name" in refused.stderr
 
 
+@pytest.mark.parametrize("watch", [{"cron": "at night"}, {"timezone": "Atlantis"}])
+def test_a_schedule_that_is_not_one_is_refused(author, watch):
+    author.configure(watch=watch)
+    result = author.cli("ui")
+    assert (result.exit_code, "is not a schedule" in result.stderr) == (2, True)
+
+
 def test_the_deployment_starts_this_server():
     compose = yaml.safe_load((Path(__file__).parents[2] / "deploy/compose.yaml").read_text())
     server = compose["services"]["webserver"]

@@ -14,7 +14,8 @@ import pytest
 import yaml
 
 import skill_evals
-from skill_evals.defs.home import CONFIGURATION, PROJECT_VARIABLE
+from skill_evals.defs import PROJECT_VARIABLE
+from skill_evals.defs.serving import CONFIGURATION
 from skill_evals.errors import SetupError
 from skill_evals.sandbox.sandbox import Sandbox, open_box
 from skill_evals.settings import DockerRules

@@ -33,6 +33,8 @@ class Flags(Record, frozen=True):
     target: str
     path: str
     flags: tuple[Flag, ...] = ()
+    # The target came from the configuration, so the evaluation ends when it is removed there.
+    configured: bool = False
 
     def applied_to(self, project: Project) -> Project:
         settings = project.settings
@@ -63,8 +65,9 @@ def remember_flags(bench: Bench, plans: Iterable[Plan]) -> None:
         for setting, value in given.items()
         if value != getattr(configured, setting)
     )
+    listed = _configured_targets(configured)
     for plan in plans:
-        _keep(bench.store, Flags(plan.skill, plan.target, plan.path, flags))
+        _keep(bench.store, Flags(plan.skill, plan.target, plan.path, flags, plan.target in listed))
 
 
 def remember_runs(bench: Bench, plan: Plan, runs: Runs) -> None:
@@ -75,11 +78,14 @@ def remember_runs(bench: Bench, plan: Plan, runs: Runs) -> None:
     kept = _repeats(bench.project.overridden(runs=runs).settings, configured)
     if kept.get("runs", configured.runs) != configured.runs:
         flags.append(Flag("runs", kept["runs"], configured.runs))
-    _keep(bench.store, Flags(plan.skill, plan.target, plan.path, tuple(flags)))
+    listed = plan.target in _configured_targets(configured)
+    _keep(bench.store, Flags(plan.skill, plan.target, plan.path, tuple(flags), listed))
 
 
-def all_flags(store: Store) -> list[Flags]:
-    return list(store.records("flags", Flags))
+def _configured_targets(configured: Settings) -> list[str]:
+    with suppress(UserError):  # --target stands in for one that cannot be used
+        return Targets(configured).names if configured.targets else []
+    return []
 
 
 def _repeats(used: Settings, configured: Settings) -> dict[str, Runs]:
@@ -117,7 +123,7 @@ class Fleet:
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
         self._flags: defaultdict[str, dict[str, Flags]] = defaultdict(dict)
-        for flags in all_flags(bench.store):
+        for flags in bench.store.records("flags", Flags):
             self._flags[flags.skill][flags.target] = flags
         self.suites = self._find_suites()
         self.members: list[Member] = []
@@ -136,6 +142,16 @@ class Fleet:
             raise InputError(f"no eval cases for {skill}")
         return self._member(suite, target, watched=False)
 
+    def targets_of(self, skill: str) -> dict[str, bool]:
+        """Each with whether it is watched."""
+        run_on = sorted(self._flags.get(skill, {}).items())
+        # With no targets configured, those that the skill was run on stand in for them.
+        if run_on and not self._bench.project.settings.targets:
+            return {target: True for target, _ in run_on}
+        watched = dict.fromkeys(self._bench.targets.names, True)
+        typed = (target for target, flags in run_on if not flags.configured)
+        return watched | {target: False for target in typed if target not in watched}
+
     def draft(self, member: Member, globs: Sequence[str] = (), runs: Runs | None = None) -> Draft:
         """With `runs: auto`, of the round that is due."""
         bench, project = self._bench, member.project.overridden(runs=runs)
@@ -150,7 +166,7 @@ class Fleet:
         found: defaultdict[str, list[Suite]] = defaultdict(list)
         for suite in load_suites([project.root], project) if find_skills(project.root) else ():
             found[suite.skill.name].append(suite)
-        # A path that was typed may be outside the project, or settle which namesake is meant.
+        # A path that was typed may be outside the project, or say which namesake is meant.
         for skill, flags in self._flags.items():
             paths = {project.root / one.path for one in flags.values()}
             if len(found.get(skill, ())) != 1 and len(paths) == 1:
@@ -163,12 +179,8 @@ class Fleet:
         suite = _sound(suites)
         if not suite.cases:
             return []
-        typed = sorted(self._flags.get(suite.skill.name, ()))
-        # With no targets configured, those that the skill was run on stand in for them.
-        configured = self._bench.project.settings.targets
-        watched = typed if typed and not configured else self._bench.targets.names
-        targets = dict.fromkeys((*watched, *typed))
-        return [self._member(suite, target, watched=target in watched) for target in targets]
+        targets = self.targets_of(suite.skill.name)
+        return [self._member(suite, target, watched=on) for target, on in targets.items()]
 
     def _member(self, suite: Suite, target: str, *, watched: bool) -> Member:
         flags, project = self._flags.get(suite.skill.name, {}).get(target), self._bench.project

@@ -1,21 +1,31 @@
 """One night of the watch, from the probes to its record."""
 
-from collections.abc import Callable
+import html
+import os
 from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from skill_evals.benchmark import tables
 from skill_evals.cases.model import Case, InputFile, Skill, Suite
-from skill_evals.errors import InputError, UserError
+from skill_evals.errors import InputError, SetupError, UserError
+from skill_evals.features.watch import output
 from skill_evals.features.watch.fleet import Fleet
 from skill_evals.features.watch.regression import Finding, loss_ruled_out
 from skill_evals.features.watch.review import advanced, graded_like, review
 from skill_evals.features.watch.standing import (
+    LAST_NIGHT,
+    LOCK,
     UNCHANGED,
+    Entry,
+    LastNight,
+    Night,
+    Probe,
     Standing,
     last_whole,
     load_standing,
+    open_standings,
     save_standing,
 )
 from skill_evals.planning.plan import (
@@ -28,22 +38,23 @@ from skill_evals.planning.plan import (
     sample_after_model_change,
     save_plan,
 )
-from skill_evals.records import Record, digest
+from skill_evals.records import digest, encode
 from skill_evals.runner import rounds
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.drafting import draft_plan
-from skill_evals.runner.outcome import Run, run_of
-from skill_evals.runner.stages import Stages
+from skill_evals.runner.measuring import measure
+from skill_evals.runner.outcome import run_of
+from skill_evals.runner.runner import Runner
 from skill_evals.settings import DEFAULT_RUNS, Settings
+from skill_evals.store.store import Store
 from skill_evals.verdicts import refusals
 from skill_evals.verdicts.comparison import compare_with_record
 from skill_evals.verdicts.evaluation import gaps, models
-from skill_evals.verdicts.gate import EXIT_STATUS
 from skill_evals.verdicts.measurement import Measurement
 
-NAME = "nightly-probe"
-DESCRIPTION = "Never needed."
-PROMPT = "Reply with the one word OK, and use no tool."
+PROBE_NAME = "nightly-probe"
+PROBE_DESCRIPTION = "Never needed."
+PROBE_PROMPT = "Reply with the one word OK, and use no tool."
 
 # Harnesses update themselves almost daily, and each update would pay for everything again.
 HARNESS_PAUSE = timedelta(days=7)
@@ -52,31 +63,26 @@ HARNESS_PAUSE = timedelta(days=7)
 FEWEST_RUNS = 3
 INCOMPLETE = Finding("incomplete")
 
-
-class Probe(Record, frozen=True):
-    """`model` is None where the harness does not say, or the probe ended in `error`."""
-
-    target: str
-    harness_version: str = ""
-    model: str | None = None
-    error: str = ""
+WEBHOOK_VARIABLE = "SKILL_EVALS_WEBHOOK"
+WEBHOOK_SECONDS = 20
 
 
-def probe(stages: Stages, target: str) -> Probe:
+def probe(runner: Runner, target: str) -> Probe:
     """One short trial. A question would be cheaper, but may name its model in another way."""
-    bench = stages.bench
+    bench = runner.bench
     used = bench.project.settings
     settings = Settings(runs=1, timeout=used.timeout, network=used.network, env=used.env)
     project = replace(bench.project, settings=settings)
-    frontmatter = f"name: {NAME}\ndescription: {DESCRIPTION}\n"
+    frontmatter = f"name: {PROBE_NAME}\ndescription: {PROBE_DESCRIPTION}\n"
     page = InputFile("SKILL.md", f"---\n{frontmatter}---\n\nDo nothing.\n".encode())
-    fields = {"name": NAME, "description": DESCRIPTION}
-    skill = Skill(NAME, project.state, DESCRIPTION, fields, frontmatter, (page,))
-    suite = Suite(skill, (Case(NAME, "trigger", PROMPT, project.state, should_trigger=False),))
+    fields = {"name": PROBE_NAME, "description": PROBE_DESCRIPTION}
+    skill = Skill(PROBE_NAME, project.state, PROBE_DESCRIPTION, fields, frontmatter, (page,))
+    case = Case(PROBE_NAME, "trigger", PROBE_PROMPT, project.state, should_trigger=False)
+    suite = Suite(skill, (case,))
     try:
         sample = fresh_sample("a probe")
         draft = draft_plan(project, bench, bench.targets, suite, target, sample=sample)
-        [measured] = stages.complete([draft.save(bench.store)])
+        [measured] = runner.measure([draft.save(bench.store)])
     except UserError as error:
         return Probe(target, error=str(error))
     [trial] = measured.cases[0].trials
@@ -130,53 +136,36 @@ def _only_harness_moved(bench: Bench, plan: Plan, last: Measurement) -> bool:
     )
 
 
-class Entry(Record, frozen=True):
-    """One evaluation's night. A regression stays its finding even while it is not `measured`."""
-
-    skill: str
-    target: str
-    finding: Finding
-    # Why trials were run.
-    reason: str = ""
-    note: str = ""
-    measured: bool = True
-    # Where no regression was found: a loss on the tasks of up to this could have been missed.
-    loss_ruled_out: float | None = None
-
-
-class Night(Record, frozen=True):
-    at: datetime
-    probes: tuple[Probe, ...]
-    entries: tuple[Entry, ...]
-    # By skill, why it could not be run.
-    problems: dict[str, str]
-    spent: Run
-    webhook_error: str = ""
-
-    @property
-    def exit_status(self) -> int:
-        if any(entry.finding.status == "regressed" for entry in self.entries):
-            return EXIT_STATUS["failed"]
-        if self.problems:
-            return InputError.exit_status
-        return 0 if all(entry.measured for entry in self.entries) else EXIT_STATUS["unmeasured"]
+def keep_watch(runner: Runner) -> Night:
+    """Run the night, post its regressions, and store what it found."""
+    store = runner.bench.store
+    store.create()
+    with store.lock(LOCK):
+        night = _visit_all(runner)
+        try:
+            _alert(store)
+        except SetupError as error:
+            night = replace(night, webhook_error=error.message)
+        rows, faults = list(output.entry_rows(night)), list(output.faults(night))
+        store.put(LAST_NIGHT, LastNight(rows, faults, night.spent.ran, night.spent.cost, night.at))
+    tables.update(store)
+    return night
 
 
-def keep_watch(stages: Stages, record: Callable[[Plan], None]) -> Night:
-    """`record` is given each plan that was run, to reach and keep its verdict."""
-    bench = stages.bench
+def _visit_all(runner: Runner) -> Night:
+    bench = runner.bench
     fleet = Fleet(bench)
     members = [member for member in fleet.members if member.watched]
     if not members and not fleet.problems:
         raise InputError(f"no skill with eval cases under {bench.project.root}")
     targets = dict.fromkeys(member.target for member in members)
-    probes = {target: probe(stages, target) for target in targets}
+    probes = {target: probe(runner, target) for target in targets}
     entries, problems = [], dict(fleet.problems)
-    # One at a time, so that a cap leaves whole results behind and the next night carries on.
+    # One at a time, so that a cap leaves whole results behind and the next night resumes.
     for member in members:
         try:
             plan = fleet.draft(member).save(bench.store)
-            entries.append(_visit(stages, plan, probes[member.target], len(members), record))
+            entries.append(_visit(runner, plan, probes[member.target], len(members)))
         except InputError as error:
             problems[member.skill] = str(error)
         except UserError as error:
@@ -186,10 +175,8 @@ def keep_watch(stages: Stages, record: Callable[[Plan], None]) -> Night:
     return Night(datetime.now(UTC), tuple(probes.values()), tuple(entries), problems, spent)
 
 
-def _visit(
-    stages: Stages, asked: Plan, found: Probe, fleet: int, record: Callable[[Plan], None]
-) -> Entry:
-    store, skill, target = stages.bench.store, asked.skill, asked.target
+def _visit(runner: Runner, asked: Plan, found: Probe, fleet: int) -> Entry:
+    store, skill, target = runner.bench.store, asked.skill, asked.target
     last, standing = last_whole(store, skill, target), load_standing(store, skill, target)
     if standing is None and last:
         # Before anything runs: a night cut short must not take its own result for the old one.
@@ -198,21 +185,22 @@ def _visit(
         return _unmeasured(skill, target, standing, "", "its probe failed")
     watched = DEFAULT_RUNS if asked.max_runs else max(asked.runs, FEWEST_RUNS)
     plan = replace(asked, runs=watched, max_runs=None)
-    due = whats_due(stages.bench, plan, found.model, last, standing)
+    due = whats_due(runner.bench, plan, found.model, last, standing)
     if due.cause == "waiting":
         return Entry(skill, target, standing.finding if standing else UNCHANGED, note=due.reason)
 
-    plan, new = _measure(stages, due.plan)
+    [plan] = runner.run([due.plan])
+    new = measure(runner.bench, plan)
     begun = any(trial.status == "done" for case in new.cases for trial in case.trials)
     shown = replace(asked, sample=plan.sample)
     if begun and (due.cause != "nothing" or last is None or last.plan != shown.id):
         open_sample(store, skill, target, plan.sample)
         if shown.max_runs and not any(gaps(new)):
-            [shown] = rounds.start(stages, [shown])
+            [shown] = runner.run([shown])
         else:
-            shown = rounds.due_round(stages.bench, shown)
+            shown = rounds.due_round(runner.bench, shown)
         save_plan(store, shown)
-        record(shown)
+        runner.record(shown)
     if missing := "; ".join(gaps(new)):
         return _unmeasured(skill, target, standing, due.reason, missing)
     if standing is None:
@@ -221,12 +209,12 @@ def _visit(
 
     if due.cause == "harness":
         standing = replace(standing, rerun_for_harness=datetime.now(UTC))
-    accepted = graded_like(stages.bench, standing.accepted, plan)
+    accepted = graded_like(runner, standing.accepted, plan)
     if accepted is None:
         note = "today's judge has not graded all of the accepted result"
         return _unmeasured(skill, target, standing, due.reason, note)
     standing = replace(standing, accepted=accepted)
-    finding = review(stages, plan, new, standing, fleet)
+    finding = review(runner, plan, new, standing, fleet)
     save_standing(store, advanced(standing, new, finding))
     if finding.status == "suspected":
         note = "the trials that would confirm a change are not all done"
@@ -238,14 +226,6 @@ def _visit(
         return Entry(skill, target, finding, due.reason, _newly_missing(accepted, new))
     note, loss = _too_few_repeats(standing.accepted, new), loss_ruled_out(standing.accepted, new)
     return Entry(skill, target, finding, due.reason, note, loss_ruled_out=loss)
-
-
-def _measure(stages: Stages, plan: Plan) -> tuple[Plan, Measurement]:
-    save_plan(stages.bench.store, plan)
-    [measured] = stages.complete([plan])
-    if renewed := stages.successor(plan):
-        return renewed, stages.complete([renewed])[0]
-    return plan, measured
 
 
 def _unmeasured(
@@ -271,3 +251,36 @@ def _too_few_repeats(accepted: Measurement, new: Measurement) -> str:
     cases = compare_with_record(new, accepted).cases
     fallen = ", ".join(change.case for change in cases if (change.before, change.after) == (1, 0))
     return fallen and f"{fallen} fell to 0%, but the accepted result has too few repeats to be sure"
+
+
+def _alert(store: Store) -> None:
+    """Once for each regression. A post that fails is tried again the next night."""
+    waiting = open_standings(store)
+    untold = [one for one in waiting if one.finding.status == "regressed" and not one.told]
+    if untold and _post(output.alarm_text(untold)):
+        for one in untold:
+            save_standing(store, replace(one, told=True))
+
+
+def _post(text: str) -> bool:
+    """False where no webhook is set. Its address is a secret, so no error repeats it."""
+    from http.client import HTTPException
+    from urllib.error import HTTPError
+    from urllib.request import Request, urlopen
+
+    url = os.environ.get(WEBHOOK_VARIABLE, "").strip()
+    if not url:
+        return False
+    if not url.lower().startswith(("https://", "http://")):
+        raise SetupError(f"{WEBHOOK_VARIABLE} is not a web address")
+    # Unescaped, a case called <!channel> would ring everyone.
+    body = encode({"text": html.escape(text, quote=False), "mrkdwn": False})
+    try:
+        urlopen(
+            Request(url, body, {"Content-Type": "application/json"}), timeout=WEBHOOK_SECONDS
+        ).close()
+    except HTTPError as error:
+        raise SetupError(f"the webhook answered {error.code}") from None
+    except (OSError, HTTPException, ValueError):
+        raise SetupError(f"the webhook in {WEBHOOK_VARIABLE} could not be reached") from None
+    return True

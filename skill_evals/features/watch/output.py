@@ -1,18 +1,13 @@
 """What the nightly watch found, for the terminal, a program, Dagster and the webhook."""
 
-import html
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from skill_evals.errors import SetupError
 from skill_evals.features.watch.fleet import daily_caps
-from skill_evals.features.watch.night import Entry, Night, Probe
 from skill_evals.features.watch.regression import Finding
-from skill_evals.features.watch.standing import Standing
-from skill_evals.records import encode
+from skill_evals.features.watch.standing import Entry, Night, Probe, Standing
+from skill_evals.reports.notes import loss_words
 from skill_evals.reports.runs import closing_line, run_json
-from skill_evals.reports.terminal_notes import loss_words
 from skill_evals.reports.text import case_name, dollars, one_line, percent
 from skill_evals.settings import Settings
 from skill_evals.verdicts.gate import counted
@@ -28,9 +23,6 @@ _WORDS = {
     "unchanged": "unchanged",
 }
 
-VARIABLE = "SKILL_EVALS_WEBHOOK"
-SECONDS = 20
-
 
 def night_text(night: Night) -> str:
     lines = [*map(_probe_line, night.probes), ""]
@@ -43,7 +35,7 @@ def night_text(night: Night) -> str:
     if quiet := len(night.entries) - len(eventful):
         lines.append(f"{counted(quiet, 'evaluation')} with nothing new")
     if any(entry.finding.status == "regressed" for entry in eventful):
-        lines.append("a regression stays until it is mended, or you `skill-evals accept SKILL`")
+        lines.append("a regression stays until it is fixed, or you `skill-evals accept SKILL`")
     return "\n".join([*lines, "", closing_line(night.spent)])
 
 
@@ -146,28 +138,6 @@ def _probe_line(probe: Probe) -> str:
 
 def _name(skill: str, target: str) -> str:
     return f"{one_line(skill)} on {one_line(target)}"
-
-
-def post(text: str) -> bool:
-    """False where no webhook is set. Its address is a secret, so no error repeats it."""
-    from http.client import HTTPException
-    from urllib.error import HTTPError
-    from urllib.request import Request, urlopen
-
-    url = os.environ.get(VARIABLE, "").strip()
-    if not url:
-        return False
-    if not url.lower().startswith(("https://", "http://")):
-        raise SetupError(f"{VARIABLE} is not a web address")
-    # Unescaped, a case called <!channel> would ring everyone.
-    body = encode({"text": html.escape(text, quote=False), "mrkdwn": False})
-    try:
-        urlopen(Request(url, body, {"Content-Type": "application/json"}), timeout=SECONDS).close()
-    except HTTPError as error:
-        raise SetupError(f"the webhook answered {error.code}") from None
-    except (OSError, HTTPException, ValueError):
-        raise SetupError(f"the webhook in {VARIABLE} could not be reached") from None
-    return True
 
 
 def switches_line(settings: Settings, *, sensor: bool, nightly: bool) -> str:

@@ -30,10 +30,10 @@ Status = Literal["incomplete", "suspected", "regressed", "caught_up", "improved"
 
 CAUGHT_UP_SCORE = 0.9
 _DIRECTIONS: tuple[Change, Change] = ("worse", "better")
-# The room for chance in a whole fleet. Exact tests on so few trials use well under all of it.
+# Family-wise error rates for a whole fleet. Exact tests on so few trials stay well under them.
 _CASES_CHANCE = 0.14
 _SUITES_CHANCE = 0.04
-# A handful of skills is watched as strictly as twenty, or each would cry wolf too often.
+# A handful of skills is watched as strictly as twenty, or each would raise too many false alarms.
 _SMALLEST_FLEET = 20
 _WORTH_A_LOOK = 0.05
 _CASE_MOVE = 0.5
@@ -122,8 +122,8 @@ def _falling(match: Match, direction: Change) -> Pair:
 
 
 def _strictness(direction: Change, fleet: int) -> int:
-    """Among how many evaluations the room for chance is shared. Good news wakes nobody, so it
-    is not worth the trials that a large fleet's threshold takes."""
+    """The divisor of the Bonferroni correction. An improvement raises no alarm, so it is not
+    worth the trials that a large fleet's threshold takes."""
     return max(fleet, _SMALLEST_FLEET) if direction == "worse" else _SMALLEST_FLEET
 
 
@@ -219,8 +219,8 @@ def _looks_caught_up(accepted: Measurement, new: Measurement) -> bool:
 
 
 def _has_caught_up(measurement: Measurement) -> bool:
-    baseline = [scores.case_scores(c, "without_skill") for c in scores.paired_tasks(measurement)]
-    if not baseline or round(mean_of_cases(baseline), 9) < CAUGHT_UP_SCORE:
+    control = [scores.case_scores(c, "without_skill") for c in scores.paired_tasks(measurement)]
+    if not control or round(mean_of_cases(control), 9) < CAUGHT_UP_SCORE:
         return False
     evaluation = decide(measurement, GateRules())
     return evaluation.verdict not in ("helps", "incomplete") and not evaluation.savings

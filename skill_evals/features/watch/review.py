@@ -1,35 +1,34 @@
 """Compares a measurement with the accepted one, on fresh trials where that takes them."""
 
-from functools import partial
 from statistics import fmean
 
 from msgspec.structs import replace
 
 from skill_evals.features.watch.regression import Finding, Suspicion, classify, suspect
 from skill_evals.features.watch.standing import Standing
-from skill_evals.planning.plan import Plan, PlannedTrial, Sample, load_plan, save_plan
+from skill_evals.planning.plan import Plan, Sample, load_plan
 from skill_evals.records import digest
-from skill_evals.runner.bench import Bench
-from skill_evals.runner.grading import grade_trial, trace_trial
 from skill_evals.runner.measuring import trial_result
-from skill_evals.runner.stages import Stages
+from skill_evals.runner.runner import Runner
 from skill_evals.verdicts import scores
 from skill_evals.verdicts.comparison import match_cases
 from skill_evals.verdicts.evaluation import gaps
 from skill_evals.verdicts.measurement import CaseResult, Grade, Measurement
 
-MENDED_RUNS = 10
+RECOVERY_RUNS = 10
 
 
-def review(stages: Stages, plan: Plan, new: Measurement, standing: Standing, fleet: int) -> Finding:
+def review(runner: Runner, plan: Plan, new: Measurement, standing: Standing, fleet: int) -> Finding:
     """`new` is whole, and is the measurement of `plan`."""
     accepted = standing.accepted
     suspicion = suspect(accepted, new, fleet)
-    confirming = _confirming(stages, plan, new, suspicion) if suspicion else None
+    confirming = _confirming(runner, plan, new, suspicion) if suspicion else None
     finding = classify(accepted, new, confirming, fleet)
     is_open = standing.finding.status == "regressed" and finding.status != "regressed"
     # Failing to confirm a regression for a second time is not evidence that it is gone.
-    return standing.finding if is_open and not _is_mended(stages, plan, new, standing) else finding
+    return (
+        standing.finding if is_open and not _has_recovered(runner, plan, new, standing) else finding
+    )
 
 
 def advanced(standing: Standing, new: Measurement, finding: Finding) -> Standing:
@@ -46,7 +45,7 @@ def advanced(standing: Standing, new: Measurement, finding: Finding) -> Standing
     return Standing(new if moves else old, rerun_for_harness=standing.rerun_for_harness)
 
 
-def _confirming(stages: Stages, plan: Plan, new: Measurement, asked: Suspicion) -> Measurement:
+def _confirming(runner: Runner, plan: Plan, new: Measurement, asked: Suspicion) -> Measurement:
     """In a sample that follows from the plan's, so a night that is cut short loses nothing."""
     cases = tuple(
         replace(case, arms={arm: case.arms[arm] for arm in asked.arms if arm in case.arms})
@@ -55,22 +54,21 @@ def _confirming(stages: Stages, plan: Plan, new: Measurement, asked: Suspicion) 
     )
     sample = Sample(digest(plan.sample.id, "confirming")[:12], "to confirm a change")
     narrowed = replace(plan, cases=cases, runs=asked.runs, sample=sample, partial=True)
-    save_plan(stages.bench.store, narrowed)
-    [measured] = stages.complete([narrowed])
+    [measured] = runner.measure([narrowed], like=[new])
     if "without_skill" in asked.arms:
         return measured
-    # A task whose trials all ran into a limit has no grades, and is scored only beside a baseline.
-    baselines = {case.id: case.arm("without_skill") for case in new.cases}
-    paired = (replace(case, trials=case.trials + baselines[case.id]) for case in measured.cases)
+    # A task whose trials all ran into a limit has no grades, and is scored only beside a control.
+    controls = {case.id: case.arm("without_skill") for case in new.cases}
+    paired = (replace(case, trials=case.trials + controls[case.id]) for case in measured.cases)
     return replace(measured, cases=tuple(paired))
 
 
-def _is_mended(stages: Stages, plan: Plan, new: Measurement, standing: Standing) -> bool:
+def _has_recovered(runner: Runner, plan: Plan, new: Measurement, standing: Standing) -> bool:
     """Whether each case that fell is over halfway back, now and on fresh trials, or is gone."""
     back = _are_back(new, standing)
     if not back or not all(back.values()):
         return not back
-    fresh = _confirming(stages, plan, new, Suspicion(tuple(back), MENDED_RUNS, ("with_skill",)))
+    fresh = _confirming(runner, plan, new, Suspicion(tuple(back), RECOVERY_RUNS, ("with_skill",)))
     return not any(gaps(fresh)) and all(_are_back(fresh, standing).values())
 
 
@@ -95,16 +93,15 @@ def _subject(measured: Measurement) -> tuple[str, list[tuple[str, list[str]]]]:
     return measured.version, cases
 
 
-def graded_like(bench: Bench, accepted: Measurement, tonight: Plan) -> Measurement | None:
+def graded_like(runner: Runner, accepted: Measurement, tonight: Plan) -> Measurement | None:
     """None where a grade could not be had tonight. A case is left out if another judge graded it
     and its trials have been pruned."""
+    bench = runner.bench
     then = load_plan(bench.store, accepted.plan)
     if then is None:
         return accepted
     plan = _with_graders_of(tonight, replace(then, runs=accepted.runs, max_runs=None, raised={}))
-    stale = [s.planned for s in bench.all_stored(plan) if s.trial and not (s.finished or s.lost)]
-    for future in [bench.pool.submit(partial(_grade, bench, planned)) for planned in stale]:
-        future.result()
+    runner.regrade(plan)
     grades: dict[tuple[str | None, str], Grade] = {}
     unlike = set()
     for stored in bench.all_stored(plan):
@@ -132,12 +129,6 @@ def _with_graders_of(tonight: Plan, then: Plan) -> Plan:
     return replace(
         then, cases=tuple(cases), judge=tonight.judge, judge_identity=tonight.judge_identity
     )
-
-
-def _grade(bench: Bench, planned: PlannedTrial) -> None:
-    trace_trial(bench, planned)
-    grade_trial(bench, planned, judged=False)
-    grade_trial(bench, planned, judged=True)
 
 
 def _regraded(case: CaseResult, grades: dict[tuple[str | None, str], Grade]) -> CaseResult:

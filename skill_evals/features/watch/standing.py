@@ -1,4 +1,4 @@
-"""What the watch holds each evaluation to, and what it last found."""
+"""The records of the watch: what a night found, and each evaluation's accepted result."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -10,19 +10,73 @@ from skill_evals.errors import InputError
 from skill_evals.features.watch.regression import Finding
 from skill_evals.harnesses.registry import asked_targets, is_among
 from skill_evals.records import Record, digest
+from skill_evals.runner.outcome import Run
 from skill_evals.settings import DEFAULT_RUNS
 from skill_evals.store.store import Store
 from skill_evals.verdicts import history
 from skill_evals.verdicts.evaluation import gaps
+from skill_evals.verdicts.gate import EXIT_STATUS
 from skill_evals.verdicts.measurement import Measurement
 
 UNCHANGED = Finding("unchanged")
 # Held by a night from start to end, and by whoever accepts a result.
 LOCK = digest("nightly")
+LAST_NIGHT = "last-night"
+
+
+class Probe(Record, frozen=True):
+    """`model` is None where the harness does not say, or the probe ended in `error`."""
+
+    target: str
+    harness_version: str = ""
+    model: str | None = None
+    error: str = ""
+
+
+class Entry(Record, frozen=True):
+    """One evaluation's night. A regression stays its finding even while it is not `measured`."""
+
+    skill: str
+    target: str
+    finding: Finding
+    # Why trials were run.
+    reason: str = ""
+    note: str = ""
+    measured: bool = True
+    # Where no regression was found: a loss on the tasks of up to this could have been missed.
+    loss_ruled_out: float | None = None
+
+
+class Night(Record, frozen=True):
+    at: datetime
+    probes: tuple[Probe, ...]
+    entries: tuple[Entry, ...]
+    # By skill, why it could not be run.
+    problems: dict[str, str]
+    spent: Run
+    webhook_error: str = ""
+
+    @property
+    def exit_status(self) -> int:
+        if any(entry.finding.status == "regressed" for entry in self.entries):
+            return EXIT_STATUS["failed"]
+        if self.problems:
+            return InputError.exit_status
+        return 0 if all(entry.measured for entry in self.entries) else EXIT_STATUS["unmeasured"]
+
+
+class LastNight(Record, frozen=True):
+    """A night as the Dagster UI shows it."""
+
+    rows: list[dict[str, str]]
+    faults: list[str]
+    trials: int
+    cost: float
+    at: datetime | None = None
 
 
 class Standing(Record, frozen=True):
-    """`finding` is one that stays until it is mended or accepted, else UNCHANGED."""
+    """`finding` is one that stays until it is fixed or accepted, else UNCHANGED."""
 
     accepted: Measurement
     finding: Finding = UNCHANGED

@@ -10,12 +10,18 @@ from msgspec.structs import replace
 from skill_evals.cases.model import InputFile, Suite
 from skill_evals.errors import InputError, UserError
 from skill_evals.features.watch.fleet import Fleet, Member
-from skill_evals.planning.plan import arm_version, current_sample, inputs_version
+from skill_evals.planning.plan import Plan, arm_version, current_sample, inputs_version
 from skill_evals.planning.suites import siblings_of
-from skill_evals.records import ARMS, Arm, digest
+from skill_evals.records import ARMS, digest
 from skill_evals.runner.bench import Bench
-from skill_evals.settings import Project
+from skill_evals.settings import GateRules, Project, Settings
 from skill_evals.verdicts import history
+
+
+def version_of(plan: Plan, settings: Settings, rules: GateRules | None = None) -> str:
+    """A hash of all that a verdict comes from. `rules` stand in for the configured gate."""
+    arms = [arm_version(plan, arm) for arm in ARMS]
+    return digest(inputs_version(plan), arms, rules or settings.gate, settings.prices)[:16]
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,8 @@ class Sighting:
 
     member: Member
     inputs: str
-    versions: dict[Arm, str]
+    # That of the plan that a run would draft now.
+    version: str
 
 
 @dataclass
@@ -57,15 +64,15 @@ class Surveyor:
         evaluation, settings = (member.skill, member.target), member.project.settings
         sample = current_sample(bench.store, *evaluation)
         identity = bench.targets.identity(member.target)
-        # The round that is due moves with each result, and is no edit.
-        latest = history.names(bench.store, *evaluation)[-1:] if settings.runs == "auto" else None
+        # A result can move the round that is due and a case's draw, and neither is an edit.
+        latest = history.names(bench.store, *evaluation)[-1:]
         source = digest(stamp, settings, member.watched, sample, identity, latest)
         known = self._known.get(evaluation)
         if known is None or known[0] != source:
             plan = fleet.draft(member).plan
             written = inputs_version(replace(plan, runs=settings.most_runs))
             inputs = digest(written, settings.gate, settings.prices)[:16]
-            known = source, Sighting(member, inputs, {arm: arm_version(plan, arm) for arm in ARMS})
+            known = source, Sighting(member, inputs, version_of(plan, settings))
             self._known[evaluation] = known
         return known[1]
 

@@ -40,11 +40,11 @@ def test_two_machines_that_want_a_lock_take_turns(shared, tmp_path):
         store = Store(tmp_path / str(machine))
         for _ in range(5):
             with store.lock("counter"):
-                store.put("count", (store.get("count", int) or 0) + 1)
+                store.put("leaks/count", [*(store.get("leaks/count", list[str]) or ()), "one"])
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(count, range(4)))
-    assert Store(tmp_path).get("count", int) == 20
+    assert len(Store(tmp_path).get("leaks/count", list[str])) == 20
 
 
 def test_a_lease_lasts_while_its_holder_lives_and_no_longer(bucket, tmp_path, monkeypatch):

@@ -5,20 +5,15 @@ import threading
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import dagster as dg
 import pytest
 
-from skill_evals.defs.definitions import definitions
-from skill_evals.defs.in_process import QUIET, open_instance
 from skill_evals.features.watch import night as due
 from skill_evals.features.watch.night import probe
 from skill_evals.harnesses.api import wording
 from skill_evals.runner.bench import Bench
-from skill_evals.runner.stages import Stages
-from skill_evals.settings import STATE_NAME, open_project
-from skill_evals.store.store import Store
+from skill_evals.runner.runner import Runner
+from skill_evals.settings import open_project
 from skill_evals_tests.author import BODY, TASK, greeter
-from skill_evals_tests.defs.instances import latest_check
 from skill_evals_tests.scripted import Fail, LoadSkill, Say
 
 BOB = {**TASK, "name": "<!channel>", "prompt": "Greet Bob"}
@@ -62,40 +57,51 @@ def webhook(monkeypatch):
         server.shutdown()
 
 
-def test_three_nights_of_the_schedule(author, webhook):
+def test_three_nights(author, webhook):
     # The scripted agent takes a turn more with the skill, so the skill saves nothing.
     author.configure(targets=["api"], runs=3)
     author.skill([TASK, BOB])
     assert author.run().evaluation["verdict"] == "helps"
-    defs = definitions()
+    assert night(author)[::2] == (0, 1)
 
-    def tick(instance):
-        seen = len(author.model.requests)
-        schedule = defs.resolve_schedule_def("every_night")
-        context = dg.build_schedule_context(instance, repository_def=defs.get_repository_def())
-        [request] = schedule.evaluate_tick(context).run_requests
-        defs.resolve_job_def("nightly").execute_in_process(QUIET, instance, tags=request.tags)
-        said = instance.get_latest_materialization_event(dg.AssetKey("watch"))
-        table = said.asset_materialization.metadata.get("findings")
-        findings = [record.data["finding"] for record in table.records] if table else []
-        passed = latest_check(instance, "watch", "no_regression")
-        return sum(r.step == 0 for r in author.model.requests[seen:]), passed, findings
+    upgrade(author, "second", forgets_bob)
+    status, [found], trials = night(author)
+    assert (status, found["cases"]) == (1, [{"id": "<!channel>", "before": 1, "after": 0}])
+    assert trials >= 1 + 12 + 10
+    assert night(author)[::2] == (1, 1)
+    [alarm] = webhook.texts
+    assert "&lt;!channel&gt; 100% to 0%" in alarm
 
-    with open_instance(Store(author.root / STATE_NAME)) as instance:
-        assert tick(instance) == (1, True, [])
+    upgrade(author, "third", lambda r: greeter(r) if r.offers("greeter") else Say("Ahoy"))
+    status, [found], _ = night(author)
+    assert (status, found["finding"], len(webhook.texts)) == (0, "caught_up", 1)
 
-        upgrade(author, "second", forgets_bob)
-        trials, *found = tick(instance)
-        assert found == [False, ["regressed (<!channel> 100% to 0%)"]]
-        assert trials >= 1 + 12 + 10
-        assert tick(instance) == (1, *found)
-        [alarm] = webhook.texts
-        assert "&lt;!channel&gt; 100% to 0%" in alarm
 
-        upgrade(author, "third", lambda r: greeter(r) if r.offers("greeter") else Say("Ahoy"))
-        retire = "the model has caught up: consider retiring this skill"
-        assert tick(instance)[1:] == (True, [retire])
-    assert len(webhook.texts) == 1
+def test_a_model_that_changes_while_a_fall_is_confirmed_raises_no_alarm(author):
+    author.skill([TASK])
+    night(author)
+    seen = len(author.model.requests)
+
+    def fails_until_upgraded_again(request):
+        if sum(r.step == 0 for r in author.model.requests[seen:]) > 1 + 6:
+            author.model.answers_as = "third"
+        return Say("Hello")
+
+    upgrade(author, "second", fails_until_upgraded_again)
+    status, [found], _ = night(author)
+    assert (status, found["measured"], "another model" in found["note"]) == (3, False, True)
+    upgrade(author, "third")
+    status, [found], _ = night(author)
+    assert (status, found["finding"]) == (0, "unchanged")
+
+
+def test_the_watch_compares_first_rounds_and_records_the_last(author):
+    author.configure(targets=["api"], runs="auto")
+    author.skill([TASK])
+    for launched in (1 + 12, 1):
+        _, [found], trials = night(author)
+        assert (found["finding"], trials) == ("unchanged", launched)
+        assert author.sql("select verdict, runs from verdicts") == [{"verdict": "helps", "runs": 6}]
 
 
 def test_a_regression_stays_until_it_is_accepted(author, webhook):
@@ -124,12 +130,10 @@ def test_a_regression_stays_until_it_is_accepted(author, webhook):
     assert "regressed" in author.cli("accept").stdout
     assert author.cli("accept", "greter").exit_code == 2
     assert author.cli("accept", "greeter").exit_code == 0
-    with open_instance(Store(author.root / STATE_NAME)) as instance:
-        assert latest_check(instance, "watch", "no_regression")
     assert night(author)[::2] == (0, 1)
 
 
-def test_a_cap_defers_the_alarm_and_an_edit_mends_it(author):
+def test_a_cap_defers_the_alarm_and_an_edit_fixes_it(author):
     author.skill([TASK])
     night(author)
     upgrade(author, "second", lambda r: Say("Ahoy") if "Shout" in r.text else upgraded(r))
@@ -195,5 +199,5 @@ def test_a_new_harness_is_rerun_at_most_weekly_and_old_trials_always(author, mon
 def test_a_real_harness_is_probed_with_one_request(author, target):
     upgrade(author, "second")
     with Bench(open_project(author.root)) as bench:
-        found = probe(Stages(bench), target)
+        found = probe(Runner(bench), target)
     assert (found.error, found.model, len(author.model.requests)) == ("", "second", 1)
