@@ -107,12 +107,19 @@ def _run_command(folder: Path, targets: tuple[str, ...]) -> str:
     default=None,
     help="Write every prompt as a trigger, in place of a task.",
 )
+@click.option(
+    "--replay",
+    is_flag=True,
+    help="Keep the replies of outside commands and MCP tools as services, and your later messages "
+    "as what the user knows. They may hold private data.",
+)
 @click.option("--dry-run", is_flag=True, help="Print the cases, and write nothing.")
 def import_(
     transcripts: tuple[Path, ...],
     skill: Path,
     every: bool,
     should_trigger: bool | None,
+    replay: bool,
     dry_run: bool,
 ) -> None:
     """Turn saved conversations into draft cases, without their credentials. Spends nothing.
@@ -135,7 +142,7 @@ def import_(
     with console.progress(Tally()):
         suite = one_suite(skill, project)
         found = import_cases(
-            transcripts, suite, project, every=every, should_trigger=should_trigger
+            transcripts, suite, project, every=every, should_trigger=should_trigger, replay=replay
         )
     for reason, count in found.left_out.items():
         click.echo(f"{counted(count, 'prompt')} left out: {reason}", err=True)

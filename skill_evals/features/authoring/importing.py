@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -15,8 +16,9 @@ from skill_evals.cases.skills import is_credential
 from skill_evals.cases.written import quoted
 from skill_evals.features.authoring import eval_file
 from skill_evals.features.authoring.eval_file import NewCase, slug
+from skill_evals.features.authoring.replay import question_in, replayed
 from skill_evals.features.authoring.scrubbing import Scrubber
-from skill_evals.features.authoring.transcripts.exchange import Exchange
+from skill_evals.features.authoring.transcripts.exchange import SMALL_TALK, Exchange
 from skill_evals.features.authoring.transcripts.reading import read_transcripts
 from skill_evals.grading.matching import normal_form
 from skill_evals.planning.planner import read_invocation
@@ -30,7 +32,6 @@ COMMENT = (
 # A later prompt this short, such as "yes, go ahead", only continues the one before.
 SHORTEST_PROMPT = 20
 _GO_ON = re.compile(r"(?i)(please )?(continue|go on|go ahead|keep going|carry on|proceed)\b.{0,30}")
-_SMALL_TALK = re.compile(r"(?i)(ok(ay)?|yes|no|hi|hello|thanks|thank you|continue|go on)\W*")
 
 MOST_FILES = 10
 LARGEST_INPUT = 20_000
@@ -65,8 +66,10 @@ def import_cases(
     *,
     every: bool = False,
     should_trigger: bool | None = None,
+    replay: bool = False,
 ) -> Imported:
-    """Nothing is written. Where the skill loaded for some prompts, only those become tasks."""
+    """Nothing is written. Where the skill loaded for some prompts, only those become tasks.
+    With `replay`, each gets `services` and a `user` that answer as the real ones did."""
     skill, imported = suite.skill, Imported(_destination(suite))
     conversations = [one for path in transcripts for one in read_transcripts(path)]
     names = {skill.name, skill.folder.name}
@@ -75,7 +78,9 @@ def import_cases(
     scrubber = Scrubber({*project.settings.secrets, *(n for c in suite.cases for n in c.secrets)})
     there = {case.id for case in suite.cases}
     there |= {_content(case.kind == "task", case.prompt) for case in suite.cases}
-    requests = [_requests(conversation, imported.left_out) for conversation in conversations]
+    if replay:
+        conversations = list(map(_with_replies_joined, conversations))
+    requests = [_requests(one, imported.left_out, replay=replay) for one in conversations]
     answered = {exchange.prompt for some in requests for exchange, _ in some if exchange.answer}
     for conversation, its_requests in zip(conversations, requests, strict=True):
         for exchange, follow_ups in its_requests:
@@ -92,6 +97,11 @@ def import_cases(
             case = imported_case(
                 exchange, follow_ups, skill, clean, should_trigger, is_first=is_first
             )
+            if replay:
+                rest = conversation[conversation.index(exchange) + 1 :]
+                own = takewhile(lambda later: not names & later.skills, rest)
+                unsent = [later for later in own if later.prompt not in follow_ups]
+                case = _with_keys(case, *replayed(exchange, unsent, clean))
             marks = {case.name, _content(case.is_task, case.keys["prompt"])}
             if marks & there:
                 imported.left_out["already among the cases"] += 1
@@ -105,19 +115,39 @@ def import_cases(
     return imported
 
 
+def _with_replies_joined(conversation: list[Exchange]) -> list[Exchange]:
+    """A message that answers the agent's question belongs to the request before it."""
+    joined: list[Exchange] = []
+    for exchange in conversation:
+        question = question_in(joined[-1].answer) if joined else ""
+        # After "Anything else?", a message that loads the skill again is a new request.
+        if question and not (exchange.skills & joined[-1].skills):
+            joined[-1].replies.append((question, exchange.prompt))
+            joined[-1].skills |= exchange.skills
+            joined[-1].go_on_with(exchange)
+        else:
+            joined.append(exchange)
+    return joined
+
+
+def _with_keys(case: NewCase, keys: dict[str, Any], notes: list[str]) -> NewCase:
+    description = " ".join((case.keys["description"], *dict.fromkeys(notes))).strip()
+    return replace(case, keys=case.keys | keys | {"description": description})
+
+
 def _requests(
-    conversation: list[Exchange], left_out: Counter[str]
+    conversation: list[Exchange], left_out: Counter[str], *, replay: bool
 ) -> list[tuple[Exchange, list[str]]]:
     """Each request, with the short replies that got it finished, and their work as its own."""
     requests: list[tuple[Exchange, list[str]]] = []
     for exchange in conversation:
         is_slight = len(exchange.prompt) < SHORTEST_PROMPT or _GO_ON.fullmatch(exchange.prompt)
         is_reply = requests and is_slight and not exchange.skills
-        if is_reply and (exchange.added or exchange.changed):
+        if is_reply and (exchange.added or exchange.changed or (replay and exchange.calls)):
             request, follow_ups = requests[-1]
             follow_ups += [exchange.prompt, *exchange.interjections]
             request.go_on_with(exchange)
-        elif is_reply or _SMALL_TALK.fullmatch(exchange.prompt):
+        elif is_reply or SMALL_TALK.fullmatch(exchange.prompt):
             left_out["too short to be a request"] += 1
         else:
             requests.append((exchange, [*exchange.interjections]))

@@ -43,11 +43,11 @@ def result(**outcome):
     return row("user", [{"type": "tool_result", "tool_use_id": "t"}], toolUseResult=outcome)
 
 
-def converse(author, harness, folder, *prompts):
+def converse(author, harness, folder, *prompts, flags=()):
     """A real conversation, which the harness saves under the test's own home folder."""
     url = author.model.url
     first, later = {
-        "claude": (["-p", "--allowedTools=Bash,Write,Skill"], ["--continue"]),
+        "claude": (["-p", "--allowedTools=Bash,Write,Skill,mcp__crm"], ["--continue"]),
         "codex": (
             ["exec", "--skip-git-repo-check", "-s", "workspace-write"],
             ["resume", "--last"],
@@ -58,7 +58,7 @@ def converse(author, harness, folder, *prompts):
     for name, value in (("https_proxy", url), ("no_proxy", "127.0.0.1")):
         env |= {name: value, name.upper(): value}
     for number, prompt in enumerate(prompts):
-        argv = [harness, *first, *(later if number else ()), prompt]
+        argv = [harness, *flags, *first, *(later if number else ()), prompt]
         subprocess.run(argv, cwd=folder, env=env, input=b"", capture_output=True, check=True)
     return Path.home() / {"claude": ".claude/projects", "codex": ".codex/sessions"}[harness]
 

@@ -4,12 +4,17 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from skill_evals.features.authoring.transcripts.exchange import Exchange
+from skill_evals.features.authoring.transcripts.exchange import CommandRun, Exchange, McpCall
 from skill_evals.harnesses.claude.reader import SKILL_BODY
 
 _COMMAND = re.compile(r"<command-name>(.+?)</command-name>(?:.*?<command-args>(.*)</)?", re.DOTALL)
 _ADDED = re.compile(r"(?s)<(system-reminder|ide_\w+)>.*?</\1>")
 _NOTIFICATION = "<task-notification>"
+# Claude Code's own words, where a call was refused or its result was too large.
+_NO_RESULT = re.compile(
+    r"<(persisted-output|tool_use_error)>|The user doesn't want|Claude requested permissions"
+    r"|Permission to use|Error: result \(.*\) exceeds"
+)
 _NOT_THE_USER = ("<local-command", "<bash-", _NOTIFICATION, "[Request interrupted")
 
 
@@ -19,7 +24,6 @@ def recognises(record: dict[str, Any]) -> bool:
 
 def read(records: Iterable[dict[str, Any]]) -> list[Exchange]:
     exchanges = [Exchange("")]
-    commands: dict[str, str] = {}
     queued: list[str] = []
     for record in records:
         if not recognises(record):
@@ -35,15 +39,15 @@ def read(records: Iterable[dict[str, Any]]) -> list[Exchange]:
                 for block in blocks:
                     if block.get("type") == "tool_use":
                         now.answer = ""  # what it said before a call was no answer yet
-                    match block:
-                        case {"name": "Bash", "id": str(call), "input": {"command": str(command)}}:
-                            commands[call] = command
+                        _note_call(now, block)
             case {"isMeta": True}:
                 if text.startswith(SKILL_BODY):
                     now.skills.add(re.split(r"[/\\]", text.partition("\n")[0])[-1].strip())
             case {"toolUseResult": result}:
-                call = str(blocks[0].get("tool_use_id")) if blocks else ""
-                _note(now, result, commands.pop(call, ""))
+                call = now.calls.get(str(blocks[0].get("tool_use_id"))) if blocks else None
+                _note(now, result, call.command if isinstance(call, CommandRun) else "")
+                if call:
+                    _note_result(call, result, blocks[0])
             case _ if text.startswith(_NOTIFICATION):
                 exchanges.append(Exchange(_NOTIFICATION, now.folder))
             case _ if prompt := _prompt(text):
@@ -91,11 +95,38 @@ def _prompt(text: str) -> str:
     return "" if text.startswith(_NOT_THE_USER) else text
 
 
+def _note_call(exchange: Exchange, block: dict[str, Any]) -> None:
+    match block:
+        case {"name": "Bash", "id": str(key), "input": {"command": str(command)}}:
+            exchange.calls[key] = CommandRun(command)
+        case {"name": str(name), "id": str(key), "input": dict(arguments)}:
+            if named := re.fullmatch("mcp__(.+?)__(.+)", name):
+                exchange.calls[key] = McpCall(named[1], named[2], arguments)
+
+
+def _note_result(call: CommandRun | McpCall, result: object, block: dict[str, Any]) -> None:
+    parts = _blocks(block)
+    text = "\n".join(str(part.get("text", "")) for part in parts)
+    if isinstance(call, McpCall):
+        if all("text" in part for part in parts) and not _NO_RESULT.match(text):
+            call.result, call.failed = _ADDED.sub("", text).strip(), bool(block.get("is_error"))
+        return
+    match result:
+        case {"persistedOutputPath": _} | {"backgroundTaskId": _} | {"interrupted": True}:
+            pass
+        case {"stdout": str(output)}:
+            call.ended(f"{output}\n" if output else "")
+        case _ if failure := re.match(r"Exit code (\d+)\n?", text):
+            call.ended(f"{text[failure.end() :]}\n", int(failure[1]))
+
+
 def _note(exchange: Exchange, result: object, command: str) -> None:
     """A tool that failed has only a message for its result."""
     match result:
         case {"success": True, "commandName": str(name)}:
             exchange.skills.add(name.rpartition(":")[2])
+        case {"questions": _, "answers": dict(answers)}:
+            exchange.replies += [(question, str(answer)) for question, answer in answers.items()]
         case {"type": "create", "filePath": str(path), **made}:
             exchange.wrote(path, new=True, text=str(made.get("content")))
         case {"filePath": str(path), "originalFile": str() | None as before}:

@@ -2,15 +2,15 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from skill_evals.features.authoring.transcripts.exchange import Exchange
+from skill_evals.features.authoring.transcripts.exchange import CommandRun, Exchange, McpCall
 from skill_evals.harnesses.codex.items import INJECTED, text_in
 from skill_evals.harnesses.lines import parse
 
 _PATCHED = re.compile(r"(?m)^\*\*\* (Add|Update|Delete) File: (.+)$")
-_SUCCEEDED = re.compile(r"(?m)^(Process exited with code|Exit code:) 0$")
+_ENDED = re.compile(r"(?m)^(?:Process exited with code|Exit code:) (\d+)$")
 # The editor extension puts the open files above the prompt.
 _OWN_WORDS = "## My request for Codex:"
 
@@ -38,8 +38,14 @@ def read(records: Iterable[dict[str, Any]]) -> list[Exchange]:
                 now.answer = text_in(said) or now.answer
             case {"type": "message", "role": "user", "content": said}:
                 now.skills.update(INJECTED.findall(text_in(said)))
-            case {"type": "item_completed", "item": {"status": "completed"} as item}:
-                _note(now, item)
+            case {"type": "item_completed", "item": {"status": "completed" | "failed"} as item}:
+                _note_outcome(now, item)
+                if item["status"] == "completed":
+                    _note(now, item)
+            case {"type": "mcp_tool_call_end", "invocation": dict(call), "result": dict(end)}:
+                outcome = {"result": end.get("Ok"), "error": end.get("Err")}
+                key = record["payload"].get("call_id")
+                _note_outcome(now, {"type": "McpToolCall", "id": key} | call | outcome)
             # Some releases save the model's calls, and no item for what they did.
             case {"type": "function_call" | "custom_tool_call", "call_id": str(key)}:
                 calls[key] = record["payload"]
@@ -57,18 +63,50 @@ def _note_call(exchange: Exchange, call: dict[str, Any], output: str) -> None:
         case _, {"cmd": str(command)} | {"command": str(command) | [*_, str(command)]} as given:
             if given.get("workdir") not in (None, "", exchange.folder):
                 command = f"cd {shlex.quote(str(given['workdir']))} && {command}"
-            if (printed := _printed(output)) is not None:
-                exchange.ran(command, printed)
+            run = CommandRun(command)
+            if ending := _ending(output):
+                run.ended(*ending)
+            if ending and not run.exit_code:
+                exchange.ran(command, ending[0])
+            exchange.calls.setdefault(call["call_id"], run)
+        case {"name": "request_user_input"}, {"questions": list(questions)}:
+            exchange.replies += _replies(questions, parse(output))
 
 
-def _printed(output: str) -> str | None:
-    """A command's own output, or None if it is not known to have worked."""
+def _ending(output: str) -> tuple[str, int] | None:
+    """A command's own output and exit code, or None if it is not known to have ended."""
     match parse(output):
-        case {"output": str(text), "metadata": {"exit_code": 0}}:
-            return text
+        case {"output": str(text), "metadata": {"exit_code": int(code)}}:
+            return text, code
     heading, _, text = output.partition("\nOutput:\n")
+    ended = _ENDED.search(heading)
     # A terminal ends every line with a carriage return.
-    return text.replace("\r\n", "\n") if _SUCCEEDED.search(heading) else None
+    return (text.replace("\r\n", "\n"), int(ended[1])) if ended else None
+
+
+def _replies(questions: list[object], output: object) -> Iterator[tuple[str, str]]:
+    for question in questions:
+        match question, output:
+            case {"id": str(key), "question": str(asked)}, {"answers": dict(answers)}:
+                match answers.get(key):
+                    case {"answers": [_, *_] as chosen}:
+                        yield asked, ", ".join(map(str, chosen))
+
+
+def _note_outcome(exchange: Exchange, item: dict[str, Any]) -> None:
+    key = str(item.get("id"))
+    match item:
+        case {"type": "CommandExecution", "command": [*_, str(command)], "exit_code": int(code)}:
+            exchange.calls[key] = run = CommandRun(command)
+            run.ended(text_in(item.get("aggregated_output")).replace("\r\n", "\n"), code)
+        case {"type": "McpToolCall", "server": str(server), "tool": str(tool)}:
+            given = item.get("arguments")
+            call = McpCall(server, tool, given if isinstance(given, dict) else {})
+            # Without a result it was refused, or never reached the server.
+            if isinstance(result := item.get("result"), dict):
+                call.result = text_in(result.get("content")) or None
+                call.failed = bool(result.get("isError")) or item.get("status") == "failed"
+            exchange.calls[key] = call
 
 
 def _note(exchange: Exchange, item: dict[str, Any]) -> None:

@@ -4,9 +4,11 @@ import posixpath
 import re
 from dataclasses import dataclass, field
 from itertools import takewhile
+from typing import Any
 
 from skill_evals.shell import read_command
 
+SMALL_TALK = re.compile(r"(?i)(ok(ay)?|yes|no|hi|hello|thanks|thank you|continue|go on)\W*")
 _SKILL_PAGE = re.compile(r"([\w.-]+)/SKILL\.md")
 _READS = re.compile(r"\b(cat|sed|head|less|bat|nl|Get-Content)\b")
 _CUT_SHORT = re.compile(r"(?i)(lines|characters|chars|tokens) truncated|truncated output")
@@ -18,6 +20,27 @@ _FILE = r"(?:[\w./-]{0,200}/)?([\w.-]{1,200}\.\w+)"
 _QUOTED_FILE = re.compile(rf"[\"']{_FILE}[\"']")
 _REDIRECTED = re.compile(rf"(?:>| -o | --output[ =]| tee ) ?{_FILE}")
 _MADE = re.compile(rf"(?i)\b(?:creat|generat|writ|wrot|sav)[a-z]{{0,5}}:? (?:to |file )?{_FILE}")
+
+
+@dataclass
+class CommandRun:
+    """`output` is None where the transcript does not hold all of it."""
+
+    command: str
+    output: str | None = None
+    exit_code: int = 0
+
+    def ended(self, output: str, exit_code: int = 0) -> None:
+        self.output, self.exit_code = None if _CUT_SHORT.search(output) else output, exit_code
+
+
+@dataclass
+class McpCall:
+    server: str
+    tool: str
+    arguments: dict[str, Any]
+    result: str | None = None
+    failed: bool = False
 
 
 @dataclass
@@ -37,6 +60,10 @@ class Exchange:
     doubtful: list[str] = field(default_factory=list)
     # What the user added while the agent was at work.
     interjections: list[str] = field(default_factory=list)
+    # The agent's questions, each with the user's answer.
+    replies: list[tuple[str, str]] = field(default_factory=list)
+    # By their ids.
+    calls: dict[str, CommandRun | McpCall] = field(default_factory=dict)
     _named_in_code: set[str] = field(default_factory=set)
     _perhaps_made: set[str] = field(default_factory=set)
 
@@ -71,6 +98,8 @@ class Exchange:
     def go_on_with(self, later: "Exchange") -> None:
         self.answer = later.answer
         self.interjections += later.interjections
+        self.replies += later.replies
+        self.calls |= later.calls
         for name, text in later.inputs.items():
             self._was_there(name, text)
         for name in (*later.added, *later.changed):
