@@ -19,6 +19,7 @@ RECORDS = {
     "errors": "trials.record:LastError",
     "lost": "str",
     "repositories": "str",
+    "histories": "planning.repositories:Summary",
     "leaks": "list[str]",
     "ledgers": "trials.spending:Spent",
     "traces": "traces.trace:Trace",
