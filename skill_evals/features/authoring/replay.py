@@ -116,7 +116,7 @@ def _command_services(
                 unknown.append((step.program, pattern))
                 continue
             output = clean(call.output)
-            if _PRINTS_CREDENTIAL.search(step.text) and len(output.split()) == 1:
+            if _PRINTS_CREDENTIAL.search(step.text.partition(" -")[0]) and len(output.split()) == 1:
                 output = f"{REMOVED}\n"
             failure = {"stderr": output, "exit_code": min(abs(call.exit_code), 255)}
             known.setdefault(pattern, []).append(failure if call.exit_code else output)

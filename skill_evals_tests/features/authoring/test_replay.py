@@ -13,7 +13,8 @@ from skill_evals_tests.scripted import CallTool, LoadSkill, Reply, Say, Shell
 TOKEN = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
 GH = f"""#!/bin/sh
 echo "$*" >> calls.log
-case "$2" in list) echo "12  Fix the login {TOKEN}";; *) echo "no such pull request" >&2; exit 3;; esac
+case "$2" in list) echo "12  Fix the login {TOKEN}";;
+*) echo "no such pull request" >&2; exit 3;; esac
 """
 CRM = """
 import json, sys
@@ -44,7 +45,7 @@ def release_notes(request):
         answer = {"asked": "who reads it", "waiting": bool(reply), "reply": reply}
         return Reply(answer) if request.schema else Say(json.dumps(answer))
     if request.schema:
-        answer = request.prompt.rpartition("<answer>")[2]
+        answer = request.prompt.rpartition("<answer>")[2].partition("</answer>")[0]
         wanted = ("Fix the login", "no such pull request", "the gold plan", "for operators")
         return Reply({"evidence": "its words", "passed": all(one in answer for one in wanted)})
     work = [LoadSkill("greeter")] * request.offers("greeter")
