@@ -19,8 +19,8 @@ from skill_evals.harnesses.lines import parse
 HOOK_SECONDS = 86_400
 LARGEST_CALL = 1 << 20
 _HOOK = (
-    'cd {folder} && n=$(mktemp XXXXXXXX) && cat > "$n" && mv "$n" "$n.call" && '
-    'until [ -e "$n.reply" ]; do sleep 0.05; done && cat "$n.reply" && rm "$n.reply"'
+    'cd {folder} && n=$(mktemp XXXXXXXX) && cat > "$n" && : > "$n.ready" && '
+    'until [ -e "$n.reply" ]; do sleep 0.05; done && cat "$n.reply" && rm "$n" "$n.reply"'
 )
 
 # From the tool's arguments and the answer to each of its questions, what the hook prints.
@@ -43,9 +43,10 @@ class QuestionHook:
         with suppress(OSError):
             folder = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             try:
-                calls = [name for name in os.listdir(folder) if name.endswith(".call")]  # noqa: PTH208
-                for name in calls:
-                    self._answer(folder, name)
+                ready = [name for name in os.listdir(folder) if name.endswith(".ready")]  # noqa: PTH208
+                for name in ready:
+                    os.unlink(name, dir_fd=folder)
+                    self._answer(folder, name.removesuffix(".ready"))
                     yield b""
             finally:
                 os.close(folder)
@@ -56,13 +57,12 @@ class QuestionHook:
 
         with open(name, "rb", opener=opener) as file:
             given = parse(file.read(LARGEST_CALL) or b"").get("tool_input")
-        os.unlink(name, dir_fd=folder)
         arguments = given if isinstance(given, dict) else {}
         answers = self._user.answer(questions_of(arguments))
         partial = uuid.uuid4().hex
         with open(partial, "x", opener=opener) as reply:
             json.dump(self._wording(arguments, answers), reply)
-        os.rename(partial, name.replace(".call", ".reply"), src_dir_fd=folder, dst_dir_fd=folder)
+        os.rename(partial, f"{name}.reply", src_dir_fd=folder, dst_dir_fd=folder)
 
 
 def questions_of(arguments: dict[str, Any]) -> list[str]:

@@ -27,7 +27,7 @@ def is_user(request):
 def as_user(request):
     latest = request.text.rpartition("<latest>\n")[2].partition("</latest>")[0]
     reply = "Lemon." if "Which cake" in latest else "Ada." if "Who is" in latest else ""
-    answer = {"asked": "something", "waiting": bool(reply), "reply": reply}
+    answer = {"message": "question" if reply else "finished", "reply": reply}
     return Reply(answer) if request.schema else Say(json.dumps(answer))
 
 
@@ -210,7 +210,7 @@ def test_a_secret_that_the_user_gives_is_kept_from_its_model_and_is_no_leak(auth
     monkeypatch.setenv("TOKEN", token := "tok-5f1c9a7e2b4d6083")
     user = {"knows": f"The token is {token}"}
     author.skill([CASE | {"user": user, "secrets": ["TOKEN"], "checks": ["no_leaks"]}])
-    reply = Reply({"asked": "", "waiting": False, "reply": "[secret:TOKEN]"})
+    reply = Reply({"message": "finished", "reply": "[secret:TOKEN]"})
     play(author, CallTool("ask_user", {"question": "Which token?"}), user=lambda request: reply)
 
     ran = author.run()
