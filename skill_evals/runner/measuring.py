@@ -13,7 +13,9 @@ from skill_evals.records import ARMS
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.conditions import Conditions
 from skill_evals.runner.gaps import gap_notes, with_gaps_open
+from skill_evals.shortening import brief
 from skill_evals.traces.faults import Need, fault_of, missing_in
+from skill_evals.traces.prose import closing_question
 from skill_evals.traces.trace import Trace
 from skill_evals.trials.record import Trial, earlier_leaks, last_error
 from skill_evals.verdicts.measurement import CaseResult, Grade, Measurement, TrialResult
@@ -180,7 +182,20 @@ def trial_result(stored: Stored) -> TrialResult:
         events=trace.events,
         refusal=trace.refusal,
         missing=tuple(dict.fromkeys(need for _, finding in findings for need in finding.missing)),
+        unanswered=_unanswered(stored, trial, trace, findings),
     )
+
+
+def _unanswered(stored: Stored, trial: Trial, trace: Trace, findings: Sequence[tuple[PlannedCheck, Finding]]) -> str:
+    """Of a failed task that ended on a question, unless asking is what a check holds against it."""
+    user = stored.planned.spec.stage.user
+    if user and trial.user_replies < user.max_replies:
+        return ""  # the user could have replied, and took it for finished
+    failed = {planned.check.kind for planned, finding in findings if finding.passed is False}
+    if not failed or "no_questions" in failed or not (asked := closing_question(trace.answer)):
+        return ""
+    remedy = "raise the user's `max_replies`" if user else "give the case a `user`"
+    return f'ended by asking "{brief(asked, 100)}": {remedy}'
 
 
 def _missing_in_setup(error: str) -> tuple[Need, ...]:

@@ -66,7 +66,9 @@ def test_the_user_answers_what_is_asked_and_the_agent_sees_nothing_else(author):
         ("assistant", "The card says: Ada"),
     ]
     assert not any("is lemon" in r.text for r in ran.requests if not is_user(r))
-    assert "Ada." in author.cli("show", trial["id"]).stdout
+    shown = author.cli("show", trial["id"]).stdout
+    assert "user  Ada.\n" in shown
+    assert "simulated user: claude-haiku-5-5; replied" in shown
     assert author.run().requests == []
 
 
@@ -113,6 +115,33 @@ def test_the_user_stops_at_max_replies_and_a_check_counts_the_questions(author):
         (True, "asked 4 questions"),
         (False, "asked 4 questions"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("user", "remedy"),
+    [
+        (None, "give the case a `user`"),
+        ({"knows": KNOWS, "max_replies": 1}, "raise the user's `max_replies`"),
+    ],
+)
+def test_a_task_that_ends_on_a_question_is_diagnosed_as_that(author, user, remedy):
+    author.skill([CASE | NAMES_ADA | {"user": user}])
+    play(author, LoadSkill("greeter"), *[Say("Who is the guest?")] * 2)
+    said = f'ended by asking "Who is the guest?": {remedy}'
+
+    printed = " ".join(author.cli("run").stdout.split())
+
+    assert said in printed
+    assert "look at the body" not in printed
+    [found] = json.loads(author.cli("diagnose", "--json").stdout)["evaluations"][0]["diagnoses"]
+    assert (found["bucket"], found["evidence"]) == ("eval", f"The agent {said}.")
+
+
+def test_what_the_user_said_is_not_the_agents_doing(author):
+    author.skill([CASE | {"checks": [{"trace_matches": "Lemon"}]}])
+    play(author, CallTool("ask_user", {"question": "Which cake?"}), Say("Done."))
+
+    assert author.run().trials("card")[0]["outcome"] == "fail"
 
 
 def test_only_a_case_with_a_user_is_offered_the_question_tool(author):

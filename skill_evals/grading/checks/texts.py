@@ -75,18 +75,19 @@ class TraceMatches(matching.PatternCheck, frozen=True):
 
 
 def _passages(evidence: Evidence, with_loads: bool) -> Iterator[tuple[str, str]]:
-    """Without the prompt and the skill's own text, which would match whatever the agent did."""
+    """Without the user's words and the skill's text, which would match whatever the agent did."""
     loads = calls.load_calls(evidence)
-    said = ""
+    said, questions = "", set()
     for event, is_about_skill in with_outputs_of_work(evidence):
         if isinstance(event, ToolCall):
+            questions |= {event.id} if event.kind == "question" else set()
             work = None if is_about_skill else calls.without_load(event, loads)
             if call := event if with_loads else work:
                 yield (
                     f"a call in turn {call.turn}",
                     f"{call.name} {call.command or calls.arguments_text(call)}",
                 )
-        elif isinstance(event, ToolResult) and not is_about_skill:
+        elif isinstance(event, ToolResult) and not (is_about_skill or event.id in questions):
             yield "a tool's output", normal_form(event.output)
         elif isinstance(event, Message) and event.role == "assistant":
             said = event.text
