@@ -67,7 +67,7 @@ def foresee(
     played = {
         case.id: user.model
         for case in plan.cases
-        if (user := case.arms["with_skill"].spec.stage.user)
+        if (user := next(iter(case.arms.values())).spec.stage.user)
     }
     users = [played[s.case] for s in steps if s.action == "run" and s.case in played]
     kinds = [*work, *["judge"] * sum(step.judge_calls for step in steps), *["user"] * len(users)]

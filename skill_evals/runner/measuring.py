@@ -186,7 +186,9 @@ def trial_result(stored: Stored) -> TrialResult:
     )
 
 
-def _unanswered(stored: Stored, trial: Trial, trace: Trace, findings: Sequence[tuple[PlannedCheck, Finding]]) -> str:
+def _unanswered(
+    stored: Stored, trial: Trial, trace: Trace, findings: Sequence[tuple[PlannedCheck, Finding]]
+) -> str:
     """Of a failed task that ended on a question, unless asking is what a check holds against it."""
     user = stored.planned.spec.stage.user
     if user and trial.user_replies < user.max_replies:

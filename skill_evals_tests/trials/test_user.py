@@ -298,6 +298,17 @@ def test_the_user_answers_a_programs_question_tool_and_then_its_prose(author, na
     ]
 
 
+@pytest.mark.needs("bwrap")
+def test_a_question_that_cannot_reach_the_user_is_an_error(author):
+    no_hooks = {"path": ".claude/settings.json", "content": '{"disableAllHooks": true}'}
+    author.skill([CASE | ONE_ARM | {"files": [no_hooks]}])
+    play(author, CallTool("AskUserQuestion", {"questions": [WHO | {"multiSelect": False}]}))
+
+    [trial] = author.run("--target", "claude").trials("card")
+
+    assert "hooks are turned off" in trial["error"]
+
+
 @pytest.mark.needs("bwrap", "pi")
 def test_the_user_answers_a_harness_that_has_no_question_tool(author, monkeypatch):
     log_in_everywhere(author.model, monkeypatch)

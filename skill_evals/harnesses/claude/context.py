@@ -9,7 +9,7 @@ from skill_evals.cases.frontmatter import parse_page
 from skill_evals.harnesses.claude.login import is_on
 from skill_evals.harnesses.claude.output import Hook, Init, Notice
 from skill_evals.harnesses.lines import parse
-from skill_evals.traces.events import Failed
+from skill_evals.traces.events import Failed, ToolCall
 
 # What any other hook prints is not shown to the model.
 PRINTS_TO_THE_MODEL = ("SessionStart", "UserPromptSubmit")
@@ -113,8 +113,12 @@ def denied_skill(name: str) -> Failed:
     return _failed(f'a rule under `permissions.deny` forbids the skill "{name}"')
 
 
-def hooks_are_off() -> Failed:
-    return _failed("hooks are turned off, and the simulated user answers through one")
+def unapproved(call: ToolCall, mode: str) -> Iterator[Failed]:
+    """In a case with a user, where a denial comes with no notice."""
+    if call.kind == "question":
+        yield _failed("hooks are turned off, and the simulated user answers through one")
+    else:
+        yield from denial(Notice(tool_name=call.name, message=UNAPPROVED), mode)
 
 
 def _failed(what: str) -> Failed:

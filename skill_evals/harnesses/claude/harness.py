@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import sys
 import uuid
 from collections.abc import Generator, Iterable, Iterator
@@ -73,7 +72,6 @@ INITIALIZE = {"type": "control_request", "request_id": "1", "request": {"subtype
 WEB_TOOLS = ("WebFetch", "WebSearch")
 # These come with the question tool, and plan mode cannot be left without an approval.
 PLAN_TOOLS = ("EnterPlanMode", "ExitPlanMode")
-NOT_APPROVED = "This requires approval, and it was not given."
 # macOS's mktemp ignores TMPDIR, and makes NAME.XXXXXXXX in the user's own temporary folder.
 MADE_BY_MKTEMP = f"/private/var/folders/*/*/T/*.{'[A-Za-z0-9]' * 8}*"
 
@@ -254,15 +252,9 @@ def _settings_flags(**ours: object) -> list[str]:
 
 
 def _hook_settings(hook: QuestionHook | None) -> dict[str, Any]:
-    """Claude Code offers its question tool only if it may ask for approvals too. Nobody gives
-    those, as in a case with no user."""
     if hook is None:
         return {}
-    denial = {"behavior": "deny", "message": NOT_APPROVED}
-    said = {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": denial}}
-    deny = {"type": "command", "command": shlex.join(["echo", json.dumps(said)])}
-    asked = [{"matcher": "AskUserQuestion", "hooks": [hook.handler]}]
-    return {"hooks": {"PreToolUse": asked, "PermissionRequest": [{"hooks": [deny]}]}}
+    return {"hooks": {"PreToolUse": [{"matcher": "AskUserQuestion", "hooks": [hook.handler]}]}}
 
 
 def _answered(arguments: dict[str, Any], answers: list[str]) -> dict[str, Any]:
@@ -308,6 +300,7 @@ def permission_flags(job: Job, box: Box, servers: Iterable[str]) -> list[str]:
     withheld = [*WEB_TOOLS] if not job.network or (own and not own.network) else []
     withheld += PLAN_TOOLS if job.user else ()
     flags = ["--disallowedTools", ",".join(withheld)] if withheld else []
+    # Only this offers the question tool. An approval is still never given, as stdin is closed.
     flags += ["--permission-prompt-tool", "stdio"] if job.user else []
     if _has_free_hand(box):
         return [*flags, "--permission-mode", "bypassPermissions"]

@@ -27,6 +27,8 @@ KINDS: dict[str, ToolKind] = {
 REJECTED = re.compile(r"<tool_use_error>(Error: No such tool available|InputValidationError)")
 # Older versions tell of a denial only in these words.
 DENIED = re.compile(r"haven't granted it yet|requires? approval|was blocked\. For security")
+# And in a case with a user, every version only in these.
+NOBODY_APPROVES = "Tool permission request failed"
 EXIT_CODE = re.compile(r"Exit code (\d{1,3})\n?")
 
 
@@ -209,6 +211,7 @@ def tool_result(block: Block, call: ToolCall | None, *, denied: bool) -> ToolRes
     rejected = never_ran and bool(REJECTED.match(text))
     own_words = never_ran and not (call and call.kind in ("mcp", "agent", "skill"))
     denied = denied or (own_words and bool(DENIED.search(text)))
+    denied = denied or (never_ran and text.startswith(NOBODY_APPROVES))
     return ToolResult(block.tool_use_id, text, failed, denied, exit_code, rejected)
 
 

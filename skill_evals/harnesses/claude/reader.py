@@ -129,8 +129,6 @@ class ClaudeReader(ProgramReader):
                     yield from self._refusal()
                 elif task.tool_use_id in self._forked:
                     self._broken_forks.add(task.tool_use_id)  # its result will say why
-            case {"type": "control_request", "request": {"tool_name": "AskUserQuestion"}}:
-                yield policy.hooks_are_off()
             case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected"} as info}:
                 self._cause = None if info.get("isUsingOverage") else "usage_limit"
             case {"type": "result"}:
@@ -218,6 +216,9 @@ class ClaudeReader(ProgramReader):
                 yield result
                 if result.failed and result.exit_code is None and NO_SANDBOX.match(result.output):
                     yield _no_sandbox(result.output)
+                is_unapproved = result.denied and result.output.startswith(output.NOBODY_APPROVES)
+                if call and self._started and is_unapproved:
+                    yield from policy.unapproved(call, self._started.permission_mode)
                 if result.id in self._broken_forks:
                     yield from self._subagent_failure(result.output.rpartition(FORK_RESULT)[2])
                 if call and call.kind == "skill" and call.id not in self._forked:
