@@ -99,7 +99,7 @@ class Bench:
             costs |= {"task": 0.0, "trigger": 0.0}
         if plan.judge and self.targets.harness(plan.judge).free:
             costs["judge"] = 0.0
-        users = (case.arms["with_skill"].spec.stage.user for case in plan.cases)
+        users = (arm.spec.stage.user for case in plan.cases for arm in case.arms.values())
         if all(self.targets.harness(user.model).free for user in users if user):
             costs["user"] = 0.0
         previous = load_plan(self.store, last.evaluation.measurement.plan) if last else None
