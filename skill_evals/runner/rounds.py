@@ -3,28 +3,21 @@
 A round is a plan with more repeats than the last. Nothing here starts a trial.
 """
 
-import logging
-from collections import deque
-from collections.abc import Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
-from skill_evals.errors import SetupError
 from skill_evals.planning.outlook import Outlook
-from skill_evals.planning.plan import Plan, save_plan
+from skill_evals.planning.plan import Plan
 from skill_evals.planning.stored import Stored
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.earlier_samples import earlier_samples
 from skill_evals.runner.measuring import measure
-from skill_evals.runner.stages import Stages
 from skill_evals.settings import Project, Settings
 from skill_evals.trials.record import last_error
 from skill_evals.verdicts import scores, stopping
 from skill_evals.verdicts.evaluation import Evaluation, decide, gaps, look, raised_repeats
 from skill_evals.verdicts.measurement import Measurement
-
-_log = logging.getLogger(__name__)
 
 
 def as_asked(plan: Plan, settings: Settings) -> Plan:
@@ -150,49 +143,3 @@ def _has_failed(stored: Stored) -> bool:
     if stored.trial is None:
         return last_error(stored.store, stored.planned.key) is not None
     return any(map(stored.finding, stored.ungraded))
-
-
-def start(stages: Stages, plans: Sequence[Plan]) -> list[Plan]:
-    """Starts the plans, and gives each back as the one to reach a verdict from. That means
-    waiting for those in rounds, which begin at the first whichever round they are given at."""
-    bench = stages.bench
-    current = [due_round(bench, plan) for plan in plans]
-    _begin(stages, current)
-    running = deque(
-        place for place, plan in enumerate(current) if plan.max_runs and stages.has_started(plan)
-    )
-    try:
-        while running:
-            place = running.popleft()
-            plan = current[place]
-            current[place] = following = _following(stages, plan)
-            if following is not plan:
-                _begin(stages, [following])
-            if following.runs > plan.runs:
-                running.append(place)
-    except (SetupError, OSError):
-        bench.pool.finish()  # the agents that are running are being paid for
-        raise
-    return current
-
-
-def _begin(stages: Stages, plans: Sequence[Plan]) -> None:
-    for plan in plans:
-        if plan.max_runs:
-            save_plan(stages.bench.store, plan)
-    stages.start(plans)
-
-
-def _following(stages: Stages, plan: Plan) -> Plan:
-    """Waits for a round, and gives the next, or the last whole one, or `plan` to end there."""
-    bench = stages.bench
-    stages.run_agents(plan)
-    if stages.successor(plan):
-        return plan
-    if _calls_for_more(bench, plan):
-        following = due_round(bench, plan, after=plan.runs)
-        name = f"{plan.skill} on {plan.target}"
-        _log.info("%s: not settled at %d repeats, going on to %d", name, plan.runs, following.runs)
-        return following
-    earlier = [runs for runs in stopping.rounds(plan.runs) if runs < plan.runs]
-    return replace(plan, runs=earlier[-1]) if earlier and is_cut_short(bench, plan) else plan

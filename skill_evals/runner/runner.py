@@ -124,11 +124,15 @@ class Runner:
         return measured
 
     def regrade(self, plan: Plan) -> None:
-        """Give the stored trials the traces and grades that they lack. Starts no agent."""
+        """Give the stored trials the traces and grades that they lack. Starts no agent.
+        Raises ModelChangedError if another model answers as the judge."""
+        self._judges[judge_model_name(plan)] = judge_model(self.bench.store, plan)
         found = self.bench.all_stored(plan)
         stale = [s.planned for s in found if s.trial and not (s.finished or s.lost)]
         with self._attending():
             self._do([step for step in STEPS if step is not AGENT_RUNS], stale)
+        if change := self._change_of_judge(plan):
+            raise ModelChangedError(*change, [plan])
 
     def evaluate(self, plan: Plan) -> Evaluation:
         """From what is stored, and without recording it."""
@@ -308,29 +312,30 @@ class Runner:
             self._do([JUDGE_GRADES], stale.values())
 
     def _require_one_model(self, plans: Sequence[Plan], measured: Sequence[Measurement]) -> None:
+        halted = {_evaluation(plan) for plan in plans if scope(plan) in self._launcher.replaced}
         changes: dict[tuple[str, str], tuple[str, str]] = {}
-        for plan in plans:
-            if self._launcher.replaced.get(scope(plan)):
-                changes[_evaluation(plan)] = _another_model(plan)
         for evaluation, plan in {_evaluation(plan): plan for plan in plans}.items():
-            name, judge = judge_model_name(plan), judge_model(self.bench.store, plan)
-            before, self._judges[name] = self._judges.get(name), judge
-            if evaluation in changes or self._sample_of_one_model(plan, measured):
-                changes[evaluation] = _another_model(plan)
-            elif before not in (None, judge):
+            if change := self._change_of_judge(plan):
+                changes[evaluation] = change
+            if evaluation in halted or self._sample_of_one_model(plan, measured):
                 changes[evaluation] = (
-                    f"{judge} began to answer as the judge, in place of {before}",
-                    "run the command again: it keeps the trials, and the new judge grades them all",
+                    f"another model began to answer for {plan.target}",
+                    "run the command again, to compare trials of the new model only",
                 )
-        for message, hint in changes.values():
-            raise ModelChangedError(message, hint, [p for p in plans if _evaluation(p) in changes])
+        if changes:
+            affected = [plan for plan in plans if _evaluation(plan) in changes]
+            raise ModelChangedError(*changes[_evaluation(affected[0])], affected)
 
-
-def _another_model(plan: Plan) -> tuple[str, str]:
-    return (
-        f"another model began to answer for {plan.target}",
-        "run the command again, to compare trials of the new model only",
-    )
+    def _change_of_judge(self, plan: Plan) -> tuple[str, str] | None:
+        """As a message and a hint, if there has been one since the last measurement."""
+        name, judge = judge_model_name(plan), judge_model(self.bench.store, plan)
+        before, self._judges[name] = self._judges.get(name), judge
+        if before in (None, judge):
+            return None
+        return (
+            f"{judge} began to answer as the judge, in place of {before}",
+            "run the command again: it keeps the trials, and the new judge grades them all",
+        )
 
 
 def _evaluation(one: Plan | Measurement) -> tuple[str, str]:

@@ -169,3 +169,14 @@ def test_a_hint_gets_no_credit_for_a_more_lenient_judge(author):
     assert "lenient began to answer as the judge" in str(overtaken.json["fix"]["notes"])
     again = author.run("--fix")
     assert (statuses(again), again.launches) == ([], [])
+
+
+def test_regrading_starts_no_agent_and_tells_of_a_judge_that_changed(author):
+    author.model.judges_as = "old"
+    author.skill([JUDGED])
+    author.run()
+    author.skill([JUDGED | {"expectations": ["It sounds like a pirate"]}, TASK])
+    author.model.judges_as = "new"
+    with bench() as opened, pytest.raises(ModelChangedError, match="new began to answer"):
+        Runner(opened).regrade(the_plan(opened))
+    assert launches(author) == 2
