@@ -128,7 +128,8 @@ def _require_served(check: Check, case: Case) -> None:
     name, matches = str(params.get("name") or ""), str(params.get("matches") or "")
     if not case.services or (name and name not in case.services):
         hint = suggest(name, case.services) or "declare it under `services`"
-        raise InputError(f'check "service_called": the case has no service "{name}"', hint)
+        which = f' "{name}"' if name else ""
+        raise InputError(f'check "service_called": the case has no service{which}', hint)
     if name and matches.strip():
         service, tool = case.services[name], matches.split()[0]
         _require_readable(matches, name, service)

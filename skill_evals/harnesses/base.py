@@ -207,6 +207,8 @@ class Harness(ABC):
     keeps_loopback: ClassVar[bool] = True
     takes_plugins: ClassVar[bool] = False
     takes_mcp_servers: ClassVar[bool] = False
+    # Whether it takes at least the MCP servers that are services, which are all reached by URL.
+    takes_tool_services: ClassVar[bool] = False
     # Whether `run` sends `Job.turns`, and not only the prompts.
     takes_user: ClassVar[bool] = False
     free: ClassVar[bool] = False

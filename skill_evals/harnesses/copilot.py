@@ -1,5 +1,6 @@
 """GitHub Copilot CLI: its output, its login and how it is started."""
 
+import json
 import os
 import re
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import convert
+from msgspec.structs import replace
 
 from skill_evals.cases.model import Skill
 from skill_evals.errors import SetupError
@@ -261,6 +263,8 @@ class CopilotCli(SessionHarness):
     name = "copilot"
     maker = Maker("copilot", "@github/copilot", tested=("1.0.102",))
     preference = 95
+    takes_tool_services = True
+    tool_prefix = "{}-"
     efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
     def identity(self) -> Identity:
@@ -306,6 +310,11 @@ class CopilotCli(SessionHarness):
         flags.append(f"--secret-env-vars={TOKENS[0]},{HEADERS}")
         flags += ["--allow-all"] if system is None else NO_TOOLS
         return CopilotSession(box, Launch(self.program, flags, env, unpacked), system)
+
+    def with_tool_services(self, launch: Launch, urls: Mapping[str, str], box: Box) -> Launch:
+        servers = {name: {"type": "http", "url": urls[name], "tools": ["*"]} for name in urls}
+        flag = f"--additional-mcp-config={json.dumps({'mcpServers': servers})}"
+        return replace(launch, flags=[*launch.flags, flag])
 
     def _unpacked(self) -> list[Path]:
         """Or it would unpack 235 MB into every trial's home folder."""

@@ -349,6 +349,8 @@ class GeminiCli(SessionHarness):
     # Its own default picks a model for each prompt, so the arms could differ in that.
     default_model = "flash"
     preference = 96
+    takes_tool_services = True
+    tool_prefix = "mcp_{}_"
 
     def identity(self) -> Identity:
         given = provider_variables()[1]
@@ -394,6 +396,12 @@ class GeminiCli(SessionHarness):
         write_at_home(box, ".gemini/settings.json", json.dumps(settings))
         needs = [Path(access.env[name]) for name in (GOOGLE_FILE,) if name in access.env]
         return GeminiSession(box, Launch(self.program, flags, ENV | env, needs))
+
+    def with_tool_services(self, launch: Launch, urls: Mapping[str, str], box: Box) -> Launch:
+        settings = read_settings(box.home / ".gemini/settings.json")
+        settings["mcpServers"] = {name: {"httpUrl": url} for name, url in urls.items()}
+        write_at_home(box, ".gemini/settings.json", json.dumps(settings))
+        return launch
 
     def _unignore(self, box: Box) -> str:
         """Git is told to ignore the skills, and Gemini CLI reads no file that git ignores."""

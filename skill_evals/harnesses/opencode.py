@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import msgspec
 from msgspec import convert
+from msgspec.structs import replace
 
 from skill_evals.cases.model import Skill
 from skill_evals.documents import read_text
@@ -344,6 +345,8 @@ class Opencode(SessionHarness):
     name = "opencode"
     maker = Maker("opencode", "opencode-ai", tested=("1.19.5",))
     preference = 97
+    takes_tool_services = True
+    tool_prefix = "{}_"
 
     def identity(self) -> Identity:
         version = self.maker.version(self.target.version)
@@ -382,6 +385,11 @@ class Opencode(SessionHarness):
         flags = [*FLAGS, f"--model={provider.name}/{provider.model}"]
         launch = Launch(self.program, flags, ENV, [ripgrep])
         return OpencodeSession(box, launch, provider.model, is_trial=system is None)
+
+    def with_tool_services(self, launch: Launch, urls: Mapping[str, str], box: Box) -> Launch:
+        servers = {name: {"type": "remote", "url": urls[name], "oauth": False} for name in urls}
+        settings = {"OPENCODE_CONFIG_CONTENT": json.dumps({"mcp": servers})}
+        return replace(launch, env=launch.env | settings)
 
 
 def _ripgrep() -> Path:

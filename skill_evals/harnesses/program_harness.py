@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -25,7 +26,7 @@ from skill_evals.harnesses.base import (
     Reader,
 )
 from skill_evals.harnesses.lines import own_line, parse
-from skill_evals.harnesses.program_reader import EXIT
+from skill_evals.harnesses.program_reader import EXIT, SERVERS
 from skill_evals.harnesses.programs import Maker, Program
 from skill_evals.harnesses.questions import value_in, with_schema_in_words
 from skill_evals.records import Record
@@ -220,6 +221,8 @@ class SessionHarness(ProgramHarness):
     # Whether an image reaches the model depends on the model, and none says when it does not.
     sees_images = False
     takes_user = True
+    # How its name for an MCP tool begins, given the server's.
+    tool_prefix: ClassVar[str]
 
     @abstractmethod
     def session(self, box: Box, case_env: Mapping[str, str], system: str | None) -> Session:
@@ -231,7 +234,15 @@ class SessionHarness(ProgramHarness):
                 f"{self.name} has no sandbox of its own",
                 "use `--sandbox bubblewrap`, with the network on",
             )
-        return self.session(box, job.env, None).converse(job, self.reader())
+        session, named = self.session(box, job.env, None), []
+        if urls := {name: server.url for name, server in job.mcp_servers.items()}:
+            session.launch = self.with_tool_services(session.launch, urls, box)
+            named = [own_line(SERVERS, prefixes={self.tool_prefix.format(n): n for n in urls})]
+        return chain(named, session.converse(job, self.reader()))
+
+    def with_tool_services(self, launch: Launch, urls: Mapping[str, str], box: Box) -> Launch:
+        """For a harness that `takes_tool_services`."""
+        raise NotImplementedError
 
     def ask(self, question: Question, box: Box) -> Answer:
         session = self.session(box, {}, with_schema_in_words(question).system)

@@ -32,6 +32,7 @@ EXIT = "skill_evals.exit"
 SANDBOX_BROKEN = re.compile(r"(bwrap|sandbox-exec): .*")
 
 SKILLS = "skill_evals.skills"
+SERVERS = "skill_evals.servers"
 MOST_RETRIES = 3
 LISTED = re.compile(r"<name>([^<]*)</name>.*?<location>([^<]*)</location>", re.DOTALL)
 INSTALLED = re.compile(r"/\.\w+/skills/(?:.*/)?([^/]+)/SKILL\.md$", re.IGNORECASE)
@@ -99,6 +100,13 @@ class SessionReader(ProgramReader):
         self._failures = 0
         self._names: dict[str, str] | None = None
         self._calls: dict[str, ToolCall] = {}
+        self._servers: dict[str, str] = {}
+
+    def read(self, record: dict[str, Any]) -> Iterable[Event]:
+        if record.get("type") == SERVERS:
+            self._servers = dict(record["prefixes"])
+            return ()
+        return super().read(record)
 
     def registered(self, skills: Mapping[str, str]) -> Iterator[Event]:
         """A harness names a skill by its frontmatter, and we by its folder."""
@@ -129,6 +137,10 @@ class SessionReader(ProgramReader):
     ) -> ToolCall:
         self.used_tools = True
         kind = self.kinds.get(name, "other")
+        # A check names an MCP tool as Claude Code does.
+        if kind == "other" and (starts := list(filter(name.startswith, self._servers))):
+            start = max(starts, key=len)
+            name, kind = f"mcp__{self._servers[start]}__{name.removeprefix(start)}", "mcp"
         texts = {field: value for field, value in arguments.items() if isinstance(value, str)}
         command = texts.get("command") if kind == "shell" else None
         path = next((texts[field] for field in PATH_FIELDS if field in texts), None)

@@ -14,6 +14,7 @@ from skill_evals.grading.checks.services import DESPITE_GAPS
 from skill_evals.planning.stored import Stored
 from skill_evals.shortening import brief
 from skill_evals.traces.events import ServiceCall
+from skill_evals.trials.services.serving import UNANSWERED
 from skill_evals.verdicts.measurement import GAP, Grade, TrialResult
 
 MOST_NOTES = 5
@@ -25,8 +26,9 @@ _PROHIBITIONS = ("command_not_ran", "tool_not_called", "skill_not_used", "no_lea
 def with_gaps_open(result: TrialResult, stored: Stored) -> TrialResult:
     gaps = _gaps(stored)
     if not gaps or result.status != "done" or result.refusal:
-        return result
-    why = f"{gaps[0].service} had no answer for {_call(gaps[0])}"
+        grades = (_open(one, "") if _met_a_gap(one, stored) else one for one in result.grades)
+        return replace(result, grades=tuple(grades))
+    why = f"{gaps[0].service} had no answer for {_call(gaps[0])}; then "
     if result.limit:  # it may have spent its turns on looking for another way
         ended = f"the trial used up its {result.limit}"
         ungraded = (
@@ -77,8 +79,14 @@ def _may_be_the_gaps(grade: Grade) -> bool:
     return grade.passed is False and not (is_sure or grade.depends_on_arm)
 
 
+def _met_a_gap(grade: Grade, stored: Stored) -> bool:
+    """The check's own command did, which may be running the agent's script."""
+    services = stored.planned.spec.stage.services.keys() - stored.planned.case.complete_services
+    return grade.passed is False and any(f"[{n}{UNANSWERED}" in grade.evidence for n in services)
+
+
 def _open(grade: Grade, why: str) -> Grade:
-    evidence, details = f"{why}; then {grade.evidence}", grade.details | {GAP: True}
+    evidence, details = why + grade.evidence, grade.details | {GAP: True}
     return replace(
         grade, passed=None, evidence=evidence, details=details, fault="check", refused=True
     )

@@ -15,6 +15,7 @@ import yaml
 from skill_evals_tests.author import POSITIVE, TASK, greeter
 from skill_evals_tests.sandbox.engine import IMAGE, running_engine
 from skill_evals_tests.scripted import CallTool, Hang, LoadSkill, Reply, Say, Shell, steps
+from skill_evals_tests.scripted.programs import TARGETS, log_in_everywhere
 
 pytestmark = pytest.mark.needs("bwrap", "curl")
 
@@ -105,21 +106,41 @@ def test_routes_a_program_a_command_and_tools_answer_and_are_checked(author, tar
     work_with_every_kind(author, tools=target != "api")
 
 
-@pytest.mark.parametrize(("target", "network"), [("claude", "host"), ("api", "none")])
-def test_services_are_reached_from_a_container(author, monkeypatch, target, network):
+@pytest.mark.parametrize(
+    ("harness", "tool"),
+    [
+        pytest.param(name, tool, marks=pytest.mark.needs(name))
+        for name, tool in (
+            ("opencode", "crm_lookup"),
+            ("gemini", "mcp_crm_lookup"),
+            ("copilot", "crm-lookup"),
+        )
+    ],
+)
+def test_the_other_harnesses_have_services_too(author, monkeypatch, harness, tool):
+    log_in_everywhere(author.model, monkeypatch)
+    author.configure(targets=[TARGETS[harness]], runs=1)
+    work = [Shell("curl -s $TRACKER_URL/tickets; gh pr list"), CallTool(tool, {"id": 7})]
+    author.model.script = reporting(*work)
+    checks = [*said("first-ticket", "Fix the login", "gold"), {"tool_called": "mcp__crm__lookup"}]
+    with_services(author, *checks, services={"tracker": TRACKER, "gh": GH, "crm": CRM})
+    assert not failed(author.run())
+
+
+def test_services_are_reached_from_a_container(author, monkeypatch):
     with running_engine() as engine:
         monkeypatch.setenv("DOCKER_HOST", engine.host)
-        docker = {"image": IMAGE, "network": network}
+        docker = {"image": IMAGE, "network": "none"}
         mounts = [sys.base_prefix]
-        author.configure(targets=[target], runs=1, sandbox="docker", docker=docker, mounts=mounts)
-        work_with_every_kind(author, tools=target != "api")
+        author.configure(targets=["api"], runs=1, sandbox="docker", docker=docker, mounts=mounts)
+        work_with_every_kind(author, tools=False)
         assert not engine.containers()
 
 
 @pytest.mark.parametrize(
     ("settings", "service", "complaint"),
     [
-        ({"targets": ["api"]}, CRM, "api cannot start MCP servers"),
+        ({"targets": ["api"]}, CRM, "api cannot use MCP tools"),
         ({"targets": ["codex"], "network": False}, TRACKER, "codex cannot reach an HTTP service"),
     ],
 )
@@ -234,6 +255,13 @@ def test_a_gap_excuses_only_what_it_may_have_caused(author, calls, more, outcome
     assert "a gap in the eval" in ran.evaluation["notes"][0]
 
 
+def test_a_check_whose_command_meets_a_gap_has_no_result(author):
+    with_services(author, {"verify": "gh issue list"}, services={"gh": GH})
+    [trial] = author.run().trials("ada")
+    assert trial["outcome"] == "refused"
+    assert "gh had no answer for a call; add" in json.dumps(author.show(trial))
+
+
 def test_a_program_that_does_not_start_is_an_error_that_costs_nothing(author):
     folder = with_services(author, services={"billing": BILLING})
     author.write(folder / "evals/rates.py", "raise SystemExit('no rates today')")
@@ -299,7 +327,7 @@ def test_a_plugins_mocks_take_the_place_of_its_real_server(author):
         ".claude-plugin/plugin.json": '{"name": "harbour"}',
         ".mcp.json": '{"mcpServers": {"sea": {"command": "false"}}}',
         "evals/mocks/sea/tide.md": (
-            "---\nexpect: {port: /^[a-z]+$/}\n---\n{{input.port}}: {{file:at/{input.port}.txt}}"
+            "---\nexpect: {port: [oban]}\n---\n{{input.port}}: {{file:at/{input.port}.txt}}"
         ),
         "evals/mocks/sea/at/oban.txt": "high at six\n",
         "evals/greeter-tide/prompt.md": "When is high tide?",
@@ -316,6 +344,7 @@ def test_a_plugins_mocks_take_the_place_of_its_real_server(author):
 
     author.model.script = script
     ran = author.run()
+    assert ran.exit_code != 2, ran.stderr
     assert failed(ran) == [["every call is as its mock expects"]]
     assert ran.evaluation["score"] == {"with_skill": 1, "without_skill": 0}
 

@@ -42,6 +42,8 @@ class Replies:
         self._lock = threading.Lock()
         self._given: Counter[tuple[str, str]] = Counter()
         self._calls: deque[ServiceCall] = deque()
+        # The services whose tools a harness has asked for.
+        self.listed: set[str] = set()
 
     def start_over(self) -> None:
         with self._lock:

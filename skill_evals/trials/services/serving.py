@@ -17,6 +17,7 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from msgspec.json import encode
+from msgspec.structs import replace
 
 from skill_evals import shortening
 from skill_evals.cases.model import McpServer
@@ -40,6 +41,8 @@ READY_SECONDS = 60
 REPLY_SECONDS = 300
 LONGEST_CALL = 4 << 20
 FOLDER = ".local/state/run"
+# After a service's name, at the end of what a failed command of setup or a check printed.
+UNANSWERED = " had no answer for a call; add "
 _ADDRESS = r"((?:127\.0\.0\.1|localhost)(?::|%3[Aa]|['\"]?\)?,? ?\(?port[ =]))"
 
 # What a command is given to read goes with its arguments, since the file may be gone later.
@@ -81,6 +84,7 @@ class ServedBox:
         self.replies = Replies(services)
         self.ports: dict[str, int] = {}
         self.programs: list[_Program] = []
+        self._agent_is_at_work = False
 
     @property
     def confined(self) -> bool:
@@ -111,8 +115,8 @@ class ServedBox:
     def start_agent(
         self, argv: Sequence[str], env: Mapping[str, str], stdin: bytes, needs: Sequence[Path] = ()
     ) -> AbstractContextManager[Process]:
-        if self.ports:
-            argv = ["bash", "-c", f'{self._opening()}; exec "$@"', "bash", *argv]
+        if self.ports:  # -p skips BASH_ENV, by which a harness may hide its key from commands
+            argv = ["bash", "-pc", f'{self._opening()}; exec "$@"', "bash", *argv]
         if self.env and self.own_sandbox:  # it gives each command a network of its own
             env = {**env, "BASH_ENV": self.inside(self.home / FOLDER / "prelude")}
         return self._box.start_agent(argv, env, stdin, needs)
@@ -120,7 +124,14 @@ class ServedBox:
     def run_command(self, command: str, timeout: float) -> CommandResult:
         if self.env:
             command = f"{self._opening()}; exec bash -c {shlex.quote(command)}"
-        return self._box.run_command(command, timeout)
+        result = self._box.run_command(command, timeout)
+        if self._agent_is_at_work:
+            return result
+        gaps = [call for call in self.replies.new_calls() if call.gap]
+        if not (gaps and result.exit_code):
+            return result
+        note = f"[{gaps[0].service}{UNANSWERED}{shortening.head(gaps[0].gap, 150)}]"
+        return replace(result, output=f"{result.output.rstrip()}\n{note}")
 
     def with_calls(
         self, lines: Iterable[bytes], spoil: Callable[[Failed], None]
@@ -128,6 +139,7 @@ class ServedBox:
         """A harness's raw output with the calls that were made meanwhile, and with no port."""
         self.replies.start_over()  # what setup asked is not the agent's doing
         self.require_alive()
+        self._agent_is_at_work = True
         for program in self.programs:
             program.on_death = spoil
         ports = {str(port): f"{variable_stem(name)}_PORT" for name, port in self.ports.items()}
@@ -141,6 +153,9 @@ class ServedBox:
                 yield from map(encode, self.replies.new_calls())
                 yield line
             yield from map(encode, self.replies.new_calls())
+            unseen = sorted(self.mcp_servers.keys() - self.replies.listed)
+            if unseen and not self.stopped.is_set():  # some harnesses go on without a word
+                spoil(Failed("setup", f'the harness did not connect to the service "{unseen[0]}"'))
 
         try:
             yield from map(portless, merged()) if ports else merged()
@@ -393,7 +408,7 @@ def _open_ports(box: Box, ports: list[int], env: Mapping[str, str]) -> None:
         ports=" ".join(map(str, ports)),
     )
     if own := env.get("BASH_ENV"):
-        prelude += f". {shlex.quote(own)}\n"
+        prelude += f'[ "$BASH_ENV" != {folder}/prelude ] || . {shlex.quote(own)}\n'
     (box.home / FOLDER / "prelude").write_text(prelude)
     (box.home / FOLDER / "prelude").chmod(0o644)
     tried = box.run_command(

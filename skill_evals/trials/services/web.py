@@ -128,6 +128,7 @@ def tools_app(name: str, service: Service, replies: Replies) -> ASGIApp:
     from mcp.server.lowlevel import Server
 
     async def list_tools(_context: object, _params: object) -> types.ListToolsResult:
+        replies.listed.add(name)
         return types.ListToolsResult(
             tools=[
                 types.Tool(name=tool, description=one.description, input_schema=_parameters(one))
