@@ -120,16 +120,22 @@ def _require_support(cases: Sequence[Case], harness: Harness, sandbox: str, netw
                 "use `--sandbox bubblewrap`, or leave the case out with --case",
             )
         for wanted, able, what in (
+            (case.mcp_servers, harness.takes_mcp_servers, "start MCP servers"),
             (
-                case.mcp_servers or named(case.services, "tool"),
-                harness.takes_mcp_servers,
-                "start MCP servers",
+                named(case.services, "tool"),
+                harness.takes_mcp_servers or harness.takes_tool_services,
+                "use MCP tools",
             ),
             (case.user, harness.takes_user, "talk to a simulated user"),
             (
                 offline and named(case.services, "http"),
                 harness.keeps_loopback,
                 "reach an HTTP service with the network off",
+            ),
+            (
+                case.services and sandbox == "none",
+                harness.needs_sandbox,
+                "reach a service, since it has no shell without a sandbox",
             ),
             (offline, harness.confines_commands, "turn the network off for the agent's commands"),
         ):

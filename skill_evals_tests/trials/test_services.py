@@ -140,6 +140,7 @@ def test_services_are_reached_from_a_container(author, monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "service", "complaint"),
     [
+        ({"targets": ["api"], "sandbox": "none"}, GH, "api cannot reach a service"),
         ({"targets": ["api"]}, CRM, "api cannot use MCP tools"),
         ({"targets": ["codex"], "network": False}, TRACKER, "codex cannot reach an HTTP service"),
     ],
@@ -352,9 +353,10 @@ def test_a_plugins_mocks_take_the_place_of_its_real_server(author):
 def test_the_example_with_a_user_and_a_service(author):
     def script(request):
         if request.schema:
+            is_asked = "How many" in request.prompt.rpartition("<latest>")[2]
             return Reply(
                 {
-                    "waiting": "?" in request.prompt and "B-" not in request.prompt,
+                    "message": "question" if is_asked else "finished",
                     "reply": "Nine of us, from 14:00.",
                 }
             )
