@@ -65,7 +65,7 @@ def warn_if_stale(project: Project, results: Sequence[Recorded]) -> None:
 
 def agree(bench: Bench, outlooks: Sequence[Outlook], *, yes: bool) -> bool:
     """Whether a person has accepted the plan. Exits if they turn it down."""
-    waiting = [outlook for outlook in outlooks if outlook.at_most or not outlook.settled]
+    waiting = [outlook for outlook in outlooks if outlook.at_most or not outlook.is_done]
     if waiting:
         click.echo("\n".join(plans.plan_lines(waiting, bench.payers(waiting))) + "\n", err=True)
     most = plans.at_most(waiting)

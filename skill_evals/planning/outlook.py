@@ -49,7 +49,7 @@ class Outlook(Record, frozen=True):
         return agent + ([self.judge] if self.judge and self.judge_calls else [])
 
     @property
-    def settled(self) -> bool:
+    def is_done(self) -> bool:
         return all(step.action == "reuse" for step in self.steps)
 
 

@@ -57,6 +57,11 @@ class Stored:
         return stored_trace(self.store, self.trial, self.harness) if self.trial else None
 
     @property
+    def saved(self) -> float:
+        """What reusing it saves: the agent's cost and the simulated user's."""
+        return (self.cost or 0) + ((self.trial and self.trial.user_cost) or 0)
+
+    @property
     def cost(self) -> float | None:
         if self.trial is None:
             return None
@@ -187,7 +192,7 @@ class _Note(Record, frozen=True):
     size: int
 
 
-class Settled:
+class Completed:
     def __init__(
         self, store: Store, plan: Plan, harness: Harness, prices: Mapping[str, Price]
     ) -> None:

@@ -19,7 +19,7 @@ from skill_evals.harnesses.base import Box, Harness, Identity, Target
 from skill_evals.harnesses.registry import default_harness, open_harness, split_targets
 from skill_evals.planning.outlook import Outlook, foresee, nothing_to_do
 from skill_evals.planning.plan import Plan, PlannedTrial, load_plan
-from skill_evals.planning.stored import Settled, Stored
+from skill_evals.planning.stored import Completed, Stored
 from skill_evals.records import Arm, digest
 from skill_evals.sandbox.docker import pinned
 from skill_evals.sandbox.environments import Environments
@@ -79,12 +79,12 @@ class Bench:
     def all_stored(self, plan: Plan, arm: Arm | None = None) -> Iterator[Stored]:
         return map(self.stored, plan.trials(arm))
 
-    def settled(self, plan: Plan) -> Settled:
+    def completed(self, plan: Plan) -> Completed:
         harness = self.targets.harness(plan.target)
-        return Settled(self.store, plan, harness, self.project.settings.prices)
+        return Completed(self.store, plan, harness, self.project.settings.prices)
 
     def outlook(self, plan: Plan) -> Outlook:
-        if self.settled(plan).holds():
+        if self.completed(plan).holds():
             return nothing_to_do(plan)
         return self.foresee(plan, self.all_stored(plan))
 

@@ -54,10 +54,9 @@ class Launcher:
                 note_leaks(bench.store, key, stored.trace.leaks if stored.trace else ())
                 stored = bench.stored(planned)  # another may be stored behind it
             if stored.trial:
-                saved = (stored.cost or 0) + (stored.trial.user_cost or 0)
-                bench.tally.settle(key, "reused", saved)
+                bench.tally.finish(key, "reused", stored.saved)
             else:
-                bench.tally.settle(key, self._run(planned))
+                bench.tally.finish(key, self._run(planned))
 
     def _run(self, planned: PlannedTrial) -> Outcome:
         bench, plan = self.bench, planned.plan

@@ -98,7 +98,7 @@ def outlooks(bench: Bench, plan: Plan, baseline: Plan | None) -> list[Outlook]:
     sides = (bench.outlook, partial(_baseline_outlook, bench, baseline))
     now = [side(due) for side in sides]
     most = most_runs(bench.project)
-    if most is None or all(outlook.settled for outlook in now):
+    if most is None or all(outlook.is_done for outlook in now):
         return now
     reached = {case.id: most for case in unshared(baseline, plan).cases if case.is_scored}
     lift_is_open = due.max_runs and not due.raised and any(gaps(found.measurement))

@@ -150,7 +150,7 @@ class Runner:
         recorded = history.record(bench.store, self.evaluate(plan))
         trials = [trial for case in recorded.evaluation.measurement.cases for trial in case.trials]
         if all(map(_is_graded, trials)):
-            bench.settled(plan).note([str(trial.id) for trial in trials])
+            bench.completed(plan).note([str(trial.id) for trial in trials])
         return recorded
 
     # Which plan comes next
@@ -251,7 +251,7 @@ class Runner:
         self._launcher.expect_model(plan)
         for stored in found:
             if stored.finished:
-                bench.tally.settle(stored.planned.key, "reused", stored.cost)
+                bench.tally.finish(stored.planned.key, "reused", stored.saved)
             else:
                 bench.tally.plan(stored.planned.key)
         unfinished = [stored.planned for stored in found if not stored.finished]

@@ -29,7 +29,7 @@ class Tally:
     def plan(self, key: str) -> None:
         self._planned.add(key)
 
-    def settle(self, key: str, outcome: Outcome, cost: float | None = None) -> None:
+    def finish(self, key: str, outcome: Outcome, cost: float | None = None) -> None:
         """A trial that this command ran does not turn into a reused one when it is met again."""
         key = self._refiled.get(key, key)
         with self._lock:

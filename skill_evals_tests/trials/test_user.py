@@ -318,3 +318,14 @@ def test_the_user_answers_a_harness_that_has_no_question_tool(author, monkeypatc
     [trial] = author.run("--target", TARGETS["pi"]).trials("card")
 
     assert conversation(author, trial)[-1] == ("assistant", "The card says: Ada")
+
+
+def test_a_case_turns_off_the_default_user(author):
+    cases = [CASE | ONE_ARM | {"user": False}]
+    skill = author.skill()
+    author.write(skill / "EVAL.yaml", json.dumps({"defaults": {"user": KNOWS}, "cases": cases}))
+    play(author, Say("Who is the guest?"))
+
+    ran = author.run()
+
+    assert ran.launches and not any(map(is_user, ran.requests))

@@ -155,6 +155,8 @@ def _tidied(row: dict[str, Any]) -> dict[str, Any]:
 
 def _user(written: object) -> object:
     """`user: TEXT` is short for `knows`, which may also be a list or a mapping of facts."""
+    if is_truth(written):
+        return {} if truth(written, "user") else None
     user = written if isinstance(written, dict) else {"knows": written}
     return user | {"knows": "\n".join(_facts(user["knows"]))} if "knows" in user else user
 
