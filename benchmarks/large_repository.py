@@ -8,6 +8,7 @@ The first trial of a command writes every file, and later ones reuse its checkou
 
 import json
 import random
+import resource
 import subprocess
 import tempfile
 from pathlib import Path
@@ -43,34 +44,38 @@ def make_repository(folder: Path, files: int) -> None:
     subprocess.run(importing, input="".join(stream).encode(), check=True)
 
 
-def measure(folder: Path, repository: Path | None, runs: int) -> list[float]:
-    """Seconds to store it, for a command's first trial and for a later one; then megabytes."""
+def measure(folder: Path, repository: Path | None, runs: int) -> list[list[float]]:
+    """The rows of the table in seconds and in CPU seconds, and then the store's two sizes."""
     with ScriptedModel(steps(Shell(f"echo done >> {EDITED}"), Say("Done."))) as model:
         folder.mkdir()
         env, author = clean_environment(folder, model), Author(folder / "project", model)
         author.configure(targets=["api"], jobs=1)
 
-        def run(prompt: str, repeats: int) -> tuple[float, float]:
+        def run(prompt: str, repeats: int) -> tuple[float, float, float]:
             checks = [{"file_contains": {"path": EDITED, "text": "done"}}]
             given = {"path": str(repository)} if repository else False
             author.skill([{"prompt": prompt, "repository": given, "checks": checks}])
-            argv = [SKILL_EVALS, "run", "--json", "--runs", str(repeats)]
+            argv, began = [SKILL_EVALS, "run", "--json", "--runs", str(repeats)], cpu_seconds()
             cost, printed = timed(argv, author.root, env, MEASURED)
             [evaluation] = json.loads(printed)["evaluations"]
             require(evaluation["score"]["with_skill"] == 1, f"a check did not pass: {printed}")
             kept = (author.root / ".skill-evals" / "store").rglob("*")
-            return cost.seconds, sum(p.stat().st_size for p in kept if p.is_file()) / MEGABYTE
+            size = sum(path.stat().st_size for path in kept if path.is_file()) / MEGABYTE
+            return cost.seconds, cpu_seconds() - began, size
 
-        (cold, _), (few, size), (many, later_size) = run("A", 1), run("B", 1), run("C", runs)
-    later = (many - few) / (2 * runs - 2)
-    return [
-        cold - few,
-        few - later,
-        later,
-        many / (2 * runs),
-        size,
-        (later_size - size) / (2 * runs),
-    ]
+        wall, cpu, sizes = zip(run("A", 1), run("B", 1), run("C", runs), strict=True)
+
+    def rows(cold: float, few: float, many: float) -> list[float]:
+        later = (many - few) / (2 * runs - 2)
+        return [cold - few, few - later, later]
+
+    return [rows(*wall), rows(*cpu), [sizes[0], (sizes[2] - sizes[1]) / (2 * runs)]]
+
+
+def cpu_seconds() -> float:
+    """Of our own commands, so that it means something on a busy machine too."""
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
 
 
 @click.command()
@@ -82,17 +87,14 @@ def main(files: int, runs: int) -> None:
         make_repository(folder / "large.git", files)
         plain = measure(folder / "plain", None, runs)
         large = measure(folder / "large", folder / "large.git", runs)
-    rows = {
-        "Storing it, once": "{:.1f} s",
-        "A command, with its first trial": "{:.1f} s",
-        "Each later trial": "{:.1f} s",
-        f"The mean of a command's {2 * runs} trials": "{:.1f} s",
-        "The store, once": "{:.0f} MB",
-        "The store, for each trial": "{:.3f} MB",
-    }
-    added = (with_it - without for with_it, without in zip(large, plain, strict=True))
-    table = [[row, form.format(one)] for (row, form), one in zip(rows.items(), added, strict=True)]
-    print_table(["", f"Added by {files:,} files"], table)
+    wall, cpu, sizes = (
+        [with_it - without for with_it, without in zip(*both, strict=True)]
+        for both in zip(large, plain, strict=True)
+    )
+    names = ("Storing it, once", "A command, with its first trial", "Each later trial")
+    rows = [[n, f"{w:.1f} s", f"{c:.1f} s"] for n, w, c in zip(names, wall, cpu, strict=True)]
+    print_table([f"Added by {files:,} files", "Time", "CPU time"], rows)
+    print(f"The store grows by {sizes[0]:.0f} MB once, and {sizes[1] * 1000:.0f} kB a trial.")
     print_machine()
 
 

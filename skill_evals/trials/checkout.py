@@ -9,6 +9,7 @@ import os
 import stat
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -105,7 +106,8 @@ class Checkout:
         folders = sorted(path for path in missing if self.files[path].kind == "folder")
         missing = [path for path in missing if self.files[path].kind != "folder"]
         for path in folders:
-            (self._root / self._real(path)).mkdir(exist_ok=True)
+            with suppress(FileExistsError):
+                os.mkdir(f"{self._root}/{self._real(path)}")  # noqa: PTH102 - as in `_finish`
         for path in (path for path in missing if path.startswith(".git/")):
             with self._store.open_blob(self.files[path].blob) as content:
                 (self._root / path).write_bytes(content.read())
@@ -133,7 +135,7 @@ class Checkout:
         return stamp(found)
 
     def _real(self, path: str) -> str:
-        return os.fsdecode(self.files[path].raw_path) or path
+        return os.fsdecode(raw) if (raw := self.files[path].raw_path) else path
 
 
 def lay_out(store: Store, repository: str, box: Box) -> Checkout | None:
@@ -180,7 +182,7 @@ def _is_alike(one: Inode, other: Inode) -> bool:
 
 def _reset_folder(place: str) -> None:
     """An agent may have locked it, or left attributes on it."""
-    Path(place).chmod(0o755)
+    os.chmod(place, 0o755)  # noqa: PTH101 - as in `_finish`
     for name in os.listxattr(place) if hasattr(os, "listxattr") else ():
         if name.startswith(("user.", "system.posix_acl")):
             os.removexattr(place, name)

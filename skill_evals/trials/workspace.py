@@ -143,25 +143,30 @@ def capture(
     *,
     inputs: Iterable[Tree] = (),
     checkout: Checkout | None = None,
+    written: Iterable[str] | None = None,
 ) -> Capture:
     """Links are stored as links and never followed. What cannot be kept is listed as left out.
     `inputs` are the trees that the workspace was made from. What is untouched of a `checkout` is
-    neither read nor listed again, and counts toward no limit."""
+    neither read nor listed again, and counts toward no limit. If no command has run in it,
+    `written` has the paths that we wrote, and the rest is not even looked at."""
     with ExitStack() as locks:
-        listing = _Listing(workspace, skip, locks, checkout)
+        listing = _Listing(workspace, skip, locks, checkout, written)
         listing.fit_limits()
         known = {entry.blob for given in inputs for entry in given.values()}
         keeper = _Keeper(store, listing, secrets, known)
         # What is too large to keep comes last, so that it cannot use up the time for archives.
         paths = sorted(listing.listed, key=lambda path: (path in listing.left_out, path))
-        tree = dict(map(keeper.keep, paths))
+        tree = dict(listing.unchanged_folder(path) or keeper.keep(path) for path in paths)
     notes = [
         f"{'the workspace' if path == ROOT else path[:60]} was not kept: {inode.left_out}"
         for path, inode in tree.items()
         if inode.left_out
     ]
     if checkout:
-        gone = checkout.files.keys() - listing.untouched_files() - tree.keys()
+        if written is None:
+            gone = checkout.files.keys() - listing.untouched_files() - tree.keys()
+        else:  # a folder that was empty has another key now
+            gone = checkout.files.keys() & {path[:-1] for path in tree if path.endswith("/")}
         new = {path: inode for path, inode in tree.items() if inode != checkout.files.get(path)}
         name = put_differences(store, checkout.base, {**dict.fromkeys(gone), **new})
     else:
@@ -173,10 +178,19 @@ class _Listing:
     """All that a workspace holds, and why some of it is to be left out. Its own path is ""."""
 
     def __init__(
-        self, root: Path, skip: Collection[str], locks: ExitStack, checkout: Checkout | None
+        self,
+        root: Path,
+        skip: Collection[str],
+        locks: ExitStack,
+        checkout: Checkout | None,
+        written: Iterable[str] | None,
     ) -> None:
         self.root, self._locks = root, locks
-        self._stamps = checkout.stamps if checkout else {}
+        self._stamps, self._base = (checkout.stamps, checkout.files) if checkout else ({}, {})
+        self._worth_listing = None
+        if checkout and written is not None:
+            paths = map(PurePosixPath, (*written, ".git/info/exclude"))
+            self._worth_listing = {str(folder) for path in paths for folder in path.parents}
         # The checkout's files that are as they were, by folder. Nothing else here has them.
         self._untouched: dict[str, list[str]] = {}
         self.found: dict[str, os.stat_result] = {}
@@ -210,6 +224,13 @@ class _Listing:
         folders = (path for path in self.listed if path not in self.left_out)
         return {path for folder in folders for path in self._untouched.get(folder, ())}
 
+    def unchanged_folder(self, path: str) -> tuple[str, Inode] | None:
+        inode, found = self._base.get(f"{path}/"), self.found[path]
+        if inode is None or path in self.left_out or not self.is_filled(path):
+            return None
+        is_same = (inode.mode, inode.mtime_ns) == (found.st_mode, found.st_mtime_ns)
+        return (f"{path}/", inode) if is_same else None
+
     def is_filled(self, folder: str) -> bool:
         return bool(self.children.get(folder) or self._untouched.get(folder))
 
@@ -218,7 +239,7 @@ class _Listing:
 
     def unlock(self, path: str, access: int) -> None:
         """Lets us in until the capture ends, where the agent or setup has locked us out."""
-        if not os.access(self.root / path, access):
+        if not os.access(f"{self.root}/{path}", access):
             mode = stat.S_IMODE(self.found[path].st_mode)
             (self.root / path).chmod(mode | access << 6)
             self._locks.callback((self.root / path).chmod, mode)
@@ -250,7 +271,7 @@ class _Listing:
         try:
             self.unlock(folder, os.R_OK | os.X_OK)
             start = f"{folder}/" if folder else ""
-            with os.scandir(self.root / folder) as entries:
+            with os.scandir(f"{self.root}/{folder}") as entries:
                 found = {
                     path: entry.stat(follow_symlinks=False)
                     for entry in entries
@@ -260,6 +281,10 @@ class _Listing:
             self.left_out[folder] = str(error.strerror)
             return
         self._untouched[folder] = [p for p in found if self._stamps.get(p) == stamp(found[p])]
+        if (worth := self._worth_listing) is not None:
+            self._untouched[folder] += [
+                path for path in found if f"{path}/" in self._base and path not in worth
+            ]
         self.children[folder] = sorted(found.keys() - self._untouched[folder])
         self.found |= {path: found[path] for path in self.children[folder]}
 

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from skill_evals_tests.author import BODY, POSITIVE, greeter
+from skill_evals_tests.sandbox.engine import IMAGE, running_engine
 from skill_evals_tests.scripted import Say, Shell
 
 ALL_OBJECTS = "git cat-file --batch-all-objects --batch | tr -d '\\0'; cat .git/packed-refs"
@@ -195,6 +196,32 @@ def test_a_deleted_folder_is_missing_for_checks_and_back_for_the_next_trial(shop
     ran = shop.run()
 
     assert outputs(ran) == ["9 to 5\n"] * 2
+    assert ran.evaluation["score"] == {"with_skill": 1, "without_skill": 1}
+
+
+def test_files_go_over_the_checkout_and_are_not_the_agents_changes(shop):
+    files = [{"path": "docs/hours.md", "content": "late"}, {"path": "new/a.txt", "content": "a"}]
+    checks = [{"file_unchanged": path} for path in ("docs/hours.md", "new/a.txt", "shop.py")]
+    shop.skill([task(files=files, checks=checks)])
+    agent_runs(shop, "git status -s")
+
+    ran = shop.run()
+
+    assert outputs(ran) == [" M docs/hours.md\n?? new/\n"] * 2
+    assert ran.evaluation["score"] == {"with_skill": 1, "without_skill": 1}
+
+
+def test_in_a_container_the_checkout_is_the_agents_to_change(shop, monkeypatch):
+    shop.skill([task(checks=[{"verify": "grep 3 shop.py"}, {"file_unchanged": "docs/hours.md"}])])
+    agent_runs(shop, "git status -s; git log --format=%s; cat shop.py; echo 3 >> shop.py")
+    with running_engine() as engine:
+        monkeypatch.setenv("DOCKER_HOST", engine.host)
+        docker = {"image": IMAGE, "network": "none"}
+        mounts = ["/usr/bin/git"]  # the image of the tests has none
+        shop.configure(targets=["api"], runs=1, sandbox="docker", docker=docker, mounts=mounts)
+        ran = shop.run()
+
+    assert outputs(ran) == ["Raise the price\nOpen the shop\nprice = 2\n"] * 2
     assert ran.evaluation["score"] == {"with_skill": 1, "without_skill": 1}
 
 

@@ -40,7 +40,9 @@ for line in sys.stdin:
 def release_notes(request):
     """The agent, the user's stand-in and the judge."""
     if "<facts>" in request.text:
-        asked = "Who will read" in request.text.rpartition("<latest>\n")[2].partition("</latest>")[0]
+        asked = (
+            "Who will read" in request.text.rpartition("<latest>\n")[2].partition("</latest>")[0]
+        )
         reply = "Operators." if asked and "The audience is operators" in request.text else ""
         answer = {"asked": "who reads it", "waiting": bool(reply), "reply": reply}
         return Reply(answer) if request.schema else Say(json.dumps(answer))
