@@ -44,7 +44,7 @@ def release_notes(request):
             "Who will read" in request.text.rpartition("<latest>\n")[2].partition("</latest>")[0]
         )
         reply = "Operators." if asked and "The audience is operators" in request.text else ""
-        answer = {"asked": "who reads it", "waiting": bool(reply), "reply": reply}
+        answer = {"message": "question" if reply else "finished", "reply": reply}
         return Reply(answer) if request.schema else Say(json.dumps(answer))
     if request.schema:
         answer = request.prompt.rpartition("<answer>")[2].partition("</answer>")[0]
