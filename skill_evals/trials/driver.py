@@ -53,7 +53,10 @@ def run_trial(
     given = home.listing(box.home)
     workspace.set_up(box, revealed.stage, harness.skills_folder)
     installed_by_setup = home.keep(store, box.home, secrets, given) if spec.kind == "task" else ""
-    before = workspace.capture(store, box.workspace, secrets, inputs=[fixtures], checkout=checkout)
+    written = None if spec.stage.setup else [*fixtures, f"{harness.skills_folder}/.gitignore"]
+    before = workspace.capture(
+        store, box.workspace, secrets, inputs=[fixtures], checkout=checkout, written=written
+    )
     for place, folder in (("workspace/", box.workspace), ("home/", box.home)):
         workspace.unpack(store, _under(installed, place), folder, secrets)
 
