@@ -75,12 +75,13 @@ class EnvironmentReader:
                 "environment: it has both a dockerfile and packages",
                 "install the packages in the Dockerfile",
             )
+        programs = (written.programs,) if isinstance(written.programs, str) else written.programs
         try:
             files = [*self._python(_listed(written.python)), *self._node(_listed(written.node))]
             files += self._docker(written.dockerfile) if written.dockerfile else ()
         except InputError as error:
             raise InputError(f"environment: {error.message}", error.hint) from error
-        return Environment(tuple({f.path: f for f in files}.values()), _listed(written.programs))
+        return Environment(tuple({f.path: f for f in files}.values()), programs)
 
     def _python(self, items: tuple[str, ...]) -> Iterator[InputFile]:
         lines: dict[str, list[str]] = {REQUIREMENTS: [], CONSTRAINTS: []}
@@ -207,8 +208,11 @@ class EnvironmentReader:
 
 def _listed(written: tuple[str, ...] | str) -> tuple[str, ...]:
     items = (written,) if isinstance(written, str) else written
-    if any("\0" in item for item in items):
-        raise InputError("a name holds a NUL character")
+    for item in items:
+        if "\0" in item or re.fullmatch(r"[\d. ]*\d", item):
+            raise InputError(
+                f"{item!r} is not a package", "for another Python or Node, give a dockerfile"
+            )
     return tuple(filter(None, map(str.strip, items)))
 
 

@@ -172,7 +172,10 @@ class FolderBox:
                 if self._can_mount:
                     self._mount(place, source)
                 else:
-                    place.symlink_to(source)
+                    # Not one link, which a harness's sandbox would not show in its place.
+                    place.mkdir()
+                    for entry in source.iterdir():
+                        (place / entry.name).symlink_to(entry)
 
     def _mount(self, place: Path, source: Path) -> None:
         """Docker would make the place itself, as root."""
@@ -284,9 +287,7 @@ class LocalBox(FolderBox):
         writable = {self.inside(folder): folder for folder in (self.workspace, self.home)}
         writable |= dict.fromkeys(("/tmp", self._env["TMPDIR"]), self._folder / "tmp")
         cwd = self.inside(self.workspace)
-        placed = self._placed | {
-            self.inside(link): link for link in self._folder.glob(NODE) if link.is_symlink()
-        }
+        placed = {self.inside(links): links for links in self._folder.glob(NODE)} | self._placed
         return confine.bubblewrap(self._view, needs, writable, placed, cwd, network=network)
 
     @contextmanager

@@ -184,8 +184,12 @@ def test_what_setup_installs_outside_the_workspace_is_there_for_the_checks(autho
     assert scores(author.run()) == [1, 1]
 
 
-def test_a_module_that_a_check_lacks_points_to_environment(author, index):
-    author.skill([task({"python": ["moon"]}, "python3 -c 'import msgspec'")])
+def test_local_wheels_need_no_index_and_this_machines_packages_are_not_seen(author, cache):
+    (author.root / "wheels").mkdir()
+    for name, content in (wheel("tides", "1.0", "moon"), wheel("moon", "1.0")):
+        (author.root / "wheels" / name).write_bytes(content)
+    python = ["--no-index", "--find-links wheels", "wheels/tides-1.0-py3-none-any.whl"]
+    author.skill([task({"python": python}, "python3 -c 'import tides, moon, msgspec'")])
     printed = author.cli("run").stdout
     assert "the Python module msgspec" in printed and "`environment`" in printed
 
