@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
@@ -227,6 +228,8 @@ def _require_support(bench: Bench, case: Case, target: str) -> None:
     harness = bench.targets.harness(target)
     if any(file.path == DOCKERFILE for file in case.environment.files):
         choose_sandbox("docker", harness)
+        if shutil.which("docker") is None:
+            raise SetupError("a dockerfile needs Docker", "install it, or list packages instead")
         network = bench.project.settings.network if case.network is None else case.network
         if harness.needs_sandbox and not network:
             raise SetupError(

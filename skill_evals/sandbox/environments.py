@@ -128,12 +128,12 @@ class Environments:
             self._built(resolved, sandbox)
         except GoneError:
             self._resolve(environment, sandbox, resolved)
+        if renamed := self.name(environment, sandbox) != resolved.name:
             log.warning(
                 "an environment can no longer be built with the versions that it had, so its cases "
                 "start again in both arms"
             )
-            return True
-        return False
+        return renamed
 
     def added(self, sandbox: Sandbox, name: str) -> Sandbox:
         """The sandbox with an environment in it, which is built if this machine lacks it."""
