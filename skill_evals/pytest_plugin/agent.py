@@ -13,11 +13,13 @@ import pytest
 from msgspec.structs import replace
 
 from skill_evals.cases.answer_key import without_the_skill
+from skill_evals.cases.environment import EnvironmentReader
 from skill_evals.cases.folders import Listing, real
 from skill_evals.cases.formats import eval_yaml
 from skill_evals.cases.model import Case, Check, InputFile, Suite
 from skill_evals.cases.service_cases import with_services
 from skill_evals.cases.skills import skill_file
+from skill_evals.cases.written import WrittenCase
 from skill_evals.documents import suggest
 from skill_evals.errors import InputError, SetupError
 from skill_evals.features.snapshots import check_snapshot, drift_text, read_snapshot
@@ -38,7 +40,8 @@ from skill_evals.trials.restoring import copy_out
 StrPath = str | os.PathLike[str]
 CASE_KEYS = (
     *("follow_ups", "setup", "env", "secrets", "decoys", "stand_ins", "mcp_servers"),
-    *("services", "invoke_skill", "network", "timeout", "max_turns"),
+    *("environment", "repository", "user", "services"),
+    *("invoke_skill", "network", "timeout", "max_turns"),
 )
 _TEST_MODULE = re.compile(r"(test_.*|.*_test|conftest)\.py")
 # A task gets a control only if it has a check that the arm does not decide.
@@ -96,8 +99,9 @@ class SkillAgent:
         with failing_plainly(), self._account.bench(place, target) as bench:
             suite = _without_tests(one_suite(place, bench.project), self._test_file)
             source = None if folder is None else self._account.root / folder
-            case = _prepared_case(suite, self._test_file, prompt, source, files or {}, keys)
-            case = with_services(case, suite.skill.folder, real(self._account.root))
+            written = _written(prompt, keys, self._test_file)
+            given = _files(suite, source, files or {})
+            case = _prepared_case(suite, written, given, real(self._account.root))
             inputs = [(file.path, file.read()) for file in case.files]
             call = digest(suite.skill.name, bench.targets.names[0], arm, prompt, repr(keys), inputs)
             self._repeats[call] += 1
@@ -149,15 +153,13 @@ class SkillAgent:
 
 
 def _prepared_case(
-    suite: Suite,
-    test_file: Path,
-    prompt: str,
-    folder: Path | None,
-    files: Mapping[str, str | bytes],
-    keys: dict[str, Any],
+    suite: Suite, written: WrittenCase, files: tuple[InputFile, ...], root: Path
 ) -> Case:
-    case = replace(_written(prompt, keys, test_file), files=_files(suite, folder, files))
-    return without_the_skill(case, suite.skill, [test_file])[0]
+    assert written.case
+    skill, test_file = suite.skill, written.case.source
+    reader = EnvironmentReader(test_file, skill.folder, root, suite.eval_paths)
+    case = replace(written.case, files=files, environment=reader.read(written.environment))
+    return with_services(without_the_skill(case, skill, [test_file])[0], skill.folder, root)
 
 
 def _without_tests(suite: Suite, test_file: Path) -> Suite:
@@ -177,7 +179,7 @@ def _without_tests(suite: Suite, test_file: Path) -> Suite:
     return replace(suite, skill=skill, eval_paths=(*suite.eval_paths, test_file))
 
 
-def _written(prompt: str, keys: dict[str, Any], test_file: Path) -> Case:
+def _written(prompt: str, keys: dict[str, Any], test_file: Path) -> WrittenCase:
     for key in keys.keys() - set(CASE_KEYS):
         raise InputError(f'skill_agent.run takes no "{key}"', suggest(key, CASE_KEYS))
     [written] = eval_yaml.read(test_file, [{"id": "test", "prompt": prompt, **keys}]).cases
@@ -185,7 +187,7 @@ def _written(prompt: str, keys: dict[str, Any], test_file: Path) -> Case:
         raise written.errors[0]
     if written.fixtures or not written.case.prompt:
         raise InputError("skill_agent.run needs a prompt, and takes files as `files`")
-    return written.case
+    return written
 
 
 def _files(

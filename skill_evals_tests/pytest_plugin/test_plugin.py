@@ -10,7 +10,7 @@ import pytest
 
 from skill_evals_tests.author import NEGATIVE, POSITIVE, TASK, greeter
 from skill_evals_tests.git import commit
-from skill_evals_tests.scripted import Fail, Refuse, Shell
+from skill_evals_tests.scripted import Fail, Refuse, Say, Shell
 
 pytestmark = pytest.mark.needs("bwrap")
 
@@ -111,6 +111,32 @@ def test_the_fixture_gives_a_trace_and_a_workspace_and_a_rerun_is_free(author):
     assert list(outcomes.values()) == ["SKIPPED", "PASSED", "PASSED"], printed
     assert "0 trials ran ($0.00), 4 reused" in printed
     assert len(author.model.requests) == asked
+
+
+IN_A_WORLD = """
+import pytest
+
+def test_world(skill_agent):
+    gh = {"gh": {"command": {"pr list": "12  Fix the login"}}}
+    result = skill_agent.run("Look", repository=True, services=gh)
+    assert "12  Fix the login" in result.answer and "notes.txt" in result.answer
+
+def test_programs(skill_agent):
+    with pytest.raises(pytest.fail.Exception, match="sextant"):
+        skill_agent.run("Look", environment={"programs": ["sextant"]})
+"""
+
+
+@pytest.mark.needs("git", "bwrap")
+def test_the_fixture_takes_a_world(author):
+    look = Shell("gh pr list; git log --stat")
+    author.model.script = lambda r: Say(r.tool_results[-1]) if r.step else look
+    author.skill()
+    author.write("notes.txt", "Tides")
+    commit(author.root)
+    author.write("test_world.py", IN_A_WORLD)
+    outcomes, printed = run_pytest("--skill-evals", "test_world.py")
+    assert list(outcomes.values()) == ["PASSED", "PASSED"], printed
 
 
 def test_one_cap_covers_every_worker(author):
