@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 
+import click
 import dagster as dg
 
 from skill_evals.benchmark import tables
@@ -98,7 +99,10 @@ def verdicts(context: dg.AssetExecutionContext, pipeline: Core) -> Iterator[Resu
         if why := "; ".join(gaps(measure(bench, plan))):
             raise dg.Failure(f"{why}. Launch the job `evaluate`.", allow_retries=False)
         recorded = pipeline.runner.record(plan)
-    pipeline.summary = f"{terminal.render([recorded.evaluation])}\n\n{pipeline.spent()}"
+    context.log.info(click.unstyle(terminal.render([recorded.evaluation])))
+    said = metadata.of_verdict(recorded).metadata
+    headline = f"{context.partition_key}: {said['verdict']}, gate {said['gate']}"
+    pipeline.summary = f"{headline}\n{pipeline.spent()}"
     shown = publishing.shown_result(bench.store, plan.skill, plan.target) or recorded
     if shown.id != recorded.id:
         pipeline.summary += "\nThis run had only some of the cases, so the whole verdict stays."

@@ -146,7 +146,7 @@ def _how_to_accept(regressed: list[Standing]) -> Metadata:
     launchpad = f"/locations/{DEFINITIONS}/jobs/accept/playground/setup?config={quote(config)}"
     return {
         "what_to_do": "Fix the skill, or accept its latest result with the job `accept`.",
-        "accept": dg.MetadataValue.md(f"[Open the job with these skills]({launchpad})"),
+        "accept": dg.MetadataValue.url(launchpad),
     }
 
 

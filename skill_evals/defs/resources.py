@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-import click
 import dagster as dg
 from pydantic import Field
 
@@ -81,7 +80,7 @@ class PipelineResource(dg.ConfigurableResource[Pipeline]):
             pipeline = Pipeline(bench, context.run, self)
             yield pipeline
             if pipeline.summary and context.log:
-                context.log.info(click.unstyle(pipeline.summary))
+                context.log.info(pipeline.summary)
 
     def _bench(self, run: dg.DagsterRun) -> Bench:
         project = open_project(Path())

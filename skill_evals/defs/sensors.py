@@ -11,7 +11,7 @@ import dagster as dg
 import msgspec
 
 from skill_evals.benchmark import tables
-from skill_evals.defs import SCHEDULE, SENSOR, assets, metadata, partitions
+from skill_evals.defs import SCHEDULE, SENSOR, assets, jobs, metadata, partitions
 from skill_evals.defs.metadata import Report
 from skill_evals.defs.partitions import PARTITION, evaluation_key, read_evaluation_key
 from skill_evals.defs.publishing import (
@@ -206,8 +206,12 @@ def _problems_text(problems: dict[str, str]) -> str:
 
 
 def _busy(instance: dg.DagsterInstance, statuses: list[dg.DagsterRunStatus]) -> set[str]:
-    records = instance.get_run_records(dg.RunsFilter(statuses=statuses))
-    return {key for record in records if (key := record.dagster_run.tags.get(PARTITION))}
+    """The partitions that runs are materialising. An experiment can take hours, and makes none."""
+    runs = (one.dagster_run for one in instance.get_run_records(dg.RunsFilter(statuses=statuses)))
+    experiments = (jobs.ablate.name, jobs.improve.name, jobs.fix.name)
+    return {
+        r.tags[PARTITION] for r in runs if PARTITION in r.tags and r.job_name not in experiments
+    }
 
 
 # Following graded trials with their verdict

@@ -191,7 +191,7 @@ def have_the_key_refused_and_re_execute(team):
     again = team.started(f"launchRunReexecution(reexecutionParams: {{{asked}}})")
     assert (team.ending(again), team.trials()) == ("SUCCESS", [True] * 6)
     team.wait_until("FRESH")
-    team.look(f"/runs/{again}", "gate passed", "run")
+    team.look(f"/runs/{again}", "helps, gate passed", "run")
 
 
 def work_from_the_sensor_the_ui_and_the_terminal_at_once(team):
@@ -201,11 +201,11 @@ def work_from_the_sensor_the_ui_and_the_terminal_at_once(team):
     team.author.model.script = lambda request: all_three.wait(PATIENCE) and greeter(request)
     team.author.skill(body="Say nothing special.")
     wait_for(lambda: team.runs(tags={"dagster/sensor_name": "rerun_edits"}))
-    terminal, launched = team.author.start("run"), team.launch("run_arm")
+    terminal, launched = team.author.start("run"), team.launch("evaluate")
     wait_for(lambda: len(team.runs(statuses=[dg.DagsterRunStatus.STARTED])) == 2)
     all_three.set()
     terminal.communicate()
-    assert (terminal.returncode, team.ending(launched)) == (1, "SUCCESS")
+    assert (terminal.returncode, team.ending(launched)) == (4, "SUCCESS")
     team.wait_until("FRESH")
     assert (team.trials(), team.verdict()["score_with_skill"]) == ([True] * 6, 0)
     team.mutate(f'stopSensor(id: "{team.sensor()["id"]}")')
