@@ -59,6 +59,8 @@ class PlannedCase(Record, frozen=True):
     lacks: tuple[Need, ...] = ()
     # The services for which a call with no answer is the agent's mistake.
     complete_services: tuple[str, ...] = ()
+    # Its `prefer` checks, which are asked of pairs of trials and are in no score.
+    preferences: tuple[PlannedCheck, ...] = ()
 
     def trial_key(self, arm: Arm, sample: Sample, repeat: int) -> str:
         return self.arms[arm].spec.key(sample.id + self.conditions, repeat)
@@ -67,6 +69,12 @@ class PlannedCase(Record, frozen=True):
     def is_scored(self) -> bool:
         scored = any(not (c.depends_on_arm or c.check.known_issue) for c in self.checks)
         return self.kind == "task" and not self.known_issue and scored
+
+    @property
+    def is_repeated(self) -> bool:
+        """Whether rounds after the first add to its repeats."""
+        asked = any(not one.check.known_issue for one in self.preferences)
+        return self.is_scored or (asked and not self.known_issue)
 
 
 class Plan(Record, frozen=True):
@@ -116,7 +124,7 @@ class Plan(Record, frozen=True):
 
     def places(self) -> Iterator[tuple[PlannedCase, Arm, int]]:
         """In launch order: arms side by side, and each case once before any is repeated."""
-        later = {case.id for case in self.cases if self.max_runs is None or case.is_scored}
+        later = {case.id for case in self.cases if self.max_runs is None or case.is_repeated}
         for repeat in range(1, self.most_runs + 1):
             arms = ARMS if repeat % 2 else ARMS[::-1]
             for case in self.cases:

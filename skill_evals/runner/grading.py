@@ -42,6 +42,12 @@ def grade_trial(bench: Bench, planned: PlannedTrial, *, judged: bool) -> None:
                 bench.store.put(stored.grade_name(check), finding)
 
 
+def evidence_of(bench: Bench, stored: Stored) -> Evidence:
+    """Of a traced trial, for a judge."""
+    assert stored.trial and stored.trace
+    return _evidence(bench, stored, stored.trial, stored.trace, "", network=False)
+
+
 def _evidence(
     bench: Bench, stored: Stored, trial: Trial, trace: Trace, files: str, *, network: bool
 ) -> Evidence:
