@@ -8,6 +8,7 @@ from datetime import datetime
 
 from skill_evals.errors import InputError
 from skill_evals.features.review.feedback import load_feedback
+from skill_evals.grading.viewing import View
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.planning.plan import Plan, load_plan
 from skill_evals.records import Record
@@ -53,7 +54,9 @@ def prune(
         going = [trial for trial in trials if trial.id in old and trial.id not in needed]
         staying = [trial for trial in trials if trial.id not in old or trial.id in needed]
         kept = {*_always_kept(store, trials), *_outputs(store, staying)}
-        sizes = {blob: store.blob_size(blob) for blob in _outputs(store, going) - kept}
+        outputs = _outputs(store, going) - kept
+        outputs |= _views_of(store, outputs) - kept
+        sizes = {blob: store.blob_size(blob) for blob in outputs}
         dropped = {blob: found for blob, found in sizes.items() if found is not None}
         losing = [trial for trial in going if not _outputs(store, [trial]).isdisjoint(dropped)]
         if not dry_run:
@@ -119,6 +122,15 @@ def _outputs(store: Store, trials: Sequence[Trial]) -> set[str]:
     homes = {trial.home for trial in trials if trial.home}
     trees = {tree for trial in trials for tree in (trial.before, trial.after)} | homes
     return {*(trial.raw for trial in trials), *homes, *_files(store, trees)}
+
+
+def _views_of(store: Store, files: set[str]) -> set[str]:
+    """The text and pictures that were made from these files and from no other."""
+    going: set[str] = set()
+    staying: set[str] = set()
+    for view in store.records("views", View):
+        (going if view.source in files else staying).update((view.content, *view.pictures))
+    return going - staying
 
 
 def _files(store: Store, trees: Iterable[str]) -> Iterator[str]:

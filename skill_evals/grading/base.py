@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from skill_evals.grading.viewing import Viewer
 from skill_evals.harnesses.base import Box
 from skill_evals.records import Record
 from skill_evals.store.store import Store
@@ -54,6 +55,12 @@ class Evidence:
     check_files: str = ""
     # The tree of the skills that the agent had, whose text is not its doing.
     installed: str = ""
+    given_viewer: Viewer | None = None
+
+    @property
+    def viewer(self) -> Viewer:
+        """For the text and pictures of documents. Where none was given, only those stored."""
+        return self.given_viewer or Viewer(self.store)
 
     def events(self) -> Iterator[Event]:
         return self.trace.read_events(self.store)

@@ -154,8 +154,9 @@ def why_missing(store: Store, renderer: str) -> str:
         name = _failure_name(renderer, program)
         if failure := store.local.get(name, str):
             note = store.local.root / f"{name}.json"
-            return f"{renderer} did not work ({failure}); delete {note} to try it again"
-    return f"{renderer} is not installed"
+            return f"it did not work ({failure}); delete {note} to try it again"
+        return "another machine made the plan"
+    return "it is not installed"
 
 
 class Viewer:
@@ -205,7 +206,9 @@ class Viewer:
     def _stored(self, job: _Job, shape: type[Made]) -> Made | None:
         store = self._store
         view = store.get(sharded("views", digest(EDITION, job)), View)
-        if view is None or not all(map(store.has_blob, (view.content, *view.pictures))):
+        if view is None:
+            return None
+        if not all(store.has_blob(blob) for blob in [view.content, *view.pictures]):
             return None
         return msgspec.json.decode(store.read_blob(view.content), type=shape)
 
@@ -218,8 +221,8 @@ class Viewer:
                 return found
             made = make()
             blobs = made.blobs if isinstance(made, Pictures) else ()
-            view = View(job.files[job.path], store.put_blob(encode(made)), blobs)
-            store.put(sharded("views", key), view)
+            content = store.put_blob(encode(made))
+            store.put(sharded("views", key), View(job.files[job.path], content, blobs))
             return made
 
     def _read(self, job: _Job) -> Text:

@@ -28,6 +28,8 @@ RECORDS = {
     "grades": "grading.base:Finding",
     "answers": "harnesses.base:Answer",
     "judges": "str",
+    "views": "grading.viewing:View",
+    "renderers": "str",
     "finishers": "str | list[str]",
     "results": "verdicts.history:Recorded",
     "tables": "benchmark.tables:Stamp",
