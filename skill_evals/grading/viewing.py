@@ -123,7 +123,7 @@ class _Job(NamedTuple):
     path: str
 
 
-Made = TypeVar("Made", Text, Pictures)
+Made = TypeVar("Made", bound=Text | Pictures)
 
 
 def renderer_of(path: str) -> str | None:
