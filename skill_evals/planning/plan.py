@@ -107,6 +107,8 @@ class Plan(Record, frozen=True):
     effort: str = ""
     # By case, the repeats with the skill that rounds against a baseline have raised it to.
     raised: dict[str, int] = {}
+    # What draws documents and pages for the judge, in both arms. None where it sees no images.
+    renderers: tuple[str, ...] | None = None
 
     @property
     def id(self) -> str:
@@ -164,7 +166,7 @@ def load_plan(store: Store, plan_id: str) -> Plan | None:
 def arm_version(plan: Plan, arm: Arm) -> str:
     """Changes exactly when this arm has something new to run or grade."""
 
-    judge = plan.judge_identity
+    judge = plan.judge_identity + "".join(plan.renderers or ())
     trials = (
         digest(
             t.key,

@@ -148,7 +148,7 @@ class Stored:
         unless the question changes too."""
         code = grading_code(check.check.kind)
         plan, case = self.planned.plan, self.planned.case
-        judged = (plan.judge_identity, case.plain_prompts) if check.judged else None
+        judged = (plan.judge_identity, plan.renderers, case.plain_prompts) if check.judged else None
         graded_by = (code, check.key, check.environment, judged)
         return sharded("grades", digest(graded_by, plan.skill, self._graded))
 

@@ -16,6 +16,7 @@ from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError, SetupError
 from skill_evals.grading.judge import judge_identity
 from skill_evals.grading.registry import check_types
+from skill_evals.grading.viewing import installed_renderers
 from skill_evals.harnesses.base import Harness
 from skill_evals.planning.commits import committed_as
 from skill_evals.planning.inputs import Inputs
@@ -99,7 +100,8 @@ def draft_plan(
     if any(check.judged for case in plan.cases for check in case.checks):
         judge = str(targets.judge.target)
         judged_by = judge_identity(targets.judge, targets.identity(judge))
-        plan = replace(plan, judge=judge, judge_identity=judged_by)
+        renderers = installed_renderers(store) if targets.judge.sees_images else None
+        plan = replace(plan, judge=judge, judge_identity=judged_by, renderers=renderers)
     plan = replace(plan, setup=_setup(plan, suite, inputs))
     commit = _commit(project, store, plan, suite, siblings) if to_run else None
     return Draft(replace(plan, commit=commit), inputs)

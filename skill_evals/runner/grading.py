@@ -6,11 +6,13 @@ from contextlib import contextmanager, suppress
 from skill_evals.errors import SetupError
 from skill_evals.grading.base import CheckType, Evidence, Finding, JudgedCheck
 from skill_evals.grading.registry import build_check
+from skill_evals.grading.viewing import ViewingError
 from skill_evals.harnesses.base import Box, ProviderError
 from skill_evals.planning.plan import PlannedCheck, PlannedTrial
 from skill_evals.planning.stored import Stored, judge_model_name
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.conditions import note_conditions
+from skill_evals.runner.viewers import grading_viewer
 from skill_evals.traces.trace import Trace
 from skill_evals.trials import watch, workspace
 from skill_evals.trials.record import Trial, is_whole, load_trial
@@ -32,7 +34,11 @@ def grade_trial(bench: Bench, planned: PlannedTrial, *, judged: bool) -> None:
     for check in stored.ungraded if stored.trace else ():
         if check.judged == judged:
             with suppress(HaltedError):
-                finding = _grade(bench, stored, check)
+                try:
+                    finding = _grade(bench, stored, check)
+                except ViewingError as error:
+                    bench.pool.check()
+                    finding = Finding(None, error.message, fault="environment")
                 if not judged:
                     bench.pool.check()  # a command that we cut short has not failed
                 if check.environment and finding.passed is not None and not finding.timed_out:
@@ -81,6 +87,7 @@ def _evidence(
         restore,
         files,
         planned.spec.installed,
+        given_viewer=grading_viewer(bench, stored),
     )
 
 

@@ -13,6 +13,7 @@ from skill_evals.records import ARMS
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.conditions import Conditions
 from skill_evals.runner.gaps import gap_notes, with_gaps_open
+from skill_evals.runner.viewers import renderer_notes
 from skill_evals.shortening import brief
 from skill_evals.traces.faults import Need, fault_of, missing_in
 from skill_evals.traces.prose import closing_question
@@ -45,6 +46,7 @@ def measure(bench: Bench, plan: Plan) -> Measurement:
         )
         for case in plan.cases
     )
+    trials = [one for some in found.values() for one in some]
     return Measurement(
         skill=plan.skill,
         path=plan.path,
@@ -60,7 +62,7 @@ def measure(bench: Bench, plan: Plan) -> Measurement:
         siblings=plan.siblings,
         descriptions_hidden=hidden,
         partial=plan.partial,
-        notes=(*plan.notes, *gap_notes(one for some in found.values() for one in some)),
+        notes=(*plan.notes, *gap_notes(trials), *renderer_notes(bench.store, plan, trials)),
         max_runs=plan.max_runs,
         setup=plan.setup,
         dropped=plan.dropped,

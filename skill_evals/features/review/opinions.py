@@ -12,6 +12,7 @@ from skill_evals.grading.exhibit import exhibit
 from skill_evals.harnesses.base import Box, ProviderError, Question
 from skill_evals.records import Record, digest
 from skill_evals.runner.bench import Bench
+from skill_evals.runner.viewers import viewer_of
 from skill_evals.shortening import excerpt
 from skill_evals.store.store import Store, sharded
 from skill_evals.trials.record import Trial, is_whole
@@ -52,7 +53,8 @@ def judge_for(bench: Bench, target: str, graded_by: str | None = None) -> str:
 def evidence_to_show(bench: Bench, trial: Trial, skill: str) -> Evidence:
     """`skill` need not be the trial's own, since skills share controls."""
     trace = read_trace(bench.store, trial, bench.targets.harness(trial.target))
-    return Evidence(bench.store, skill, trace, None, trial.before, trial.after, _no_box)
+    trees, viewer = (trial.before, trial.after), viewer_of(bench.store, trial)
+    return Evidence(bench.store, skill, trace, None, *trees, _no_box, given_viewer=viewer)
 
 
 def _no_box() -> AbstractContextManager[Box]:
