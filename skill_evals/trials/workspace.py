@@ -123,6 +123,8 @@ def set_up(box: Box, stage: Stage, skills_folder: str) -> None:
         result = box.run_command(command, SETUP_SECONDS)
         if result.exit_code != 0:
             ending = "timed out" if result.exit_code is None else f"exited {result.exit_code}"
+            if re.search(r"Read-only file system|EROFS|externally-managed", result.output):
+                ending += " (list packages under `environment`)"
             said = shortening.tail(result.output, 500).strip()
             raise ProviderError("setup", f"`{command}` {ending}: {said}")
 

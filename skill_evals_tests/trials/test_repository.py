@@ -225,11 +225,17 @@ def test_in_a_container_the_checkout_is_the_agents_to_change(shop, monkeypatch):
     assert ran.evaluation["score"] == {"with_skill": 1, "without_skill": 1}
 
 
-def test_the_status_is_clean_where_the_project_commits_its_skills_folder(shop):
+@pytest.mark.needs("bwrap")
+@pytest.mark.parametrize("target", ["claude", "codex"])
+def test_the_status_is_clean_where_the_project_commits_its_skills_folder(shop, target):
+    shop.configure(targets=[target], runs=1, jobs=1)
     commit(shop, "Track more", {".gitignore": ".*\n!.*/\n!.*/skills/\n", "AGENTS.md": "Be kind."})
     agent_runs(shop, "git status -s; cat AGENTS.md")
 
-    assert outputs(shop.run()) == ["Be kind."] * 2
+    ran = shop.run()
+
+    assert outputs(ran) == ["Be kind."] * 2
+    assert [launch.offers("greeter") for launch in ran.launches].count(True) == 1
 
 
 @pytest.mark.parametrize("form", ["folder", "bundle", "shallow"])
