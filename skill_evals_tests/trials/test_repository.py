@@ -52,6 +52,7 @@ def agent_runs(author, command):
 def outputs(ran):
     assert ran.json, ran.stderr
     results = (result for request in ran.requests for result in request.tool_results[-1:])
+    results = (text.replace("\\n", "\n") for text in results)  # Codex's come as JSON
     return [text.partition("<<\n")[2].rpartition(">>")[0] for text in results if "<<" in text]
 
 
