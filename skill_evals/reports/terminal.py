@@ -187,6 +187,13 @@ class _Remark(NamedTuple):
     trial: TrialResult
 
 
+def unmeasured(measurement: Measurement) -> Iterator[tuple[CaseResult, str, TrialResult]]:
+    """Each case with errors or refusals, their cause and the trial that shows it."""
+    for case in measurement.cases:
+        remarks = _remarks(case, measurement)
+        yield from ((case, words, trial) for mark, words, trial in remarks if mark == "!")
+
+
 def case_lines(measurement: Measurement) -> list[str]:
     """The cases that need attention, each with its cause and the trial that shows it."""
     found = [(c, remark) for c in measurement.cases for remark in _remarks(c, measurement)]
