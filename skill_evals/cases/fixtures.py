@@ -206,7 +206,9 @@ def staged(case: Case, found: Sequence[Found]) -> Case:
     count, size = sum(len(one.files) for one in found), sum(one.size for one in found)
     require_room("its workspace", count, size)
     prompt = "\n".join((case.prompt, *case.follow_ups))
-    checked = " ".join(str(check.params) for check in case.checks if check.kind != "judge")
+    checked = " ".join(
+        str(check.params) for check in case.checks if check.kind not in ("judge", "prefer")
+    )
     paths = [_tidy(one.written) for one in found if one.target is None]
     named = {path: _named_place(path, prompt) for path in paths}
     placed = {path: place or _named_place(path, checked) for path, place in named.items()}
