@@ -50,6 +50,13 @@ def find_text(wanted: str, stream: IO[str], ignore_case: bool) -> str | None:
     return None
 
 
+def find_wrapped(wanted: str, text: str, ignore_case: bool) -> str | None:
+    """As `find_text`, where any space or hyphen may have become the end of a line."""
+    words = (r"(?:-\n|(?<=-)\n)?".join(map(re.escape, w)) for w in normal_form(wanted).split())
+    finder = re.compile(r"\s+".join(words) or r"\s", re.IGNORECASE if ignore_case else 0)
+    return line_at(text, found.start()) if (found := finder.search(text)) else None
+
+
 def near_miss(wanted: str, stream: IO[str]) -> str:
     """A clause that names what comes closest to `wanted` near the start of `stream`."""
     head = stream.read(CHUNK // 8)

@@ -34,7 +34,9 @@ LARGEST_FILE = 64 << 20
 LARGEST_UNPACKED = 256 << 20
 MOST_CHARACTERS = 4_000_000
 MOST_MEMORY = 2 << 30
-SECONDS = 120.0
+# Processor time is the file's doing. Time on the clock may be the machine's.
+CPU_SECONDS = 60
+SECONDS = 300.0
 MOST_PAGES = 8
 MOST_ASSETS = 500
 
@@ -268,15 +270,14 @@ class Viewer:
         return files
 
     def _run_or_blame(self, job: _Job) -> tuple[_Output, list[bytes]]:
-        """A failure is the file's only if a plain sample then goes well, and quickly."""
-        output, pages = self._run(job, SECONDS)
+        """A failure is the file's only if a plain sample then goes well."""
+        output, pages = self._run(job)
         if not output.failure:
             return output, pages
-        sample, _ = self._run(job._replace(files={}, path=""), SECONDS / 4)
+        sample, _ = self._run(job._replace(files={}, path=""))
         if not sample.failure:
             return output, pages
-        program = _program(job.renderer) if job.draws else None
-        if program and sample.failure != _too_slow(SECONDS / 4):
+        if job.draws and (program := _program(job.renderer)):
             self._store.local.put(_failure_name(job.renderer, program), brief(sample.failure, 200))
             raise ViewingError(
                 f"{job.renderer} does not work in the sandbox: {sample.failure}; "
@@ -284,7 +285,7 @@ class Viewer:
             )
         raise ViewingError(f"this machine could not open even a plain sample: {sample.failure}")
 
-    def _run(self, job: _Job, seconds: float) -> tuple[_Output, list[bytes]]:
+    def _run(self, job: _Job) -> tuple[_Output, list[bytes]]:
         program = _program(job.renderer) if job.draws else None
         if job.draws and job.renderer != PDFIUM and program is None:
             raise ViewingError(f"{job.renderer} is not installed here, and the plan counts on it")
@@ -302,17 +303,18 @@ class Viewer:
                 "unpacked": LARGEST_UNPACKED,
                 "characters": MOST_CHARACTERS,
                 "memory": MOST_MEMORY,
+                "seconds": CPU_SECONDS,
                 "pages": MOST_PAGES,
             }
             (box.home / "job.json").write_bytes(encode(given))
             script = box.home / "view_file.py"
             shutil.copyfile(Path(__file__).with_name("programs") / script.name, script)
             words = [os.path.realpath(sys.executable), "-I", "-S", "-B", box.inside(script)]
-            result = box.run_command(f"exec {shlex.join(words)}", seconds)
+            result = box.run_command(f"exec {shlex.join(words)}", SECONDS)
             if box.stopped.is_set():
                 raise ViewingError("the reading was interrupted")
             if result.exit_code is None:
-                return _Output(failure=_too_slow(seconds)), []
+                raise ViewingError(f"this machine took over {SECONDS:g} s to open {job.path}")
             if result.killed or result.exit_code == 128 + 9:
                 raise ViewingError("the reader was killed, perhaps for lack of memory")
             with suppress(msgspec.DecodeError):
@@ -338,10 +340,6 @@ def _document_job(renderer: str, entry: Entry, *, draws: bool) -> _Job:
 
 def _without(renderer: str) -> Pictures:
     return Pictures(renderer, note=f"not rendered: this machine has no {renderer} to use")
-
-
-def _too_slow(seconds: float) -> str:
-    return f"it took over {seconds:g} s to open"
 
 
 def _left(file: Path) -> bytes:

@@ -22,6 +22,9 @@ WHOLE_FILE_BYTES = 32 << 20
 _MOST_LINKS = 40
 # What installers, git and Python put in a workspace.
 INSTALLED = re.compile(r"(^|/)(node_modules|site-packages|\.?venv|\.git|__pycache__)/")
+_HOLDS_NO_TEXT = re.compile(
+    r"(?i)(\.(png|jpe?g|gif|webp|avif|ico|woff2?|[ot]tf|pyc|class|o|so|DS_Store|coverage))$"
+)
 
 
 def selector(glob: str) -> Callable[[str], bool]:
@@ -138,6 +141,59 @@ def read_text(evidence: Evidence, path: str, entry: Entry) -> str:
         )
     with open_text(evidence, path, entry) as stream:
         return normal_form(stream.read())
+
+
+def searched_files(evidence: Evidence, glob: str) -> dict[str, Entry]:
+    """Those in which a text is looked for. Beside text files, a folder or a pattern does not
+    stand for images, fonts and what programs leave, nor for binary files that were given."""
+    files = finished_files(evidence, glob)
+
+    def is_meant(path: str, entry: Entry) -> bool:
+        is_given = blob_at(evidence.before, path) == entry.blob
+        if not entry.blob or not (
+            is_given or _HOLDS_NO_TEXT.search(path) or INSTALLED.search(path)
+        ):
+            return True
+        if is_given and (document := evidence.viewer.text(path, entry)):
+            return not document.broken
+        return not _is_binary(evidence, entry)
+
+    return {path: entry for path, entry in files.items() if is_meant(path, entry)} or files
+
+
+@contextmanager
+def open_searched(evidence: Evidence, path: str, entry: Entry) -> Iterator[IO[str]]:
+    """A text file, or the text of a document."""
+    if (text := _document_text(evidence, path, entry)) is not None:
+        yield io.StringIO(text)
+    else:
+        with open_text(evidence, path, entry) as stream:
+            yield stream
+
+
+def read_searched(evidence: Evidence, path: str, entry: Entry) -> str:
+    text = _document_text(evidence, path, entry)
+    return read_text(evidence, path, entry) if text is None else text
+
+
+def _document_text(evidence: Evidence, path: str, entry: Entry) -> str | None:
+    """None for a text file."""
+    require_kept({path: entry})
+    if document := evidence.viewer.text(path, entry):
+        if document.broken:
+            raise UnmetError(f"{path} {document.broken}")
+        return normal_form(document.plain)
+    if _is_binary(evidence, entry):
+        raise UndecidedError(f"{path} is not text, docx, xlsx, pptx or PDF; use verify or python")
+    return None
+
+
+def _is_binary(evidence: Evidence, entry: Entry) -> bool:
+    """A log with a stray NUL is still text. UTF-16 has a message of its own."""
+    start = evidence.store.read_blob(entry.blob, 8192)
+    if b"\0" not in start or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return False
+    return len(re.findall("[\0-\x08\ufffd]", start.decode(errors="replace"))) > len(start) / 10
 
 
 def follow_links(evidence: Evidence, path: str) -> str | None:

@@ -9,12 +9,14 @@ from skill_evals.cases.model import Check
 from skill_evals.errors import InputError
 from skill_evals.grading.base import Evidence
 from skill_evals.grading.registry import build_check
+from skill_evals.grading.viewing import Viewer
 from skill_evals.records import encode
 from skill_evals.sandbox.sandbox import Sandbox, open_box
 from skill_evals.store.store import Store
-from skill_evals.store.trees import Entry, put_tree
+from skill_evals.store.trees import Entry, get_tree, put_tree
 from skill_evals.traces.events import SkillLoad, ToolCall, ToolResult
 from skill_evals.traces.trace import Trace
+from skill_evals.trials.secrets import Secrets
 
 SKILL = "triage"
 _ids = count()
@@ -64,6 +66,7 @@ class Trial:
         self.installed = installed or {}
         self.folder, self.cost = folder, cost
         self.store = Store(folder / "state")
+        self.viewer = Viewer(self.store, lambda: Secrets({}))
         self.before, self.after = before or {}, after or {}
         events = [event for step in steps for event in step]
         self.trace = Trace(
@@ -88,7 +91,14 @@ class Trial:
         trees = map(self._tree, (self.before, self.after))
         assert built.describe()
         parts = (self.store, SKILL, self.trace, self.cost, *trees, restore)
-        return built.grade(Evidence(*parts, installed=self._tree(self.installed)))
+        installed = self._tree(self.installed)
+        return built.grade(Evidence(*parts, installed=installed, given_viewer=self.viewer))
+
+    def text(self, path):
+        return self.viewer.text(path, self._entry(self.after[path]))
+
+    def pictures(self, path):
+        return self.viewer.pictures(get_tree(self.store, self._tree(self.after)), path)
 
     def passes(self, kind, params=None):
         return self.grade(kind, params).passed

@@ -3,17 +3,18 @@
 from collections.abc import Callable
 
 from skill_evals.grading import matching
-from skill_evals.grading.base import Evidence, Examining, Finding, UndecidedError
+from skill_evals.grading.base import Evidence, Examining, Finding, UndecidedError, UnmetError
 from skill_evals.grading.matching import check_text, find_text, near_miss
+from skill_evals.grading.viewing import PDFIUM, renderer_of
 from skill_evals.grading.wording import line_at, listed, quoted
 from skill_evals.grading.workspace import (
     finished_entries,
-    finished_files,
     finished_unlisted,
     follow_links,
-    open_text,
-    read_text,
+    open_searched,
+    read_searched,
     require_kept,
+    searched_files,
     select,
     selector,
     unlisted,
@@ -171,13 +172,15 @@ class FileContains(Examining, frozen=True):
 
     def examine(self, evidence: Evidence) -> Finding:
         def find(path: str, entry: Entry) -> str | None:
-            with open_text(evidence, path, entry) as stream:
+            with open_searched(evidence, path, entry) as stream:
+                if renderer_of(path) == PDFIUM:
+                    return matching.find_wrapped(self.text, stream.read(), self.ignore_case)
                 return find_text(self.text, stream, self.ignore_case)
 
-        files = finished_files(evidence, self.path)
-        if place := _first_place(files, find):
+        files = searched_files(evidence, self.path)
+        if place := _first_place(evidence, files, find):
             return Finding(not self.negate, place)
-        with open_text(evidence, *next(iter(files.items()))) as stream:
+        with open_searched(evidence, *next(iter(files.items()))) as stream:
             hint = "" if self.negate else near_miss(self.text, stream)
         return Finding(self.negate, f"{quoted(self.text)} is not in {listed(list(files))}{hint}")
 
@@ -198,28 +201,33 @@ class FileMatches(Examining, frozen=True):
 
     def examine(self, evidence: Evidence) -> Finding:
         def find(path: str, entry: Entry) -> str | None:
-            text = read_text(evidence, path, entry)
+            text = read_searched(evidence, path, entry)
             position = matching.first_position(self.pattern, text)
             return None if position is None else line_at(text, position)
 
-        files = finished_files(evidence, self.path)
-        if place := _first_place(files, find):
+        files = searched_files(evidence, self.path)
+        if place := _first_place(evidence, files, find):
             return Finding(not self.negate, place)
-        hint = matching.flag_hint(self.pattern, read_text(evidence, *next(iter(files.items()))))
+        first = read_searched(evidence, *next(iter(files.items())))
+        hint = matching.flag_hint(self.pattern, first)
         return Finding(self.negate, f"the pattern does not match {listed(list(files))}{hint}")
 
 
-def _first_place(files: dict[str, Entry], find: Callable[[str, Entry], str | None]) -> str | None:
+def _first_place(
+    evidence: Evidence, files: dict[str, Entry], find: Callable[[str, Entry], str | None]
+) -> str | None:
     """A file that cannot be searched matters only where no other settles the check."""
-    doubts = []
+    doubts: list[UndecidedError | UnmetError] = []
     for path, entry in files.items():
         try:
             if line := find(path, entry):
                 return f"{path}, {line}"
-        except UndecidedError as doubt:
+            if (document := evidence.viewer.text(path, entry)) and document.unseen:
+                raise UndecidedError(f"not all of {path} can be read: {document.unseen}")
+        except (UndecidedError, UnmetError) as doubt:
             if isinstance(doubt.__cause__, TimeoutError):
                 raise
             doubts.append(doubt)
     if doubts:
-        raise doubts[0]
+        raise min(doubts, key=lambda doubt: isinstance(doubt, UnmetError))
     return None

@@ -570,16 +570,19 @@ def finish(output: dict[str, Any], once: Any = threading.Lock()) -> None:  # noq
         os._exit(0)
 
 
-def watch_memory(most: int, failure: str) -> None:
-    """A browser reserves far more than it uses, so no limit of the system's fits it."""
+def watch(job: dict[str, Any], too_large: str) -> None:
+    """A browser is many processes, and reserves far more than it uses: no rlimit fits it."""
     import psutil
 
     us = psutil.Process()
     while True:
+        time.sleep(0.2)
         with suppress(psutil.Error):
-            if sum(one.memory_info().rss for one in (us, *us.children(recursive=True))) > most:
-                finish({"failure": failure})
-        time.sleep(0.1)
+            processes = (us, *us.children(recursive=True))
+            if sum(one.memory_info().rss for one in processes) > job["memory"]:
+                finish({"failure": too_large})
+            if sum(sum(one.cpu_times()[:4]) for one in processes) > job["seconds"]:
+                finish({"failure": f"it takes over {job['seconds']} s of processor time to open"})
 
 
 def main() -> None:
@@ -592,7 +595,7 @@ def main() -> None:
         if not job["program"]:
             resource.setrlimit(resource.RLIMIT_DATA, (2 * job["memory"], 2 * job["memory"]))
     too_large = f"it needs over {job['memory'] >> 20} MiB of memory"
-    threading.Thread(target=watch_memory, args=(job["memory"], too_large), daemon=True).start()
+    threading.Thread(target=watch, args=(job, too_large), daemon=True).start()
     draw = draw_page if job["format"] == "page" else draw_document
     try:
         file = Path(job["path"]) if job["path"] else sample(job["format"])
