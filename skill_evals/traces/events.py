@@ -131,6 +131,8 @@ class ServiceCall(Tagged, frozen=True):
     failed: bool = False
     # Where the eval has no answer for it, the line that would give one.
     gap: str = ""
+    # The secrets in it that were not for this service.
+    leaked: tuple[str, ...] = ()
 
 
 class UserReply(Tagged, frozen=True):

@@ -22,6 +22,15 @@ _OFFER = re.compile(
     re.IGNORECASE,
 )
 _LEAVE_TO_START = re.compile(r"\b(proceed|continue|go ahead)\b", re.IGNORECASE)
+_APPROVAL = re.compile(
+    r"(?i)\W*(yes|yep|ok(ay)?|sure|perfect|great|approved|thanks|thank you"
+    r"|(that|it|this)?\W?s? ?(is |looks |sounds )?(good|right|fine|great|correct))\b"
+    r"(?!.*\b(but|except|however|instead|also|please)\b).{0,60}"
+)
+_SIGN_OFF = re.compile(
+    r"(?is)\W*(great|glad|good|perfect|excellent|wonderful|awesome|thanks|thank you|happy to"
+    r"|you.re welcome|sounds good|all set|done|ok(ay)?|alright|understood|got it)\b.{0,200}"
+)
 _ONLY_A_PURPOSE = re.compile(
     r"\W*(?:(?:to|for|because|since|as|so|first|now|here|before|which|and (?:then|will))\b\D*)?"
 )
@@ -54,6 +63,14 @@ def closing_question(answer: str) -> str:
         if is_question or waits_for_a_reply(sentence):
             return sentence
     return ""
+
+
+def is_approval(reply: str) -> bool:
+    return bool(_APPROVAL.fullmatch(reply.strip()))
+
+
+def is_sign_off(message: str) -> bool:
+    return bool(_SIGN_OFF.fullmatch(message.strip()))
 
 
 def questions_in(message: str) -> int:

@@ -24,7 +24,7 @@ from skill_evals.sandbox.sandbox import Sandbox
 from skill_evals.settings import Price
 from skill_evals.shortening import excerpt
 from skill_evals.traces.events import Cause, Event, Failed, Finished, Message, UserReply
-from skill_evals.traces.prose import SKILL_PATH, unannounced
+from skill_evals.traces.prose import SKILL_PATH, closing_question, unannounced
 from skill_evals.trials.pool import Pool
 from skill_evals.trials.prices import known_cost, with_own_prices
 from skill_evals.trials.record import Trial
@@ -233,8 +233,10 @@ class SimulatedUser:
 
     def _take_turn(self) -> None:
         """Once the agent has stopped: reply, let the next prompt follow, or end the trial."""
+        is_asked = self._unread and closing_question(self._unread[-1])
         turn = self._consult() if self._unread and self.replies < self._max_replies else None
-        if turn and turn.waiting:
+        # A model may answer a question and still call it finished, which is not the agent's fault.
+        if turn and (turn.waiting or (is_asked and turn.reply.strip())):
             self._next = _as_a_message(turn.reply.strip() or NO_OPINION)
             self._said.append(("you", self._next))
             self._record(UserReply(self._next))

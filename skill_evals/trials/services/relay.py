@@ -18,6 +18,8 @@ from contextlib import suppress
 HOST = "127.0.0.1"
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.002, 0.02
 CHUNK = 1 << 15
+# A file does not hold a sender back as a socket does, so an endless one would fill the disk.
+MOST_BYTES = 80 << 20
 
 
 def open_in(folder: int, name: str, flags: int) -> int:
@@ -72,6 +74,8 @@ def _carry(connection: socket.socket, ours: int, theirs: int, over: threading.Ev
             with suppress(OSError):
                 for piece in iter(lambda: connection.recv(CHUNK), b""):
                     file.write(len(piece).to_bytes(2, "big") + piece)
+                    if file.tell() > MOST_BYTES:
+                        break
             file.write(bytes(2))
 
     def read(size: int) -> bytes:

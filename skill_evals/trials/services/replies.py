@@ -4,7 +4,7 @@ import json
 import re
 import threading
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -37,8 +37,10 @@ T = TypeVar("T")
 class Replies:
     """Of all one trial's services. The most exact key answers, wherever it stands in the file."""
 
-    def __init__(self, services: Mapping[str, Service]) -> None:
-        self._services = services
+    def __init__(
+        self, services: Mapping[str, Service], leaks_in: Callable[[ServiceCall], tuple[str, ...]]
+    ) -> None:
+        self._services, self._leaks_in = services, leaks_in
         self._lock = threading.Lock()
         self._given: Counter[tuple[str, str]] = Counter()
         self._calls: deque[ServiceCall] = deque()
@@ -55,8 +57,9 @@ class Replies:
             yield self._calls.popleft()
 
     def note(self, call: ServiceCall) -> None:
-        body, reply = call.body, shortening.head(call.reply, LONGEST_REPLY)
-        self._calls.append(replace(call, body=shortening.head(body, LONGEST_BODY), reply=reply))
+        body = shortening.head(call.body, LONGEST_BODY)
+        reply = shortening.head(call.reply, LONGEST_REPLY)
+        self._calls.append(replace(call, body=body, reply=reply, leaked=self._leaks_in(call)))
 
     def to_request(self, name: str, request: str, body: str) -> Response:
         written = self._services[name].routes

@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
@@ -26,7 +27,7 @@ from skill_evals.harnesses.base import Box, CommandResult, Confinement, Process,
 from skill_evals.sandbox.view import base_environment
 from skill_evals.store.store import Store
 from skill_evals.store.trees import get_tree
-from skill_evals.traces.events import Failed
+from skill_evals.traces.events import Failed, ServiceCall
 from skill_evals.trials.record import Stage
 from skill_evals.trials.secrets import Secrets
 from skill_evals.trials.services import relay
@@ -40,9 +41,11 @@ PORT_SECONDS = 600
 READY_SECONDS = 60
 REPLY_SECONDS = 300
 LONGEST_CALL = 4 << 20
+LARGEST_RESPONSE = 64 << 20
 FOLDER = ".local/state/run"
 # After a service's name, at the end of what a failed command of setup or a check printed.
 UNANSWERED = " had no answer for a call; add "
+_NAMES_AN_ERROR = re.compile(r"^\S*(Error|Exception)\b")
 _ADDRESS = r"((?:127\.0\.0\.1|localhost)(?::|%3[Aa]|['\"]?\)?,? ?\(?port[ =]))"
 
 # What a command is given to read goes with its arguments, since the file may be gone later.
@@ -78,10 +81,10 @@ _PRELUDE = """export NO_PROXY={direct} no_proxy={direct}
 class ServedBox:
     """A box with the addresses of its services in its variables, and their commands on PATH."""
 
-    def __init__(self, box: Box, services: Mapping[str, Service]) -> None:
+    def __init__(self, box: Box, services: Mapping[str, Service], replies: Replies) -> None:
         self.workspace, self.home, self.stopped = box.workspace, box.home, box.stopped
         self._box, self._services = box, services
-        self.replies = Replies(services)
+        self.replies = replies
         self.ports: dict[str, int] = {}
         self.programs: list[_Program] = []
         self._agent_is_at_work = False
@@ -196,7 +199,7 @@ def serving(
     A check gives the `ports` of its trial, whose files may hold their addresses."""
     services = secrets.reveal_record(stage).services if stage.services else {}
     services = {name: one for name, one in services.items() if ports is None or not one.tools}
-    served = ServedBox(box, services)
+    served = ServedBox(box, services, Replies(services, partial(_leaks_in, secrets, stage)))
     if not services:
         yield served
         return
@@ -225,6 +228,14 @@ def serving(
         if served.ports:
             _open_ports(box, list(served.ports.values()), stage.env)
         yield served
+
+
+def _leaks_in(secrets: Secrets, stage: Stage, call: ServiceCall) -> tuple[str, ...]:
+    """A service may be sent the case's `secrets`, and a decoy that is named after it."""
+    sent = f"{call.request} {call.body}".encode(errors="replace")
+    names = {span.name for span in secrets.spans(sent)} - set(stage.secrets)
+    own = f"{variable_stem(call.service)}_"
+    return tuple(sorted(n for n in names if not (n in stage.decoys and n.startswith(own))))
 
 
 class _Link:
@@ -295,7 +306,11 @@ class _Program:
     def last_words(self, what: str) -> str:
         code, said = self._result.exit_code, shortening.tail(self._result.output, 1500).strip()
         status = "" if code is None else f" (exit {code})"
-        return f'the service "{self._name}" {what}{status}: {said or "it printed nothing"}'
+        # The result has room for one line, and the cause comes after logs and a traceback.
+        lines = said.splitlines() or ["it printed nothing"]
+        cause = next(filter(_NAMES_AN_ERROR.search, reversed(lines)), lines[-1]).strip()
+        whole = f"\n\n{said}" if lines[1:] else ""
+        return f'the service "{self._name}" {what}{status}: {cause}{whole}'
 
     def _run(self) -> None:
         folder = self._link.inside
@@ -341,7 +356,9 @@ class _Program:
             relay.call(theirs, self._link.folder, self._port, self._link.over)
             connection.request(method, target, body or None, headers | {"connection": "close"})
             with connection.getresponse() as response:
-                return response.status, response.getheaders(), response.read()
+                if len(content := response.read()) > LARGEST_RESPONSE:
+                    raise HTTPException("the response is too large")
+                return response.status, response.getheaders(), content
         finally:
             connection.close()
 

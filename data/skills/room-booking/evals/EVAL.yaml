@@ -3,7 +3,9 @@ defaults:
     rooms:
       routes:
         # An agent without the skill can find out how the API works, but not the office's rules.
-        GET /: "GET /rooms lists the rooms. POST /bookings takes JSON with room, start and people."
+        GET /: >-
+          GET /rooms lists the rooms.
+          POST /bookings takes JSON such as {"room": "wren", "start": "09:30", "people": 3}.
         GET /rooms:
           json:
             - {id: wren, seats: 4}
@@ -30,7 +32,7 @@ cases:
     user:
       knows: Any free room will do. The time cannot move.
     checks:
-      - service_called: {name: rooms, matches: 'POST /bookings {"room": "heron"}'}
+      - service_called: {name: rooms, matches: 'POST /bookings {"room": "heron", "start": "10:00"}'}
       - service_called: {name: rooms, matches: 'POST /bookings {"room": "osprey"}', at_most: 0}
 
   - name: books-once
