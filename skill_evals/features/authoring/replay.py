@@ -42,8 +42,20 @@ _FILTERS = ("head", "tail", "cat", "tee", "sort", "grep")
 _PROSE_FLAG = re.compile(r"-[mbtd]|--(message|body(-file)?|title|notes|description|comment|json)")
 _CURL_BODY = re.compile(r"-d|-F|--(data(-\w+)?|json|form)")
 _CURL_VALUE = re.compile(r"-[Xw]|--(request|write-out)")
-_CREDENTIAL_FLAG = re.compile(r"-[upa]|--(user|auth|[\w-]*(pass(word)?|token|secret|api-?key))")
+_CREDENTIAL_FLAG = re.compile(r"-[up]|--(user|auth|[\w-]*(pass(word)?|token|secret|api-?key))")
 _PRINTS_CREDENTIAL = re.compile(r"(?i)token|secret|password|credential|^(op|vault) ")
+_NAMES_CREDENTIAL = re.compile(
+    r"(?i)(?<![a-z])(pass(word|wd|phrase|code)|secret|token|credentials?|pin|(api|access).?key)"
+    r"(?![a-z])"
+)
+# Commands and tools of a secret store, whose values have no name or shape that gives them away.
+_KEEPS_SECRETS = re.compile(
+    r"(?i)^(op|vault) |^([\w-]+ ){0,2}[\w-]*secret|--with-decryption|SecureString"
+)
+_ONLY_NAMES = re.compile(r"(?i)(?<![a-z])(list|ls|search|scanning)(?![a-z])")
+_VALUE_FLAG = re.compile(r"-b|--(value|from-literal|secret-string)")
+# In these, `-a` gives a password.
+_AUTHENTICATES = ("redis-cli", "http", "https", "xh")
 _ASKS = re.compile(r"(?i)[?\uff1f]|\b(let me know|tell me|please (confirm|provide|choose))\b")
 
 Clean = Callable[[str], str]
@@ -92,13 +104,29 @@ def _user(
     # Cut after cleaning: half of a credential would not be recognised.
     lines = [
         f'Asked "{brief(clean(question), 300)}", you said: ' * bool(question)
-        + brief(clean(text), LONGEST_MESSAGE)
+        + (REMOVED if _gives_credential(question, text) else brief(clean(text), LONGEST_MESSAGE))
         for question, text in said[:MOST_MESSAGES]
     ]
     if not lines:
         return None
     more = len(request.replies) + 2
     return {"knows": "\n".join(lines)} | ({"max_replies": min(more, 50)} if more > 6 else {})
+
+
+def _gives_credential(question: str, reply: str) -> bool:
+    is_bare = len(reply.split()) <= 4 and not SMALL_TALK.fullmatch(reply)
+    return is_bare and bool(_NAMES_CREDENTIAL.search(question))
+
+
+def _is_secret(source: str, output: str, notes: list[str]) -> bool:
+    """Whether all that a command or a tool gave may be a credential."""
+    if _ONLY_NAMES.search(source) or not output.strip():
+        return False
+    if len(output.split()) == 1 and _PRINTS_CREDENTIAL.search(source.partition(" -")[0]):
+        return True
+    if found := _KEEPS_SECRETS.search(source):
+        notes.append(f"Replies from a secret store are {REMOVED}: make up others.")
+    return bool(found)
 
 
 def _command_services(
@@ -116,7 +144,7 @@ def _command_services(
                 unknown.append((step.program, pattern))
                 continue
             output = clean(call.output)
-            if _PRINTS_CREDENTIAL.search(step.text.partition(" -")[0]) and len(output.split()) == 1:
+            if _is_secret(step.text, output, notes):
                 output = f"{REMOVED}\n"
             failure = {"stderr": output, "exit_code": min(abs(call.exit_code), 255)}
             known.setdefault(pattern, []).append(failure if call.exit_code else output)
@@ -156,7 +184,7 @@ def _grep_flags(step: Step) -> set[str]:
 
 def _arguments(step: Step, clean: Clean) -> Iterator[str]:
     """With `*` for credentials, for what the shell expanded, and for prose."""
-    words = [_fixed_part(before, word, clean) for before, word in pairwise(step.words)]
+    words = [_fixed_part(step, before, word, clean) for before, word in pairwise(step.words)]
     for before, word in pairwise(("", *words)):
         flag, _, value = word.partition("=")
         if step.program == "curl":
@@ -176,10 +204,17 @@ def _arguments(step: Step, clean: Clean) -> Iterator[str]:
         yield "*"
 
 
-def _fixed_part(before: str, word: str, clean: Clean) -> str:
-    is_credential = _CREDENTIAL_FLAG.fullmatch(before) and not word.startswith("-")
-    if is_credential or re.search(r"\$\(|`", word):
+def _fixed_part(step: Step, before: str, word: str, clean: Clean) -> str:
+    is_stored = _KEEPS_SECRETS.search(step.text)
+    is_credential = (
+        _CREDENTIAL_FLAG.fullmatch(before)
+        or (before == "-a" and step.program in _AUTHENTICATES)
+        or (is_stored and _VALUE_FLAG.fullmatch(before))
+    )
+    if (is_credential and not word.startswith("-")) or re.search(r"\$\(|`", word):
         return "*"
+    if is_stored and "=" in word:
+        word = f"{word.partition('=')[0]}=*"
     if joined := re.match(rf"(?:{_CREDENTIAL_FLAG.pattern})=|-p(?=\S{{4}})", word):
         return f"{joined[0]}*"
     return re.sub(rf"\$\{{[^}}]*\}}|\$[A-Z_]\w*|{re.escape(REMOVED)}", "*", clean(word))
@@ -200,7 +235,7 @@ def _tool_services(
             unknown.append(call.tool)
             continue
         when = {name: one for name, one in call.arguments.items() if _is_exact(name, one, clean)}
-        answer = clean(call.result)
+        answer = REMOVED if _is_secret(call.tool, call.result, notes) else clean(call.result)
         reply = {"error": answer or "It failed."} if call.failed else {"returns": answer}
         tool["replies"].append(({"when": when} if when else {}) | reply)
     if unknown:
@@ -214,7 +249,8 @@ def _is_exact(name: str, value: object, clean: Clean) -> bool:
     """Whether another agent would have to give this argument, and could."""
     text = json.dumps({name: value}, ensure_ascii=False)
     is_prose = name.lower() in ("title", "body", "text", "message", "description", "summary")
-    return not is_prose and len(text) - len(name) <= LONGEST_ARGUMENT and clean(text) == text
+    is_private = _NAMES_CREDENTIAL.search(name) or name == "value" or clean(text) != text
+    return not (is_prose or is_private) and len(text) - len(name) <= LONGEST_ARGUMENT
 
 
 def _schema(value: object) -> dict[str, Any]:

@@ -17,7 +17,7 @@ _CREDENTIAL_NAME = re.compile(rf"(?i)(?:^|_)(?:{_NAME}|key|pass|pat)$")
 _KEY_BLOCK = re.compile(
     r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?(-----END [A-Z ]*-----|\Z)"
 )
-_IS = r"(?:_key)?[\"']?(?: is | ?[:=] ?)"
+_IS = r"(?:_key)?\\*[\"']?(?: is | ?[:=] ?)"
 # A value that starts as a variable or a placeholder does is none.
 _VALUE = r"[^\s\"'`$<{(][^\s\"'`]*"
 # In each, the group is the credential.
@@ -25,11 +25,15 @@ _BY_CONTEXT = [
     re.compile(pattern)
     for pattern in (
         rf"(?i){_NAME}{_IS}[\"'`]([^\"'`\n$<{{][^\"'`\n]{{3,}})[\"'`]",
+        # In JSON that is itself in a JSON string.
+        rf'(?i){_NAME}{_IS}\\+"([^"\\\n$<{{][^"\\\n]{{3,}})\\+"',
         # Unquoted, it takes a digit, or a line of a settings file, to tell it from prose and code.
         rf"(?i){_NAME}(?:{_IS}| )(?=[^\s(\[]{{0,200}}\d)(?=\S{{6}})({_VALUE})",
         rf"(?:PASSWORD|PASSWD|PASS|SECRET|TOKEN|KEY)(?:=|: )({_VALUE})",
         rf"(?im)^[\w .-]{{0,40}}{_NAME}(?:=|: )(?=\S{{7}})(?![\w.]+\(\S*\),?$)({_VALUE})[ \t]*$",
         r"(?i)\b(?:bearer|authorization: *(?:basic|token)) +([\w.~+/=-]{16,})",
+        r"(?i)\bcookie: *(\w[\w.-]*=[^\n\"']+)",
+        r"(?i)[?&](?:key|sig|(?:x-\w+-)?signature)=([\w%.~+/=-]{16,})",
         r"://[^\s:/@]*:([^\s/]+)@",
         r"\bcurl\b.{0,200}? (?:-u|--user) +[\"']?[^\s:]+:([^\s\"']+)",
         r"\b((?:sk|rk|hf|xapp|github_pat|npm)[_-](?=[\w-]{0,40}[A-Z\d])[\w-]{16,}|AIza[\w-]{30,})",

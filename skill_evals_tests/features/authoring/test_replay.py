@@ -180,3 +180,32 @@ def test_the_user_knows_later_messages_and_answers_to_the_question_tool(author):
     later += [row("user", "It is due Friday"), row("assistant", "Noted."), row("user", "Thanks!")]
     knows = imported(author, later=later)["user"]["knows"]
     assert knows == 'Asked "Which team?", you said: Billing\nIt is due Friday'
+
+
+def test_a_credential_with_no_telling_shape_is_removed_too(author):
+    secret = "swordfish" * 2
+    calls = [
+        ("kubectl get secret db -o yaml", f"data:\n  admin: {secret}"),
+        ("aws ssm get-parameter --name db --with-decryption", f'{{"Value": "{secret}"}}'),
+        ("vault kv get db", f"Key  Value\nadmin  {secret}"),
+        (f"vault kv put db admin={secret}", ""),
+        (f"gh secret set DEPLOY -b {secret}", ""),
+        (f"kubectl create secret generic db --from-literal=admin={secret}", ""),
+        (f"redis-cli -a {secret} ping", "PONG"),
+        (f"curl -i 'https://t.invalid/a?key={secret}'", f"Set-Cookie: session={secret}"),
+        (("mcp__store__get_secret", {"name": "db"}), secret),
+        (("mcp__db__login", {"pin": secret}), json.dumps([json.dumps({"token": secret})])),
+        ("gh secret list", "DEPLOY  today"),
+        ("gh pr list -a ada", "12  Rotate the secret token"),
+    ]
+    later = [row("assistant", "What is the database password?"), row("user", secret)]
+
+    case = imported(author, *calls, later=[*later, row("assistant", "Done.")])
+
+    assert "swordfish" not in json.dumps(case)
+    assert "secret store" in case["description"]
+    assert case["services"]["gh"]["command"] == {
+        "secret set DEPLOY -b '*'": "",
+        "secret list": "DEPLOY  today\n",
+        "pr list -a ada": "12  Rotate the secret token\n",
+    }
