@@ -175,6 +175,8 @@ class Planner:
             "environment": digest(stage),
             "skill": self._listed if trigger else installed,
         }
+        if stage.services:
+            parts["services"] = digest(stage.services, stage.service_files)
         if stage.user:
             parts["user"] = digest(stage.user, self._player(stage.user.model), WORDING)
         turns = self._settings.trigger_budget if trigger else case.max_turns

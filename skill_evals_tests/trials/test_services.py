@@ -280,7 +280,7 @@ def test_a_program_that_dies_is_an_error_and_editing_it_reruns_the_case(author):
     author.model.script = greeter
     assert len(author.run().launches) == 2
     author.write(folder / "evals/rates.py", "CURRENCY = 'crowns'")
-    assert author.reasons() == {"the environment changed"}
+    assert author.reasons() == {"the services changed"}
 
 
 def test_a_trigger_has_its_services(author):

@@ -213,6 +213,14 @@ def test_a_harness_with_one_slot_can_play_both_parts(author, monkeypatch):
     assert [trial["outcome"] for trial in trials] == ["pass", "pass"]
 
 
+def test_writing_the_same_facts_as_a_block_reruns_nothing(author):
+    author.skill([CASE | ONE_ARM])
+    play(author)
+    author.run()
+    author.skill([CASE | ONE_ARM | {"user": {"knows": f"{KNOWS}\n"}}])
+    assert not author.reasons()
+
+
 def test_another_user_runs_both_arms_again(author):
     author.skill([CASE | NAMES_ADA])
     play(author)

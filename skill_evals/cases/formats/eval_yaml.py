@@ -166,7 +166,7 @@ def _facts(known: object) -> list[str]:
         return [f"{name}: {', '.join(_facts(value))}" for name, value in known.items()]
     if isinstance(known, list):
         return [fact for item in known for fact in _facts(item)]
-    return [] if known is None else [str(known)]
+    return [] if known is None else [str(known).strip()]
 
 
 def _sentence(item: object) -> object:
