@@ -1,4 +1,4 @@
-"""Faults that the user can mend. The command line prints these without a traceback."""
+"""Faults that the user can fix. The command line prints these without a traceback."""
 
 
 class UserError(Exception):

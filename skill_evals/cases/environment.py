@@ -197,7 +197,7 @@ class EnvironmentReader:
         return path
 
     def _archive(self, written: str, bases: tuple[Path, ...], packer: str) -> Path:
-        """A folder would be built anew each time, and may hold the skill and its evals."""
+        """A folder would be built again each time, and may hold the skill and its evals."""
         if not is_file(path := self._find(written.strip(), bases)):
             raise InputError(
                 f'"{written}" is a folder, which is not installed',

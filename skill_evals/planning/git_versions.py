@@ -66,7 +66,7 @@ class Commit:
         around = [above for above in folder.parents if above.is_relative_to(self._copy)]
         plugins = [above for above in around if self._inside(above / _MANIFEST) in self._paths]
         self._write_under([folder, *plugins[:1]])
-        # A submodule's files are not in the commit, and a baseline without them would flatter.
+        # A submodule's files are not in the commit, and a baseline without them would be weaker.
         if any(self._paths[path] == _SUBMODULE for path in self._under(folder)):
             return None
         sources = dict(self._instructions(now, folder))

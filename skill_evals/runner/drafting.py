@@ -47,7 +47,7 @@ class Draft:
         return self.plan
 
     def adopt(self, store: Store) -> Plan:
-        """Save it, and make its sample the one that later runs carry on with."""
+        """Save it, and make its sample the one that later runs continue."""
         plan = self.save(store)
         open_sample(store, plan.skill, plan.target, plan.sample)
         return plan

@@ -121,7 +121,7 @@ class Environments:
             self._resolve(environment, sandbox, None)
 
     def build(self, environment: Environment, sandbox: Sandbox) -> bool:
-        """Whether it had to be resolved anew, and so has another name."""
+        """Whether it had to be resolved again, and so has another name."""
         resolved = self._record(self.name(environment, sandbox))
         self._keep_files(environment)  # for other machines, also after a prune
         try:

@@ -100,7 +100,7 @@ class Machine:
         *,
         site: bool = True,
     ) -> dict[Need, str]:
-        """Those in `again` are looked at anew. Without `site`, Python's installed packages are
+        """Those in `again` are probed again. Without `site`, Python's installed packages are
         not seen, as from a virtual environment."""
         env = {name: env[name] for name in LOOKUP_VARIABLES if name in env}
         place = digest(sandbox.kind, sandbox.docker, env, site)

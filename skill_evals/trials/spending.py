@@ -21,7 +21,7 @@ DEFAULT_MAX_TRIALS = 500
 # Dollars charged to a cap for work whose cost is not known, until there are figures to go by.
 ESTIMATES = {"task": 0.10, "trigger": 0.03, "judge": 0.01, "user": 0.03}
 
-# Asking again cannot mend these.
+# Asking again cannot fix these.
 ENDS_TARGET: tuple[Cause, ...] = ("login", "usage_limit", "bad_model", "policy")
 NOT_RETRIED: tuple[Cause, ...] = ("not_registered", "setup", "contaminated", "too_large")
 FAILURES_IN_A_ROW = 5
@@ -194,7 +194,7 @@ class Spending:
 
                     return work(pay)
         except CapReachedError as cap:
-            self.tally.note(f"{cap}; what finished is kept, and the next run carries on")
+            self.tally.note(f"{cap}; what finished is kept, and the next run resumes")
             raise HaltedError(str(cap)) from cap
         except SetupError as error:  # a login that ran out, a full disk
             self.halt(target, f"{target}: {error}")

@@ -23,7 +23,7 @@ class Tally:
 
     def start_clock(self) -> None:
         """Loading a model says nothing about how long the trials will take."""
-        if not self.count("ran"):  # a later round carries on
+        if not self.count("ran"):  # a later round continues
             self._began = time.monotonic()
 
     def plan(self, key: str) -> None:

@@ -38,7 +38,7 @@ _INSTRUCTION = re.compile(
 
 COMMENT = (
     "Drafts from `skill-evals init`, made without a model. They run as they are, but they only "
-    "echo SKILL.md, so they flatter the skill. Rewrite each prompt as a user would put it, give "
+    "echo SKILL.md, so they favour the skill. Rewrite each prompt as a user would put it, give "
     "it real files, keep the expectations that fit it, and remove `draft: true`."
 )
 MOST_TRIGGERS = 3
