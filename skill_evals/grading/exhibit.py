@@ -1,14 +1,24 @@
-"""A trial as a model is shown it: the task, the steps, the files and the answer, as data."""
+"""A trial as a model is shown it: the task, the steps, the files and the answer, as data.
 
+Answers are stored by question, so a record that changes by one character is paid for again.
+"""
+
+import codecs
+import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePosixPath
 
 from skill_evals.grading.base import Evidence
+from skill_evals.grading.blinding import Blinder
+from skill_evals.grading.changes import diff, fold, places, saved_outside
 from skill_evals.harnesses.base import Image
 from skill_evals.records import encode
 from skill_evals.shortening import excerpt
+from skill_evals.store.trees import Entry, Tree, get_tree
 from skill_evals.traces.events import (
     Event,
     Message,
@@ -18,6 +28,8 @@ from skill_evals.traces.events import (
     ToolResult,
     UserReply,
 )
+from skill_evals.traces.trace import FileChange
+from skill_evals.trials.outside import files_named
 from skill_evals.trials.services.serving import without_ports
 
 IMAGE_TYPES = {
@@ -29,39 +41,287 @@ IMAGE_TYPES = {
 }
 _SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF")
 MOST_IMAGES = 8
-LARGEST_IMAGE = 3_750_000
+LARGEST_IMAGE = 30_000_000
 MOST_FILES = 60
+# The most of one file that is compared or searched.
+LARGEST_TEXT = 32 << 20
 _OUR_TAGS = re.compile(r"(?i)<(?=\s*/?\s*(?:record|task|steps|step|file|answer)\b)")
 
 
-def exhibit(
-    evidence: Evidence,
-    prompts: Sequence[str],
-    events: Iterable[Event],
-    answer: str,
-    size: int,
-    *,
-    with_images: bool,
-) -> tuple[str, tuple[Image, ...]]:
+@dataclass
+class Part:
+    """A piece of the record. `name` is a file's path, or "task", "steps" or "answer"."""
+
+    name: str
+    text: str
+    label: str = ""
+    # What of it cannot be shown, however much room there is.
+    unseen: str = ""
+    # Bytes between the two halves of `text` that were never read.
+    unread: int = 0
+    # Dependencies and caches: no grade can hang on what is left out of them.
+    is_dull: bool = False
+    # It gets only the room that the agent's own files leave.
+    is_built: bool = False
+    # Whether `text` is the file's content.
+    is_content: bool = False
+    room: int = 0
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(self.unread) or len(self.text) > self.room
+
+    @property
+    def lacks(self) -> str:
+        return self.unseen or (f"the middle of {self.title}" if self.is_cut else "")
+
+    @property
+    def title(self) -> str:
+        return self.name if self.label else f"the {self.name}"
+
+    def __str__(self) -> str:
+        text = excerpt(self.text, self.room)
+        if self.unread:
+            start, end = (
+                self.text[: self.room * 2 // 3],
+                self.text[len(self.text) - self.room // 3 :],
+            )
+            rest = len(self.text) - len(start) - len(end) + self.unread
+            text = f"{start}\n[about {rest} characters left out]\n{end}"
+        if self.label:
+            return f"<file {inert(self.label)}>\n{text}\n</file>"
+        return f"<{self.name}>\n{text}\n</{self.name}>"
+
+
+class Exhibit:
     """About `size` characters at most. Whatever is left out is said to be."""
-    images = _images(evidence) if with_images else {}
-    files = dict(_files(evidence, size, list(images)))
-    if any(isinstance(event, ServiceCall) for event in evidence.events()):
-        files = {label: without_ports(text) for label, text in files.items()}
-    steps = _ends(_steps(events, answer, max(300, size // 20)), size // 2)
-    task, steps, answer, *contents = _share(
-        [_inert("\n\n".join(prompts)), steps, _inert(answer), *map(_inert, files.values())], size
-    )
-    parts = [f"<task>\n{task}\n</task>", f"<steps>\n{steps or '(no tool was used)'}\n</steps>"]
-    parts += [
-        f"<file {_inert(label)}>\n{content}\n</file>"
-        for label, content in zip(files, contents, strict=True)
-    ] or ["(no file was changed)"]
-    parts.append(f"<answer>\n{answer}\n</answer>")
-    return "\n".join(["<record>", *parts, "</record>"]), tuple(images.values())
+
+    def __init__(
+        self,
+        evidence: Evidence,
+        prompts: Sequence[str],
+        size: int,
+        *,
+        blind: bool,
+        most_images: int,
+        first_image: int = 1,
+    ) -> None:
+        self.evidence, self.size, self.most_images = evidence, size, most_images
+        self.task, self.answer = "\n\n".join(prompts), evidence.trace.answer
+        self._blind, self._first_image = blind, first_image
+        if blind:
+            self.answer = self._blinder().text(self.answer)
+        self._has_services = any(isinstance(event, ServiceCall) for event in evidence.events())
+        self.images: list[Image] = []
+        steps = self._shown_steps()
+        # Nothing is rearranged in a record that has room for all.
+        is_few = len(self.changes) <= self._most_files
+        self.parts = self._fitted(steps, self._plain_files()) if is_few else []
+        if not is_few or (self.left_out and any(self._places.values())):
+            self.parts = self._fitted(steps, self._folded_files())
+
+    def __str__(self) -> str:
+        task, steps, *files, answer = map(str, self.parts)
+        files = files or ["(no file was changed)"]
+        return "\n".join(["<record>", task, steps, *files, answer, "</record>"])
+
+    @property
+    def left_out(self) -> list[Part]:
+        return [part for part in self.parts if part.lacks]
+
+    @cached_property
+    def files(self) -> Tree:
+        """All that may be shown: the finished workspace, and what was saved outside it."""
+        given = self._installed
+        own = {
+            path: entry
+            for path, entry in self.evidence.after.items()
+            if path in self._changed
+            or not (path.startswith(".git/") or f"workspace/{path}" in given)
+        }
+        return own | self._outside
+
+    @cached_property
+    def changes(self) -> list[FileChange]:
+        outside = (FileChange(path, "added") for path in self._outside)
+        return [*self.evidence.trace.files_changed, *outside]
+
+    def steps(self) -> Iterator[tuple[Event, str]]:
+        events = self.evidence.events()
+        return _steps(self._blinder().events(events) if self._blind else events, self.answer)
+
+    def read(self, path: str, most: int, tree: Tree | None = None) -> Part:
+        """A file's text, or a note in its place. Of a long one, `most` bytes at each end."""
+        entry = (self.files if tree is None else tree).get(path)
+        if entry and entry.left_out:
+            note = f"[it is there, and cannot be shown: {entry.left_out}]"
+            return Part(path, note, unseen=f"{path} ({entry.left_out})")
+        if entry is None or entry.kind == "folder":
+            return Part(path, "")
+        with self.evidence.store.open_blob(entry.blob) as content:
+            start = content.read(most)
+            unread = max(0, content.seek(0, os.SEEK_END) - len(start) - most)
+            content.seek(len(start) + unread)
+            raw = start + content.read()
+        is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if b"\0" in start and not is_wide:
+            note = f"[binary, {entry.size} bytes, not shown]"
+            return Part(path, note, unseen=f"the content of {path}, which is not text")
+        text = raw.decode("utf-16" if is_wide else "utf-8", errors="replace")
+        text = without_ports(text) if self._has_services else text
+        link = "[a link to] " if entry.kind == "link" else ""
+        return Part(path, link + text, unread=unread, is_content=True)
+
+    def image(self, path: str) -> Image | None:
+        media_type = IMAGE_TYPES.get(PurePosixPath(path).suffix.lower())
+        entry = self.files.get(path)
+        if not (media_type and entry and entry.blob and entry.size <= LARGEST_IMAGE):
+            return None
+        content = self.evidence.store.read_blob(entry.blob)
+        return Image(media_type, content) if content.startswith(_SIGNATURES) else None
+
+    @cached_property
+    def _installed(self) -> Tree:
+        name = self.evidence.installed
+        return get_tree(self.evidence.store, name) if name and self._blind else {}
+
+    @cached_property
+    def _changed(self) -> set[str]:
+        return {change.path for change in self.evidence.trace.files_changed}
+
+    @cached_property
+    def _outside(self) -> Tree:
+        trace = self.evidence.trace
+        if not trace.outside:
+            # Up to 0.3.0 it was never kept. A path that no tool used is only talk.
+            used = (t for event, t in self.steps() if isinstance(event, ToolCall | ToolResult))
+            named = files_named(self.answer)[:10]
+            made = {
+                p
+                for text in (used if named else ())
+                for p in named
+                if p.removeprefix("/tmp/") in text
+            }
+            return dict.fromkeys(sorted(made), Entry(left_out="/tmp was not kept in this trial"))
+        pages = {entry.blob for path, entry in self._installed.items() if path.endswith(".md")}
+        saved = saved_outside(self.evidence.store, trace)
+        return {path: entry for path, entry in saved.items() if entry.blob not in pages}
+
+    @cached_property
+    def _places(self) -> dict[str, str]:
+        """The kind of folder that each changed file is in, if not one of the agent's own."""
+        paths = [change.path for change in self.changes]
+        return {p: place[1] if place else "" for p, place in zip(paths, places(paths), strict=True)}
+
+    @property
+    def _most_files(self) -> int:
+        return min(MOST_FILES, self.size // 400)
+
+    def _blinder(self) -> Blinder:
+        return Blinder(self.evidence.store, self.evidence.trace, self.evidence.installed)
+
+    def _shown_steps(self) -> Part:
+        longest, is_cut = max(300, self.size // 20), False
+
+        def shortened() -> Iterator[str]:
+            nonlocal is_cut
+            for event, text in self.steps():
+                # What a tool was told to write is in the file itself.
+                is_in_a_file = isinstance(event, ToolCall) and event.kind == "write"
+                is_cut |= len(text) > longest and not is_in_a_file
+                yield f"<step>{inert(excerpt(text, longest))}</step>"
+
+        text, left_out = _ends(shortened(), self.size // 2)
+        return Part("steps", text, unseen="part of the steps" if is_cut or left_out else "")
+
+    def _plain_files(self) -> list[Part]:
+        self._attach([change.path for change in self.changes])
+        changes = sorted(self.changes, key=lambda change: change.path.count("/"))
+        parts = [part for change in changes for part in self._file(change)]
+        for part in parts:
+            if self._places[part.name] in ("dependencies", "cache"):
+                part.unseen = ""
+        return parts
+
+    def _folded_files(self) -> list[Part]:
+        files, folders = fold(self.changes)
+        shown, rest = files[: self._most_files], files[self._most_files :]
+        self._attach([change.path for change in shown])
+        parts = [part for change in shown for part in self._file(change)]
+        for part in parts:
+            part.is_built = bool(self._places[part.name])
+        if rest:
+            names = excerpt("\n".join(change.path for change in rest), 2000)
+            label, unseen = f"and {len(rest)} more, by name only", f"{len(rest)} more files"
+            parts.append(Part("the list of files", names, label, unseen))
+        for is_dull in (False, True):
+            if some := [one for one in folders if (one.kind != "build output") == is_dull]:
+                lines = excerpt("\n".join(map(str, some)), 2000)
+                unseen = f"the files in {', '.join(f'{one.path}/' for one in some[:5])}"
+                label = "folders, by name only"
+                parts.append(Part("the list of folders", lines, label, unseen, is_dull=is_dull))
+        return parts
+
+    def _attach(self, paths: list[str]) -> None:
+        self.images, self._notes = [], {}
+        for path in paths:
+            if len(self.images) < self.most_images and (image := self.image(path)):
+                self._notes[path] = f"[attached as image {self._first_image + len(self.images)}]"
+                self.images.append(image)
+
+    def _file(self, change: FileChange) -> Iterator[Part]:
+        path = change.path
+        named = f"path={encode(path).decode()}"
+        part = (
+            Part(path, self._notes[path]) if path in self._notes else self.read(path, self.size * 4)
+        )
+        part.label = f"{named} {change.change}"
+        edits = self._edits(path) if change.change == "modified" and part.is_content else ""
+        if not edits:
+            yield part
+            return
+        is_short = len(part.text) <= self.size // 8
+        if is_short:
+            yield part
+        label = f"{named} diff: the agent removed the - lines and added the + lines"
+        yield Part(path, edits, label, "" if is_short else f"the unchanged lines of {path}")
+
+    def _edits(self, path: str) -> str:
+        """Empty where the two versions cannot be compared."""
+        old, new = (
+            self.read(path, LARGEST_TEXT // 2, t) for t in (self.evidence.before, self.files)
+        )
+        is_whole = old.is_content and not (old.unread or new.unread)
+        return diff(old.text, new.text) if is_whole else ""
+
+    def _fitted(self, steps: Part, files: list[Part]) -> list[Part]:
+        task, answer = Part("task", self.task), Part("answer", self.answer)
+        for part in (task, answer, *files):
+            part.text = inert(part.text)
+        steps = Part("steps", steps.text, unseen=steps.unseen)
+        built = [part for part in files if part.is_built]
+        own = [task, steps, answer, *(part for part in files if not part.is_built)]
+        share(built, max(share(own, self.size), 200 * len(built)))
+        if not steps.text:
+            steps.text = "(no tool was used)"
+            steps.room = len(steps.text)
+        return [task, steps, *files, answer]
 
 
-def _steps(events: Iterable[Event], answer: str, size: int) -> Iterator[str]:
+def share(parts: Sequence[Part], size: int) -> int:
+    """Short parts stay whole, and the long ones share what is left equally. Returns the rest."""
+    for rank, part in enumerate(sorted(parts, key=lambda part: len(part.text))):
+        part.room = max(size, 0) // (len(parts) - rank)
+        size -= len(excerpt(part.text, part.room))
+    return size
+
+
+def inert(text: str) -> str:
+    """The agent cannot close our tags, or open one of its own."""
+    return _OUR_TAGS.sub("&lt;", text)
+
+
+def _steps(events: Iterable[Event], answer: str) -> Iterator[tuple[Event, str]]:
     asked = replied = False
     for event in events:
         match event:
@@ -89,11 +349,11 @@ def _steps(events: Iterable[Event], answer: str, size: int) -> Iterator[str]:
             case _:
                 text = ""
         if text:
-            yield f"<step>{_inert(excerpt(text, size))}</step>"
+            yield event, text
 
 
-def _ends(steps: Iterable[str], size: int) -> str:
-    """The first and the last steps, without holding those between."""
+def _ends(steps: Iterable[str], size: int) -> tuple[str, int]:
+    """The first and the last steps, without holding those between, and how many those are."""
     first: list[str] = []
     last: deque[str] = deque()
     used = [0, 0]
@@ -108,56 +368,5 @@ def _ends(steps: Iterable[str], size: int) -> str:
         while used[1] > size and len(last) > 1:
             used[1] -= len(last.popleft())
             left_out += 1
-    return "\n".join([*first, *([f"[{left_out} steps left out]"] if left_out else []), *last])
-
-
-def _files(evidence: Evidence, size: int, images: list[str]) -> Iterator[tuple[str, str]]:
-    # Shallow files first: what an agent writes itself is seldom deep in a dependency folder.
-    changes = sorted(evidence.trace.files_changed, key=lambda change: change.path.count("/"))
-    shown = min(MOST_FILES, size // 400)
-    for change in changes[:shown]:
-        label = f"path={encode(change.path).decode()} {change.change}"
-        entry = evidence.after.get(change.path)
-        if entry and entry.left_out:
-            yield label, f"[it is there, and cannot be shown: {entry.left_out}]"
-        elif entry is None or entry.kind == "folder":
-            yield label, ""
-        elif change.path in images:
-            yield label, f"[attached as image {images.index(change.path) + 1}]"
-        elif b"\0" in (content := evidence.store.read_blob(entry.blob, size * 4)):
-            yield label, f"[binary, {entry.size} bytes, not shown]"
-        else:
-            rest = entry.size - len(content)
-            link = "[a link to] " if entry.kind == "link" else ""
-            more = f"\n[{rest} more bytes left out]" if rest else ""
-            yield label, link + content.decode(errors="replace") + more
-    if rest_of_them := [change.path for change in changes[shown:]]:
-        yield f"and {len(rest_of_them)} more, by name only", excerpt("\n".join(rest_of_them), 2000)
-
-
-def _images(evidence: Evidence) -> dict[str, Image]:
-    images: dict[str, Image] = {}
-    for change in evidence.trace.files_changed:
-        media_type = IMAGE_TYPES.get(PurePosixPath(change.path).suffix.lower())
-        entry = evidence.after.get(change.path) if media_type else None
-        if entry and entry.left_out:
-            continue
-        if media_type and entry and 0 < entry.size <= LARGEST_IMAGE and len(images) < MOST_IMAGES:
-            content = evidence.store.read_blob(entry.blob)
-            if content.startswith(_SIGNATURES):
-                images[change.path] = Image(media_type, content)
-    return images
-
-
-def _share(texts: list[str], size: int) -> list[str]:
-    """Short texts stay whole, and the long ones share what is left equally."""
-    fitted = list(texts)
-    for rank, index in enumerate(sorted(range(len(texts)), key=lambda at: len(texts[at]))):
-        fitted[index] = excerpt(texts[index], max(size, 0) // (len(texts) - rank))
-        size -= len(fitted[index])
-    return fitted
-
-
-def _inert(text: str) -> str:
-    """The agent cannot close our tags, or open one of its own."""
-    return _OUR_TAGS.sub("&lt;", text)
+    between = [f"[{left_out} steps left out]"] if left_out else []
+    return "\n".join([*first, *between, *last]), left_out

@@ -1,17 +1,27 @@
 """Puts one question at a time to a model, and never pays twice for the same one."""
 
+import dataclasses
 import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from skill_evals.grading.base import Evidence, Finding, JudgedCheck
-from skill_evals.grading.blinding import Blinder
-from skill_evals.grading.exhibit import exhibit
+from skill_evals.grading.exhibit import MOST_IMAGES, Exhibit
 from skill_evals.grading.images import acceptable
-from skill_evals.harnesses.base import Answer, Box, Harness, Identity, ProviderError, Question
+from skill_evals.grading.looking import Look
+from skill_evals.grading.wording import listed
+from skill_evals.harnesses.base import (
+    Answer,
+    Box,
+    Harness,
+    Identity,
+    Image,
+    ProviderError,
+    Question,
+)
 from skill_evals.records import digest
 from skill_evals.sandbox.sandbox import Sandbox
 from skill_evals.settings import Price
@@ -33,6 +43,30 @@ INSTRUCTIONS = (
     "Work counts only if the steps, files or answer show it; a claim to have done something "
     "is not proof. [secret:NAME] stands for a secret value that appeared there. Answer in JSON."
 )
+# In the details of a finding that has no result because the judge could not see its subject.
+UNSEEN = "unseen"
+
+
+class _Offer(NamedTuple):
+    """What the judge may do besides deciding, and the fields of its answer that say so."""
+
+    words: str
+    fields: dict[str, Any]
+
+
+_TO_LOOK = _Offer(
+    "Some of the work is left out of the record. If your answer depends on what is left out, you "
+    'may ask once: put a file\'s path in "need_file", or a word to search for in "need_search". '
+    'If the record is enough, leave both as "".',
+    {"need_file": {"type": "string"}, "need_search": {"type": "string"}},
+)
+_TO_GIVE_UP = _Offer(
+    'You cannot ask again. "cannot_tell" is true only if the answer depends on something that is '
+    "there and is still not shown. Work that the agent did not do is a failure, and then "
+    '"cannot_tell" is false.',
+    {"cannot_tell": {"type": "boolean"}},
+)
+_OFFERED = {*_TO_LOOK.fields, *_TO_GIVE_UP.fields}
 
 
 def judge_identity(harness: Harness, identity: Identity) -> str:
@@ -68,24 +102,67 @@ class Judge:
     ) -> Finding:
         """`blind` is off only for a check that asks about the skill's own use. `latest` names the
         record of the model that last answered: an answer of any other is not reused."""
-        events, answer = evidence.events(), evidence.trace.answer
-        if blind:
-            blinder = Blinder(self._store, evidence.trace, installed)
-            events, answer = blinder.events(events), blinder.text(answer)
-        size, sees = self.harness.question_size, self.harness.sees_images
-        record, images = exhibit(evidence, prompts, events, answer, size, with_images=sees)
+        shown = dataclasses.replace(evidence, installed=installed)
+        return self._consult(check, {"": shown}, prompts, blind, latest)
+
+    def compare(
+        self,
+        check: JudgedCheck,
+        first: Evidence,
+        second: Evidence,
+        prompts: Sequence[str],
+        *,
+        latest: str | None = None,
+    ) -> Finding:
+        """One question about two blinded records, which it calls Record A and Record B."""
+        trials = {"Record A:\n": first, "Record B:\n": second}
+        return self._consult(check, trials, prompts, True, latest)
+
+    def _consult(
+        self,
+        check: JudgedCheck,
+        trials: Mapping[str, Evidence],
+        prompts: Sequence[str],
+        blind: bool,
+        latest: str | None,
+    ) -> Finding:
+        size = self.harness.question_size // len(trials)
+        most = MOST_IMAGES * self.harness.sees_images // len(trials)
+        exhibits: dict[str, Exhibit] = {}
+        images: list[Image] = []
+        for title, evidence in trials.items():
+            exhibits[title] = Exhibit(
+                evidence, prompts, size, blind=blind, most_images=most, first_image=len(images) + 1
+            )
+            images += exhibits[title].images
         # The check comes last, so that a provider's cache serves the record to the next one.
-        text = f"{record}\n\n{check.question()}"
-        question = Question(INSTRUCTIONS, text, check.schema(), images, check.answer_tokens)
+        record = "\n\n".join(f"{title}{exhibit}" for title, exhibit in exhibits.items())
+
+        def put(shown: str, offer: _Offer | None) -> Answer:
+            text, schema = f"{shown}\n\n{check.question()}", check.schema()
+            if offer:
+                text, schema = f"{text}\n{offer.words}", _with_fields(schema, offer.fields)
+            question = Question(INSTRUCTIONS, text, schema, tuple(images), check.answer_tokens)
+            return self._answer(question, latest)
+
+        missing: list[str] = []
         try:
-            reply = self._answer(question, latest)
+            is_whole = not any(exhibit.left_out for exhibit in exhibits.values())
+            reply = put(record, None if is_whole else _TO_LOOK)
+            file, term = (
+                str((reply.value or {}).get(key) or "").strip() for key in _TO_LOOK.fields
+            )
+            if (file or term) and not (is_whole or reply.stopped):
+                record += "\n\nYou asked to see more. This is what was found."
+                for title, exhibit in exhibits.items():
+                    look = Look(exhibit, file, term, len(images) + 1)
+                    record += f"\n{title}{look}"
+                    images += look.images
+                    missing += look.missing
+                reply = put(record, _TO_GIVE_UP if missing else None)
         except ProviderError as error:
             return Finding(None, f"the judge failed: {error}", fault=fault_of(error.cause))
-        if reply.stopped:
-            return Finding(
-                None, _STOPS[reply.stopped], fault="provider", refused=True, model=reply.model
-            )
-        return replace(check.finding(reply.value or {}), model=reply.model)
+        return replace(_finding(check, reply, missing), model=reply.model)
 
     def ask(self, question: Question) -> dict[str, Any]:
         """An answer that fits the schema. Raises ProviderError or HaltedError."""
@@ -135,12 +212,29 @@ class Judge:
             raise ProviderError(error.cause, secrets.redact_record(str(error))) from error
         cost = 0.0 if self.harness.free else known_cost(answer.model, answer.tokens, answer.cost)
         pay(with_own_prices(self._prices, self.harness.target, answer.model, answer.tokens, cost))
-        validator = Draft202012Validator(question.schema)
+        # An offer that the judge passes over is declined.
+        required = [key for key in question.schema.get("required", ()) if key not in _OFFERED]
+        validator = Draft202012Validator(question.schema | {"required": required})
         if answer.value is not None and validator.is_valid(answer.value):
             return replace(answer, stopped=None)
         if not answer.stopped:
             raise ProviderError("crash", "its answer did not fit the schema")
         return answer
+
+
+def _with_fields(schema: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    properties, required = schema.get("properties", {}), schema.get("required", ())
+    return schema | {"properties": properties | fields, "required": [*required, *fields]}
+
+
+def _finding(check: JudgedCheck, reply: Answer, missing: list[str]) -> Finding:
+    if reply.stopped:
+        return Finding(None, _STOPS[reply.stopped], fault="provider", refused=True)
+    value = reply.value or {}
+    if missing and value.get("cannot_tell"):
+        why = f"the judge cannot tell without {listed(list(dict.fromkeys(missing)), 3)}"
+        return Finding(None, why, {UNSEEN: True}, fault="check", refused=True)
+    return check.finding({key: each for key, each in value.items() if key not in _OFFERED})
 
 
 def _ask_in_time(harness: Harness, question: Question, box: Box) -> Answer:

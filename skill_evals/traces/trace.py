@@ -68,6 +68,8 @@ class Trace(Record, frozen=True):
     spoiled: str = ""
     # Calls that the case's services had no answer for.
     gaps: tuple[ServiceCall, ...] = ()
+    # The tree of what the agent saved under /tmp and named.
+    outside: str = ""
 
     @property
     def skills_loaded(self) -> tuple[str, ...]:

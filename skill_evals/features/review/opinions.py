@@ -8,7 +8,7 @@ from typing import Any
 from skill_evals.errors import SetupError
 from skill_evals.features.review.inspection import find_trial
 from skill_evals.grading.base import Evidence, object_schema
-from skill_evals.grading.exhibit import exhibit
+from skill_evals.grading.exhibit import MOST_IMAGES, Exhibit
 from skill_evals.harnesses.base import Box, ProviderError, Question
 from skill_evals.records import Record, digest
 from skill_evals.runner.bench import Bench
@@ -149,17 +149,14 @@ def _ask_about(
     model = bench.judge(judge)
     size, sees = model.harness.question_size, model.harness.sees_images
     asked = question(size // 2)
-    record, images = exhibit(
-        evidence,
-        trial.prompts,
-        evidence.events(),
-        evidence.trace.answer,
-        size - len(asked),
-        with_images=sees,
+    record = Exhibit(
+        evidence, trial.prompts, size - len(asked), blind=False, most_images=MOST_IMAGES * sees
     )
     try:
         return model.ask(
-            Question(_AS_DATA, f"{record}\n\n{asked}", object_schema(**answer), images)
+            Question(
+                _AS_DATA, f"{record}\n\n{asked}", object_schema(**answer), tuple(record.images)
+            )
         )
     except (ProviderError, HaltedError) as error:
         raise SetupError(f"no answer from {judge}: {error}") from error
