@@ -54,7 +54,8 @@ class Folder(NamedTuple):
 
 def fold(changes: Iterable[FileChange]) -> tuple[list[FileChange], list[Folder]]:
     """The files worth listing, the agent's own before the rest, and the folders that are not."""
-    own, inside = [], defaultdict(list)
+    own: list[FileChange] = []
+    inside: defaultdict[tuple[str, Kind], list[FileChange]] = defaultdict(list)
     changes = sorted(changes, key=lambda change: change.path.count("/"))
     for change, place in zip(changes, places([each.path for each in changes]), strict=True):
         (inside[place] if place else own).append(change)

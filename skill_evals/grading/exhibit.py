@@ -6,15 +6,18 @@ Answers are stored by question, so a record that changes by one character is pai
 import codecs
 import os
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from skill_evals.grading.base import Evidence
 from skill_evals.grading.blinding import Blinder
 from skill_evals.grading.changes import diff, fold, places, saved_outside
+from skill_evals.grading.viewing import has_pictures, is_document
 from skill_evals.harnesses.base import Image
 from skill_evals.records import encode
 from skill_evals.shortening import excerpt
@@ -45,10 +48,29 @@ LARGEST_IMAGE = 30_000_000
 MOST_FILES = 60
 # The most of one file that is compared or searched.
 LARGEST_TEXT = 32 << 20
+_DULL = ("dependencies", "cache")
 _OUR_TAGS = re.compile(r"(?i)<(?=\s*/?\s*(?:record|task|steps|step|file|answer)\b)")
 
 
-@dataclass
+class Drawn(NamedTuple):
+    """A file's first pictures, and how many it has in all."""
+
+    images: list[Image]
+    pages: int
+    note: str = ""
+    is_rendered: bool = False
+
+    def caption(self, pages: range, first_image: int) -> str:
+        if not pages:
+            return ""
+        where = f"attached as {_span('image', first_image, len(pages))}"
+        if not self.is_rendered:
+            return f"[{where}]"
+        note = f"; {self.note}" if self.note else ""
+        return f"[{_span('page', pages[0] + 1, len(pages))} of {self.pages}, {where}{note}]"
+
+
+@dataclass(eq=False)
 class Part:
     """A piece of the record. `name` is a file's path, or "task", "steps" or "answer"."""
 
@@ -63,6 +85,11 @@ class Part:
     is_dull: bool = False
     # It gets only the room that the agent's own files leave.
     is_built: bool = False
+    # A long file whose diff follows: it is shown whole or not at all.
+    is_spare: bool = False
+    # Which images show it, and whether it is a document with pages that none shows.
+    caption: str = ""
+    hides_looks: bool = False
     # Whether `text` is the file's content.
     is_content: bool = False
     room: int = 0
@@ -88,6 +115,8 @@ class Part:
             )
             rest = len(self.text) - len(start) - len(end) + self.unread
             text = f"{start}\n[about {rest} characters left out]\n{end}"
+        if self.caption:
+            text = f"{inert(self.caption)}\n{text}"
         if self.label:
             return f"<file {inert(self.label)}>\n{text}\n</file>"
         return f"<{self.name}>\n{text}\n</{self.name}>"
@@ -127,7 +156,7 @@ class Exhibit:
 
     @property
     def left_out(self) -> list[Part]:
-        return [part for part in self.parts if part.lacks]
+        return [part for part in self.parts if part.lacks or part.hides_looks]
 
     @cached_property
     def files(self) -> Tree:
@@ -158,6 +187,9 @@ class Exhibit:
             return Part(path, note, unseen=f"{path} ({entry.left_out})")
         if entry is None or entry.kind == "folder":
             return Part(path, "")
+        if document := self.evidence.viewer.text(path, entry):
+            unseen = document.unseen and f"part of {path} ({document.unseen})"
+            return Part(path, self._portless(document.labelled), unseen=unseen, is_content=True)
         with self.evidence.store.open_blob(entry.blob) as content:
             start = content.read(most)
             unread = max(0, content.seek(0, os.SEEK_END) - len(start) - most)
@@ -168,17 +200,21 @@ class Exhibit:
             note = f"[binary, {entry.size} bytes, not shown]"
             return Part(path, note, unseen=f"the content of {path}, which is not text")
         text = raw.decode("utf-16" if is_wide else "utf-8", errors="replace")
-        text = without_ports(text) if self._has_services else text
         link = "[a link to] " if entry.kind == "link" else ""
-        return Part(path, link + text, unread=unread, is_content=True)
+        return Part(path, link + self._portless(text), unread=unread, is_content=True)
 
-    def image(self, path: str) -> Image | None:
+    def drawn(self, path: str) -> Drawn:
+        """An image as it is, or the pages of a document or a web page."""
+        store, entry = self.evidence.store, self.files.get(path)
+        if pictures := self.evidence.viewer.pictures(self.files, path):
+            pages = [Image("image/png", store.read_blob(blob)) for blob in pictures.blobs]
+            return Drawn(pages, pictures.pages, pictures.note, is_rendered=True)
         media_type = IMAGE_TYPES.get(PurePosixPath(path).suffix.lower())
-        entry = self.files.get(path)
-        if not (media_type and entry and entry.blob and entry.size <= LARGEST_IMAGE):
-            return None
-        content = self.evidence.store.read_blob(entry.blob)
-        return Image(media_type, content) if content.startswith(_SIGNATURES) else None
+        if media_type and entry and entry.blob and entry.size <= LARGEST_IMAGE:
+            content = store.read_blob(entry.blob)
+            if content.startswith(_SIGNATURES):
+                return Drawn([Image(media_type, content)], 1)
+        return Drawn([], 0)
 
     @cached_property
     def _installed(self) -> Tree:
@@ -194,14 +230,10 @@ class Exhibit:
         trace = self.evidence.trace
         if not trace.outside:
             # Up to 0.3.0 it was never kept. A path that no tool used is only talk.
-            used = (t for event, t in self.steps() if isinstance(event, ToolCall | ToolResult))
             named = files_named(self.answer)[:10]
-            made = {
-                p
-                for text in (used if named else ())
-                for p in named
-                if p.removeprefix("/tmp/") in text
-            }
+            steps = self.steps() if named else ()
+            used = (text for event, text in steps if isinstance(event, ToolCall | ToolResult))
+            made = {path for text in used for path in named if path.removeprefix("/tmp/") in text}
             return dict.fromkeys(sorted(made), Entry(left_out="/tmp was not kept in this trial"))
         pages = {entry.blob for path, entry in self._installed.items() if path.endswith(".md")}
         saved = saved_outside(self.evidence.store, trace)
@@ -216,6 +248,9 @@ class Exhibit:
     @property
     def _most_files(self) -> int:
         return min(MOST_FILES, self.size // 400)
+
+    def _portless(self, text: str) -> str:
+        return without_ports(text) if self._has_services else text
 
     def _blinder(self) -> Blinder:
         return Blinder(self.evidence.store, self.evidence.trace, self.evidence.installed)
@@ -239,7 +274,7 @@ class Exhibit:
         changes = sorted(self.changes, key=lambda change: change.path.count("/"))
         parts = [part for change in changes for part in self._file(change)]
         for part in parts:
-            if self._places[part.name] in ("dependencies", "cache"):
+            if self._places[part.name] in _DULL:
                 part.unseen = ""
         return parts
 
@@ -263,35 +298,47 @@ class Exhibit:
         return parts
 
     def _attach(self, paths: list[str]) -> None:
-        self.images, self._notes = [], {}
+        """Every file's first picture comes before any file's second."""
+        drawn: dict[str, Drawn] = {}
         for path in paths:
-            if len(self.images) < self.most_images and (image := self.image(path)):
-                self._notes[path] = f"[attached as image {self._first_image + len(self.images)}]"
-                self.images.append(image)
+            is_wanted = not (has_pictures(path) and self._places[path] in _DULL)
+            if is_wanted and sum(bool(one.images) for one in drawn.values()) < self.most_images:
+                drawn[path] = self.drawn(path)
+        turns = sorted(
+            (page, order, path)
+            for order, (path, one) in enumerate(drawn.items())
+            for page in range(len(one.images))
+        )
+        self.attached = Counter(path for *_, path in turns[: self.most_images])
+        self.images, self._captions = [], {}
+        for path, one in drawn.items():
+            pages = range(self.attached[path])
+            self._captions[path] = one.caption(pages, self._first_image + len(self.images))
+            self.images += one.images[: len(pages)]
+        self._seen = {path for path, one in drawn.items() if 0 < one.pages == self.attached[path]}
 
     def _file(self, change: FileChange) -> Iterator[Part]:
-        path = change.path
+        path, caption = change.path, self._captions.get(change.path, "")
         named = f"path={encode(path).decode()}"
-        part = (
-            Part(path, self._notes[path]) if path in self._notes else self.read(path, self.size * 4)
-        )
-        part.label = f"{named} {change.change}"
-        edits = self._edits(path) if change.change == "modified" and part.is_content else ""
-        if not edits:
-            yield part
+        if caption and not has_pictures(path):
+            yield Part(path, caption, f"{named} {change.change}")
             return
-        is_short = len(part.text) <= self.size // 8
-        if is_short:
-            yield part
-        label = f"{named} diff: the agent removed the - lines and added the + lines"
-        yield Part(path, edits, label, "" if is_short else f"the unchanged lines of {path}")
+        part = self.read(path, self.size * 4)
+        part.label, part.caption = f"{named} {change.change}", caption
+        if part.is_content and is_document(path) and path not in self._seen:
+            part.caption, part.hides_looks = caption or "[its text, not how it looks]", True
+        yield part
+        if change.change == "modified" and part.is_content and (edits := self._edits(path)):
+            part.is_spare = len(part.text) > self.size // 8
+            label = f"{named} diff: the agent removed the - lines and added the + lines"
+            yield Part(path, edits, label)
 
     def _edits(self, path: str) -> str:
         """Empty where the two versions cannot be compared."""
         old, new = (
             self.read(path, LARGEST_TEXT // 2, t) for t in (self.evidence.before, self.files)
         )
-        is_whole = old.is_content and not (old.unread or new.unread)
+        is_whole = old.is_content and not (old.unread or new.unread or old.unseen or new.unseen)
         return diff(old.text, new.text) if is_whole else ""
 
     def _fitted(self, steps: Part, files: list[Part]) -> list[Part]:
@@ -299,21 +346,33 @@ class Exhibit:
         for part in (task, answer, *files):
             part.text = inert(part.text)
         steps = Part("steps", steps.text, unseen=steps.unseen)
-        built = [part for part in files if part.is_built]
-        own = [task, steps, answer, *(part for part in files if not part.is_built)]
-        share(built, max(share(own, self.size), 200 * len(built)))
+        spare = [part for part in files if part.is_spare]
+        built = [part for part in files if part.is_built and not part.is_spare]
+        own = [part for part in files if not (part.is_built or part.is_spare)]
+        left = _share(spare, _share([task, steps, answer, *own], self.size))
+        for whole, edits in pairwise(list(files)):
+            if whole.is_spare and whole.is_cut:
+                files.remove(whole)
+                left += whole.room
+                edits.caption, edits.hides_looks = whole.caption, whole.hides_looks
+                edits.unseen = f"the unchanged lines of {whole.name}"
+        _share(built, max(left, 200 * len(built)))
         if not steps.text:
             steps.text = "(no tool was used)"
             steps.room = len(steps.text)
         return [task, steps, *files, answer]
 
 
-def share(parts: Sequence[Part], size: int) -> int:
+def _share(parts: Sequence[Part], size: int) -> int:
     """Short parts stay whole, and the long ones share what is left equally. Returns the rest."""
     for rank, part in enumerate(sorted(parts, key=lambda part: len(part.text))):
         part.room = max(size, 0) // (len(parts) - rank)
         size -= len(excerpt(part.text, part.room))
     return size
+
+
+def _span(noun: str, first: int, count: int) -> str:
+    return f"{noun} {first}" if count == 1 else f"{noun}s {first} to {first + count - 1}"
 
 
 def inert(text: str) -> str:

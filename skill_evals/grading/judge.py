@@ -12,6 +12,7 @@ from skill_evals.grading.base import Evidence, Finding, JudgedCheck
 from skill_evals.grading.exhibit import MOST_IMAGES, Exhibit
 from skill_evals.grading.images import acceptable
 from skill_evals.grading.looking import Look
+from skill_evals.grading.viewing import ViewingError
 from skill_evals.grading.wording import listed
 from skill_evals.harnesses.base import (
     Answer,
@@ -103,7 +104,7 @@ class Judge:
         """`blind` is off only for a check that asks about the skill's own use. `latest` names the
         record of the model that last answered: an answer of any other is not reused."""
         shown = dataclasses.replace(evidence, installed=installed)
-        return self._consult(check, {"": shown}, prompts, blind, latest)
+        return self._decide(check, {"": shown}, prompts, blind, latest)
 
     def compare(
         self,
@@ -116,7 +117,24 @@ class Judge:
     ) -> Finding:
         """One question about two blinded records, which it calls Record A and Record B."""
         trials = {"Record A:\n": first, "Record B:\n": second}
-        return self._consult(check, trials, prompts, True, latest)
+        return self._decide(check, trials, prompts, True, latest)
+
+    def _decide(
+        self,
+        check: JudgedCheck,
+        trials: Mapping[str, Evidence],
+        prompts: Sequence[str],
+        blind: bool,
+        latest: str | None,
+    ) -> Finding:
+        try:
+            reply, missing = self._consult(check, trials, prompts, blind, latest)
+        except ProviderError as error:
+            return Finding(None, f"the judge failed: {error}", fault=fault_of(error.cause))
+        except ViewingError as error:
+            self._spending.pool.check()
+            return Finding(None, f"a file could not be shown: {error}", fault="environment")
+        return replace(_finding(check, reply, missing), model=reply.model)
 
     def _consult(
         self,
@@ -125,7 +143,8 @@ class Judge:
         prompts: Sequence[str],
         blind: bool,
         latest: str | None,
-    ) -> Finding:
+    ) -> tuple[Answer, list[str]]:
+        """The judge's last answer, and what it had still not seen if it asked for more."""
         size = self.harness.question_size // len(trials)
         most = MOST_IMAGES * self.harness.sees_images // len(trials)
         exhibits: dict[str, Exhibit] = {}
@@ -145,24 +164,20 @@ class Judge:
             question = Question(INSTRUCTIONS, text, schema, tuple(images), check.answer_tokens)
             return self._answer(question, latest)
 
+        if not any(exhibit.left_out for exhibit in exhibits.values()):
+            return put(record, None), []
+        reply = put(record, _TO_LOOK)
+        file, term = (str((reply.value or {}).get(key, "")).strip() for key in _TO_LOOK.fields)
+        if reply.stopped or not (file or term):
+            return reply, []
+        record += "\n\nYou asked to see more. This is what was found."
         missing: list[str] = []
-        try:
-            is_whole = not any(exhibit.left_out for exhibit in exhibits.values())
-            reply = put(record, None if is_whole else _TO_LOOK)
-            file, term = (
-                str((reply.value or {}).get(key) or "").strip() for key in _TO_LOOK.fields
-            )
-            if (file or term) and not (is_whole or reply.stopped):
-                record += "\n\nYou asked to see more. This is what was found."
-                for title, exhibit in exhibits.items():
-                    look = Look(exhibit, file, term, len(images) + 1)
-                    record += f"\n{title}{look}"
-                    images += look.images
-                    missing += look.missing
-                reply = put(record, _TO_GIVE_UP if missing else None)
-        except ProviderError as error:
-            return Finding(None, f"the judge failed: {error}", fault=fault_of(error.cause))
-        return replace(_finding(check, reply, missing), model=reply.model)
+        for title, exhibit in exhibits.items():
+            look = Look(exhibit, file, term, len(images) + 1)
+            record += f"\n{title}{look}"
+            images += look.images
+            missing += look.missing
+        return put(record, _TO_GIVE_UP if missing else None), missing
 
     def ask(self, question: Question) -> dict[str, Any]:
         """An answer that fits the schema. Raises ProviderError or HaltedError."""

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from skill_evals.grading.changes import places
-from skill_evals.grading.exhibit import LARGEST_TEXT, Exhibit, Part, inert
+from skill_evals.grading.exhibit import LARGEST_TEXT, Drawn, Exhibit, Part, inert
+from skill_evals.grading.viewing import has_pictures, is_document
 from skill_evals.grading.workspace import follow_links
 from skill_evals.harnesses.base import Image
 from skill_evals.records import encode
@@ -16,6 +17,7 @@ from skill_evals.traces.trace import WORKSPACE
 
 MOST_SEARCHED_FILES = 5000
 MOST_SEARCHED_TEXT = 128 << 20
+MOST_SEARCHED_DOCUMENTS = 20
 _MOST_HITS = 100
 _MOST_WORDS = 6
 _FILE_NAME = re.compile(r"\S*\w\.[A-Za-z]\w*")
@@ -36,7 +38,7 @@ class Look:
         self._first_image = first_image
         self._path = self._resolve(file) if file else ""
         self._is_whole = self._has_hits = False
-        self._unsearched = 0
+        self._unsearched, self._looks = 0, ""
         self.images: list[Image] = []
         blocks = [self._search(brief(term, 200))] if term else []
         self._room -= sum(map(len, blocks))
@@ -60,9 +62,9 @@ class Look:
         parts = sorted(self._exhibit.left_out, key=lambda part: part.name != self._path)
         seen = self._path if self._is_whole else None
         missing = [part.lacks for part in parts if not part.is_dull and part.name != seen]
-        if self._path and not self._is_whole and all(part.name != self._path for part in parts):
+        if self._path and not (seen or any(p.lacks for p in parts if p.name == self._path)):
             missing.insert(0, f"part of {self._path}")
-        return list(dict.fromkeys(missing))
+        return list(dict.fromkeys(filter(None, (*missing, self._looks))))
 
     def _resolve(self, asked: str) -> str:
         """A model may give only the end of a path, or other capitals."""
@@ -87,11 +89,16 @@ class Look:
 
     def _file(self, path: str) -> str:
         exhibit, room = self._exhibit, max(self._room, 0)
-        if exhibit.most_images and (image := exhibit.image(path)):
-            self.images.append(image)
-            part = Part(path, f"[attached as image {self._first_image}]")
+        drawn = exhibit.drawn(path) if exhibit.most_images else Drawn([], 0)
+        pages = range(exhibit.attached[path], len(drawn.images))[: exhibit.most_images]
+        self.images = [drawn.images[page] for page in pages]
+        if drawn.images and not drawn.is_rendered:
+            part = Part(path, "" if pages else "[attached already]")
         else:
             part = exhibit.read(path, LARGEST_TEXT // 2)
+        part.caption = drawn.caption(pages, self._first_image)
+        if has_pictures(path) and not 0 < drawn.pages == pages.stop:
+            self._looks = f"a picture of {'every page of ' * bool(drawn.images)}{path}"
         part.text, part.label = inert(part.text), f"path={_json(path)}"
         part.room = room if part.is_content else len(part.text)
         shown = next((one for one in exhibit.parts if one.name == path and one.is_content), None)
@@ -124,7 +131,7 @@ class Look:
         return inert("\n".join(lines))
 
     def _sources(self) -> Iterator[tuple[str, str]]:
-        exhibit, budget = self._exhibit, MOST_SEARCHED_TEXT
+        exhibit, budget, documents = self._exhibit, MOST_SEARCHED_TEXT, 0
         paths = list(dict.fromkeys(filter(None, (self._path, *self._paths()))))
         first = {self._path, *(part.name for part in exhibit.left_out)}
         said = chain(
@@ -137,9 +144,14 @@ class Look:
             if number >= MOST_SEARCHED_FILES or budget < 0:
                 self._unsearched += len(paths) - number
                 break
+            documents += is_document(path)
+            if is_document(path) and documents > MOST_SEARCHED_DOCUMENTS:
+                self._unsearched += 1
+                continue
             part = exhibit.read(path, LARGEST_TEXT // 2)
             budget -= len(part.text)
-            self._unsearched += bool(part.unread or exhibit.files[path].left_out)
+            is_partial = part.is_content and (part.unread or part.unseen)
+            self._unsearched += bool(is_partial or exhibit.files[path].left_out)
             if part.is_content:
                 yield path, part.text
         yield from said

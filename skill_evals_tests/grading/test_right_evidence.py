@@ -7,12 +7,14 @@ import pytest
 from skill_evals.grading.base import Evidence
 from skill_evals.grading.changes import diff, fold
 from skill_evals.grading.checks.judged import Judge
+from skill_evals.grading.exhibit import Exhibit
 from skill_evals.harnesses.questions import is_strict
 from skill_evals.runner.bench import Bench
 from skill_evals.settings import open_project
 from skill_evals.store.trees import changes
 from skill_evals.traces.trace import FileChange
 from skill_evals_tests.grading.finished_trials import SKILL, Link, Trial, codex_load, shell, tool
+from skill_evals_tests.grading.made_documents import MAKERS, docx, pdf
 from skill_evals_tests.scripted import LoadSkill, Reply, Say, Shell
 
 MARK = "MARK-7"
@@ -44,7 +46,8 @@ def evidence(author):
         changed = changes(found.before, found.after).items()
         listed = tuple(FileChange(*one) for one in changed if not one[0].startswith(".git/"))
         trace = Trial(author.root, *steps, answer=answer, files_changed=listed).trace
-        return Evidence(trial.store, SKILL, trace, None, *trees[:2], None, installed=trees[2])
+        given = {"installed": trees[2], "given_viewer": trial.viewer}
+        return Evidence(trial.store, SKILL, trace, None, *trees[:2], None, **given)
 
     return made
 
@@ -132,6 +135,12 @@ def test_a_short_edited_file_is_shown_whole_too_with_what_it_lost(judged):
     assert "need_file" not in question
 
 
+def test_a_longer_edited_file_is_shown_whole_where_there_is_room(judged):
+    text = LONG[:50_000]
+    _, [question] = judged(before={"a.txt": text}, after={"a.txt": f"{text}\nend"})
+    assert text in question and "\n+end" in question and "need_file" not in question
+
+
 def test_a_diff_of_any_length_has_every_new_line():
     assert diff("a\nb\n", "a\r\nb\r\n") == "[only the line endings changed]"
     edited = LONG.replace("line 5\n", "first\n").replace("line 119990\n", "")
@@ -212,6 +221,31 @@ def test_a_file_that_an_earlier_release_left_in_tmp_has_no_result(judged):
     assert finding.passed is None and "/tmp/audit.md (/tmp was not kept" in finding.evidence
 
 
+@pytest.mark.needs("bwrap")
+@pytest.mark.parametrize("kind", MAKERS)
+def test_a_judge_that_cannot_see_is_given_a_documents_text(evidence, kind):
+    shown = evidence(after={f"sums.{kind}": MAKERS[kind](MARK)})
+    record = str(Exhibit(shown, ["Add up"], 4000, blind=True, most_images=0))
+    assert MARK in record and "[its text, not how it looks]" in record
+
+
+@pytest.mark.needs("bwrap")
+def test_an_edited_document_is_shown_as_a_diff_of_its_text(evidence):
+    shown = evidence(before={"memo.docx": docx("DRAFT")}, after={"memo.docx": docx("Final")})
+    assert "-DRAFT\n+Final" in str(Exhibit(shown, ["Edit"], 4000, blind=True, most_images=0))
+
+
+@pytest.mark.needs("bwrap")
+def test_files_share_the_images_and_the_judge_can_ask_for_further_pages(judged, author):
+    after = {"a.pdf": pdf(*"abcdefg"), "b.pdf": pdf(*"hijklm")}
+    finding, [first, second] = judged(after=after, file="b.pdf")
+    assert "[pages 1 to 4 of 7, attached as images 1 to 4]" in first
+    assert "[pages 1 to 4 of 6, attached as images 5 to 8]" in first
+    assert "[pages 5 to 6 of 6, attached as images 9 to 10]" in second
+    sent = author.model.requests[-1].body["messages"][0]["content"]
+    assert [block["type"] for block in sent].count("image") == 10 and finding.passed is False
+
+
 def test_two_records_share_one_question_and_one_look(author, evidence):
     author.model.script = reading(search="total")
     pair = evidence(after={"sums.txt": LONG}), evidence(after={"sums.txt": "none"})
@@ -227,11 +261,13 @@ def test_two_records_share_one_question_and_one_look(author, evidence):
 @pytest.mark.needs("bwrap")
 def test_cannot_tell_is_stored_and_counted_both_ways(author):
     working(author, "seq 200000 > sums.txt", "Done.", reading(search="sum"))
+    checks = [{"judge": "It has the total"}]
+    author.skill([{"name": n, "prompt": f"Add up {n}", "checks": checks} for n in ("sum", "more")])
 
-    first, again = author.run(), author.run()
+    first, again = (author.run("--runs", 3) for _ in range(2))
 
     [grade] = author.show(first.trials("sum")[0])["grades"]
     assert grade["evidence"] == "the judge cannot tell without the middle of sums.txt"
     assert (grade["passed"], first.evaluation["verdict"]) == (None, "incomplete")
-    assert len(first.questions) == 2 and again.requests == []
-    assert "sum" in json.dumps(again.evaluation["gate"])
+    assert len(first.questions) == 4 and again.requests == []
+    assert "in sum, more" in json.dumps(again.evaluation["gate"])
