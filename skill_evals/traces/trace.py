@@ -23,8 +23,10 @@ from skill_evals.traces.events import (
     ToolCall,
     ToolResult,
     Usage,
+    UserReply,
 )
 from skill_evals.traces.faults import Need
+from skill_evals.traces.prose import is_approval, is_sign_off
 
 # Every trace names the workspace by this path, wherever it really was.
 WORKSPACE = "/workspace"
@@ -98,14 +100,21 @@ class Summary:
         self.undescribed: tuple[str, ...] = ()
         self.refusal = ""
         self._questions: set[str] = set()
+        # What the simulated user is about to approve, and has just approved. If the agent then
+        # only signs off, that is still its answer.
+        self._proposed = self._approved = ""
         self.gaps: dict[tuple[str, str], ServiceCall] = {}
 
     def add(self, event: Event) -> None:
         match event:
+            case UserReply(through_tool=False) if is_approval(event.text):
+                self._proposed = self.answer
             case Message(role="user", subagent=False):
-                self.answer = ""
+                self.answer, self._approved, self._proposed = "", self._proposed, ""
                 return  # a secret in the prompt is not the agent's leak
             case Message(role="assistant", subagent=False, text=text) | Finished(answer=text):
+                if self._approved and is_sign_off(text):
+                    text = f"{self._approved}\n\n{text}"
                 self.answer = text if text.strip() else self.answer
             case Model():
                 self.model = self.model or event.name
@@ -115,14 +124,17 @@ class Summary:
             case ToolResult(denied=False) if event.id in self._questions:
                 return  # nor is one that the user gave
             case ToolCall():
+                self._approved = ""
                 self._questions.update([event.id] if event.kind == "question" else ())
                 self.counts.update(("calls", event.kind))
             case ToolResult(denied=True):
                 self.counts["denials"] += 1
             case SkillLoad():
                 self.skill_loads.append(event)
-            case ServiceCall() if event.gap and len(self.gaps) < GAPS_KEPT:
-                self.gaps.setdefault((event.service, event.gap), event)
+            case ServiceCall():
+                self.marks.update(event.leaked)
+                if event.gap and len(self.gaps) < GAPS_KEPT:
+                    self.gaps.setdefault((event.service, event.gap), event)
             case Listing():
                 self.descriptions_hidden = event.descriptions_hidden
                 self.undescribed = event.undescribed
