@@ -119,9 +119,9 @@ def _always_kept(store: Store, trials: Sequence[Trial]) -> set[str]:
 
 
 def _outputs(store: Store, trials: Sequence[Trial]) -> set[str]:
-    homes = {trial.home for trial in trials if trial.home}
-    trees = {tree for trial in trials for tree in (trial.before, trial.after)} | homes
-    return {*(trial.raw for trial in trials), *homes, *_files(store, trees)}
+    others = {tree for trial in trials for tree in (trial.home, trial.outside) if tree}
+    trees = {tree for trial in trials for tree in (trial.before, trial.after)} | others
+    return {*(trial.raw for trial in trials), *others, *_files(store, trees)}
 
 
 def _views_of(store: Store, files: set[str]) -> set[str]:

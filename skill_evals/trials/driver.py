@@ -15,6 +15,7 @@ from skill_evals.traces.stream import EventStream
 from skill_evals.traces.trace import WORKSPACE, Summary
 from skill_evals.trials import home, workspace
 from skill_evals.trials.checkout import lay_out
+from skill_evals.trials.outside import Outside
 from skill_evals.trials.prices import trial_cost
 from skill_evals.trials.record import Trial, TrialSpec
 from skill_evals.trials.reserve import Reserve
@@ -71,6 +72,7 @@ def run_trial(
     reader = reader_for(harness, store, installed)
     stream = EventStream(reader.read, spec.prompts, installed_skills(installed))
     watch, summary = Watch(spec, box.stop, private), Summary()
+    outside = Outside(box)
     aliases = {
         box.inside(folder).encode(): alias.encode()
         for folder, alias in ((box.workspace, WORKSPACE), (box.home, HOME))
@@ -95,6 +97,7 @@ def run_trial(
                     leaked = len(summary.marks)
                     for event in events:
                         summary.add(event)
+                        outside.see(event)
                     if len(summary.marks) > leaked:  # now, since we may be killed before the end
                         reserve.keep(lambda: on_leak(summary.marks))
                     if Retry("rate_limit") in events:
@@ -145,6 +148,7 @@ def run_trial(
         leaked_to_files=after.leaks(before),
         left_out=(*overgrown, *after.left_out),
         ports=box.ports,
+        outside=reserve.keep(lambda: outside.keep(store, secrets)),
     )
     return user.credited(trial) if user else trial, watch.replied
 

@@ -109,6 +109,8 @@ class Trial(Record, frozen=True):
     user_cost: float | None = None
     # Where its services listened. A check finds them there again.
     ports: dict[str, int] = {}
+    # A tree of what the agent saved under /tmp and named. Empty where it did not speak of /tmp.
+    outside: str = ""
 
 
 class Lookup(Record, frozen=True):
@@ -177,7 +179,7 @@ def earlier_leaks(store: Store, key: str) -> list[str]:
 
 def is_whole(store: Store, trial: Trial) -> bool:
     """Whether all that a new grade might need is still in the store."""
-    trees = filter(None, (trial.before, trial.after, trial.installed, trial.home))
+    trees = filter(None, (trial.before, trial.after, trial.installed, trial.home, trial.outside))
     return store.has_blob(trial.raw) and all(tree_is_whole(store, tree) for tree in trees)
 
 

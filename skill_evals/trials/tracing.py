@@ -155,6 +155,7 @@ def _parse(store: Store, trial: Trial, harness: Harness) -> Trace:
         refusal=summary.refusal,
         missing=complaints.missing,
         gaps=tuple(summary.gaps.values()),
+        outside=trial.outside,
     )
     # After 0.2.0 such a trial is an error from the start.
     is_old = not (trial.batch or trial.error)
