@@ -24,6 +24,7 @@ from skill_evals.reports.notes import baseline_lines
 from skill_evals.reports.text import interval, one_line
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.selection import Selection
+from skill_evals.runner.viewers import renderers_needed
 from skill_evals.settings import Project
 from skill_evals.store.store import Store
 from skill_evals.traces.events import ToolCall
@@ -89,6 +90,8 @@ class SkillSnapshot(Record, frozen=True, kw_only=True):
     models: tuple[str, ...] = ()
     # The model that graded its judged checks.
     judge: str | None = None
+    # The renderers that its files needed, and whether the judge had the pictures of each.
+    renderers: dict[str, bool] = {}
     verdict: str | None = None
     score: dict[str, float] = {}
     cases: dict[str, CaseSnapshot]
@@ -137,6 +140,7 @@ def save_snapshot(bench: Bench, evaluation: Evaluation, *, summaries: bool = Tru
     except SetupError as error:
         message = f"{name}: no snapshot written: {error.message}"
         raise SetupError(message, "try again, or with --no-summaries") from error
+    plan = load_plan(bench.store, measurement.plan)
     by_arm = {arm: evaluation.arm(arm).score for arm in ARMS}
     snapshot = SkillSnapshot(
         skill=measurement.skill,
@@ -144,6 +148,7 @@ def save_snapshot(bench: Bench, evaluation: Evaluation, *, summaries: bool = Tru
         version=measurement.version[:KEY_LENGTH],
         models=tuple(models(measurement)),
         judge=_judge_of(bench.store, measurement),
+        renderers=renderers_needed(plan, bench.all_stored(plan, "with_skill")) if plan else {},
         verdict=evaluation.verdict,
         score={arm: round(score, 2) for arm, score in by_arm.items() if score is not None},
         cases=taken,
@@ -275,8 +280,7 @@ def check_snapshot(project: Project, evaluation: Evaluation) -> Drift:
         return Drift(now.skill, now.target, Gate((*reasons, *unknown)))
 
     store = Store(project.state)
-    judge = _judge_of(store, now)
-    other_judge = bool(snapshot.judge and judge and snapshot.judge != judge)
+    other_judge = _other_judging(store, snapshot, now)
     then = _as_measurement(_unjudged(snapshot, now) if other_judge else snapshot, now)
     both = [compare_with_record(ours, old) for ours, old in refusals.readings(now, then) if old]
     shown = compare_with_record(now, then)
@@ -285,8 +289,8 @@ def check_snapshot(project: Project, evaluation: Evaluation) -> Drift:
     reasons += gate.masking_reasons(now, evaluation.rules)
     reasons += refusals.agreed_gate(best, worst, refusals.why_undecided(now, then)).reasons
     if other_judge:
-        why = f"{snapshot.judge} graded the snapshot, and {judge} judges now"
-        reasons.append(Reason("unproven", f"{why}: write it again from the version that it holds"))
+        remedy = "write it again from the version that it holds"
+        reasons.append(Reason("unproven", f"{other_judge}: {remedy}"))
     elif comparison.unmatched or not comparison.cases:
         lacking = ", ".join(comparison.unmatched) or "any case that can be scored"
         reasons.append(Reason("unproven", f"the snapshot lacks {lacking}: write it again"))
@@ -310,6 +314,18 @@ def check_snapshot(project: Project, evaluation: Evaluation) -> Drift:
         notes.append(f"{models(now)[0]} now answers in place of {snapshot.models[0]}")
     found = Gate(tuple(reasons))
     return Drift(now.skill, now.target, found, comparison, tokens, seconds, tuple(notes))
+
+
+def _other_judging(store: Store, snapshot: SkillSnapshot, now: Measurement) -> str:
+    """Why the snapshot's judged grades cannot be compared with today's, if they cannot."""
+    judge, plan = _judge_of(store, now), load_plan(store, now.plan)
+    if snapshot.judge and judge and snapshot.judge != judge:
+        return f"{snapshot.judge} graded the snapshot, and {judge} judges now"
+    for name, had in snapshot.renderers.items():
+        if plan and plan.judge and had != (name in (plan.renderers or ())):
+            then, today = ("with", "without") if had else ("without", "with")
+            return f"the snapshot was graded {then} {name}, and this run {today} it"
+    return ""
 
 
 def _unjudged(snapshot: SkillSnapshot, now: Measurement) -> SkillSnapshot:

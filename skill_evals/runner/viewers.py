@@ -6,6 +6,7 @@ from functools import cache
 
 from skill_evals.errors import InputError, SetupError
 from skill_evals.grading.viewing import Viewer, ViewingError, renderer_of, why_missing
+from skill_evals.grading.workspace import INSTALLED
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.planning.plan import Plan
 from skill_evals.planning.stored import Stored
@@ -44,11 +45,15 @@ def renderers_needed(plan: Plan, trials: Iterable[Stored]) -> dict[str, bool]:
     """Those for the files of its judged trials, and whether the plan has each."""
     if plan.renderers is None:
         return {}
-    judged = (one for one in trials if any(check.judged for check in one.checks))
-    paths = (change.path for one in judged if one.trace for change in one.trace.files_changed)
-    return {
-        name: name in plan.renderers for name in sorted({*filter(None, map(renderer_of, paths))})
-    }
+    paths = (
+        change.path
+        for one in trials
+        if one.trace and (one.planned.case.preferences or any(c.judged for c in one.checks))
+        for change in one.trace.files_changed
+        if change.change != "deleted" and not INSTALLED.search(change.path)
+    )
+    names = sorted({name for path in paths if (name := renderer_of(path))})
+    return {name: name in plan.renderers for name in names}
 
 
 def renderer_notes(store: Store, plan: Plan, trials: Iterable[Stored]) -> Iterator[str]:

@@ -1,10 +1,7 @@
-"""Documents as agents make them. Each function gives a file's bytes, and the file also runs as a
-skill's script: `python3 made_documents.py memo.docx TEXT`."""
+"""Documents as agents make them. Each function gives a file's bytes."""
 
 import io
-import sys
 import zlib
-from pathlib import Path
 
 
 def saved(document):
@@ -67,6 +64,3 @@ def pdf(*pages, notes=b"", form=b""):
 
 
 MAKERS = {"docx": docx, "xlsx": xlsx, "pptx": pptx, "pdf": pdf}
-
-if __name__ == "__main__":
-    Path(sys.argv[1]).write_bytes(MAKERS[sys.argv[1].rpartition(".")[2]](sys.argv[2]))

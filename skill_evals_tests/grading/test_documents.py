@@ -247,7 +247,7 @@ def test_what_was_made_once_is_there_for_a_machine_that_can_start_nothing(tmp_pa
     assert (trial.text("copy.pdf"), trial.pictures("copy.pdf")) == made
 
 
-@pytest.mark.parametrize("form", ["docx", "xlsx", "pptx"])
+@pytest.mark.parametrize("form", ["docx", "pptx"])
 def test_an_office_file_is_drawn(tmp_path, form):
     trial = Trial(tmp_path, after={f"a.{form}": MAKERS[form]("The depot closes")})
     require(trial, viewing.renderer_of(f"a.{form}"))
@@ -296,3 +296,18 @@ def test_a_page_that_never_loads_is_said_not_to(tmp_path, monkeypatch):
 
     assert "not rendered: it takes over 6 s" in trial.pictures("a.html").note
     assert "Chromium" in viewing.installed_renderers(trial.store)
+
+
+def test_a_long_sheet_is_cut_off_rather_than_shrunk(tmp_path):
+    from openpyxl import Workbook
+
+    book = Workbook()
+    for number in range(400):
+        book.active.append([number] * 10)
+    trial = Trial(tmp_path, after={"a.xlsx": saved(book)})
+    require(trial, "LibreOffice Calc")
+
+    picture = first_picture(trial, "a.xlsx")
+    assert picture.width > 400 and picture.height <= 1400
+    assert picture.convert("L").getextrema()[0] < 100
+    assert "only the top left" in trial.pictures("a.xlsx").note

@@ -112,7 +112,8 @@ def graded_like(runner: Runner, accepted: Measurement, tonight: Plan) -> Measure
             found = trial_result(stored)
             grades |= {(found.id, g.check): g for g in found.grades if g.passed is not None}
         elif judged and (
-            then.judge_identity != plan.judge_identity or any(map(stored.stored_finding, judged))
+            (then.judge_identity, then.renderers) != (plan.judge_identity, plan.renderers)
+            or any(map(stored.stored_finding, judged))
         ):
             unlike.add(stored.planned.case.id)
     cases = (_regraded(case, grades) for case in accepted.cases if case.id not in unlike)
@@ -127,7 +128,11 @@ def _with_graders_of(tonight: Plan, then: Plan) -> Plan:
         if checks := [today[key] for c in case.checks if (key := (case.key, c.key)) in today]:
             cases.append(replace(case, checks=tuple(checks)))
     return replace(
-        then, cases=tuple(cases), judge=tonight.judge, judge_identity=tonight.judge_identity
+        then,
+        cases=tuple(cases),
+        judge=tonight.judge,
+        judge_identity=tonight.judge_identity,
+        renderers=tonight.renderers,
     )
 
 

@@ -94,7 +94,8 @@ def require_sound(file: Path, job: dict[str, Any]) -> None:
                     except etree.XMLSyntaxError as error:
                         if archive.getinfo(name).file_size or main in name:
                             raise BrokenError(f"{name} is not well-formed XML") from error
-            if not {"[Content_Types].xml", "_rels/.rels"} <= {*archive.namelist()}:
+            names = {name.lower().replace("\\", "/") for name in archive.namelist()}
+            if not {"[content_types].xml", "_rels/.rels"} <= names:
                 raise BrokenError("it lacks [Content_Types].xml or _rels/.rels")
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise BrokenError("it is damaged or cut short") from error
@@ -275,9 +276,12 @@ class Formulas:
         self.unknown: list[str] = []
         self._file = file
         self._engine: Any = None
+        with zipfile.ZipFile(file) as archive:
+            books = (archive.read(name) for name in archive.namelist() if "workbook.xml" in name)
+            self._zero_is_a_stand_in = any(b'fullCalcOnLoad="1"' in book for book in books)
 
     def value(self, cell: Any, stored: object) -> object:
-        if stored not in (None, 0):
+        if stored is not None and not (stored == 0 and self._zero_is_a_stand_in):
             return stored
         from openpyxl.utils.datetime import from_excel
 
@@ -285,7 +289,7 @@ class Formulas:
         if isinstance(value, dict):  # an error; others than these may be the engine's own
             errors = {"Div": "#DIV/0!", "Ref": "#REF!", "Na": "#N/A", "Value": "#VALUE!"}
             value = errors.get(value.get("kind", ""))
-        if value is None:
+        if value is None or ":" in getattr(cell.value, "ref", ""):  # or it fills other cells too
             self.unknown.append(f"{cell.parent.title}!{cell.coordinate}")
         is_date = isinstance(value, float) and re.search("yy|dd", cell.number_format.lower())
         return from_excel(value) if is_date else value
@@ -389,12 +393,16 @@ def draw_document(file: Path, job: dict[str, Any]) -> dict[str, Any]:
     if job["format"] != "pdf":
         require_sound(file, job)
         file = as_pdf(file, job["program"])
-    document = open_pdf(file)
+    document, note = open_pdf(file), ""
     for number in range(min(len(document), job["pages"])):
         page = document[number]
-        picture = page.render(scale=LONGEST_SIDE / max(page.get_size())).to_pil()
-        picture.save(HERE / f"{number}.png")
-    return {"pages": len(document)}
+        scale = min(LONGEST_SIDE / max(page.get_size()), 3)
+        right = bottom = 0
+        if job["format"] == "xlsx" and scale < 1:  # any smaller, and it could not be read
+            right, bottom = (max(0, side - LONGEST_SIDE) for side in page.get_size())
+            scale, note = 1, "of a large sheet, only the top left is shown"
+        page.render(scale=scale, crop=(0, bottom, right, 0)).to_pil().save(HERE / f"{number}.png")
+    return {"pages": len(document), "note": note}
 
 
 def as_pdf(file: Path, soffice: str) -> Path:
