@@ -337,3 +337,29 @@ def test_a_case_turns_off_the_default_user(author):
     ran = author.run()
 
     assert ran.launches and not any(map(is_user, ran.requests))
+
+
+@pytest.mark.parametrize(
+    ("reply", "then", "outcome"),
+    [
+        ("Yes, that looks right.", [Say("Great, glad to help.")], "pass"),
+        ("Yes, but it is for Bo.", [Say("Okay: Ahoy Bo")], "fail"),
+        ("Yes.", [Shell("false"), Say("Okay, that did not work.")], "fail"),
+    ],
+)
+def test_what_the_user_approved_is_still_the_answer_after_a_sign_off(author, reply, then, outcome):
+    author.skill([CASE | NAMES_ADA | {"user": {"knows": KNOWS, "max_replies": 1}}])
+    approves = Reply({"message": "question", "reply": reply})
+    play(author, Say("Ahoy Ada. Does that look right?"), *then, user=lambda _: approves)
+    assert author.run().trials("card")[0]["outcome"] == outcome
+
+
+def test_an_answer_is_passed_on_though_the_user_calls_the_question_finished(author):
+    author.skill([CASE | NAMES_ADA])
+    confused = Reply({"message": "finished", "reply": "Ada."})
+    play(author, Say("Who is the guest?"), user=lambda _: confused)
+    [trial] = author.run().trials("card")
+    assert conversation(author, trial)[2:] == [
+        ("user", "Ada."),
+        ("assistant", "The card says: Ada"),
+    ]
