@@ -2,10 +2,16 @@
 
 import base64
 import shutil
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from skill_evals.features.prune import prune
 from skill_evals.grading import viewing
+from skill_evals.runner.viewers import viewer_of
+from skill_evals.store.store import Store
+from skill_evals.store.trees import get_tree
+from skill_evals.trials.record import load_trial
 from skill_evals_tests.grading.made_documents import MAKERS
 from skill_evals_tests.scripted import LoadSkill, Reply, Say, Shell
 
@@ -118,3 +124,35 @@ def test_a_renderer_that_does_not_start_is_left_out_of_both_arms(author, monkeyp
         == {NOTICE: True}
     )
     assert "it did not work" in str(second.evaluation["notes"])
+
+
+def test_a_secret_in_a_pdf_reaches_neither_the_judge_nor_a_reviewer(author, monkeypatch):
+    monkeypatch.setenv("API_KEY", key := "sk-live-4f9a8b7c6d5e4f3a")
+    writes(author, *[saving("memo.pdf", MAKERS["pdf"](f"Use {key}"))] * 2, secrets=["API_KEY"])
+
+    ran = author.run()
+
+    assert all("Use [secret:API_KEY]" in one.prompt and not images(one) for one in ran.questions)
+    assert ran.questions
+    store = Store(author.root / ".skill-evals")
+    shutil.rmtree(store.root / "views")
+    trial = load_trial(store, ran.trials("memo")[0]["id"])
+    memo = ("memo.pdf", get_tree(store, trial.after)["memo.pdf"])
+    with monkeypatch.context() as elsewhere, pytest.raises(viewing.ViewingError, match="API_KEY"):
+        elsewhere.delenv("API_KEY")
+        viewer_of(store, trial).text(*memo)
+    assert viewer_of(store, trial).text(*memo).plain == "Use [secret:API_KEY]"
+
+
+def test_pruning_a_document_drops_its_text_and_pictures(author):
+    store = Store(author.root / ".skill-evals")
+    for edition in ("first", "second"):
+        memo = saving("memo.pdf", MAKERS["pdf"](edition))
+        writes(author, memo, memo, prompt=f"Write the {edition} memo")
+        author.run()
+
+    prune(store, datetime.now(UTC) + timedelta(days=1), lambda: None)
+
+    views = list(store.records("views", viewing.View))
+    kept = [{store.has_blob(b) for b in (one.source, one.content, *one.pictures)} for one in views]
+    assert sorted(map(tuple, kept)) == [(False,), (False,), (True,), (True,)]
