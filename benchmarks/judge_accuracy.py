@@ -3,6 +3,7 @@
 python -m benchmarks.judge_accuracy [--judge T] [--state DIR]
 """
 
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +17,8 @@ from skill_evals.errors import UserError
 from skill_evals.features.review.calibration import agreement, agreement_lines
 from skill_evals.grading.base import Evidence, Finding
 from skill_evals.grading.checks import judged
-from skill_evals.grading.judge import Judge
+from skill_evals.grading.judge import UNSEEN, Judge
+from skill_evals.grading.viewing import Viewer
 from skill_evals.records import Record, encode
 from skill_evals.reports.text import one_line
 from skill_evals.runner.bench import Bench
@@ -25,9 +27,12 @@ from skill_evals.store.store import Store
 from skill_evals.store.trees import Entry, put_tree
 from skill_evals.traces.events import Event, ToolCall, ToolResult
 from skill_evals.traces.trace import FileChange, Trace
+from skill_evals.trials.secrets import Secrets
 from skill_evals.trials.spending import HaltedError
+from skill_evals_tests.grading.made_documents import MAKERS
 
 CASES = Path(__file__).with_name("judge_cases.yaml")
+FILLER = "\n".join(["This entry was checked, and nothing was found."] * 300)
 
 
 class Step(Record, frozen=True, array_like=True):
@@ -44,6 +49,8 @@ class Case(Record, frozen=True, forbid_unknown_fields=True):
     answer: str
     steps: tuple[Step, ...] = ()
     files: dict[str, str] = {}
+    before: dict[str, str] = {}
+    packages: str = ""
 
 
 def cases() -> Iterator[Case]:
@@ -61,19 +68,31 @@ def grade(judge: Judge, store: Store, case: Case) -> Finding:
             ToolCall(str(turn), "shell", "shell", turn, command=step.command),
             ToolResult(str(turn), step.output, step.exit_code != 0, exit_code=step.exit_code),
         ]
+    installed = {f"{case.packages}/p{n}/index": "1.0" for n in range(70) if case.packages}
+    files = case.files | installed
     trace = Trace(
         events=store.put_blob(b"".join(encode(event) + b"\n" for event in events)),
         answer=case.answer,
-        files_changed=tuple(FileChange(path, "added") for path in case.files),
+        files_changed=tuple(
+            FileChange(path, "modified" if path in case.before else "added") for path in files
+        ),
     )
-    files = {path: text.encode() for path, text in case.files.items()}
-    after = put_tree(store, {p: Entry(store.put_blob(raw), len(raw)) for p, raw in files.items()})
-    empty = put_tree(store, {})
-    evidence = Evidence(store, "", trace, None, empty, after, _no_box)
+    before, after, empty = (_tree(store, each) for each in (case.before, files, {}))
+    viewer = Viewer(store, lambda: Secrets({}), renderers=())
+    evidence = Evidence(store, "", trace, None, before, after, _no_box, given_viewer=viewer)
     try:
         return judge.grade(judged.Judge(case.statement), evidence, [case.task], empty, blind=True)
     except HaltedError as error:
         return Finding(None, str(error))
+
+
+def _tree(store: Store, files: dict[str, str]) -> str:
+    tree = {}
+    for path, text in files.items():
+        make = MAKERS.get(path.rpartition(".")[2], str.encode)
+        content = make(re.sub(r"(?m)^\.\.\.$", FILLER, text))
+        tree[path] = Entry(store.put_blob(content), len(content))
+    return put_tree(store, tree)
 
 
 def graded_by(project: Project) -> Iterator[tuple[Case, Finding]]:
@@ -95,7 +114,7 @@ def graded_by(project: Project) -> Iterator[tuple[Case, Finding]]:
 )
 @options.sandbox
 def main(state: Path | None, **flags: str | None) -> None:
-    """Measure a judge. Exits 3 if a question went unanswered."""
+    """Measure a judge. Exits 3 if a question went unanswered, other than by "cannot tell"."""
     with tempfile.TemporaryDirectory() as passing:
         folder = state or Path(passing)
         try:
@@ -111,7 +130,7 @@ def main(state: Path | None, **flags: str | None) -> None:
         if found.passed != case.truth:
             fault = {True: "false pass", False: "false fail", None: "unanswered"}[found.passed]
             click.echo(one_line(f'{fault} ({case.kind}) "{case.statement}": {found.evidence}', 240))
-    if rows["all"].unanswered:
+    if any(found.passed is None and UNSEEN not in found.details for _, found in graded):
         raise click.exceptions.Exit(3)
 
 

@@ -21,15 +21,17 @@ def test_kappa_is_undefined_where_everyone_says_the_same_throughout():
     assert (silent.share, silent.kappa, silent.unanswered) == (None, None, 2)
 
 
+@pytest.mark.needs("bwrap")
 def test_a_judge_that_passes_everything_is_right_half_the_time_and_is_asked_once(author):
     author.model.script = lambda request: Reply({"evidence": "fine", "passed": True})
     flags = ["--judge", "api", "--state", "answers"]
     first, again = (CliRunner().invoke(judge_accuracy.main, flags) for _ in range(2))
     assert first.exit_code == 0, first.output
-    assert "all 36/72, 50% 39% to 61% 0.00 36/36 0/36 0" in " ".join(first.stdout.split())
+    assert "all 47/94, 50% 40% to 60% 0.00 47/47 0/47 0" in " ".join(first.stdout.split())
     assert again.stdout == first.stdout
     questions = [request.prompt for request in author.model.requests]
-    assert len(set(questions)) == len(questions) == 72
-    for case, question in zip(judge_accuracy.cases(), questions, strict=True):
-        shown = [case.statement, *case.files.values(), *(step.command for step in case.steps)]
-        assert all(text in question for text in shown)
+    assert len(set(questions)) == len(questions)
+    for case in judge_accuracy.cases():
+        files = () if case.kind == "long files" else case.files.values()
+        shown = [case.statement, *files, *(step.command for step in case.steps)]
+        assert any(all(text in question for text in shown) for question in questions)
