@@ -16,7 +16,7 @@ from playwright.sync_api import Browser, sync_playwright
 
 from skill_evals.records import ARMS, Arm, digest, encode
 from skill_evals.reports.html.page import write_report
-from skill_evals.settings import GateRules
+from skill_evals.settings import GateRules, open_project
 from skill_evals.store.store import Store, sharded
 from skill_evals.store.trees import Entry, put_tree
 from skill_evals.trials.record import Limits, Trial
@@ -97,11 +97,12 @@ def time_openings(report: Path) -> list[float]:
 
 def main(skills: int = 10) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        store, report = Store(Path(folder)), Path(folder, "report.html")
+        project = open_project(Path(folder))
+        store, report = Store(project.state), Path(folder, "report.html")
         results = [made_up_result(store, f"skill-{number}") for number in range(skills)]
-        write_report(store, results, report)  # reads the traces, as `run` would have
+        write_report(project, results, report)  # reads the traces, as `run` would have
         began = time.process_time()
-        write_report(store, results, report)
+        write_report(project, results, report)
         written = time.process_time() - began
         opened, worked, clicked = time_openings(report)
         print(f"{skills * TASKS * RUNS * len(ARMS)} trials, {report.stat().st_size / 1e6:.1f} MB")

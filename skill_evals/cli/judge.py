@@ -36,15 +36,18 @@ def import_(file: Path, paths: tuple[Path, ...], only: tuple[str, ...]) -> None:
     Example:
       skill-evals feedback import feedback.json skills/triage --target claude
     """
+    from skill_evals.features.review.calibration import unjudged_lines
     from skill_evals.features.review.feedback import import_feedback
     from skill_evals.features.review.inspection import latest_results
     from skill_evals.store.store import Store
     from skill_evals.verdicts.gate import counted
 
     project = options.project(paths)
-    measured = [result.evaluation.measurement for result in latest_results(project, paths, only)]
-    found = import_feedback(Store(project.state), file, measured)
-    click.echo(f"{counted(found.notes, 'note')} and {counted(found.marks, 'mark')} imported")
+    results = latest_results(project, paths, only)
+    found = import_feedback(Store(project.state), file, [r.evaluation.measurement for r in results])
+    click.echo(f"{counted(found.notes, 'note')} and {counted(len(found.marks), 'mark')} imported")
+    for line in unjudged_lines(found.marks, results):
+        click.echo(line, err=True)
     if found.unmatched:
         raise InputError(
             f"{file}: no trial for {one_line(', '.join(found.unmatched), 400)}",
@@ -108,11 +111,15 @@ def calibrate(
     from skill_evals.cli import console
     from skill_evals.features.history import past_results
     from skill_evals.features.review import calibration
+    from skill_evals.features.review.feedback import load_feedback
     from skill_evals.store.store import Store
 
     project = options.project(paths, **flags)
     results = past_results(project, list(map(str, paths)), only)
-    marked = calibration.marked_checks(Store(project.state), results)
+    store = Store(project.state)
+    marked = calibration.marked_checks(store, results)
+    for line in calibration.unjudged_lines(load_feedback(store).marks, results):
+        click.echo(line, err=True)
     if not marked:
         click.echo(
             "no judged grade has been marked right or wrong\n"

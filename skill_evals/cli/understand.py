@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -11,12 +11,17 @@ from skill_evals.cli.options import echo_json
 from skill_evals.errors import InputError
 from skill_evals.reports.text import printable
 
-if TYPE_CHECKING:
-    pass
-
 
 @click.command()
-@click.argument("trial")
+@click.argument("name", metavar="TRIAL|CASE")
+@options.paths
+@options.only_targets
+@click.option(
+    "--arm",
+    type=click.Choice(["with", "without"], case_sensitive=False),
+    help="Of a case, only the trials with or without the skill.",
+)
+@click.option("--repeat", type=int, metavar="N", help="Of a case, only this repeat.")
 @click.option("--full", is_flag=True, help="Do not shorten long messages and output.")
 @click.option("--file", "path", metavar="PATH", help="Print a file of the finished workspace.")
 @click.option("--raw", is_flag=True, help="Print the harness's own output.")
@@ -24,37 +29,57 @@ if TYPE_CHECKING:
 @options.model_flags
 @options.as_json
 def show(
-    trial: str, full: bool, path: str | None, raw: bool, summary: bool, as_json: bool, **flags: Any
+    name: str,
+    paths: tuple[Path, ...],
+    only: tuple[str, ...],
+    arm: str | None,
+    repeat: int | None,
+    full: bool,
+    path: str | None,
+    raw: bool,
+    summary: bool,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
-    """Show one trial with its grades. TRIAL is the start of its id.
+    """Show one trial with its grades, or list a case's trials. TRIAL is the start of an id.
 
     \b
     Examples:
-      skill-evals show 7f3a
+      skill-evals show timezones
+      skill-evals show timezones skills/triage --arm without --repeat 2
       skill-evals show 7f3a --summary
       skill-evals show 7f3a --file report.md
     """
     from skill_evals.cli import console
+    from skill_evals.features.review import show as shown
     from skill_evals.features.review.opinions import narrate
-    from skill_evals.features.review.show import inspect_trial, trial_json, trial_lines
-    from skill_evals.store.store import Store
 
     if sum(map(bool, (raw, path, as_json))) > 1:
         raise click.UsageError("choose one of --raw, --file and --json")
-    project = options.project(**flags)
-    found = inspect_trial(Store(project.state), trial)
+    project = options.project(paths, **flags)
+    found = shown.look_up(project, name, paths, only, arm, repeat)
+    if isinstance(found, list):
+        is_for_one = raw or path or summary
+        if as_json and not is_for_one:
+            return echo_json(shown.case_json(found))
+        click.echo("\n".join(shown.case_lines(found)), err=bool(is_for_one))
+        if is_for_one:
+            raise InputError(
+                "--raw, --file and --summary need one trial", "choose one of those above"
+            )
+        return
     if summary:
         with console.asking(project) as bench:
             narrate(bench, found.trial.id)
     if raw or path:
         with found.store.open_blob(found.blob_of(path) if path else found.trial.raw) as content:
             for line in content:
-                shown = printable(line.decode(errors="replace")) if sys.stdout.isatty() else line
-                click.echo(shown, nl=False)
+                safe = printable(line.decode(errors="replace")) if sys.stdout.isatty() else line
+                click.echo(safe, nl=False)
     elif as_json:
-        click.echo(trial_json(found))
+        click.echo(shown.trial_json(found))
     else:
-        for text in trial_lines(found, full=full):
+        for text in shown.trial_lines(found, full=full):
             click.echo(text)
 
 
@@ -124,10 +149,9 @@ def report(
     """
     from skill_evals.cli import console
     from skill_evals.features.review.diagnosis import diagnose
-    from skill_evals.features.review.inspection import latest_results
+    from skill_evals.features.review.inspection import latest_results, never_run
     from skill_evals.features.review.opinions import narrate_all
     from skill_evals.reports.html.page import write_report
-    from skill_evals.store.store import Store
 
     project = options.project(paths, **flags)
     results = latest_results(project, paths, only)
@@ -138,7 +162,7 @@ def report(
         with console.asking(project) as bench:
             found = [one for r in results for one in diagnose(bench, r.evaluation.measurement)]
             narrate_all(bench, [diagnosis.trial for diagnosis in found])
-    write_report(Store(project.state), results, output)
+    write_report(project, results, output, never_run(project, paths, results))
     click.echo(printable(str(output)))
     if launch:
         click.launch(output.resolve().as_uri())

@@ -1,9 +1,9 @@
 """`history`: a skill's scores, cost and size across its versions and models."""
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from skill_evals.cases.folders import exists
 from skill_evals.documents import suggest
@@ -20,8 +20,6 @@ from skill_evals.verdicts import history
 from skill_evals.verdicts.evaluation import models
 from skill_evals.verdicts.history import Recorded
 
-_HEADER = ("when (UTC)", "version", "commit", "model", "verdict", "with", "without", "lift")
-_MORE = ("triggers", "cost", "tokens", "size", "gate")
 _KEYS = (
     "skill",
     "target",
@@ -57,22 +55,65 @@ def _names(project: Project, store: Store, given: str) -> list[str]:
 def milestones(results: Sequence[Recorded]) -> list[Recorded]:
     """One result for each stretch of one set-up in one sample: its last, and if possible its
     last with every case and trial. A set-up that is returned to starts a new stretch."""
+    return list(_milestones(reversed(results)))[::-1]
 
+
+def latest_milestones(store: Store, skill: str, target: str, most: int) -> list[Recorded]:
+    """The oldest first. Earlier results are not read."""
+    return list(islice(_milestones(history.newest_first(store, skill, target)), most))[::-1]
+
+
+def _milestones(newest_first: Iterable[Recorded]) -> Iterator[Recorded]:
     def wholeness(recorded: Recorded) -> tuple[bool, bool]:
-        return (
-            recorded.evaluation.verdict != "incomplete",
-            not recorded.evaluation.measurement.partial,
-        )
+        found = recorded.evaluation
+        return found.verdict != "incomplete", not found.measurement.partial
 
-    return [
-        max(reversed(list(same)), key=wholeness) for _, same in groupby(results, history.stretch)
-    ]
+    return (max(same, key=wholeness) for _, same in groupby(newest_first, history.stretch))
+
+
+class Row(NamedTuple):
+    """A result in words, for the terminal and the report."""
+
+    when: str
+    version: str
+    commit: str
+    model: str
+    verdict: str
+    with_skill: str
+    without_skill: str
+    lift: str
+    triggers: str
+    cost: str
+    tokens: str
+    size: str
+    gate: str
+
+
+def row(recorded: Recorded) -> Row:
+    found = recorded.evaluation
+    measurement, ours = found.measurement, found.with_skill
+    return Row(
+        when=f"{recorded.at:%Y-%m-%d %H:%M}",
+        version=measurement.version[:8],
+        commit=(measurement.commit or "-")[:8],
+        model=one_line(", ".join(models(measurement)) or text.UNKNOWN, 40),
+        verdict=(found.verdict or "-") + (" (some cases)" if measurement.partial else ""),
+        with_skill=text.percent(ours.score, "-"),
+        without_skill=text.percent(found.without_skill.score, "-"),
+        lift=text.points(found.lift.estimate) if found.lift else "-",
+        triggers=text.percent(found.triggers.accuracy) if found.triggers else "-",
+        cost="-" if ours.score is None else text.dollars(ours.cost),
+        tokens="-" if ours.score is None else text.whole(ours.tokens),
+        size=text.size(measurement.skill_bytes),
+        gate=GATES[found.exit_status],
+    )
 
 
 def history_text(results: Sequence[Recorded]) -> str:
+    header = ["when (UTC)", *(name.removesuffix("_skill") for name in Row._fields[1:])]
     blocks = []
     for name, same in groupby(results, lambda r: f"{r.evaluation.skill} on {r.evaluation.target}"):
-        lines = columns([(*_HEADER, *_MORE), *(list(_cells(r)) for r in same)], right=range(5, 12))
+        lines = columns([header, *map(row, same)], right=range(5, 12))
         blocks.append("\n".join([one_line(name), *(f"  {line}" for line in lines)]))
     return "\n\n".join([*blocks, "cost and tokens are the mean for a task's trial with the skill"])
 
@@ -87,21 +128,3 @@ def history_json(results: Sequence[Recorded]) -> dict[str, Any]:
         }
 
     return {"results": [entry(recorded) for recorded in results]}
-
-
-def _cells(recorded: Recorded) -> Iterator[str]:
-    found = recorded.evaluation
-    measurement, ours = found.measurement, found.with_skill
-    yield f"{recorded.at:%Y-%m-%d %H:%M}"
-    yield measurement.version[:8]
-    yield (measurement.commit or "-")[:8]
-    yield one_line(", ".join(models(measurement)) or text.UNKNOWN, 40)
-    yield (found.verdict or "-") + (" (some cases)" if measurement.partial else "")
-    for score in (ours.score, found.without_skill.score):
-        yield text.percent(score, "-")
-    yield text.points(found.lift.estimate) if found.lift else "-"
-    yield text.percent(found.triggers.accuracy) if found.triggers else "-"
-    yield "-" if ours.score is None else text.dollars(ours.cost)
-    yield "-" if ours.score is None else text.whole(ours.tokens)
-    yield text.size(measurement.skill_bytes)
-    yield GATES[found.exit_status]

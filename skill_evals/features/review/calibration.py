@@ -135,7 +135,8 @@ class Calibration(Record, frozen=True):
 
 
 def marked_checks(store: Store, results: Sequence[Recorded]) -> list[Marked]:
-    """Marks on deterministic checks say nothing of a judge, and are left out."""
+    """Marks on deterministic checks say nothing of a judge, and are left out. Where several
+    reviewers marked a check, the latest mark counts."""
     marks = {(mark.trial, mark.check): mark for mark in load_feedback(store).marks}
     found: dict[Mark, Marked] = {}
     for measurement in (result.evaluation.measurement for result in results):
@@ -147,6 +148,17 @@ def marked_checks(store: Store, results: Sequence[Recorded]) -> list[Marked]:
                     grades = earlier | {grade.judge: grade}
                     found[mark] = Marked(mark, measurement, case.id, grade.text, grades)
     return list(found.values())
+
+
+def unjudged_lines(marks: Iterable[Mark], results: Sequence[Recorded]) -> Iterator[str]:
+    """Says so if some of `marks` are of no use in calibration."""
+    cases = (case for result in results for case in result.evaluation.measurement.cases)
+    plain = {(t.id, g.check) for c in cases for t in c.trials for g in t.grades if not g.judge}
+    if count := sum(mark.right is not None and (mark.trial, mark.check) in plain for mark in marks):
+        yield (
+            f"note: `calibrate` leaves out {counted(count, 'mark')} on checks that no judge grades; "
+            "where such a check is wrong, edit it"
+        )
 
 
 def as_graded(marked: Sequence[Marked]) -> list[Calibration]:

@@ -101,7 +101,7 @@ def _facts(measurement: Measurement) -> Iterator[tuple[Diagnosis, list[TrialResu
     """For each failing case, its commonest way of failing and the trials that failed so."""
     for case in measurement.cases:
         done = [trial for trial in case.arm("with_skill") if trial.status == "done"]
-        failed = [trial for trial in done if scores.outcome(case, trial) == "fail"]
+        failed = [t for t in done if scores.outcome(case, t) == "fail" and not _is_known(t)]
         if hindered := [t for t in case.trials if _hindrance(t) and not case.known_issue]:
             trial, count = hindered[0], len(case.arm(hindered[0].arm))
             same_arm = sum(other.arm == trial.arm for other in hindered)
@@ -123,6 +123,12 @@ def _facts(measurement: Measurement) -> Iterator[tuple[Diagnosis, list[TrialResu
         alike = max(by_bucket.values(), key=len)
         bucket, evidence = _fact(measurement, case, alike[0])
         yield Diagnosis(case.id, bucket, evidence, alike[0].id or "", len(failed), len(done)), alike
+
+
+def _is_known(trial: TrialResult) -> bool:
+    """Whether it failed only checks that are marked as known issues."""
+    failed = scores.failed_grades(trial)
+    return bool(failed) and all(grade.known_issue for grade in failed)
 
 
 def _hindrance(trial: TrialResult) -> str:

@@ -1,17 +1,23 @@
-"""Finds stored results by path and target, and a stored trial by the start of its id."""
+"""Finds stored results by path and target, a trial by its id, and what was edited since."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from skill_evals.cases.folders import real
+from skill_evals.cases.model import Case, Check, Suite
 from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError
 from skill_evals.harnesses.registry import asked_targets, is_among
 from skill_evals.planning.inputs import Inputs
+from skill_evals.planning.plan import PlannedCase, load_plan
 from skill_evals.planning.suites import load_suites
+from skill_evals.records import encode
 from skill_evals.reports.text import one_line
 from skill_evals.runner.drafting import suite_secrets
 from skill_evals.settings import Project
@@ -19,7 +25,9 @@ from skill_evals.store.store import Store
 from skill_evals.trials.record import Trial, load_trial
 from skill_evals.verdicts import history
 from skill_evals.verdicts.history import Recorded
-from skill_evals.verdicts.measurement import Measurement
+from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
+
+Edited = Literal["skill", "evals"]
 
 
 def latest_results(
@@ -52,9 +60,24 @@ def latest_results(
     return list({r.id: r for r in chosen if is_among(r.evaluation.target, asked)}.values())
 
 
+class Placed(NamedTuple):
+    measurement: Measurement
+    case: CaseResult
+    trial: TrialResult
+
+
+def find_case(results: Sequence[Recorded], name: str) -> list[Placed]:
+    """The trials of each case with this id, or else with one that is written much like it."""
+    measured = [result.evaluation.measurement for result in results]
+    every = [Placed(one, case, t) for one in measured for case in one.cases for t in case.trials]
+    loose = re.sub("^(case |eval-)", "", name.strip().casefold())
+    found = [one for one in every if one.case.id == name]
+    return found or [one for one in every if one.case.id.casefold() in (loose, name.casefold())]
+
+
 def find_trial(store: Store, start: str) -> Trial:
     start = start.strip().lower()
-    hint = 'ids are in the output of `run`, and in: skill-evals sql "select * from trials"'
+    hint = "`skill-evals show CASE` lists the ids of a case's trials"
     if not re.fullmatch("[0-9a-f]{3,64}", start):
         raise InputError(f'"{start}" is not three or more characters of a trial\'s id', hint)
     ids = [name.rpartition("/")[2] for name in store.names(f"trials/{start[:2]}")]
@@ -81,14 +104,63 @@ def staleness_lines(project: Project, results: Sequence[Recorded]) -> Iterator[s
 
 
 def edit_warnings(project: Project, measured: Sequence[Measurement]) -> Iterator[str]:
-    """Nothing is said of a skill that is gone or cannot be read."""
-    results = [(real(project.root / one.path), one) for one in measured]
-    folders = list(filter(skill_file, dict.fromkeys(folder for folder, _ in results)))
+    suites = suites_now(project, measured)
+    stale: dict[tuple[str, str], list[str]] = {}
+    for one in measured:
+        if what := edited(project, suites.get(one.path), one):
+            stale.setdefault((one.skill, what), []).append(one.target)
+    for (skill, what), targets in stale.items():
+        subject = f"{skill} has" if what == "skill" else f"the evals of {skill} have"
+        words = f"{subject} been edited since its result on {', '.join(targets)}"
+        yield f"warning: {one_line(words, 400)}; `skill-evals run` measures it again"
+
+
+def suites_now(project: Project, measured: Sequence[Measurement]) -> dict[str, Suite]:
+    """By `Measurement.path`, but for skills that are gone or cannot be read."""
+    paths = {real(project.root / one.path): one.path for one in measured}
+    folders = list(filter(skill_file, paths))
     with suppress(InputError):
-        for suite in load_suites(folders, project) if folders else ():
-            skill = suite.skill
-            now = Inputs(suite_secrets(project, suite)).version(skill)
-            stale = [one.target for at, one in results if at == skill.folder and one.version != now]
-            if stale and skill.files:
-                what = f"{skill.name} has been edited since its result on {', '.join(stale)}"
-                yield f"warning: {one_line(what, 400)}; `skill-evals run` measures it again"
+        suites = load_suites(folders, project) if folders else ()
+        return {
+            paths[s.skill.folder]: s for s in suites if s.skill.folder in paths and s.skill.files
+        }
+    return {}
+
+
+def edited(project: Project, suite: Suite | None, measurement: Measurement) -> Edited | None:
+    """What has changed since `measurement`: the skill's files, or its prompts and checks."""
+    if suite is None:
+        return None
+    secrets = suite_secrets(project, suite)
+    with suppress(InputError):
+        if Inputs(secrets).version(suite.skill) != measurement.version:
+            return "skill"
+    plan = load_plan(Store(project.state), measurement.plan)
+    if plan is None or suite.has_error:
+        return None
+
+    def is_same(case: Case, planned: PlannedCase) -> bool:
+        checks = [secrets.redact_record(replace(check, files=())) for check in case.checks]
+        now = secrets.conceal_record(case.prompt), case.should_trigger, case.known_issue
+        return now == (planned.prompt, planned.should_trigger, planned.known_issue) and (
+            _meaning(checks) == _meaning(one.check for one in planned.checks)
+        )
+
+    cases = {case.id: case for case in suite.cases}
+    if all(one.id in cases and is_same(cases[one.id], one) for one in plan.cases):
+        return None if plan.partial or len(cases) == len(plan.cases) else "evals"
+    return "evals"
+
+
+def _meaning(checks: Iterable[Check]) -> set[bytes]:
+    return {encode([c.kind, c.params, c.required, c.known_issue]) for c in checks}
+
+
+def never_run(project: Project, paths: Sequence[Path], results: Sequence[Recorded]) -> list[Suite]:
+    """The skills under `paths`, or in the project, that are in none of `results`."""
+    measured = {result.evaluation.skill for result in results}
+    found = {}
+    for path in paths or [project.root]:
+        with suppress(InputError):  # a skill's name, or a folder whose skills are gone
+            found |= {suite.skill.folder: suite for suite in load_suites([path], project)}
+    return [suite for suite in found.values() if suite.skill.name not in measured]

@@ -1,18 +1,24 @@
-"""`show`: one trial with its trace and grades, as terminal text or JSON."""
+"""`show`: one trial with its trace and grades, or a case's trials, as text or JSON."""
 
+import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
 
 import click
 import msgspec
 
+from skill_evals.documents import suggest
 from skill_evals.errors import InputError
-from skill_evals.features.review.inspection import find_trial
+from skill_evals.features.review.inspection import Placed, find_case, find_trial, latest_results
 from skill_evals.features.review.opinions import stored_narrative
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.records import encode
-from skill_evals.reports.text import dollars, one_line, printable, seconds
+from skill_evals.reports.text import case_name, columns, dollars, one_line, printable, seconds
+from skill_evals.settings import Project
 from skill_evals.shortening import excerpt
 from skill_evals.store.store import Store
 from skill_evals.store.trees import get_tree
@@ -20,7 +26,7 @@ from skill_evals.traces import events as ev
 from skill_evals.traces.trace import Trace
 from skill_evals.trials.record import Trial
 from skill_evals.trials.tracing import pruned_trace, read_trace
-from skill_evals.verdicts import history
+from skill_evals.verdicts import history, scores
 from skill_evals.verdicts.gate import counted
 from skill_evals.verdicts.measurement import CaseResult, Grade, TrialResult
 
@@ -46,6 +52,74 @@ class Inspected:
             changed = ", ".join(change.path for change in self.trace.files_changed[:10])
             raise InputError(f'the trial left no file "{path}"', f"it changed: {changed or 'none'}")
         return entry.blob
+
+
+def look_up(
+    project: Project,
+    name: str,
+    paths: Sequence[Path],
+    targets: Sequence[str],
+    arm: str | None,
+    repeat: int | None,
+) -> Inspected | list[Placed]:
+    """One trial, or the several that a case has in the latest results. A case such as `ada` or
+    `101` comes before a short id that is spelled the same."""
+    store, start = Store(project.state), name.strip().lower()
+    is_narrowed = bool(paths or targets or arm or repeat is not None)
+    if not is_narrowed and (re.fullmatch("[0-9a-f]{8,64}", start) or not history.names(store)):
+        return inspect_trial(store, name)
+    results = latest_results(project, paths, targets)
+    trials = find_case(results, name)
+    if not trials and re.fullmatch("[0-9a-f]{3,64}", start) and not is_narrowed:
+        return inspect_trial(store, name)
+    if not trials:
+        cases = {one_line(case.id) for r in results for case in r.evaluation.measurement.cases}
+        what = f'"{one_line(name)}" is neither a case of the latest results nor a trial\'s id'
+        raise InputError(what, one_line(suggest(name, cases), 400))
+    chosen = [
+        one
+        for one in trials
+        if arm in (None, one.trial.arm.removesuffix("_skill"))
+        and repeat in (None, one.trial.repeat)
+    ]
+    if not chosen:
+        hint = "leave out --arm and --repeat to list its trials"
+        raise InputError(f"{case_name(trials[0].case.id)} has no such trial", hint)
+    only = chosen[0].trial.id if len(chosen) == 1 and chosen[0].trial.status != "missing" else None
+    return inspect_trial(store, only) if only else chosen
+
+
+def case_lines(trials: Sequence[Placed]) -> Iterator[str]:
+    def title(one: Placed) -> str:
+        found = one.measurement
+        return one_line(f"{found.skill} on {found.target}, {case_name(one.case.id)}")
+
+    for name, same in groupby(trials, title):
+        yield click.style(name, bold=True)
+        rows = [["trial", "arm", "repeat", "outcome"], *map(_trial_row, same)]
+        yield from (f"  {line}" for line in columns(rows, right=[2]))
+        yield ""
+    yield "`skill-evals show TRIAL` prints one, and so does this command with --arm and --repeat"
+
+
+def case_json(trials: Sequence[Placed]) -> dict[str, Any]:
+    return {
+        "trials": [
+            {"skill": found.skill, "target": found.target, "case": case.id, "id": trial.id}
+            | {"arm": trial.arm, "repeat": trial.repeat, "outcome": scores.outcome(case, trial)}
+            for found, case, trial in trials
+        ]
+    }
+
+
+def _trial_row(one: Placed) -> list[str]:
+    trial, outcome = one.trial, scores.outcome(one.case, one.trial)
+    failed = (grade.text for grade in scores.failed_grades(trial))
+    why = trial.error or (f"used up its {trial.limit}" if trial.limit else next(failed, ""))
+    said = {"missing": "not run"}.get(outcome, outcome)
+    mark = _mark({"pass": True, "fail": False}.get(outcome))
+    place = [(trial.id or "-")[:8], trial.arm.removesuffix("_skill"), str(trial.repeat)]
+    return [*place, f"{mark} {said}", "" if outcome == "pass" else one_line(why, 70)]
 
 
 def inspect_trial(store: Store, start: str) -> Inspected:

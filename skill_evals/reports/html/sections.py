@@ -1,18 +1,25 @@
 """What the templates are given for one evaluation. Each part is worked out when first shown."""
 
+import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from skill_evals.cases.model import Suite
+from skill_evals.cases.skills import skill_file
 from skill_evals.features.ablate.ablation import Ablation
 from skill_evals.features.experiment import load_outcome
 from skill_evals.features.fix import Fixes
+from skill_evals.features.history import latest_milestones
 from skill_evals.features.improve.outcome import Improvement
 from skill_evals.features.review.diagnosis import Diagnosis, stored_diagnosis
+from skill_evals.features.review.inspection import Edited, edited
 from skill_evals.features.review.skill_text import ContextCost, context_cost, skill_text
 from skill_evals.records import ARMS, Arm, digest
+from skill_evals.reports import terminal
+from skill_evals.settings import Project
 from skill_evals.store.store import Store
 from skill_evals.verdicts import advice, history, scores
 from skill_evals.verdicts.advice import Pattern
@@ -23,15 +30,19 @@ from skill_evals.verdicts.measurement import CaseResult, Grade, Measurement, Tri
 from skill_evals.verdicts.scores import Outcome
 
 MOST_VERSIONS = 12
-MOST_RESULTS_READ = 100
+# In order of urgency, these follow the exit statuses of a gate that was not passed.
+STALE, NOT_RUN, PASSED, NO_EVALS = range(10, 14)
 
 State = Literal["pass", "fail", "mixed", "unknown"]
 
 
 @dataclass(frozen=True)
 class Section:
+    project: Project
     store: Store
     recorded: Recorded
+    # The skill as it is on disk now, if it still is.
+    suite: Suite | None
     on_all_targets: Sequence[Evaluation]
 
     @property
@@ -47,14 +58,60 @@ class Section:
         return f"at{digest(self.evaluation.skill, self.evaluation.target, case)[:12]}"
 
     def link(self, case: str, repeat: int, arm: Arm, check: str = "") -> str:
-        return f"#{self.anchor(case)}/{repeat}/{arm}" + (f"/{check[:12]}" if check else "")
+        """It names the repeat's trials, so that a later report can tell that it has others."""
+        return f"#{self.anchor(case)}/{repeat}/{arm}/{check[:12]}/{self.stamps[case, repeat]}"
 
     def link_to_trial(self, trial: str | None) -> str:
         return self._links.get(trial, "")
 
     @cached_property
+    def stamps(self) -> dict[tuple[str, int], str]:
+        """By case and repeat. With the events, since another store's draw has the same id."""
+        found: dict[tuple[str, int], list[str]] = {}
+        for case in self.measurement.cases:
+            for t in case.trials:
+                stamp = f"{t.id[:8]}.{(t.events or '')[:4]}" if t.id else ""
+                found.setdefault((case.id, t.repeat), []).append(stamp)
+        return {place: "+".join(stamps) for place, stamps in found.items()}
+
+    @cached_property
+    def origin(self) -> str:
+        """Tells this store's evaluation from another project's of the same name, wherever either
+        is moved or copied to."""
+        return digest(history.names(self.store, self.evaluation.skill, self.evaluation.target)[:1])[
+            :12
+        ]
+
+    @cached_property
+    def edited(self) -> Edited | None:
+        return edited(self.project, self.suite, self.measurement)
+
+    @property
+    def urgency(self) -> int:
+        """The lowest needs attention first."""
+        passed = STALE if self.edited else PASSED
+        return self.evaluation.exit_status or passed
+
+    def files_to_fix(self, found: Diagnosis) -> Iterator[str]:
+        """From the project's root."""
+        if self.suite is None:
+            return
+        files = []
+        if found.bucket in ("description", "body", "undecided"):
+            files.append(skill_file(self.suite.skill.folder))
+        if found.bucket in ("environment", "eval", "undecided"):
+            files += [case.source for case in self.suite.cases if case.id == found.case]
+        yield from (os.path.relpath(file, self.project.root) for file in files if file)
+
+    @cached_property
     def diagnoses(self) -> list[Diagnosis]:
         return stored_diagnosis(self.store, self.measurement)
+
+    @cached_property
+    def unmeasured(self) -> list[tuple[CaseResult, str, TrialResult]]:
+        """But for those whose cause a diagnosis gives."""
+        told = {found.trial for found in self.diagnoses if found.bucket in ("environment", "eval")}
+        return [one for one in terminal.unmeasured(self.measurement) if one[2].id not in told]
 
     @cached_property
     def fixes(self) -> Fixes | None:
@@ -77,23 +134,8 @@ class Section:
 
     @cached_property
     def versions(self) -> list[Recorded]:
-        """The last result of each stretch of one version and sample, the oldest first. Earlier runs
-        of only some cases are left out, since their lift is of another suite."""
-        names = history.names(self.store, self.evaluation.skill, self.evaluation.target)
-        found = [self.recorded]
-        for name in reversed(names[-MOST_RESULTS_READ:]):
-            if len(found) == MOST_VERSIONS:
-                break
-            if (earlier := self.store.get(name, Recorded)) and earlier.id != self.recorded.id:
-                one, later = earlier.evaluation.measurement, found[-1].evaluation.measurement
-                same = (one.version, one.setup, one.sample) == (
-                    later.version,
-                    later.setup,
-                    later.sample,
-                )
-                if not one.partial and (later.partial or not same):
-                    found.append(earlier)
-        return found[::-1]
+        found = self.evaluation
+        return latest_milestones(self.store, found.skill, found.target, MOST_VERSIONS)
 
     @cached_property
     def _links(self) -> dict[str | None, str]:
@@ -101,6 +143,29 @@ class Section:
         return {
             t.id: self.link(case.id, t.repeat, t.arm) for case in cases for t in case.trials if t.id
         }
+
+
+class SkillRow(NamedTuple):
+    """A row of the table that the page opens on. `sections` are by target."""
+
+    skill: str
+    sections: dict[str, Section]
+    has_evals: bool = True
+
+    @property
+    def urgency(self) -> list[int]:
+        found = sorted(section.urgency for section in self.sections.values())
+        return [*found, PASSED] if found else [NOT_RUN if self.has_evals else NO_EVALS]
+
+
+def skill_rows(sections: Sequence[Section], never_run: Sequence[Suite]) -> list[SkillRow]:
+    """What needs attention comes first."""
+    by_skill: dict[str, dict[str, Section]] = {}
+    for section in sections:
+        by_skill.setdefault(section.evaluation.skill, {})[section.evaluation.target] = section
+    rows = [SkillRow(skill, found) for skill, found in by_skill.items()]
+    rows += [SkillRow(one.skill.name, {}, bool(one.cases) or one.has_error) for one in never_run]
+    return sorted(rows, key=lambda row: (row.urgency[:2], row.skill))
 
 
 class Cell(NamedTuple):

@@ -3,7 +3,7 @@
 import gzip
 from base64 import b64encode
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePosixPath
@@ -16,7 +16,8 @@ from skill_evals.features.review.show import grade_remarks
 from skill_evals.grading.exhibit import IMAGE_TYPES
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.records import encode
-from skill_evals.reports.text import dollars, percent, printable, seconds, whole
+from skill_evals.reports.html.sections import Section
+from skill_evals.reports.text import case_name, dollars, percent, printable, seconds, whole
 from skill_evals.shortening import excerpt
 from skill_evals.store.store import LostBlobError, Store
 from skill_evals.store.trees import Entry, get_tree
@@ -37,25 +38,39 @@ _IMAGE_TYPES = IMAGE_TYPES | {".svg": "image/svg+xml"}
 
 
 class TrialData:
-    """`images` fills with each picture once, in base64 by its blob, as cases are packed."""
-
-    def __init__(self, store: Store, trials: int) -> None:
-        self.images: dict[str, str] = {}
+    def __init__(self, store: Store, sections: Sequence[Section]) -> None:
         self._store, self._harness = store, cache(open_harness)
+        self._cases = [(one, case) for one in sections for case in one.measurement.cases]
+        trials = sum(len(case.trials) for _, case in self._cases)
         self._size = min(MOST_TEXT, max(LEAST_TEXT, ALL_TEXT // max(trials, 1)))
+        self._images: dict[str, str] = {}
         self._image_room = ALL_IMAGES
 
-    def packed(self, measurement: Measurement, case: CaseResult) -> str:
-        """JSON, gzipped, in base64."""
-        data = {
-            "skill": shortened(measurement.skill, 200),
-            "target": shortened(measurement.target, 200),
-            "id": shortened(case.id, 200),
-            "prompt": shortened(case.prompt, LEAST_TEXT),
-            "trigger": case.should_trigger if case.kind == "trigger" else None,
-            "trials": [self._trial(case, trial) for trial in case.trials],
-        }
-        return b64encode(gzip.compress(encode(data), 6, mtime=0)).decode()
+    def packed(self) -> dict[str, str]:
+        """In base64: each case by its anchor, as gzipped JSON, and each picture once."""
+        found = {one.anchor(case.id): _case(one, case) for one, case in self._cases}
+        # Room runs out on later repeats, and not on later cases or on one arm.
+        for repeat, one, case in sorted(self._repeats(), key=lambda place: place[0]):
+            trials = [
+                self._trial(case, trial)
+                | {
+                    "label": place_of(one.measurement, case, trial),
+                    "link": one.link_to_trial(trial.id),
+                }
+                for trial in case.trials
+                if trial.repeat == repeat
+            ]
+            found[one.anchor(case.id)]["repeats"].append(
+                {"number": repeat, "stamp": one.stamps[case.id, repeat], "trials": trials}
+            )
+        return {
+            anchor: b64encode(gzip.compress(encode(data), 6, mtime=0)).decode()
+            for anchor, data in found.items()
+        } | {f"image-{blob}": image for blob, image in self._images.items()}
+
+    def _repeats(self) -> Iterator[tuple[int, Section, CaseResult]]:
+        for one, case in self._cases:
+            yield from ((repeat, one, case) for repeat in {trial.repeat for trial in case.trials})
 
     def _trial(self, case: CaseResult, result: TrialResult) -> dict[str, Any]:
         trial = load_trial(self._store, result.id) if result.id else None
@@ -65,7 +80,6 @@ class TrialData:
             "output": trial.raw if trial else "",
             "run": run_id(case.id, result.arm, result.repeat),
             "arm": result.arm,
-            "repeat": result.repeat,
             "outcome": scores.outcome(case, result),
             "open": scores.has_gap(result),
             "facts": [shortened(fact, 200) for fact in _facts(case, result)],
@@ -111,7 +125,7 @@ class TrialData:
         shown: dict[str, Any] = {"bytes": entry.size}
         media_type = _IMAGE_TYPES.get(PurePosixPath(path).suffix.lower())
         if media_type and self._keeps_image(entry):
-            shown["image"] = [media_type, entry.blob]
+            shown["images"] = [[media_type, entry.blob]]
         elif media_type:
             shown["remark"] = "The image is left out, to keep this page small."
         if b"\0" in start:
@@ -121,10 +135,27 @@ class TrialData:
         return shown | {"text": text}
 
     def _keeps_image(self, entry: Entry) -> bool:
-        if entry.blob not in self.images and entry.size <= min(LARGEST_IMAGE, self._image_room):
-            self.images[entry.blob] = b64encode(self._store.read_blob(entry.blob)).decode()
+        if entry.blob not in self._images and entry.size <= min(LARGEST_IMAGE, self._image_room):
+            self._images[entry.blob] = b64encode(self._store.read_blob(entry.blob)).decode()
             self._image_room -= entry.size
-        return entry.blob in self.images
+        return entry.blob in self._images
+
+
+def _case(section: Section, case: CaseResult) -> dict[str, Any]:
+    return {
+        "skill": shortened(section.measurement.skill, 200),
+        "target": shortened(section.measurement.target, 200),
+        "origin": section.origin,
+        "id": shortened(case_name(case.id), 200),
+        "prompt": shortened(case.prompt, LEAST_TEXT),
+        "trigger": case.should_trigger if case.kind == "trigger" else None,
+        "repeats": [],
+    }
+
+
+def place_of(measurement: Measurement, case: CaseResult, trial: TrialResult) -> str:
+    where = f"{measurement.skill} on {measurement.target}: {case_name(case.id)}"
+    return shortened(f"{where}, repeat {trial.repeat}, {trial.arm.replace('_', ' the ')}", 400)
 
 
 def _facts(case: CaseResult, trial: TrialResult) -> Iterator[str]:
@@ -157,6 +188,7 @@ def _grade(grade: Grade) -> dict[str, Any]:
     return {
         "check": grade.check,
         "passed": grade.passed,
+        "judged": bool(grade.judge),
         "text": shortened(grade.text, 2000),
         "evidence": shortened(grade.evidence, 2000),
         "remarks": [shortened(remark, 400) for remark in grade_remarks(grade)],

@@ -69,12 +69,47 @@ def test_both_shapes_are_read_and_written_and_a_round_trip_changes_nothing(revie
     assert review.notes == notes
 
 
-def test_an_import_never_loses_a_note(review):
+def test_a_files_note_is_kept_as_written_and_can_be_corrected_or_deleted(review):
     run = "eval-1-with_skill-run-1"
-    for text in ("not good", "good", "", "not good at all", "not good"):
-        review.read(reviews(run, text))
+    review.author.write("other.json", json.dumps(reviews(run, "Someone else's")))
+    review.author.cli("feedback", "import", "other.json")
 
-    assert review.notes == {run: "good\n\nnot good at all"}
+    for text in ("Wrong time\n\nWrong time zone", "Wrong time", "Wrong time\n\nWrong time zone"):
+        review.read(reviews(run, text))
+        assert review.notes == {run: f"Someone else's\n\n{text}"}
+    review.read(reviews(run, ""))
+    assert review.notes == {run: "Someone else's"}
+
+    exported = review.written()
+    exported["reviews"][0]["feedback"] = "Corrected"
+    review.read(exported)
+    assert review.notes == {run: "Corrected"}
+
+
+def test_an_older_file_does_not_undo_a_reviewers_correction(review):
+    run = "eval-1-with_skill-run-1"
+    for day, text in ((2, "corrected"), (1, "first try")):
+        signed = {"trial": review.runs[run], "by": "a", "at": f"2026-01-0{day}T00:00:00Z"}
+        review.read({"reviews": [{"run_id": run, "feedback": text} | signed]})
+
+    assert review.notes == {run: "corrected"}
+
+
+def test_what_0_3_0_stored_and_saved_is_read_and_only_added_to(review):
+    run = "eval-1-with_skill-run-1"
+    trial = review.runs[run]
+    mark = {"trial": trial, "check": "check0", "passed": False, "right": False}
+    mark["at"] = "2026-01-01T00:00:00Z"
+    kept = review.store.root / f"{sharded('feedback', trial)}.json"
+    kept.parent.mkdir(parents=True)
+    kept.write_text(json.dumps({"note": "Wrong time", "marks": [mark]}))
+
+    for text in ("Wrong time zone", "Too formal", "Too formal"):
+        note = {"run_id": run, "feedback": text, "trial": trial, "output": "raw"}
+        assert review.read({"reviews": [note], "marks": [mark]}).exit_code == 0
+
+    assert review.notes == {run: "Wrong time\n\nWrong time zone\n\nToo formal"}
+    assert [one.truth for one in load_feedback(review.store).marks] == [True]
 
 
 def test_the_latest_mark_stands_whatever_order_they_arrive_in(tmp_path):

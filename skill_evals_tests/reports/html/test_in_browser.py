@@ -1,17 +1,16 @@
 import json
-from pathlib import Path
+import re
 
 import msgspec
-import pytest
+from playwright.sync_api import expect
 
 from skill_evals.features.review.feedback import Feedback, load_feedback, save_feedback
-from skill_evals.store.store import Store
 from skill_evals.verdicts import history
 from skill_evals.verdicts.evaluation import Evaluation
-from skill_evals_tests.author import BODY, JUDGED, NEGATIVE, POSITIVE, TASK
-from skill_evals_tests.browser import browser as browser
+from skill_evals_tests.author import BODY, JUDGED, NEGATIVE, POSITIVE, TASK, Author
+from skill_evals_tests.reports.html.conftest import LAPTOP, PHONE, Reader
 from skill_evals_tests.scripted import LoadSkill, Reply, Say, WriteFile, steps
-from skill_evals_tests.verdicts.made_up import evaluate, having, task, trigger
+from skill_evals_tests.verdicts.made_up import evaluate, having, marking, task, tasks, trigger
 
 TAG = "<img class=planted src=x onerror=alert(1)>"
 HOSTILE = f"\"'></title></textarea></script>{TAG}<script>alert(1)</script><!--{{{{7*7}}}}\u202e"
@@ -24,45 +23,6 @@ FREE_TEXT = {
     *("prompt", "known_issue", "text", "evidence", "judge", "error", "reason", "name", "case"),
     *("references", "leaks", "leaked", "damage", "unmatched"),
 }
-
-
-class Reader:
-    """Someone with the report open. `trouble` has all that a quiet page never does."""
-
-    def __init__(self, author, context):
-        self.author, self.page, self.trouble = author, context.new_page(), []
-        self.store = Store(author.root / ".skill-evals")
-        self.page.on("console", lambda message: self.trouble.append(message.text))
-        self.page.on("pageerror", lambda error: self.trouble.append(str(error)))
-        self.page.on("dialog", lambda dialog: (self.trouble.append(dialog.type), dialog.dismiss()))
-        self.page.on("request", self._requested)
-
-    def open(self, *arguments):
-        self.address = Path(self.author.cli("report", *arguments).stdout.strip()).as_uri()
-        self.page.goto("about:blank")
-        self.page.goto(self.address)
-        return self.page
-
-    def click(self, link):
-        link.click()
-        self.page.locator("dialog[open]").wait_for()
-        return self.page.locator(".trial").all()
-
-    def scrolls_sideways(self):
-        boxes = "[...document.querySelectorAll('html, .evaluation, #viewer-body')]"
-        return self.page.evaluate(f"{boxes}.some(box => box.scrollWidth > box.clientWidth)")
-
-    def _requested(self, request):
-        if not request.url.startswith((self.address, "data:", "blob:")):
-            self.trouble.append(request.url)
-
-
-@pytest.fixture
-def reader(browser, author):
-    with browser.new_context(offline=True) as context:
-        reader = Reader(author, context)
-        yield reader
-        assert reader.trouble == []
 
 
 def poisoned(value, key=None):
@@ -156,12 +116,6 @@ def test_a_cell_opens_both_arms_side_by_side_by_keyboard_alone(reader, author):
     assert len(colours) == 2
 
 
-def saved(page):
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Save feedback.json").last.click()
-    return download.value.path()
-
-
 def test_notes_and_marks_survive_a_reload_an_edit_and_reach_the_store(reader, author):
     author.skill([JUDGED])
     [trial] = author.run().trials("grace")
@@ -178,7 +132,8 @@ def test_notes_and_marks_survive_a_reload_an_edit_and_reach_the_store(reader, au
 
     author.skill(body=f"{BODY} Always.")
     author.run()
-    result = author.cli("feedback", "import", saved(reader.open()))
+    reader.open()
+    result = author.cli("feedback", "import", reader.saved())
     assert result.exit_code == 0
     kept = load_feedback(reader.store)
     assert kept.notes == {trial["id"]: HOSTILE}
@@ -189,7 +144,7 @@ def test_notes_and_marks_survive_a_reload_an_edit_and_reach_the_store(reader, au
     page.evaluate("localStorage.clear()")
     ours, _ = reader.click(reader.open().locator(".cell a").first)
     assert TAG in ours.locator("blockquote").inner_text()
-    assert page.get_by_role("button", pressed=True).all_inner_texts() == ["wrong"]
+    assert "1 other reviewer: wrong" in ours.inner_text()
 
 
 def test_a_browser_that_keeps_nothing_says_so_and_still_saves(reader):
@@ -201,5 +156,278 @@ def test_a_browser_that_keeps_nothing_says_so_and_still_saves(reader):
     ours.locator("textarea").fill("too formal")
 
     assert "cannot keep your 1 note" in page.locator("dialog .saved").inner_text()
-    [review] = json.loads(saved(page).read_text())["reviews"]
+    [review] = json.loads(reader.saved().read_text())["reviews"]
     assert (review["run_id"], review["feedback"]) == ("eval-a-with_skill-run-0", "too formal")
+
+
+def record(reader, *cases, **fields):
+    history.record(reader.store, evaluate(*cases, **fields))
+
+
+def test_an_edited_skill_is_stale_and_one_that_never_ran_is_listed(reader, author):
+    author.skill([TASK])
+    author.run("--runs", 6)
+    assert "✓ Gate passed" in reader.open().inner_text("main")
+    author.skill(body="Say nothing special.")
+    author.skill([TASK], name="waver")
+    author.skill(name="bare")
+
+    page = reader.open()
+
+    for _ in reader.widths():
+        edited, unrun, bare = page.locator(".overview tbody tr").all_inner_texts()
+        assert "greeter" in edited and "Stale" in edited
+        assert "waver" in unrun and "not run" in unrun
+        assert "bare" in bare and "no evals" in bare
+        assert "skill-evals run skills/greeter" in page.inner_text(".stale")
+        assert "Gate passed" not in page.inner_text("main")
+        assert "passed in 0 of 1" in page.inner_text(".top")
+
+
+def test_the_history_is_that_of_the_terminal(reader, author):
+    whole = task("a", "p p p", "f f f"), task("b", "p f f", "f f f")
+    for version, commit in (("v1", "c0ffee11"), ("v2", "c0ffee22")):
+        record(reader, *whole, version=version, commit=commit)
+        record(reader, whole[0], version=version, commit=commit, partial=True)
+        record(reader, task("a", "p p p M", "f f f M"), whole[1], version=version, commit=commit)
+    printed = [line.split() for line in author.cli("history").stdout.splitlines()[2:-2]]
+
+    page = reader.open()
+
+    for _ in reader.widths():
+        page.locator(".history").scroll_into_view_if_needed()
+        rows = [
+            row.replace(",", "").split()
+            for row in page.locator(".history tbody tr").all_inner_texts()
+        ]
+        assert len(rows) == len(printed) == 2
+        for row, (day, time, version, commit, _, *figures) in zip(rows[::-1], printed, strict=True):
+            assert {day, time, version, commit, *figures[:4]} <= set(row)
+            assert "67%" in row
+        assert ["current" in row for row in rows] == [True, False]
+
+
+def test_many_skills_open_on_a_table_with_what_needs_attention_first(reader):
+    good, bad = tasks(3, "p p p", "f f f"), tasks(3, "f f f", "p p p")
+    for number in range(12):
+        record(reader, *good, skill=f"skill-{number:02}")
+        cases = {9: bad, 5: [task("a", "p E", "f f")]}.get(number, good)
+        record(reader, *cases, skill=f"skill-{number:02}", target="codex")
+
+    page = reader.open()
+
+    for size in reader.widths():
+        names = page.locator(".overview tbody th").all_inner_texts()
+        assert (len(names), names[:3]) == (12, ["skill-09", "skill-05", "skill-00"])
+        failure = page.locator(".overview a", has_text="Gate failed")
+        assert failure.bounding_box()["y"] < size["height"] / 2
+        failure.click()
+        section = page.locator(".evaluation", has_text="skill-09 on codex")
+        expect(section.locator(".gate")).to_be_in_viewport()
+        section.locator(".history").scroll_into_view_if_needed()
+        back = section.get_by_role("link", name="All results")
+        expect(back).to_be_in_viewport()
+        back.click()
+        expect(failure).to_be_in_viewport()
+
+
+def test_what_to_fix_names_the_file_the_case_and_the_cause_but_no_known_issue(reader, author):
+    names = ("broken", "excused", "crashes")
+    author.skill([TASK | {"name": name} for name in names], name="triage")
+    excused = marking(task("excused", "f f", "f f"), 0, known_issue="ticket 7")
+    cases = task("broken", "f f", "f f"), excused, task("crashes", "E E", "E E")
+    record(reader, *cases, task("waived", "f E", "f f", known_issue="ticket 8"))
+
+    page = reader.open()
+
+    for _ in reader.widths():
+        crashes, broken = page.locator(".diagnoses li").all_inner_texts()
+        assert crashes.split("\n\n") == ["crashes", "4 errors: the agent crashed"]
+        assert "skills/triage/SKILL.md or skills/triage/EVAL.yaml" in broken
+
+
+def test_a_second_reviewer_who_agrees_leaves_both_marks_standing(reader, author, browser):
+    author.skill([JUDGED])
+    author.run()
+    reader.open()
+    reader.first_trials()[0].get_by_role("button", name="wrong").click()
+    author.cli("feedback", "import", reader.saved())
+
+    with browser.new_context(offline=True, viewport=PHONE) as context:
+        second = Reader(author, context)
+        second.open()
+        ours, _ = second.first_trials()
+        assert "1 other reviewer: wrong" in ours.inner_text()
+        for standing in (2, 1):  # and then takes their own back
+            ours.get_by_role("button", name="wrong").click()
+            author.cli("feedback", "import", second.saved())
+            assert [mark.right for mark in load_feedback(reader.store).marks] == [False] * standing
+    [judge] = json.loads(author.cli("calibrate", "--json").stdout)["judges"]
+    assert judge["false_passes"] == 1
+
+
+def test_two_projects_are_kept_apart_and_two_tabs_lose_nothing(reader, author, monkeypatch):
+    other = Author(author.root.with_name("other"), author.model)
+    other.configure(targets=["api"], runs=1)
+    tab = Reader(author, reader.page.context)
+    tab.page.set_viewport_size(PHONE)
+    for project, note in ((other, "The other's"), (author, "First tab.")):
+        monkeypatch.chdir(project.root)
+        project.skill([TASK])
+        project.run()
+        tab.open()
+        later = tab.first_trials()[0].locator("textarea")
+        reader.open()
+        box = reader.first_trials()[0].locator("textarea")
+        assert box.input_value() == ""
+        box.fill(note)
+
+    expect(later).to_have_value("First tab.")
+    later.press("End")
+    later.press_sequentially(" Second.")
+
+    expect(box).to_have_value("First tab. Second.")
+    assert author.cli("feedback", "import", reader.saved()).exit_code == 0
+    assert list(load_feedback(reader.store).notes.values()) == ["First tab. Second."]
+
+
+def test_a_note_is_imported_as_written_corrected_and_deleted(reader, author):
+    author.skill([TASK])
+    [trial] = author.run().trials("ada")
+    for _ in reader.widths():
+        for text in ("Wrong time\n\nWrong time zone", "Wrong date", ""):
+            reader.open()
+            ours, _ = reader.first_trials()
+            assert ours.locator("blockquote").count() == 0
+            ours.locator("textarea").fill(text)
+            assert author.cli("feedback", "import", reader.saved()).exit_code == 0
+            assert load_feedback(reader.store).notes.get(trial["id"], "") == text
+
+
+def test_what_0_3_0_kept_in_the_browser_is_shown_and_can_be_changed(reader, author):
+    author.skill([JUDGED])
+    [trial] = author.run().trials("grace")
+    shown = author.show(trial)
+    named = {"trial": trial["id"], "output": shown["trial"]["raw"]}
+    check = shown["grades"][0]["check"]
+    mark = {"check": check, "passed": True, "right": False, "at": "2026-01-01T00:00:00Z"}
+    review = {"run_id": "eval-grace-with_skill-run-1", "feedback": "Too formla"}
+    page = reader.open()
+    for about, entry in (("note", {"review": review | named}), (check, {"mark": mark | named})):
+        key = f"skill-evals:{trial['id']}:{named['output'][:16]}:{about}"
+        page.evaluate(
+            "([k, v]) => localStorage.setItem(k, v)",
+            [key, json.dumps({"skill": "greeter"} | entry)],
+        )
+    page.reload()
+    assert "1 note and 1 mark" in author.cli("feedback", "import", reader.saved()).stdout
+
+    reader.open()
+    ours, _ = reader.first_trials()
+    assert ours.locator("textarea").input_value() == "Too formla"
+    ours.locator("textarea").fill("Too formal")
+    ours.get_by_role("button", pressed=True).click()
+    author.cli("feedback", "import", reader.saved())
+
+    kept = load_feedback(reader.store)
+    assert (kept.notes, kept.marks) == ({trial["id"]: "Too formal"}, ())
+
+
+def test_a_mark_that_calibration_cannot_use_is_said_to_be_and_feedback_is_listed(reader, author):
+    author.skill([TASK])
+    [trial] = author.run().trials("ada")
+    page = reader.open()
+    ours, theirs = reader.first_trials()
+    ours.get_by_role("button", name="wrong").click()
+    ours.locator("textarea").fill("Too loud")
+    theirs.locator("textarea").fill("Too dull")
+    for _ in reader.widths():
+        assert "calibration leaves your mark out" in ours.inner_text()
+    assert "leaves out 1 mark" in author.cli("feedback", "import", reader.saved()).stderr
+    assert "leaves out 1 mark" in author.cli("calibrate").stderr
+    author.skill(body=f"{BODY} Always.")
+    author.run()
+
+    for _ in reader.widths():  # from the browser and the store, and then from the store alone
+        reader.open().get_by_text("Notes and marks on 2 trials").click()
+        earlier = page.locator("#reviewed li", has_text="Too loud").inner_text()
+        assert "ada, repeat 1, with the skill 1 grade marked wrong" in earlier
+        assert f"skill-evals show {trial['id'][:8]}" in earlier
+        reader.click(page.locator("#reviewed li", has_text="Too dull").get_by_role("link"))
+        assert "Without the skill" in page.inner_text(".trial.shown")
+        page.evaluate("localStorage.clear()")
+
+
+def test_a_sent_address_opens_the_same_trials_or_says_that_it_cannot(reader, author):
+    def notices(address):
+        reader.open()
+        page.goto(address)
+        page.locator("dialog[open]").wait_for()
+        found = [page.locator("#viewer-body > .warning").all_inner_texts() for _ in reader.widths()]
+        assert found[0] == found[1]
+        return " ".join(found[0])
+
+    author.skill([TASK])
+    [trial] = author.run().trials("ada")
+    page = reader.open()
+    reader.first_trials()
+    sent = page.url
+    author.run("--runs", 2)
+    assert notices(sent) == ""
+    assert "from another report" in notices(
+        sent.rpartition("/")[0].rstrip("/")
+    )  # as 0.3.0 wrote it
+
+    author.skill(body=f"{BODY} Always.")
+    author.run()
+    assert re.findall(r"skill-evals show (\w+)", notices(sent)) == [trial["id"][:8]]
+
+    author.skill([JUDGED])
+    author.run()
+    assert "does not have its case" in notices(sent)
+
+
+def test_the_arms_can_be_compared(reader, author):
+    def script(request):
+        names = (
+            ("a.txt", "chart.svg", "notes.md")
+            if request.offers("greeter")
+            else ("notes.md", "b.txt")
+        )
+        return steps(
+            *(WriteFile(n, SVG if "svg" in n else "line\n" * 60) for n in names), Say("Ahoy")
+        )(request)
+
+    author.model.script = script
+    author.skill([TASK])
+    author.run("--runs", 2)
+    page = reader.open()
+    ours, theirs = reader.first_trials()
+
+    def top(part):
+        return part.bounding_box()["y"]
+
+    for size in reader.widths():
+        notes = [arm.locator(".file", has_text="notes.md") for arm in (ours, theirs)]
+        notes[0].evaluate("file => file.scrollIntoView()")
+        place = top(notes[0])
+        if size == PHONE:
+            assert not theirs.is_visible()
+            page.get_by_role("button", name="Without the skill").click()
+            assert not ours.is_visible()
+        assert abs(top(notes[1]) - place) < 2
+        assert "a.txt not made or changed in this arm" in theirs.inner_text()
+        if size == PHONE:
+            page.get_by_role("button", name="With the skill").click()
+
+        ours.get_by_role("button", name="chart.svg").click()
+        assert page.locator("#enlarged img").bounding_box()["width"] >= 800
+        page.keyboard.press("Escape")
+        assert ours.is_visible()
+
+        key, repeat = ("ArrowRight", 2) if size == LAPTOP else ("ArrowLeft", 1)
+        page.keyboard.press(key)
+        page.locator("[aria-current]", has_text=f"Repeat {repeat}").wait_for()
+        page.keyboard.press("PageDown")
+        expect(page.locator("#viewer-body")).not_to_have_js_property("scrollTop", 0)
+        page.wait_for_timeout(300)  # until the scrolling ends

@@ -29,7 +29,8 @@ def words(page):
 
 def trials(page):
     packed = re.findall(r'id="data-at\w+">([^<]+)<', page)
-    return [t for case in packed for t in json.loads(gzip.decompress(b64decode(case)))["trials"]]
+    cases = [json.loads(gzip.decompress(b64decode(case))) for case in packed]
+    return [trial for case in cases for repeat in case["repeats"] for trial in repeat["trials"]]
 
 
 def record(author, *cases, **fields):
@@ -72,7 +73,7 @@ def test_it_shows_the_verdict_patterns_outliers_triggers_and_history(author):
         "Gate failed",
     ):
         assert expected in shown
-    assert re.findall(r"\b\d v\d\b", shown) == ["2 v3", "1 v1"]
+    assert re.findall(r"\b\d v\d\b", shown) == ["3 v3", "2 v2", "1 v1"]
 
 
 def test_an_incomplete_result_shows_no_lift_and_hides_no_trial(author):
@@ -83,7 +84,7 @@ def test_an_incomplete_result_shows_no_lift_and_hides_no_trial(author):
     assert "incomplete" in words(page)
     assert "95% interval:" not in words(page)
     assert "1 passed, 1 unknown, 1 not run" in page
-    assert "An error, which is not scored: the agent crashed" in trials(page)[1]["warnings"]
+    assert "An error, which is not scored: the agent crashed" in trials(page)[2]["warnings"]
 
 
 @pytest.mark.parametrize(("cost", "tick"), [(0.00002, "$0.00001"), (0.04, "$0.02"), (40, "$20")])
@@ -159,6 +160,23 @@ def test_a_result_is_not_passed_off_as_that_of_an_edited_skill(author, command):
     assert "edited" not in author.cli(command).stderr
     author.skill(body="Say nothing special.")
     assert "warning: greeter has been edited since its result" in author.cli(command).stderr
+
+
+@pytest.mark.parametrize(
+    "cases",
+    [
+        [TASK | {"checks": [{"answer_contains": "Avast"}]}],
+        [TASK | {"prompt": "Greet Bo"}],
+        [TASK, TASK | {"name": "bo"}],
+    ],
+)
+def test_a_result_is_stale_after_an_edit_to_its_evals(author, cases):
+    author.skill([TASK])
+    author.run()
+
+    author.skill(cases)
+
+    assert "The evals have been edited since this result" in words(report(author))
 
 
 def test_the_whole_verdict_stays_after_a_run_of_some_cases_until_something_is_edited(author):

@@ -3,19 +3,21 @@
 const ARMS = { with_skill: "With the skill", without_skill: "Without the skill" };
 const OUTCOMES = { pass: "passed", fail: "failed", error: "no result", missing: "not run", refused: "refused" };
 
-function trialColumn(skill, trial, chosenCheck) {
-  const grades = trial.grades.map((grade) => gradeRow(skill, trial, grade, chosenCheck));
-  const files = (trial.files ?? []).map(fileView);
-  const more = trial.more_files && element("p.muted", `${counted(trial.more_files, "more file")} left out.`);
-  return element(
+/** Both arms get a row for each of `paths`, so that their parts line up. */
+function trialColumn(found, trial, paths, chosenCheck) {
+  const grades = trial.grades.map((grade) => gradeRow(found, trial, grade, chosenCheck));
+  const column = element(
     "article.card.trial",
     trialHeader(trial),
     part("Grades", grades.length && element("ul.grades", grades)),
     part("Answer", trial.answer && element("p.words", trial.answer)),
-    part("Files", files.length && [...files, more]),
+    part("Files", paths.length && [trial.more_files && element("p.muted", `${counted(trial.more_files, "more file")} left out.`)]),
+    paths.map((path) => fileView(trial, path)),
     part("Timeline", trial.steps?.length && element("ol.timeline", trial.steps.map(stepRow))),
-    part("Your note", trial.id && noteBox(skill, trial)),
+    part("Your note", trial.id && noteBox(found, trial)),
   );
+  column.style.gridRow = `span ${column.children.length}`;
+  return column;
 }
 
 function part(title, content) {
@@ -35,7 +37,7 @@ function trialHeader(trial) {
   );
 }
 
-function gradeRow(skill, trial, grade, chosenCheck) {
+function gradeRow(found, trial, grade, chosenCheck) {
   const decided = grade.passed !== null;
   const remarks = grade.remarks.flatMap((remark) => [" ", element("span.tag", remark)]);
   return element(
@@ -43,7 +45,7 @@ function gradeRow(skill, trial, grade, chosenCheck) {
     sign(decided ? (grade.passed ? "pass" : "fail") : "error"),
     element("p", grade.text, remarks),
     element("p.words.muted", grade.evidence),
-    decided && markButtons(skill, trial, grade),
+    decided && markButtons(found, trial, grade),
   );
 }
 
@@ -57,23 +59,4 @@ function stepRow(step) {
     step.text && element(step.kind === "tool" ? "pre" : "p.words", step.text),
     step.output && having({ open: step.output.length < 240 }, output),
   );
-}
-
-function fileView(file, index) {
-  const size = file.bytes === undefined ? "" : `, ${counted(file.bytes, "byte")}`;
-  const view = element(
-    "details.file",
-    element("summary", element("code", file.path), ` ${file.change}${size}`),
-    file.image && picture(file),
-    file.text && element("pre", file.text),
-    file.remark && element("p.muted", file.remark),
-  );
-  return having({ open: index < 2 || Boolean(file.image) }, view);
-}
-
-function picture({ path, image: [mediaType, blob] }) {
-  const src = `data:${mediaType};base64,${byId(`data-image-${blob}`).textContent}`;
-  const image = having({ src, alt: path }, element("img"));
-  image.addEventListener("error", () => image.replaceWith(element("p.muted", "Not a readable image.")));
-  return image;
 }
