@@ -24,6 +24,9 @@ from skill_evals.reports.text import printable
 @click.option("--repeat", type=int, metavar="N", help="Of a case, only this repeat.")
 @click.option("--full", is_flag=True, help="Do not shorten long messages and output.")
 @click.option("--file", "path", metavar="PATH", help="Print a file of the finished workspace.")
+@click.option(
+    "--text", "as_text", is_flag=True, help="With --file, a document's text even in a pipe."
+)
 @click.option("--raw", is_flag=True, help="Print the harness's own output.")
 @click.option("--summary", is_flag=True, help="Have a model summarise it, once, and keep that.")
 @options.model_flags
@@ -36,6 +39,7 @@ def show(
     repeat: int | None,
     full: bool,
     path: str | None,
+    as_text: bool,
     raw: bool,
     summary: bool,
     as_json: bool,
@@ -53,6 +57,7 @@ def show(
     from skill_evals.cli import console
     from skill_evals.features.review import show as shown
     from skill_evals.features.review.opinions import narrate
+    from skill_evals.grading.viewing import is_document
 
     if sum(map(bool, (raw, path, as_json))) > 1:
         raise click.UsageError("choose one of --raw, --file and --json")
@@ -61,7 +66,8 @@ def show(
     if isinstance(found, list):
         is_for_one = raw or path or summary
         if as_json and not is_for_one:
-            return echo_json(shown.case_json(found))
+            echo_json(shown.case_json(found))
+            return
         click.echo("\n".join(shown.case_lines(found)), err=bool(is_for_one))
         if is_for_one:
             raise InputError(
@@ -71,7 +77,11 @@ def show(
     if summary:
         with console.asking(project) as bench:
             narrate(bench, found.trial.id)
-    if raw or path:
+    if path and (as_text or sys.stdout.isatty()) and (document := found.text_of(path)):
+        click.echo(printable(document))
+    elif raw or path:
+        if path and is_document(path):
+            click.echo("note: these are the file's bytes; --text prints its text", err=True)
         with found.store.open_blob(found.blob_of(path) if path else found.trial.raw) as content:
             for line in content:
                 safe = printable(line.decode(errors="replace")) if sys.stdout.isatty() else line

@@ -156,8 +156,8 @@ def unjudged_lines(marks: Iterable[Mark], results: Sequence[Recorded]) -> Iterat
     plain = {(t.id, g.check) for c in cases for t in c.trials for g in t.grades if not g.judge}
     if count := sum(mark.right is not None and (mark.trial, mark.check) in plain for mark in marks):
         yield (
-            f"note: `calibrate` leaves out {counted(count, 'mark')} on checks that no judge grades; "
-            "where such a check is wrong, edit it"
+            f"note: `calibrate` leaves out {counted(count, 'mark')} on checks that no judge "
+            "grades; where such a check is wrong, edit it"
         )
 
 

@@ -15,12 +15,14 @@ from skill_evals.documents import suggest
 from skill_evals.errors import InputError
 from skill_evals.features.review.inspection import Placed, find_case, find_trial, latest_results
 from skill_evals.features.review.opinions import stored_narrative
+from skill_evals.grading.viewing import ViewingError, is_document
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.records import encode
 from skill_evals.reports.text import case_name, columns, dollars, one_line, printable, seconds
+from skill_evals.runner.viewers import viewer_of
 from skill_evals.settings import Project
 from skill_evals.shortening import excerpt
-from skill_evals.store.store import Store
+from skill_evals.store.store import LostBlobError, Store
 from skill_evals.store.trees import get_tree
 from skill_evals.traces import events as ev
 from skill_evals.traces.trace import Trace
@@ -31,6 +33,7 @@ from skill_evals.verdicts.gate import counted
 from skill_evals.verdicts.measurement import CaseResult, Grade, TrialResult
 
 SHOWN = 1200
+MOST_DOCUMENTS = 5
 _MARKS = {True: ("✓", "green"), False: ("✗", "red"), None: ("?", "yellow")}
 
 
@@ -52,6 +55,12 @@ class Inspected:
             changed = ", ".join(change.path for change in self.trace.files_changed[:10])
             raise InputError(f'the trial left no file "{path}"', f"it changed: {changed or 'none'}")
         return entry.blob
+
+    def text_of(self, path: str) -> str | None:
+        """None for what is no document."""
+        entry = get_tree(self.store, self.trial.after).get(path.removeprefix("./"))
+        text = entry and viewer_of(self.store, self.trial).text(path, entry)
+        return text.labelled if text else None
 
 
 def look_up(
@@ -174,6 +183,7 @@ def trial_lines(found: Inspected, *, full: bool) -> Iterator[str]:
         ("damage", trace.damage),
     ):
         yield from ["", title, *(f"  {one_line(line)}" for line in lines)] if lines else ()
+    yield from _document_lines(found, full=full)
     if found.case and result and found.case.kind == "trigger" and not trial.error:
         wanted = "should load" if found.case.should_trigger else "should not load"
         did = "loaded" if result.loaded else "did not"
@@ -181,6 +191,21 @@ def trial_lines(found: Inspected, *, full: bool) -> Iterator[str]:
     if result and result.grades:
         yield "\ngrades"
         yield from map(_grade, result.grades)
+
+
+def _document_lines(found: Inspected, *, full: bool) -> Iterator[str]:
+    changes = (change for change in found.trace.files_changed if change.change != "deleted")
+    paths = [change.path for change in changes if is_document(change.path)]
+    for path in paths if full else paths[:MOST_DOCUMENTS]:
+        try:
+            text = found.text_of(path)
+        except (ViewingError, LostBlobError) as error:
+            text = f"[not read: {error.message}]"
+        if text:
+            yield f"\n{one_line(path)}, as text"
+            yield textwrap.indent(printable(text if full else excerpt(text, SHOWN)), "  ")
+    if not full and len(paths) > MOST_DOCUMENTS:
+        yield f"\n--full prints {counted(len(paths) - MOST_DOCUMENTS, 'more document')}"
 
 
 def trial_json(found: Inspected) -> str:

@@ -1,11 +1,14 @@
 """What the page's script shows of each trial, packed so that the page opens without reading it."""
 
 import gzip
+import logging
+import time
 from base64 import b64encode
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
@@ -14,27 +17,50 @@ from skill_evals.features.review.feedback import run_id
 from skill_evals.features.review.opinions import stored_narrative
 from skill_evals.features.review.show import grade_remarks
 from skill_evals.grading.exhibit import IMAGE_TYPES
+from skill_evals.grading.viewing import (
+    Pictures,
+    Text,
+    Viewer,
+    ViewingError,
+    has_pictures,
+    is_document,
+)
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.records import encode
 from skill_evals.reports.html.sections import Section
-from skill_evals.reports.text import case_name, dollars, percent, printable, seconds, whole
+from skill_evals.reports.text import (
+    case_name,
+    dollars,
+    one_line,
+    percent,
+    printable,
+    seconds,
+    whole,
+)
+from skill_evals.runner.viewers import viewer_of
 from skill_evals.shortening import excerpt
 from skill_evals.store.store import LostBlobError, Store
-from skill_evals.store.trees import Entry, get_tree
+from skill_evals.store.trees import Entry, Tree, get_tree
 from skill_evals.traces import events as ev
 from skill_evals.traces.trace import Trace
 from skill_evals.trials.record import Trial, load_trial
 from skill_evals.trials.tracing import read_trace
 from skill_evals.verdicts import scores
+from skill_evals.verdicts.gate import counted
 from skill_evals.verdicts.measurement import CaseResult, Grade, Measurement, TrialResult
 
 # Characters of traces and files: for the whole page, and the least and most for one trial.
 ALL_TEXT, LEAST_TEXT, MOST_TEXT = 20_000_000, 6_000, 400_000
 ALL_IMAGES, LARGEST_IMAGE = 10_000_000, 2_000_000
 MOST_FILES = 40
+# Documents and pages that grading did not render: for how long, and how many of one trial.
+RENDERING_SECONDS, MOST_RENDERED = 60, 6
 LONGEST_STEP = 8000
 GONE = "It was pruned from the store, or damaged."
 _IMAGE_TYPES = IMAGE_TYPES | {".svg": "image/svg+xml"}
+_NO_ROOM = "left out, to keep this page small"
+
+log = logging.getLogger(__name__)
 
 
 class TrialData:
@@ -45,12 +71,15 @@ class TrialData:
         self._size = min(MOST_TEXT, max(LEAST_TEXT, ALL_TEXT // max(trials, 1)))
         self._images: dict[str, str] = {}
         self._image_room = ALL_IMAGES
+        self._rendering_time: float = RENDERING_SECONDS
+        self._renders = True
 
     def packed(self) -> dict[str, str]:
         """In base64: each case by its anchor, as gzipped JSON, and each picture once."""
         found = {one.anchor(case.id): _case(one, case) for one, case in self._cases}
-        # Room runs out on later repeats, and not on later cases or on one arm.
+        # Room and time run out on later repeats, and not on later cases or on one arm.
         for repeat, one, case in sorted(self._repeats(), key=lambda place: place[0]):
+            self._renders = self._rendering_time > 0
             trials = [
                 self._trial(case, trial)
                 | {
@@ -104,6 +133,7 @@ class TrialData:
         changes = sorted(trace.files_changed, key=lambda c: c.path.count("/"))[:MOST_FILES]
         kept = self._store.has_blob(trial.after)
         after = get_tree(self._store, trial.after) if changes and kept else {}
+        viewed = [c.path for c in changes if has_pictures(c.path) and not _media_type(c.path)]
         for change in changes:
             shown: dict[str, Any] = {"path": shortened(change.path, 400), "change": change.change}
             entry = after.get(change.path)
@@ -112,7 +142,11 @@ class TrialData:
             elif entry and entry.kind == "folder":
                 shown["remark"] = "Now an empty folder."
             elif entry and self._store.has_blob(entry.blob):
-                shown |= self._content(change.path, entry, self._size * 3 // 10 // len(changes))
+                size = self._size * 3 // 10 // len(changes)
+                shown |= self._content(change.path, entry, size)
+                if entry.kind == "file" and change.path in viewed:
+                    is_early = change.path in viewed[:MOST_RENDERED]
+                    shown |= self._document(trial, after, change.path, size, is_early=is_early)
             elif change.change != "deleted":
                 shown["remark"] = f"This file is gone. {GONE}"
             yield shown
@@ -123,22 +157,64 @@ class TrialData:
         if entry.kind == "link":
             return {"remark": f"A link to {text}"}
         shown: dict[str, Any] = {"bytes": entry.size}
-        media_type = _IMAGE_TYPES.get(PurePosixPath(path).suffix.lower())
-        if media_type and self._keeps_image(entry):
+        media_type = _media_type(path)
+        if media_type and self._keeps_image(entry.blob):
             shown["images"] = [[media_type, entry.blob]]
         elif media_type:
-            shown["remark"] = "The image is left out, to keep this page small."
+            shown["remark"] = f"The image is {_NO_ROOM}."
         if b"\0" in start:
             return shown if media_type else shown | {"remark": "Binary, and not shown."}
         if rest := entry.size - len(start):
             shown.setdefault("remark", f"{rest:,} more bytes are left out.")
         return shown | {"text": text}
 
-    def _keeps_image(self, entry: Entry) -> bool:
-        if entry.blob not in self._images and entry.size <= min(LARGEST_IMAGE, self._image_room):
-            self._images[entry.blob] = b64encode(self._store.read_blob(entry.blob)).decode()
-            self._image_room -= entry.size
-        return entry.blob in self._images
+    def _document(
+        self, trial: Trial, tree: Tree, path: str, size: int, *, is_early: bool
+    ) -> dict[str, Any]:
+        """Its pages as pictures, and for all but a web page its text in place of its bytes."""
+
+        def look(viewer: Viewer) -> tuple[Text | None, Pictures | None]:
+            return viewer.text(path, tree[path]), viewer.pictures(tree, path)
+
+        text, pictures = look(viewer_of(self._store, trial, stored_only=True))
+        caption = (
+            "Not rendered yet: `report` renders more each time." if is_early else "Not rendered."
+        )
+        if is_early and self._renders and not (pictures and (text or not is_document(path))):
+            log.info("rendering %s of trial %s", one_line(path), trial.id[:8])
+            began = time.monotonic()
+            try:
+                text, pictures = look(viewer_of(self._store, trial))
+            except ViewingError as error:
+                caption = f"Not rendered: {error.message}"
+            self._rendering_time -= time.monotonic() - began
+        kept = list(takewhile(self._keeps_image, pictures.blobs)) if pictures else []
+        shown: dict[str, Any] = {
+            "caption": shortened(_caption(pictures, len(kept)) if pictures else caption, 600),
+            "images": [["image/png", blob] for blob in kept] or None,
+        }
+        if is_document(path):
+            shown |= {"text": text and shortened(text.labelled, max(size, 200)), "remark": ""}
+        return shown
+
+    def _keeps_image(self, blob: str) -> bool:
+        if blob not in self._images:
+            most = min(LARGEST_IMAGE, self._image_room)
+            if len(content := self._store.read_blob(blob, most + 1)) <= most:
+                self._images[blob] = b64encode(content).decode()
+                self._image_room -= len(content)
+        return blob in self._images
+
+
+def _media_type(path: str) -> str | None:
+    return _IMAGE_TYPES.get(PurePosixPath(path).suffix.lower())
+
+
+def _caption(pictures: Pictures, kept: int) -> str:
+    pages = f"{kept} of {counted(pictures.pages, 'page')}, rendered by {pictures.renderer}"
+    lost = f"{counted(len(pictures.blobs) - kept, 'picture')} {_NO_ROOM}"
+    parts = (pages if kept else "", lost if kept < len(pictures.blobs) else "", pictures.note)
+    return "; ".join(filter(None, parts))
 
 
 def _case(section: Section, case: CaseResult) -> dict[str, Any]:

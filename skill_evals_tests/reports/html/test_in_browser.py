@@ -18,6 +18,7 @@ SVG = (
     '<svg xmlns="http://www.w3.org/2000/svg" width="40" height="30" onload="alert(1)">'
     '<script>alert(1)</script><image href="planted.png"/></svg>'
 )
+WIDTH = "image => image.decode().then(() => image.naturalWidth)"
 FREE_TEXT = {
     *("skill", "target", "version", "harness_version", "commit", "notes", "siblings", "model"),
     *("prompt", "known_issue", "text", "evidence", "judge", "error", "reason", "name", "case"),
@@ -64,7 +65,7 @@ def test_hostile_text_in_every_field_stays_text_and_fits_a_phone(reader, author)
     seen = [page.locator("main").text_content()]
     for link in page.locator(".grid .cell:nth-child(2) a, .triggers .cell a").all():
         reader.click(link)
-        seen.append(page.locator("dialog").text_content())
+        seen.append(page.locator("#viewer").text_content())
         assert page.locator(".planted, dialog :is(svg, script, iframe)").count() == 0
         assert not reader.scrolls_sideways()
         page.keyboard.press("Escape")
@@ -75,7 +76,7 @@ def test_hostile_text_in_every_field_stays_text_and_fits_a_phone(reader, author)
     for place in (".opinion", ".grade", ".step.assistant", ".file", "blockquote"):
         assert any(TAG in text for text in ours.locator(place).all_text_contents()), place
     ours.get_by_text("Not a readable image.").wait_for()
-    assert ours.locator("img").evaluate("i => i.decode().then(() => i.naturalWidth)") == 40
+    assert ours.get_by_alt_text("a.svg").evaluate(WIDTH) == 40
 
 
 def test_a_cell_opens_both_arms_side_by_side_by_keyboard_alone(reader, author):
@@ -99,11 +100,11 @@ def test_a_cell_opens_both_arms_side_by_side_by_keyboard_alone(reader, author):
     page.keyboard.press("ArrowRight")
     page.locator("[aria-current]", has_text="Repeat 2").wait_for()
     page.keyboard.press("Escape")
-    page.locator("dialog").wait_for(state="hidden")
+    page.locator("#viewer").wait_for(state="hidden")
     assert cell.evaluate("link => link === document.activeElement")
     reader.click(cell)
     page.go_back()
-    page.locator("dialog").wait_for(state="hidden")
+    page.locator("#viewer").wait_for(state="hidden")
 
     page.set_viewport_size({"width": 360, "height": 500})
     _, theirs = reader.click(cell)

@@ -1,4 +1,4 @@
-"""Playwright drives only its own build of Firefox, so this speaks WebDriver BiDi to the system's."""
+"""Playwright drives only its own Firefox, so this speaks WebDriver BiDi to the system's."""
 
 import json
 import subprocess
