@@ -65,7 +65,7 @@ def render(project: Project, results: Sequence[Recorded], never_run: Sequence[Su
         for result in results
     ]
     rows = grid.skill_rows(sections, never_run)
-    sections = [section for row in rows for section in row.sections.values()]
+    sections = [section for row in rows for section in row.most_urgent_first]
     trials = [t for one in evaluations for case in one.measurement.cases for t in case.trials]
     style, script = _static(_STYLES), _static(_SCRIPTS)
     return _template().render(

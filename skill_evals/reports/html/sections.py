@@ -153,8 +153,12 @@ class SkillRow(NamedTuple):
     has_evals: bool = True
 
     @property
+    def most_urgent_first(self) -> list[Section]:
+        return sorted(self.sections.values(), key=lambda section: section.urgency)
+
+    @property
     def urgency(self) -> list[int]:
-        found = sorted(section.urgency for section in self.sections.values())
+        found = [section.urgency for section in self.most_urgent_first]
         return [*found, PASSED] if found else [NOT_RUN if self.has_evals else NO_EVALS]
 
 

@@ -211,7 +211,8 @@ def _media_type(path: str) -> str | None:
 
 
 def _caption(pictures: Pictures, kept: int) -> str:
-    pages = f"{kept} of {counted(pictures.pages, 'page')}, rendered by {pictures.renderer}"
+    some = f"{kept} of " if kept < pictures.pages else ""
+    pages = f"{some}{counted(pictures.pages, 'page')} in {pictures.renderer}"
     lost = f"{counted(len(pictures.blobs) - kept, 'picture')} {_NO_ROOM}"
     parts = (pages if kept else "", lost if kept < len(pictures.blobs) else "", pictures.note)
     return "; ".join(filter(None, parts))

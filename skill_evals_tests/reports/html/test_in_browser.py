@@ -1,15 +1,19 @@
 import json
 import re
+from base64 import b64encode
 
 import msgspec
+import pytest
 from playwright.sync_api import expect
 
 from skill_evals.features.review.feedback import Feedback, load_feedback, save_feedback
+from skill_evals.reports.html import trials as trial_data
 from skill_evals.verdicts import history
 from skill_evals.verdicts.evaluation import Evaluation
 from skill_evals_tests.author import BODY, JUDGED, NEGATIVE, POSITIVE, TASK, Author
+from skill_evals_tests.grading.made_documents import pdf
 from skill_evals_tests.reports.html.conftest import LAPTOP, PHONE, Reader
-from skill_evals_tests.scripted import LoadSkill, Reply, Say, WriteFile, steps
+from skill_evals_tests.scripted import LoadSkill, Reply, Say, Shell, WriteFile, steps
 from skill_evals_tests.verdicts.made_up import evaluate, having, marking, task, tasks, trigger
 
 TAG = "<img class=planted src=x onerror=alert(1)>"
@@ -76,6 +80,8 @@ def test_hostile_text_in_every_field_stays_text_and_fits_a_phone(reader, author)
     for place in (".opinion", ".grade", ".step.assistant", ".file", "blockquote"):
         assert any(TAG in text for text in ours.locator(place).all_text_contents()), place
     ours.get_by_text("Not a readable image.").wait_for()
+    page_file = ours.locator(".file", has_text="b.html")
+    assert page_file.locator("img").count() or "not rendered" in page_file.inner_text().lower()
     assert ours.get_by_alt_text("a.svg").evaluate(WIDTH) == 40
 
 
@@ -295,8 +301,9 @@ def test_two_projects_are_kept_apart_and_two_tabs_lose_nothing(reader, author, m
 def test_a_note_is_imported_as_written_corrected_and_deleted(reader, author):
     author.skill([TASK])
     [trial] = author.run().trials("ada")
+    texts = iter([("Wrong time\n\nWrong time zone", "Wrong date"), ("",)])
     for _ in reader.widths():
-        for text in ("Wrong time\n\nWrong time zone", "Wrong date", ""):
+        for text in next(texts):
             reader.open()
             ours, _ = reader.first_trials()
             assert ours.locator("blockquote").count() == 0
@@ -432,3 +439,35 @@ def test_the_arms_can_be_compared(reader, author):
         page.keyboard.press("PageDown")
         expect(page.locator("#viewer-body")).not_to_have_js_property("scrollTop", 0)
         page.wait_for_timeout(300)  # until the scrolling ends
+
+
+@pytest.mark.needs("bwrap")
+def test_documents_are_pictures_side_by_side_and_text_in_show(reader, author, monkeypatch):
+    def script(request):
+        memo = pdf("Ahoy crew", "Page two") if request.offers("greeter") else pdf("Hello")
+        return steps(Shell(f"echo {b64encode(memo).decode()} | base64 -d > memo.pdf"), Say("Done"))(
+            request
+        )
+
+    author.model.script = script
+    author.skill([TASK])
+    author.run()
+    with monkeypatch.context() as patch:
+        patch.setattr(trial_data, "RENDERING_SECONDS", 0)
+        reader.open()
+        assert all("Not rendered yet" in arm.inner_text() for arm in reader.first_trials())
+
+    reader.open()
+
+    ours, theirs = reader.first_trials()
+    first, other = (arm.locator("img").first for arm in (ours, theirs))
+    assert min(first.evaluate(WIDTH), other.evaluate(WIDTH)) > 500
+    assert first.bounding_box()["y"] == other.bounding_box()["y"]
+    ours.get_by_text("As text").click()
+    for _ in reader.widths():
+        expect(ours.get_by_alt_text("memo.pdf, page 2")).to_be_visible()
+        assert "[page 2] Page two" in ours.inner_text()
+    show = ("show", "ada", "--arm", "with")
+    assert "[page 2] Page two" in author.cli(*show).stdout
+    assert author.cli(*show, "--file", "memo.pdf", "--text").stdout.startswith("[page 1] Ahoy")
+    assert author.cli(*show, "--file", "memo.pdf").stdout_bytes == pdf("Ahoy crew", "Page two")

@@ -44,7 +44,8 @@ function picture(trial, { path, images }, page) {
   const button = having({ title: "Enlarge" }, element("button", image));
   image.addEventListener("error", () => button.replaceWith(element("p.muted", "Not a readable image.")));
   button.addEventListener("click", () => {
-    byId("enlarged-title").textContent = `${ARMS[trial.arm]}: ${alt}`;
+    byId("enlarged-arm").textContent = ARMS[trial.arm];
+    byId("enlarged-title").textContent = alt;
     byId("enlarged-body").replaceChildren(image.cloneNode());
     enlarged.showModal();
     byId("enlarged-body").focus();

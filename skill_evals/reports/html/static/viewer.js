@@ -49,14 +49,14 @@ function showTrials(found, { trials }, arm, check) {
   const columns = trials.map((trial) => trialColumn(found, trial, pathsOf(trials), check));
   linkFiles(columns);
   viewerBody.append(element("p.eyebrow", `Prompt${wanted}`), element("p.words", found.prompt), element("div.arms", columns));
-  // A narrow screen shows one arm at a time.
+  // Above the columns stay their names or, on a narrow screen, buttons that show one at a time.
   const buttons = trials.map((trial) => element("button", ARMS[trial.arm], " ", sign(trial.outcome)));
   const choose = (chosen) => {
     columns.forEach((column, index) => column.classList.toggle("shown", index === chosen));
     buttons.forEach((button, index) => (button.ariaPressed = index === chosen));
   };
   buttons.forEach((button, index) => button.addEventListener("click", () => keepingPlace(() => choose(index))));
-  if (trials.length > 1) byId("viewer-arms").append(...buttons);
+  if (trials.length > 1) byId("viewer-arms").append(...buttons, ...trials.map((trial) => element("p.eyebrow", ARMS[trial.arm])));
   choose(Math.max(0, trials.findIndex((trial) => trial.arm === arm)));
   viewerBody.querySelector(".shown .chosen")?.scrollIntoView({ block: "nearest" });
 }
