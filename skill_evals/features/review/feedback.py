@@ -90,7 +90,9 @@ class _Kept(Record, frozen=True):
 
 def load_feedback(store: Store, *, withdrawn: bool = False) -> Feedback:
     """Each reviewer's latest notes and marks; if `withdrawn`, those taken back too."""
-    unsigned, marks, signed = {}, {}, {}
+    unsigned: dict[str, str] = {}
+    marks: dict[tuple[str, ...], Mark] = {}
+    signed: dict[tuple[str, ...], Note] = {}
     for name in store.names("feedback"):
         kept = store.get(name, _Kept) or _Kept()
         marks |= {(m.trial, m.check, m.by): m for m in sorted(kept.marks, key=lambda m: m.at)}

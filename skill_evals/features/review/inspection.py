@@ -105,7 +105,7 @@ def staleness_lines(project: Project, results: Sequence[Recorded]) -> Iterator[s
 
 def edit_warnings(project: Project, measured: Sequence[Measurement]) -> Iterator[str]:
     suites = suites_now(project, measured)
-    stale: dict[tuple[str, str], list[str]] = {}
+    stale: dict[tuple[str, Edited], list[str]] = {}
     for one in measured:
         if what := edited(project, suites.get(one.path), one):
             stale.setdefault((one.skill, what), []).append(one.target)
@@ -159,7 +159,7 @@ def _meaning(checks: Iterable[Check]) -> set[bytes]:
 def never_run(project: Project, paths: Sequence[Path], results: Sequence[Recorded]) -> list[Suite]:
     """The skills under `paths`, or in the project, that are in none of `results`."""
     measured = {result.evaluation.skill for result in results}
-    found = {}
+    found: dict[Path, Suite] = {}
     for path in paths or [project.root]:
         with suppress(InputError):  # a skill's name, or a folder whose skills are gone
             found |= {suite.skill.folder: suite for suite in load_suites([path], project)}

@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -15,6 +16,7 @@ from skill_evals.documents import suggest
 from skill_evals.errors import InputError
 from skill_evals.features.review.inspection import Placed, find_case, find_trial, latest_results
 from skill_evals.features.review.opinions import stored_narrative
+from skill_evals.grading.changes import Folder, fold, saved_outside
 from skill_evals.grading.viewing import ViewingError, is_document
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.records import encode
@@ -23,9 +25,9 @@ from skill_evals.runner.viewers import viewer_of
 from skill_evals.settings import Project
 from skill_evals.shortening import excerpt
 from skill_evals.store.store import LostBlobError, Store
-from skill_evals.store.trees import get_tree
+from skill_evals.store.trees import Entry, get_tree
 from skill_evals.traces import events as ev
-from skill_evals.traces.trace import Trace
+from skill_evals.traces.trace import FileChange, Trace
 from skill_evals.trials.record import Trial
 from skill_evals.trials.tracing import pruned_trace, read_trace
 from skill_evals.verdicts import history, scores
@@ -47,20 +49,33 @@ class Inspected:
     case: CaseResult | None = None
     result: TrialResult | None = None
 
+    def entry(self, path: str) -> Entry | None:
+        if path.startswith("/"):
+            return saved_outside(self.store, self.trace).get(path)
+        return get_tree(self.store, self.trial.after).get(path.removeprefix("./"))
+
     def blob_of(self, path: str) -> str:
-        entry = get_tree(self.store, self.trial.after).get(path.removeprefix("./"))
+        entry = self.entry(path)
         if entry and entry.left_out:
             raise InputError(f'"{path}" was not kept: {entry.left_out}')
         if entry is None or not entry.blob:
-            changed = ", ".join(change.path for change in self.trace.files_changed[:10])
+            changed = ", ".join(change.path for change in made(self.store, self.trace)[0][:10])
             raise InputError(f'the trial left no file "{path}"', f"it changed: {changed or 'none'}")
         return entry.blob
 
     def text_of(self, path: str) -> str | None:
         """None for what is no document."""
-        entry = get_tree(self.store, self.trial.after).get(path.removeprefix("./"))
+        entry = self.entry(path)
         text = entry and viewer_of(self.store, self.trial).text(path, entry)
         return text.labelled if text else None
+
+
+def made(store: Store, trace: Trace) -> tuple[list[FileChange], list[Folder]]:
+    """The agent's own changes, with what it saved outside the workspace, and tools' folders."""
+    files, folders = fold(trace.files_changed)
+    with suppress(LostBlobError):
+        files += [FileChange(path, "added") for path in saved_outside(store, trace)]
+    return files, folders
 
 
 def look_up(
@@ -176,14 +191,15 @@ def trial_lines(found: Inspected, *, full: bool) -> Iterator[str]:
             yield click.style(f"{label:>9}  ", dim=True) + textwrap.indent(body, " " * 11).lstrip()
         if isinstance(event, ev.ServiceCall) and event.gap:  # whole, since it is to be pasted
             yield textwrap.indent(f"no answer; add: {printable(event.gap)}", " " * 11)
+    files, folders = made(found.store, trace)
     for title, lines in (
-        ("files", [f"{change.change} {change.path}" for change in trace.files_changed]),
+        ("files", [*(f"{one.change} {one.path}" for one in files), *map(str, folders)]),
         ("skill files read", trace.references),
         ("secrets leaked", trace.leaks),
         ("damage", trace.damage),
     ):
         yield from ["", title, *(f"  {one_line(line)}" for line in lines)] if lines else ()
-    yield from _document_lines(found, full=full)
+    yield from _document_lines(found, files, full=full)
     if found.case and result and found.case.kind == "trigger" and not trial.error:
         wanted = "should load" if found.case.should_trigger else "should not load"
         did = "loaded" if result.loaded else "did not"
@@ -193,9 +209,8 @@ def trial_lines(found: Inspected, *, full: bool) -> Iterator[str]:
         yield from map(_grade, result.grades)
 
 
-def _document_lines(found: Inspected, *, full: bool) -> Iterator[str]:
-    changes = (change for change in found.trace.files_changed if change.change != "deleted")
-    paths = [change.path for change in changes if is_document(change.path)]
+def _document_lines(found: Inspected, files: Sequence[FileChange], *, full: bool) -> Iterator[str]:
+    paths = [one.path for one in files if one.change != "deleted" and is_document(one.path)]
     for path in paths if full else paths[:MOST_DOCUMENTS]:
         try:
             text = found.text_of(path)

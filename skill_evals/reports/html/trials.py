@@ -15,7 +15,8 @@ from typing import Any, Literal
 from skill_evals.errors import UserError
 from skill_evals.features.review.feedback import run_id
 from skill_evals.features.review.opinions import stored_narrative
-from skill_evals.features.review.show import grade_remarks
+from skill_evals.features.review.show import grade_remarks, made
+from skill_evals.grading.changes import saved_outside
 from skill_evals.grading.exhibit import IMAGE_TYPES
 from skill_evals.grading.viewing import (
     Pictures,
@@ -42,7 +43,7 @@ from skill_evals.shortening import excerpt
 from skill_evals.store.store import LostBlobError, Store
 from skill_evals.store.trees import Entry, Tree, get_tree
 from skill_evals.traces import events as ev
-from skill_evals.traces.trace import Trace
+from skill_evals.traces.trace import FileChange, Trace
 from skill_evals.trials.record import Trial, load_trial
 from skill_evals.trials.tracing import read_trace
 from skill_evals.verdicts import scores
@@ -122,17 +123,21 @@ class TrialData:
             trace = read_trace(self._store, trial, self._harness(trial.target))
             data["answer"] = shortened(trace.answer, self._size // 5)
             data["steps"] = _timeline(trace.read_events(self._store), self._size // 2)
-            data["files"] = list(self._files(trial, trace))
-            data["more_files"] = max(0, len(trace.files_changed) - MOST_FILES)
+            files, folders = made(self._store, trace)
+            data["files"] = list(self._files(trial, trace, files[:MOST_FILES]))
+            data["more_files"] = max(0, len(files) - MOST_FILES)
+            data["folders"] = [shortened(str(folder), 400) for folder in folders[:MOST_FILES]]
         except UserError as error:
             data["gone"] = GONE if isinstance(error, LostBlobError) else error.message
         return data
 
-    def _files(self, trial: Trial, trace: Trace) -> Iterator[dict[str, Any]]:
-        # Shallow files first: what an agent writes itself is seldom deep in a dependency folder.
-        changes = sorted(trace.files_changed, key=lambda c: c.path.count("/"))[:MOST_FILES]
+    def _files(
+        self, trial: Trial, trace: Trace, changes: Sequence[FileChange]
+    ) -> Iterator[dict[str, Any]]:
         kept = self._store.has_blob(trial.after)
         after = get_tree(self._store, trial.after) if changes and kept else {}
+        if any(change.path.startswith("/") for change in changes):
+            after = after | saved_outside(self._store, trace)
         viewed = [c.path for c in changes if has_pictures(c.path) and not _media_type(c.path)]
         for change in changes:
             shown: dict[str, Any] = {"path": shortened(change.path, 400), "change": change.change}

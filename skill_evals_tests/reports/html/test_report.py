@@ -12,7 +12,7 @@ from skill_evals.reports.html import trials as trial_data
 from skill_evals.store.store import Store
 from skill_evals.verdicts import history
 from skill_evals_tests.author import TASK
-from skill_evals_tests.scripted import Say, WriteFile, steps
+from skill_evals_tests.scripted import Say, Shell, WriteFile, steps
 from skill_evals_tests.verdicts.made_up import evaluate, having, task, trigger
 
 
@@ -151,6 +151,25 @@ def test_what_is_too_large_or_gone_is_said_to_be(author, monkeypatch):
     trial, _ = trials(report(author))
     assert "pruned" in trial["gone"]
     assert trial["grades"][0]["passed"]
+
+
+def test_dependencies_take_one_line_and_a_file_saved_outside_is_shown(author):
+    install = "mkdir -p node_modules/a && cd node_modules/a && touch $(seq 60)"
+    save = "echo sound > /tmp/audit.md"
+    author.model.script = steps(Shell(install), Shell(save), Say("It is in /tmp/audit.md"))
+    author.skill([TASK])
+    author.run()
+    show = ("show", "ada", "--arm", "with")
+
+    trial, _ = trials(report(author))
+
+    line = "node_modules/ (dependencies): 60 files added"
+    assert trial["folders"] == [line]
+    assert [(file["path"], file["text"]) for file in trial["files"]] == [
+        ("/tmp/audit.md", "sound\n")
+    ]
+    assert f"files\n  added /tmp/audit.md\n  {line}\n" in author.cli(*show).stdout
+    assert author.cli(*show, "--file", "/tmp/audit.md").stdout == "sound\n"
 
 
 @pytest.mark.parametrize("command", ["report", "diagnose"])

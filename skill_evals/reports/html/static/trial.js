@@ -6,12 +6,13 @@ const OUTCOMES = { pass: "passed", fail: "failed", error: "no result", missing: 
 /** Both arms get a row for each of `paths`, so that their parts line up. */
 function trialColumn(found, trial, paths, chosenCheck) {
   const grades = trial.grades.map((grade) => gradeRow(found, trial, grade, chosenCheck));
+  const unlisted = [...(trial.folders ?? []), ...(trial.more_files ? [`${counted(trial.more_files, "more file")} left out.`] : [])];
   const column = element(
     "article.card.trial",
     trialHeader(trial),
     part("Grades", grades.length && element("ul.grades", grades)),
     part("Answer", trial.answer && element("p.words", trial.answer)),
-    part("Files", paths.length && [trial.more_files && element("p.muted", `${counted(trial.more_files, "more file")} left out.`)]),
+    part("Files", (paths.length || unlisted.length) && unlisted.map((line) => element("p.muted", line))),
     paths.map((path) => fileView(trial, path)),
     part("Timeline", trial.steps?.length && element("ol.timeline", trial.steps.map(stepRow))),
     part("Your note", trial.id && noteBox(found, trial)),
