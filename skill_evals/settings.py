@@ -48,6 +48,7 @@ class GateRules(Section, frozen=True):
     min_recall: Share = 0.8
     min_precision: Share = 0.8
     min_score: Share | None = None
+    preferred: bool = False
 
 
 class WatchRules(Section, frozen=True):

@@ -15,7 +15,7 @@ from skill_evals.traces.trace import Trace
 from skill_evals.verdicts import history, scores
 from skill_evals.verdicts.evaluation import models
 from skill_evals.verdicts.history import Recorded
-from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
+from skill_evals.verdicts.measurement import CaseResult, Measurement, Pair, TrialResult
 
 # A column that a row leaves out is NULL.
 Row = dict[str, Any]
@@ -105,6 +105,10 @@ def _result_rows(recorded: Recorded, number: int) -> Iterator[tuple[str, Row]]:
     """Each row with the name of its table; all but tool calls."""
     yield "verdicts", _verdict(recorded) | {"number": number}
     measurement = recorded.evaluation.measurement
+    compared = {"control": measurement.pairs, "baseline": recorded.evaluation.baseline_pairs}
+    for against, pairs in compared.items():
+        for pair in pairs:
+            yield "result_pairs", _pair(pair) | {"result": recorded.id, "against": against}
     for case in measurement.cases:
         scored = scores.counts_in_score(case)
         for trial in case.trials:
@@ -168,12 +172,29 @@ def _verdict(recorded: Recorded) -> Row:
         row.update(lift=lift.estimate, lift_low=lift.low, lift_high=lift.high)
     if (found := evaluation.comparison) and found.change:
         row.update(change=found.change.estimate, loss_ruled_out=found.loss_ruled_out)
+    if preference := evaluation.preference:
+        row["preference"] = preference.verdict
+        if rate := preference.rate:
+            row.update(win_rate=rate.estimate, win_rate_low=rate.low, win_rate_high=rate.high)
+    if (against := evaluation.baseline_preference) and against.rate:
+        row["baseline_win_rate"] = against.rate.estimate
     for name in ("recall", "precision", "accuracy"):
         row[f"trigger_{name}"] = getattr(evaluation.triggers, name, None)
     for side, arm in (("with", evaluation.with_skill), ("without", evaluation.without_skill)):
         row |= {f"{name}_{side}": getattr(arm, name) for name in ("score", "reliability", "leaks")}
         row |= {f"mean_{name}_{side}": getattr(arm, name) for name in ("tokens", "cost", "seconds")}
     return row
+
+
+def _pair(pair: Pair) -> Row:
+    same = ("repeat", "text", "judge", "outcome", "evidence")
+    return {name: getattr(pair, name) for name in same} | {
+        "case_id": pair.case,
+        "trial": pair.ours,
+        "other_trial": pair.theirs,
+        "check_id": pair.check,
+        "known_issue": pair.known_issue or None,
+    }
 
 
 def _use(case: CaseResult, trial: TrialResult, scored: bool) -> Row:

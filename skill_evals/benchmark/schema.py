@@ -43,6 +43,11 @@ TABLES: dict[str, dict[str, str]] = {
         "loss_ruled_out": "DOUBLE",
         "gate_passed": "BOOLEAN",
         "gate_reasons": "VARCHAR[]",
+        "preference": "VARCHAR",
+        "win_rate": "DOUBLE",
+        "win_rate_low": "DOUBLE",
+        "win_rate_high": "DOUBLE",
+        "baseline_win_rate": "DOUBLE",
     },
     "trials": {
         "trial": "VARCHAR",
@@ -116,6 +121,20 @@ TABLES: dict[str, dict[str, str]] = {
         "judge": "VARCHAR",
         "required": "BOOLEAN",
         "scored": "BOOLEAN",
+    },
+    "result_pairs": {
+        "result": "VARCHAR",
+        "case_id": "VARCHAR",
+        "repeat": "BIGINT",
+        "against": "VARCHAR",
+        "trial": "VARCHAR",
+        "other_trial": "VARCHAR",
+        "check_id": "VARCHAR",
+        "text": "VARCHAR",
+        "judge": "VARCHAR",
+        "outcome": "VARCHAR",
+        "evidence": "VARCHAR",
+        "known_issue": "VARCHAR",
     },
 }
 # Where a later result holds these again, its rows take the place of the earlier ones.

@@ -68,7 +68,8 @@ def ablate(
         with console.progress(bench.tally):
             found = ablator.run()
     result = output.ablation_json(found) if as_json else output.ablation_text(found)
-    _finish(experiment, "ablate", found.edits, result, applies=applies)
+    is_safe = not _may_lose_preference(experiment, found.edits)
+    _finish(experiment, "ablate", found.edits, result, applies=applies, confirmed=is_safe)
     raise click.exceptions.Exit(found.exit_status)
 
 
@@ -119,10 +120,19 @@ def improve(path: Path, applies: bool, yes: bool, as_json: bool, **flags: Any) -
         with console.progress(bench.tally):
             found = rewrite.run()
     result = improvement_json(found) if as_json else improvement_text(found)
-    _finish(
-        experiment, "improve", found.edits, result, applies=applies, confirmed=found.can_be_applied
-    )
+    confirmed = not _may_lose_preference(experiment, found.edits) and found.can_be_applied
+    _finish(experiment, "improve", found.edits, result, applies=applies, confirmed=confirmed)
     raise click.exceptions.Exit(found.exit_status)
+
+
+def _may_lose_preference(experiment: "Experiment", edits: Sequence["Edit"]) -> bool:
+    """An experiment goes by scores, so it cannot see what a change does to the win rate."""
+    if not (edits and any(case.preferences for case in experiment.original.cases)):
+        return False
+    experiment.bench.tally.note(
+        "`prefer` checks were not measured: apply the patch, and test it with `run --baseline`"
+    )
+    return True
 
 
 def _finish(

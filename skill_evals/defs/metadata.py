@@ -93,6 +93,7 @@ def of_verdict(recorded: Recorded) -> Report:
         "lift": lift and lift.estimate,
         "lift_low": lift and lift.low,
         "lift_high": lift and lift.high,
+        "win_rate": found.preference and found.preference.rate and found.preference.rate.estimate,
         **{f"score_{arm}": found.arm(arm).score for arm in arms},
         **{f"cost_a_trial_{arm}": found.arm(arm).cost for arm in arms},
         "trigger_recall": triggers.recall if triggers and arms else None,

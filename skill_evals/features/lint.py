@@ -222,6 +222,8 @@ def _is_quiz(case: Case) -> bool:
 
 def _size(suite: Suite, tasks: Sequence[Case], runs: int) -> Iterator[Problem]:
     scored = [case for case in tasks if not case.known_issue and _can_show_lift(case, suite.skill)]
+    if not scored and any(check.kind == "prefer" for case in tasks for check in case.checks):
+        return  # it is measured by its win rate
     if not scored:
         lack = "no task has a check that counts in the lift" if tasks else "no tasks"
         message = f"{lack}, so there will be no verdict on whether the skill helps"
@@ -235,7 +237,7 @@ def _size(suite: Suite, tasks: Sequence[Case], runs: int) -> Iterator[Problem]:
 
 
 def _can_show_lift(case: Case, skill: Skill) -> bool:
-    counted = [check for check in case.checks if not check.known_issue]
+    counted = [c for c in case.checks if not c.known_issue and c.kind != "prefer"]
     return not all(only_with_skill(build_check(check), skill, case) for check in counted)
 
 

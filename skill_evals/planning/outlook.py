@@ -1,9 +1,13 @@
 """What a plan would run, why, and at about what cost."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
+from msgspec.structs import replace
+
 from skill_evals.cases.model import CaseKind
+from skill_evals.grading.pairs import ORDERS
+from skill_evals.planning.pairs import PRUNED, StoredPair, paired
 from skill_evals.planning.plan import Plan, PlannedTrial
 from skill_evals.planning.stored import Stored
 from skill_evals.records import Arm, Record
@@ -59,10 +63,14 @@ def foresee(
     previous: Plan | None,
     costs: Mapping[str, float],
     redrawn: Mapping[tuple[str, str], str],
+    with_baseline: Sequence[StoredPair] = (),
 ) -> Outlook:
     """`costs` is what a task, a trigger and a judge call have cost before, where known.
-    `redrawn` says why a case, by its key and draw, has left its stored trials behind."""
-    steps = tuple(_step(stored, previous, redrawn) for stored in found)
+    `redrawn` says why a case, by its key and draw, has left its stored trials behind.
+    `with_baseline` are the pairs that a baseline's trials are in."""
+    found = list(found)
+    own = {stored.planned.key: _step(stored, previous, redrawn) for stored in found}
+    steps = _with_pairs(own, [*paired(found), *with_baseline])
     work = [step.kind for step in steps if step.action == "run"]
     played = {
         case.id: user.model
@@ -99,6 +107,23 @@ def _step(stored: Stored, previous: Plan | None, redrawn: Mapping[tuple[str, str
         drawn_anew = redrawn.get((planned.case.key, planned.case.conditions))
         why = stored.lookup.passed_over or _what_changed(planned, previous, drawn_anew)
     return Step(*place, "run", why, sum(check.judged for check in planned.checks))
+
+
+def _with_pairs(steps: dict[str, Step], pairs: Sequence[StoredPair]) -> tuple[Step, ...]:
+    """`steps` are by trial key. A pair's judge calls go to its trial with the skill, or to the
+    baseline's."""
+    for pair in pairs:
+        keys = [side.planned.key for side in pair.sides if side.planned.key in steps]
+        if not (pair.is_due or any(side.lost for side in pair.sides)):
+            continue
+        for key in {side.planned.key for side in pair.lost}.intersection(keys):
+            if steps[key].action != "run":
+                steps[key] = replace(steps[key], action="run", reason=PRUNED)
+        step = steps[keys[0]]
+        if step.action == "reuse":
+            step = replace(step, action="grade", reason="a pair is to be judged")
+        steps[keys[0]] = replace(step, judge_calls=step.judge_calls + ORDERS)
+    return tuple(steps.values())
 
 
 def _why_graded(stored: Stored, previous: Plan | None) -> str:

@@ -91,14 +91,16 @@ class Earlier:
         kept = {old[case.id].id for case in now.cases if case.id in old and _counts(case)}
         return [case for case in self.cases if _counts(case) and case.id not in kept]
 
-    def checks_dropped_by(self, now: Suite) -> Iterator[tuple[Case, str]]:
-        """The scored checks that one of today's cases has lost, with none in their place."""
+    def checks_dropped_by(self, now: Suite, *, preferred: bool) -> Iterator[tuple[Case, str]]:
+        """The scored checks that one of today's cases has lost, with none in their place. Under
+        the rule `preferred`, its `prefer` checks too."""
         old = counterparts(now.cases, self.cases)
         for case in filter(_counts, now.cases):
             then = old.get(case.id)
             if then and _counts(then) and (kept := _checks(case)) < _checks(then):
                 lost = (c for c in then.checks if c.text not in kept and not c.known_issue)
-                yield from ((case, c.text) for c in lost if self._is_scored(c, then))
+                gated = (c for c in lost if preferred or c.kind != "prefer")
+                yield from ((case, c.text) for c in gated if self._is_scored(c, then))
 
     def _is_scored(self, check: Check, case: Case) -> bool:
         try:
@@ -168,7 +170,7 @@ def stored_setup(store: Store, plan: Plan, folder: Path, skills_folder: str) -> 
             prompt=case.prompt,
             source=folder,
             should_trigger=case.should_trigger,
-            checks=tuple(planned.check for planned in case.checks),
+            checks=tuple(planned.check for planned in (*case.checks, *case.preferences)),
             files=instructions(case.arms["with_skill"].spec.stage.fixtures),
             tags=case.tags,
             known_issue=case.known_issue,

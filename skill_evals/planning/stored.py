@@ -71,10 +71,13 @@ class Stored:
         return with_own_prices(self.prices, target, model, tokens, cost)
 
     @property
-    def checks(self) -> list[PlannedCheck]:
+    def is_cut_off(self) -> bool:
         """Nobody is paid to grade a trial that used up a limit, or that the provider refused."""
-        cut_off = (self.trial and self.trial.limit) or (self.trace and self.trace.refusal)
-        return [] if cut_off else self.planned.checks
+        return bool((self.trial and self.trial.limit) or (self.trace and self.trace.refusal))
+
+    @property
+    def checks(self) -> list[PlannedCheck]:
+        return [] if self.is_cut_off else self.planned.checks
 
     @cached_property
     def judge_model(self) -> str | None:
@@ -196,7 +199,8 @@ class Completed:
     def __init__(
         self, store: Store, plan: Plan, harness: Harness, prices: Mapping[str, Price]
     ) -> None:
-        kinds = sorted({check.check.kind for case in plan.cases for check in case.checks})
+        checks = (check for case in plan.cases for check in (*case.checks, *case.preferences))
+        kinds = sorted({check.check.kind for check in checks})
         code = [parsing_code(harness), *map(grading_code, kinds), judge_model(store, plan)]
         self._store = store
         self._name = sharded("settled", digest(replace(plan, commit=None), code, prices))

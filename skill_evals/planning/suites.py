@@ -106,6 +106,11 @@ def _with_checks(
             built = build_check(written).with_files(case.source.parent, root)
             params = msgspec.to_builtins(built, str_keys=True)
             check = replace(written, params=params, text=written.text or built.describe())
+            if check.kind == "prefer" and check.required:
+                raise InputError(
+                    "a `prefer` check cannot be `required`, since it is in no trial's score",
+                    f"to gate on it, set `gate: {{preferred: true}}` in {CONFIG_NAME}",
+                )
             if check.kind in RUNNING:
                 check = files.bound(check, case)
                 build_check(check)  # for the case's `may_edit`

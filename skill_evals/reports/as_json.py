@@ -1,5 +1,6 @@
 """An evaluation as plain values for `--json`. Every key is always there; unknown is null."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -11,7 +12,8 @@ from skill_evals.verdicts.advice import check_patterns, outliers
 from skill_evals.verdicts.arms import count_outcomes, is_time_apart
 from skill_evals.verdicts.evaluation import Evaluation, models, waived
 from skill_evals.verdicts.gate import Gate
-from skill_evals.verdicts.measurement import CaseResult, TrialResult
+from skill_evals.verdicts.measurement import CaseResult, Pair, TrialResult
+from skill_evals.verdicts.preference import Preference
 from skill_evals.verdicts.samples import SampleResult
 from skill_evals.verdicts.statistics import mean_of_cases
 
@@ -28,6 +30,10 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
         "verdict": evaluation.verdict,
         "score": by_arm("score"),
         "lift": _plain(evaluation.lift),
+        "preference": _preference(evaluation.preference, measurement.pairs),
+        "baseline_preference": _preference(
+            evaluation.baseline_preference, evaluation.baseline_pairs
+        ),
         "triggers": {
             **{name: getattr(counted, name, None) for name in ("precision", "recall", "accuracy")},
             **asdict(counted or arms.Triggers(0, 0, 0, 0)),
@@ -77,6 +83,11 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
 def _gate(gate: Gate) -> dict[str, Any]:
     reasons = [reason.text for reason in gate.reasons]
     return {"passed": gate.passed, "reasons": reasons, "exit_status": gate.exit_status}
+
+
+def _preference(found: Preference | None, pairs: Sequence[Pair]) -> dict[str, Any] | None:
+    """Pairs that all have a known issue are listed, and have no figures."""
+    return _plain(found or Preference("incomplete")) | {"pairs": _plain(pairs)} if pairs else None
 
 
 def _sample(sample: SampleResult) -> dict[str, Any]:

@@ -4,13 +4,13 @@ It has a failure or an error exactly when the command's exit status is not 0.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import click
 
 from skill_evals.cases.model import Suite
-from skill_evals.reports.notes import missing_lines
+from skill_evals.reports.notes import missing_lines, pair_counts, win_rate_words
 from skill_evals.reports.runs import why_lost
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal import render
@@ -19,7 +19,8 @@ from skill_evals.runner.outcome import Run, Unevaluated
 from skill_evals.verdicts import scores
 from skill_evals.verdicts.arms import count_outcomes
 from skill_evals.verdicts.evaluation import Evaluation
-from skill_evals.verdicts.measurement import CaseResult
+from skill_evals.verdicts.measurement import CaseResult, Pair
+from skill_evals.verdicts.preference import Preference
 
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 # Jenkins and GitLab attach the file that such a line in a test's output names.
@@ -50,7 +51,31 @@ def _suite(evaluation: Evaluation) -> Element:
         _mark(gate, "error" if evaluation.exit_status == 3 else "failure", why, shown)
     for case in evaluation.measurement.cases:
         _case(suite, case, evaluation)
+    for other, found, pairs in (
+        ("control", evaluation.preference, evaluation.measurement.pairs),
+        ("baseline", evaluation.baseline_preference, evaluation.baseline_pairs),
+    ):
+        if found:
+            _preference(_test(suite, f"preference against the {other}"), found, pairs, evaluation)
     return suite
+
+
+def _preference(
+    test: Element, found: Preference, pairs: Sequence[Pair], evaluation: Evaluation
+) -> None:
+    message = f"{found.verdict}, win rate {win_rate_words(found)}: {pair_counts(found)}"
+    details = "\n".join(
+        f"{pair.case}, repeat {pair.repeat}: {pair.outcome}; {one_line(pair.evidence, 600)}"
+        for pair in pairs
+        if pair.outcome != "win"
+    )
+    is_gated = evaluation.rules.preferred and not evaluation.gate.passed
+    if found.verdict not in ("worse", "incomplete"):
+        SubElement(test, "system-out").text = f"{message}\n{details}"
+    elif is_gated:
+        _mark(test, "failure" if found.verdict == "worse" else "error", message, details)
+    else:
+        _mark(test, "skipped", f"{message}, which the gate allows", details)
 
 
 def _case(suite: Element, case: CaseResult, evaluation: Evaluation) -> None:
@@ -86,7 +111,7 @@ def _evidence(case: CaseResult) -> Iterator[str]:
         if outcome == "pass" or (outcome == "fail" and trial.arm == "without_skill"):
             continue
         show = f"; skill-evals show {trial.id[:8]}" if trial.id else ""
-        word = "open" if outcome == "refused" and scores.has_gap(trial) else outcome
+        word = "open" if outcome == "refused" and scores.is_open(trial) else outcome
         yield f"{trial.arm}, repeat {trial.repeat}: {word}{show}"
         if trial.error or trial.refusal:
             yield f"  {one_line(trial.error or trial.refusal, 600)}"

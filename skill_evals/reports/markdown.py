@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from skill_evals.reports import text
+from skill_evals.reports.notes import win_rate_words
 from skill_evals.reports.runs import closing_line, note_lines, run_missing_lines, unevaluated_lines
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal import render
@@ -16,6 +17,7 @@ from skill_evals.reports.text import one_line
 from skill_evals.runner.outcome import Run, Unevaluated
 from skill_evals.verdicts.evaluation import Evaluation, waived
 from skill_evals.verdicts.gate import counted
+from skill_evals.verdicts.preference import Preference
 
 # GitHub takes 65,536 characters in a comment.
 MOST_CHARACTERS = 60_000
@@ -59,18 +61,25 @@ def run_markdown(run: Run, root: Path, kept: Sequence[str] = ()) -> str:
 
 
 def _row(evaluation: Evaluation) -> str:
+    lift = text.interval(evaluation.lift, "").replace("95%: ", "") if evaluation.lift else "-"
     cells = [
         _code(evaluation.skill),
         _code(evaluation.target),
         _gate(evaluation),
         _verdict(evaluation),
-        text.interval(evaluation.lift, "").replace("95%: ", "") if evaluation.lift else "-",
+        _with_win_rate(lift, evaluation.preference),
         text.percent(evaluation.with_skill.score, "-"),
         text.percent(evaluation.without_skill.score, "-"),
         text.percent(evaluation.triggers.accuracy if evaluation.triggers else None, "-"),
-        _against_baseline(evaluation),
+        _with_win_rate(_against_baseline(evaluation), evaluation.baseline_preference),
     ]
     return f"| {' | '.join(cells)} |"
+
+
+def _with_win_rate(cell: str, found: Preference | None) -> str:
+    if found is None or found.rate is None:
+        return cell
+    return ("" if cell == "-" else f"{cell}; ") + f"win rate {win_rate_words(found)}"
 
 
 def _lost_row(skill: Unevaluated) -> str:

@@ -22,7 +22,8 @@ from skill_evals.verdicts.arms import confusion
 from skill_evals.verdicts.comparison import CaseChange, Comparison
 from skill_evals.verdicts.evaluation import Evaluation, waived
 from skill_evals.verdicts.gate import counted
-from skill_evals.verdicts.measurement import Measurement, TrialResult
+from skill_evals.verdicts.measurement import Measurement, Pair, TrialResult
+from skill_evals.verdicts.preference import Preference, Preferred
 
 _MOST = 4
 _MOST_NAMED = 5
@@ -34,6 +35,13 @@ _PATTERNS: dict[Pattern, str] = {
     "always_passes": "always",
     "always_fails": "never",
     "flips": "in some repeats",
+}
+_PREFERRED: dict[Preferred, str] = {
+    "better": "preferred to the {}",
+    "worse": "the {} is preferred",
+    "even": "even with the {}",
+    "inconclusive": "no clear preference against the {}",
+    "incomplete": "no win rate yet against the {}",
 }
 
 
@@ -68,7 +76,7 @@ def _lift_stop(evaluation: Evaluation) -> str:
     if max_runs is None:
         return ""
     why = {
-        "settled": "the verdict is settled",
+        "settled": f"the {'verdict' if evaluation.verdict else 'preference'} is settled",
         "hopeless": f"{max_runs} repeats are unlikely to settle it",
         "max_runs": "max_runs allows no more",
         "cut_short": "the next round was cut short, and none of it counts yet",
@@ -113,6 +121,47 @@ def baseline_lines(comparison: Comparison) -> Iterator[str]:
         yield f"  not in the baseline: {_some([case_name(c, 32) for c in comparison.unmatched])}"
 
 
+def preference_lines(evaluation: Evaluation) -> Iterator[str]:
+    """What the `prefer` checks came to, against the control and against the baseline."""
+    for found, pairs, other, level in (
+        (evaluation.preference, evaluation.measurement.pairs, "control", 95),
+        (evaluation.baseline_preference, evaluation.baseline_pairs, "baseline", 99),
+    ):
+        if found:
+            rate = f", win rate {win_rate_words(found, level)}" if found.rate else ""
+            yield f"{_PREFERRED[found.verdict].format(other)}{rate}: {pair_counts(found)}"
+            yield from (f"  {line}" for line in _pair_remarks(found, pairs))
+        if excused := list(dict.fromkeys(p.case for p in pairs if p.known_issue)):
+            names = _some([case_name(case, 32) for case in excused])
+            yield f"pairs with the {other} that have a known issue are not counted: {names}"
+
+
+def win_rate_words(found: Preference, level: int | None = None) -> str:
+    if (rate := found.rate) is None:
+        return "-"
+    label = f"{level}%: " if level else ""
+    return f"{percent(rate.estimate)} ({label}{percent(rate.low)} to {percent(rate.high)})"
+
+
+def pair_counts(found: Preference) -> str:
+    rare = ((found.open, "open"), (found.missing, "not judged"))
+    counts = [f"{found.wins} won", f"{found.ties} tied", f"{found.losses} lost"]
+    return ", ".join([*counts, *(f"{count} {word}" for count, word in rare if count)])
+
+
+def _pair_remarks(found: Preference, pairs: Sequence[Pair]) -> Iterator[str]:
+    if 2 * found.by_position > found.pairs:
+        yield (
+            f"in {found.by_position} of {counted(found.pairs, 'pair')} the judge chose the same "
+            "place in both orders: the work is alike, or try another --judge"
+        )
+    for outcome, word in (("missing", "not judged"), ("open", "open"), ("loss", "lost")):
+        if pair := next((p for p in pairs if p.outcome == outcome and not p.known_issue), None):
+            yield f"{word} in {case_name(pair.case, 32)}: {one_line(pair.evidence, 160)}"
+            if pair.ours and pair.theirs and outcome == "loss":
+                yield f"  skill-evals show {pair.ours[:8]}, against {pair.theirs[:8]}"
+
+
 def loss_words(largest: float) -> str:
     if not largest:
         return "any loss is ruled out"
@@ -128,7 +177,17 @@ def sample_lines(evaluation: Evaluation) -> list[str]:
     named = [(f"sample {number}", one) for number, one in enumerate(earlier, 1)]
     named += [("this sample", current), ("all together", evaluation.pooled)]
     rows = [
-        ["this version", "trials", "score", "verdict", "lift", "triggers", "change", "gate"],
+        [
+            "this version",
+            "trials",
+            "score",
+            "verdict",
+            "lift",
+            "wins",
+            "triggers",
+            "change",
+            "gate",
+        ],
         *(
             [
                 name,
@@ -136,6 +195,7 @@ def sample_lines(evaluation: Evaluation) -> list[str]:
                 percent(one.score, "-"),
                 one.verdict or "-",
                 points(one.lift.estimate) if one.lift else "-",
+                percent(one.win_rate.estimate) if one.win_rate else "-",
                 percent(one.trigger_accuracy, "-"),
                 points(one.change.estimate) if one.change else "-",
                 GATES[one.gate.exit_status],
@@ -217,7 +277,7 @@ def caveat_lines(measurement: Measurement) -> Iterator[str]:
 def refused_word(measurement: Measurement) -> str:
     """For the outcome `refused`, which a trial with a gap in a service's answers has too."""
     trials = (trial for case in measurement.cases for trial in case.trials)
-    words = {"open" if scores.has_gap(t) else "refused" for t in trials if scores.is_refused(t)}
+    words = {"open" if scores.is_open(t) else "refused" for t in trials if scores.is_refused(t)}
     return " or ".join(sorted(words, reverse=True)) or "refused"
 
 
@@ -255,8 +315,15 @@ def next_step(evaluation: Evaluation) -> tuple[str, tuple[str, ...]]:
     # Against a baseline the question is what changed, which more repeats of both arms do not ask.
     if evaluation.comparison:
         return _to_decide(evaluation.comparison) if evaluation.undecided else "", ()
+    if evaluation.rules.preferred and evaluation.preference:
+        if evaluation.gate.passed:
+            return "", ()
+        if evaluation.gate.is_unproven and evaluation.measurement.max_runs is None:
+            return "more rounds may decide the gate", ("--runs", "auto")
     if evaluation.verdict != "inconclusive":
         return "", ()
+    if any(scores.has_gap(trial) for case in evaluation.measurement.cases for trial in case.trials):
+        return "close the gaps before paying for more repeats: a new answer reruns its cases", ()
     if not evaluation.with_skill.score and not evaluation.without_skill.score:
         return "no check passes in either arm: read a trial before paying for more repeats", ()
     found = advice.to_settle(evaluation)

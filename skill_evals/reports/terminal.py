@@ -54,6 +54,7 @@ def _blocks(evaluation: Evaluation, root: Path | None, kept: Sequence[str]) -> I
     yield _indented(_arm_lines(evaluation))
     if evaluation.comparison:
         yield _indented(notes.baseline_lines(evaluation.comparison))
+    yield _indented(notes.preference_lines(evaluation))
     yield _indented(notes.sample_lines(evaluation))
     yield _indented(case_lines(measurement))
     yield _indented(notes.confusion_lines(measurement))
@@ -71,6 +72,8 @@ def _headline(evaluation: Evaluation) -> str:
     parts = [click.style(name, bold=True), _verdict(evaluation)]
     if evaluation.lift:
         parts.append(text.interval(evaluation.lift, " points"))
+    if evaluation.preference and evaluation.preference.rate:
+        parts.append(f"win rate {text.percent(evaluation.preference.rate.estimate)}")
     return "    ".join([*parts, click.style(words, fg=colour)])
 
 
@@ -104,7 +107,8 @@ def _arm_lines(evaluation: Evaluation) -> list[str]:
             text.interval(change, "%") if change else ""
             for change in (evaluation.cost_change, evaluation.time_change)
         )
-        row(f"score{so_far}", (text.percent(arm.score) for arm in arms))
+        least = ", at least" if any(arm.outcomes.refused for arm in arms) else ""
+        row(f"score{so_far}{least}", (text.percent(arm.score) for arm in arms))
         row("all repeats pass", (text.percent(arm.reliability) for arm in arms))
         row("tokens a trial", (text.whole(arm.tokens) for arm in arms))
         row("cost a trial", (text.dollars(arm.cost) for arm in arms), cost)
@@ -173,6 +177,8 @@ def _matrix(evaluations: Sequence[Evaluation]) -> list[str]:
 
 def _cell(evaluation: Evaluation) -> str:
     lift = f" {text.points(evaluation.lift.estimate)}" if evaluation.lift else ""
+    if evaluation.preference and evaluation.preference.rate:
+        lift += f", wins {text.percent(evaluation.preference.rate.estimate)}"
     mark = {0: "✓", 1: "✗"}.get(evaluation.exit_status, "?")
     return f"{click.style(mark, fg=_GATES[evaluation.exit_status][1])} {_verdict(evaluation)}{lift}"
 

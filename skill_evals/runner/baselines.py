@@ -182,7 +182,16 @@ class Baselines:
             for trial in case.trials
             for grade in filter(is_scored, trial.grades)
         }
-        lost = (c for c, text in earlier.checks_dropped_by(suite) if (c.prompt, text) not in graded)
+        preferred = self._bench.project.settings.gate.preferred
+        gone = earlier.checks_dropped_by(suite, preferred=preferred)
+        graded |= {
+            (case.prompt, pair.text)
+            for one in own_passes
+            for case in one.cases
+            for pair in one.pairs
+            if pair.case == case.id
+        }
+        lost = (c for c, text in gone if (c.prompt, text) not in graded)
         yield from (f"a check of {name}" for name in dict.fromkeys(self._asked(list(lost))))
 
     def _with_scripts_of(self, earlier: Earlier, suite: Suite, draft: Draft) -> Draft:

@@ -11,10 +11,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from skill_evals.errors import SetupError
+from skill_evals.grading.pairs import Judgement
+from skill_evals.planning.pairs import StoredPair
 from skill_evals.planning.plan import Plan, PlannedTrial, Sample
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.grading import grade_trial
 from skill_evals.runner.measuring import measure
+from skill_evals.runner.pairs import can_be_judged, judge_pair, pairs_of
 from skill_evals.settings import DEFAULT_RUNS
 from skill_evals.trials.spending import Spending
 from skill_evals.trials.tally import Tally
@@ -34,20 +37,32 @@ def earlier_samples(
     for sample in (Sample(name) for name in drawn if name != plan.sample.id):
         ours = _stored_part(bench, plan, sample, regrade=regrade)
         if ours.cases:
-            theirs = _stored_part(bench, baseline, sample, regrade=regrade) if baseline else None
+            theirs = (
+                _stored_part(bench, baseline, sample, plan, regrade=regrade) if baseline else None
+            )
             yield Reading(ours, theirs)
 
 
-def _stored_part(bench: Bench, plan: Plan, sample: Sample, *, regrade: bool) -> Measurement:
-    """Its finished trials, of the cases that have one with the skill."""
+def _stored_part(
+    bench: Bench, plan: Plan, sample: Sample, baseline_for: Plan | None = None, *, regrade: bool
+) -> Measurement:
+    """Its finished trials, of the cases that have one with the skill, and its judged pairs."""
     plan = replace(plan, sample=sample, runs=DEFAULT_RUNS, max_runs=None, raised={})
     while any(s.trial for s in bench.all_stored(plan) if s.planned.repeat > plan.runs // 2):
         plan = replace(plan, runs=2 * plan.runs)
+    if baseline_for:
+        baseline_for = replace(
+            baseline_for, sample=sample, runs=plan.runs, max_runs=None, raised={}
+        )
     if regrade:
         stale = [s.planned for s in bench.all_stored(plan) if s.trial and not s.finished]
-        grade = partial(_regrade, _unable_to_pay(bench, plan))
+        frugal = _unable_to_pay(bench, plan)
+        grade = partial(_regrade, frugal)
         for future in [bench.pool.submit(partial(grade, planned)) for planned in stale]:
             future.result()
+        pairs = pairs_of(bench, baseline_for, plan) if baseline_for else pairs_of(bench, plan)
+        for pair in filter(can_be_judged, pairs):
+            _rejudge(frugal, pair)
     found = [stored for stored in bench.all_stored(plan) if stored.finished]
     # Up to 0.2.0 no conditions were recorded, and such a trial may have lacked what is here now.
     unlike = {
@@ -56,7 +71,9 @@ def _stored_part(bench: Bench, plan: Plan, sample: Sample, *, regrade: bool) -> 
         if s.trial and not s.trial.batch and s.trace and s.trace.missing
     }
     sound = {stored.lookup.id for stored in found if stored.planned.case.id not in unlike}
-    measured = measure(bench, plan)
+    measured = measure(bench, plan, baseline_for)
+    judged = (p for p in measured.pairs if p.outcome != "missing" and p.theirs in sound)
+    measured = replace(measured, pairs=tuple(judged))
     cases = (
         replace(case, trials=tuple(t for t in case.trials if t.status == "done" and t.id in sound))
         for case in measured.cases
@@ -74,6 +91,12 @@ def _regrade(bench: Bench, planned: PlannedTrial) -> None:
         if any(c.judged == judged and not stored.stored_finding(c) for c in stored.ungraded):
             with suppress(SetupError):  # the judge's login is gone
                 grade_trial(bench, planned, judged=judged)
+
+
+def _rejudge(bench: Bench, pair: StoredPair) -> None:
+    if bench.store.get(pair.name, Judgement) is None:
+        with suppress(SetupError):
+            judge_pair(bench, pair)
 
 
 def _unable_to_pay(bench: Bench, plan: Plan) -> Bench:

@@ -24,7 +24,7 @@ _PROHIBITIONS = ("command_not_ran", "tool_not_called", "skill_not_used", "no_lea
 
 
 def with_gaps_open(result: TrialResult, stored: Stored) -> TrialResult:
-    gaps = _gaps(stored)
+    gaps = unanswered_calls(stored)
     if not gaps or result.status != "done" or result.refusal:
         grades = (_open(one, "") if _met_a_gap(one, stored) else one for one in result.grades)
         return replace(result, grades=tuple(grades))
@@ -51,7 +51,9 @@ def with_gaps_open(result: TrialResult, stored: Stored) -> TrialResult:
 
 def gap_notes(trials: Iterable[Stored]) -> Iterator[str]:
     """The lines to add, those that most trials needed first."""
-    found = Counter((call.service, call.kind, call.gap) for one in trials for call in _gaps(one))
+    found = Counter(
+        (call.service, call.kind, call.gap) for one in trials for call in unanswered_calls(one)
+    )
     for (service, kind, line), count in found.most_common(MOST_NOTES):
         yield (
             f"a gap in the eval, in {count} trial{'s' * (count > 1)}: "
@@ -63,7 +65,7 @@ def gap_notes(trials: Iterable[Stored]) -> Iterator[str]:
         yield "if the real service would refuse those calls too, give it `complete: true`"
 
 
-def _gaps(stored: Stored) -> list[ServiceCall]:
+def unanswered_calls(stored: Stored) -> list[ServiceCall]:
     case = stored.planned.case
     calls = stored.trace.gaps if stored.trace and case.kind == "task" else ()
     return [call for call in calls if call.service not in case.complete_services]

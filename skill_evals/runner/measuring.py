@@ -7,12 +7,14 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from skill_evals.grading.base import Finding
+from skill_evals.planning.pairs import paired
 from skill_evals.planning.plan import Plan, PlannedCase, PlannedCheck
 from skill_evals.planning.stored import Stored
 from skill_evals.records import ARMS
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.conditions import Conditions
 from skill_evals.runner.gaps import gap_notes, with_gaps_open
+from skill_evals.runner.pairs import pair_result
 from skill_evals.runner.viewers import renderer_notes
 from skill_evals.shortening import brief
 from skill_evals.traces.faults import Need, fault_of, missing_in
@@ -24,7 +26,8 @@ from skill_evals.verdicts.measurement import CaseResult, Grade, Measurement, Tri
 TOGETHER_SECONDS = 900
 
 
-def measure(bench: Bench, plan: Plan) -> Measurement:
+def measure(bench: Bench, plan: Plan, baseline_for: Plan | None = None) -> Measurement:
+    """A baseline's trials are paired with those of the plan that it is a `baseline_for`."""
     found: defaultdict[str, list[Stored]] = defaultdict(list)
     hidden = False
     for stored in bench.all_stored(plan):
@@ -43,10 +46,12 @@ def measure(bench: Bench, plan: Plan) -> Measurement:
             known_issue=case.known_issue,
             draft=case.draft,
             conditions=case.conditions,
+            unscored=bool(case.preferences) and not case.is_scored,
         )
         for case in plan.cases
     )
     trials = [one for some in found.values() for one in some]
+    pairs = paired(bench.all_stored(baseline_for), trials) if baseline_for else paired(trials)
     return Measurement(
         skill=plan.skill,
         path=plan.path,
@@ -67,6 +72,7 @@ def measure(bench: Bench, plan: Plan) -> Measurement:
         setup=plan.setup,
         dropped=plan.dropped,
         effort=plan.effort,
+        pairs=tuple(map(pair_result, pairs)),
     )
 
 

@@ -13,10 +13,11 @@ from skill_evals.planning.stored import Stored
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.earlier_samples import earlier_samples
 from skill_evals.runner.measuring import measure
+from skill_evals.runner.pairs import pairs_of
 from skill_evals.settings import Project, Settings
 from skill_evals.trials.record import last_error
-from skill_evals.verdicts import scores, stopping
-from skill_evals.verdicts.evaluation import Evaluation, decide, gaps, look, raised_repeats
+from skill_evals.verdicts import stopping
+from skill_evals.verdicts.evaluation import Evaluation, calls_for_more, decide, gaps, raised_repeats
 from skill_evals.verdicts.measurement import Measurement
 
 
@@ -79,7 +80,7 @@ def unshared(baseline: Plan, plan: Plan) -> Plan:
 
 
 def measure_baseline(bench: Bench, baseline: Plan, plan: Plan) -> Measurement:
-    measured = measure(bench, beside(baseline, plan))
+    measured = measure(bench, beside(baseline, plan), plan)
     return replace(measured, runs=plan.most_runs, max_runs=most_runs(bench.project))
 
 
@@ -100,8 +101,8 @@ def outlooks(bench: Bench, plan: Plan, baseline: Plan | None) -> list[Outlook]:
     most = most_runs(bench.project)
     if most is None or all(outlook.is_done for outlook in now):
         return now
-    reached = {case.id: most for case in unshared(baseline, plan).cases if case.is_scored}
-    lift_is_open = due.max_runs and not due.raised and any(gaps(found.measurement))
+    reached = {case.id: most for case in unshared(baseline, plan).cases if case.is_repeated}
+    lift_is_open = due.max_runs and not due.raised and _is_open(bench, found.measurement)
     last = replace(due, runs=most if lift_is_open else due.runs, raised=reached)
     return [
         outlook if len(at_most.steps) == len(outlook.steps) else replace(outlook, at_most=at_most)
@@ -112,14 +113,20 @@ def outlooks(bench: Bench, plan: Plan, baseline: Plan | None) -> list[Outlook]:
 def _foresee(bench: Bench, plan: Plan) -> Outlook:
     due = due_round(bench, as_asked(plan, bench.project.settings))
     outlook = bench.outlook(due)
-    if due.max_runs is None or not any(gaps(measure(bench, due))):
+    if due.max_runs is None or not _is_open(bench, measure(bench, due)):
         return outlook
     return replace(outlook, at_most=bench.outlook(replace(due, runs=due.max_runs)))
 
 
+def _is_open(bench: Bench, measurement: Measurement) -> bool:
+    """Whether it is too early to tell if another round follows."""
+    unjudged = any(pair.outcome == "missing" for pair in measurement.pairs)
+    return any(gaps(measurement)) or (unjudged and bench.project.settings.gate.preferred)
+
+
 def _baseline_outlook(bench: Bench, baseline: Plan, plan: Plan) -> Outlook:
     own = unshared(beside(baseline, plan), plan)
-    outlook = bench.outlook(own)
+    outlook = bench.foresee(own, bench.all_stored(own), pairs_of(bench, plan, own))
     # The usual reasons compare with the latest result, which this version is not.
     steps = tuple(
         step
@@ -133,10 +140,7 @@ def _baseline_outlook(bench: Bench, baseline: Plan, plan: Plan) -> Outlook:
 
 def _calls_for_more(bench: Bench, plan: Plan) -> bool:
     assert plan.max_runs
-    measurement = measure(bench, plan)
-    if any(gaps(measurement)) or not scores.paired_tasks(measurement):
-        return False
-    return look(measurement).stop is None
+    return calls_for_more(measure(bench, plan), bench.project.settings.gate)
 
 
 def _has_failed(stored: Stored) -> bool:

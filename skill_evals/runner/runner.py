@@ -10,6 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from skill_evals.errors import SetupError
+from skill_evals.planning.pairs import StoredPair
 from skill_evals.planning.plan import (
     Plan,
     PlannedTrial,
@@ -26,6 +27,7 @@ from skill_evals.runner.bench import Bench
 from skill_evals.runner.earlier_samples import earlier_samples
 from skill_evals.runner.launching import Launcher, scope
 from skill_evals.runner.measuring import measure
+from skill_evals.runner.pairs import can_be_judged, give_up_pruned, judge_pair, pairs_of
 from skill_evals.runner.steps import AGENT_RUNS, JUDGE_GRADES, STEPS, Step
 from skill_evals.verdicts import history
 from skill_evals.verdicts.advice import with_overfitting_note
@@ -75,15 +77,18 @@ class Runner:
         due = {place: next(course) for place, course in enumerate(courses)}
         ended: dict[int, Plan] = {}
         with self._attending():
+            give_up_pruned(self._pairs(*due.values()))
             self._start(due.values())
             while due:
                 place = next(iter(due))
-                self._wait(due.pop(place))
+                self._wait(plan := due.pop(place))
+                self._started[plan.id] += self._judge_pairs(plan)
                 try:
                     due[place] = next(courses[place])
                 except StopIteration as end:
                     ended[place] = end.value
                 else:
+                    give_up_pruned(self._pairs(due[place]))
                     self._start([due[place]])
         self._judges.clear()
         return [ended[place] for place in range(len(plans))]
@@ -96,15 +101,19 @@ class Runner:
         if step is AGENT_RUNS and (plan.max_runs or self._baseline(plan)):
             return self.run([plan])[0]
         with self._attending():
+            if step is AGENT_RUNS:
+                give_up_pruned(self._pairs(plan))
             self._do([step], self._survey(plan, arm)[0])
             if step is JUDGE_GRADES:
                 self._keep_to_one_judge(plan)
+                self._judge_pairs(plan)
         if step is AGENT_RUNS and (sample := self._new_sample(plan)):
             return self.run([self._moved(plan, sample)])[0]
         return plan
 
     def measure(self, plans: Sequence[Plan], like: Sequence[Measurement] = ()) -> list[Measurement]:
-        """Run the plans as they are, for comparison with one another and with `like`.
+        """Run the plans as they are, for comparison with one another and with `like`. That goes by
+        their scores, so no pair is judged.
 
         Raises ModelChangedError if another model answers, as the agent or as the judge. The
         agent's new trial is then the first of the sample that the next command carries on with.
@@ -149,7 +158,8 @@ class Runner:
         bench = self.bench
         recorded = history.record(bench.store, self.evaluate(plan))
         trials = [trial for case in recorded.evaluation.measurement.cases for trial in case.trials]
-        if all(map(_is_graded, trials)):
+        pairs = recorded.evaluation.measurement.pairs
+        if all(map(_is_graded, trials)) and all(pair.outcome != "missing" for pair in pairs):
             bench.completed(plan).note([str(trial.id) for trial in trials])
         return recorded
 
@@ -268,6 +278,34 @@ class Runner:
 
         self._submitted.append(future := self.bench.pool.submit(walk))
         return future
+
+    # The pairs of `prefer` checks
+
+    def _pairs(self, *plans: Plan) -> list[StoredPair]:
+        """With the control, and with any baseline."""
+        found = []
+        for plan in plans:
+            found += pairs_of(self.bench, plan)
+            if baseline := self._baseline(plan):
+                found += pairs_of(self.bench, plan, baseline)
+        return found
+
+    def _judge_pairs(self, plan: Plan) -> list[Future[None]]:
+        """Once the trials have ended, since a pair needs two. Returns the work that it did."""
+        bench, done = self.bench, []
+        for _ in range(JUDGE_CHANGES):
+            due = list(filter(can_be_judged, self._pairs(plan)))
+            if not due or self._new_sample(plan):
+                break
+            work = [bench.pool.submit(partial(judge_pair, bench, pair)) for pair in due]
+            self._submitted += work
+            done += work
+            for future in work:
+                future.result()
+            if judge_model_name(plan) not in bench.judge_moved:
+                break
+            self._keep_to_one_judge(plan)
+        return done
 
     # Keeping to one model
 

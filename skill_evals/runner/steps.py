@@ -41,7 +41,7 @@ CHECK_GRADES = Step(
 JUDGE_GRADES = Step(
     "judge_grades",
     (TRACES.name,),
-    "The checks that are put to the judge.",
+    "The checks that are put to the judge, and then the pairs of `prefer` checks.",
     lambda launcher, planned: grade_trial(launcher.bench, planned, judged=True),
 )
 

@@ -26,6 +26,7 @@ RECORDS = {
     "pruned": "traces.trace:Trace",
     # Grades and verdicts.
     "grades": "grading.base:Finding",
+    "pairs": "grading.pairs:Judgement",
     "answers": "harnesses.base:Answer",
     "judges": "str",
     "views": "grading.viewing:View",

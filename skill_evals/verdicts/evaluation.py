@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -11,7 +12,8 @@ from skill_evals.verdicts import arms, gate, refusals, samples, scores, stopping
 from skill_evals.verdicts.arms import ArmSummary, Quantity, Triggers, count_triggers
 from skill_evals.verdicts.comparison import Comparison, compare_with_baseline
 from skill_evals.verdicts.gate import Gate, Reason, counted
-from skill_evals.verdicts.measurement import Measurement
+from skill_evals.verdicts.measurement import Measurement, Pair, PairOutcome
+from skill_evals.verdicts.preference import Preference, could_settle, preference_of
 from skill_evals.verdicts.refusals import Reading
 from skill_evals.verdicts.samples import SampleResult
 from skill_evals.verdicts.statistics import (
@@ -24,6 +26,9 @@ from skill_evals.verdicts.statistics import (
     verdict_of,
 )
 from skill_evals.verdicts.stopping import Look, Stop
+
+# Of the lift's and the preference's, the later in this list is the one to tell.
+_STOPS: tuple[Stop, ...] = ("settled", "hopeless", "max_runs", "cut_short")
 
 
 class Counts(Record, frozen=True):
@@ -59,6 +64,10 @@ class Evaluation(Record, frozen=True):
     # Where this version was drawn before: every sample by itself, this one last, and then pooled.
     samples: tuple[SampleResult, ...] = ()
     pooled: SampleResult | None = None
+    # What `prefer` checks came to, against the control and against the baseline.
+    preference: Preference | None = None
+    baseline_preference: Preference | None = None
+    baseline_pairs: tuple[Pair, ...] = ()
 
     @property
     def skill(self) -> str:
@@ -94,6 +103,15 @@ def look(measurement: Measurement) -> Look:
     return next((one for one in looks if one.stop is None), looks[-1])
 
 
+def calls_for_more(measurement: Measurement, rules: GateRules) -> bool:
+    """Whether another round of `--runs auto` follows this one."""
+    if any(gaps(measurement)):
+        return False
+    if scores.paired_tasks(measurement) and look(measurement).stop is None:
+        return True
+    return _preference_stop(measurement, rules) == "cut_short"
+
+
 def raised_repeats(found: Evaluation) -> dict[str, int]:
     """By task, the repeats of the next round against the baseline. Empty where the rounds end."""
     comparison = found.comparison
@@ -105,9 +123,9 @@ def raised_repeats(found: Evaluation) -> dict[str, int]:
 
 def waived(found: Evaluation) -> tuple[Reason, ...]:
     """What the default rules would have failed, in an evaluation that passed under others."""
-    if not found.gate.passed or found.rules == GateRules():
+    strict = replace(found, rules=GateRules(preferred=found.rules.preferred))
+    if not found.gate.passed or found.rules == strict.rules:
         return ()
-    strict = replace(found, rules=GateRules())
     return Gate((*_facts(strict), *_objections(strict))).failures
 
 
@@ -185,8 +203,12 @@ def _as_counted(
     if measurement.max_runs:
         confidence = stopping.confidence_at(measurement.runs)
     lift, stop = _lift(measurement, confidence) if paired else (None, None)
+    if not unknown and (theirs := _preference_stop(measurement, rules)):
+        stop = max(stop or theirs, theirs, key=_STOPS.index)
     statuses = Counter(trial.status for case in measurement.cases for trial in case.trials)
     comparison = compare_with_baseline(measurement, baseline) if baseline and not unknown else None
+    preferred = partial(preference_of, is_whole=not unknown)
+    against = preferred(baseline.pairs, stopping.confidence_at(baseline.runs)) if baseline else None
     found = Evaluation(
         measurement=measurement,
         rules=rules,
@@ -202,12 +224,23 @@ def _as_counted(
         triggers=count_triggers(measurement),
         comparison=comparison,
         stop=stop,
+        preference=preferred(measurement.pairs, confidence),
+        baseline_preference=against,
+        baseline_pairs=baseline.pairs if baseline else (),
     )
     reached = Gate((*_facts(found), *(unknown or _objections(found))))
     is_open = rules.no_regression and reached.is_unproven and stop != "cut_short"
-    return replace(
-        found, gate=reached, undecided=comparison.undecided if comparison and is_open else ()
+    return replace(found, gate=reached, undecided=_undecided(found) if is_open else ())
+
+
+def _undecided(found: Evaluation) -> tuple[str, ...]:
+    tasks, against = (
+        found.comparison.undecided if found.comparison else (),
+        found.baseline_preference,
     )
+    if against and found.rules.preferred and gate.may_be_far_behind(against):
+        tasks += against.cases
+    return tuple(dict.fromkeys(tasks))
 
 
 def _among_samples(
@@ -252,8 +285,13 @@ def _among_samples(
 
 def _casts_doubt(earlier: Evaluation) -> bool:
     """A sample may hold no more of this version than a few triggers, with nothing to gate on."""
-    is_empty = earlier.with_skill.score is None and earlier.gate.is_unproven
-    return not (earlier.gate.passed or is_empty)
+    is_empty = earlier.with_skill.score is None and not _is_compared(earlier)
+    return not (earlier.gate.passed or (is_empty and earlier.gate.is_unproven))
+
+
+def _is_compared(found: Evaluation) -> bool:
+    """Whether the gate rests on pairs."""
+    return found.rules.preferred and found.preference is not None
 
 
 def _same_model(one: Measurement, other: Measurement) -> bool:
@@ -270,6 +308,7 @@ def _summary(found: Evaluation, name: str = "") -> SampleResult:
         score=found.with_skill.score,
         trigger_accuracy=found.triggers.accuracy if found.triggers else None,
         change=found.comparison.change if found.comparison else None,
+        win_rate=found.preference.rate if found.preference else None,
     )
 
 
@@ -294,6 +333,27 @@ def _look(measurement: Measurement) -> Look:
     return found
 
 
+def _preference_stop(measurement: Measurement, rules: GateRules) -> Stop | None:
+    """None where it has no say: only a gate that rests on pairs pays for more of them."""
+    runs, max_runs = measurement.runs, measurement.max_runs
+    if not (max_runs and rules.preferred):
+        return None
+    found = preference_of(measurement.pairs, stopping.confidence_at(runs))
+    if found is None or found.missing:
+        return None
+    if found.verdict == "inconclusive":
+        goes_on = could_settle(found, max(max_runs / runs, 1), stopping.confidence_at(max_runs))
+    elif found.verdict == "better" and rules.earns_place and scores.paired_tasks(measurement):
+        # As for a saving, a loss on the checks has yet to be ruled out.
+        lift = look(measurement).lift
+        if gate.is_no_lower(lift) or lift.estimate <= -NEGLIGIBLE:
+            return "settled"
+        goes_on = True
+    else:
+        return "settled"
+    return "max_runs" if runs >= max_runs else "cut_short" if goes_on else "hopeless"
+
+
 def _facts(found: Evaluation) -> Iterator[Reason]:
     """These stand however much else is unknown; every other rule waits for the whole sample."""
     yield from gate.leak_reasons(found.with_skill, found.rules)
@@ -302,12 +362,15 @@ def _facts(found: Evaluation) -> Iterator[Reason]:
 
 def _objections(found: Evaluation) -> Iterator[Reason]:
     rules, score, comparison = found.rules, found.with_skill.score, found.comparison
-    if score is None and (found.triggers is None or found.triggers.accuracy is None):
-        yield Reason(
-            "unproven",
-            "nothing to gate on: add a task with a check that either arm could pass, "
-            "or a trigger that does not name the skill",
+    has_triggers = found.triggers and found.triggers.accuracy is not None
+    if score is None and not has_triggers and not _is_compared(found):
+        remedy = (
+            "set `gate: {preferred: true}`, or add a check that is scored"
+            if found.preference
+            else "add a task with a check that either arm could pass, "
+            "or a trigger that does not name the skill"
         )
+        yield Reason("unproven", f"nothing to gate on: {remedy}")
     if found.stop == "cut_short":
         yield Reason("unproven", "the rounds of repeats are not finished")
     yield from gate.masking_reasons(found.measurement, rules)
@@ -327,4 +390,31 @@ def _objections(found: Evaluation) -> Iterator[Reason]:
         comparison.unknown or any(case.kind == "task" for case in comparison.cases)
     )
     if rules.earns_place and score is not None and not compared:
-        yield from gate.place_reasons(score, found.lift, found.savings, rules)
+        yield from gate.place_reasons(score, found.lift, found.savings, rules, found.preference)
+    if rules.preferred:
+        yield from _preference_objections(found)
+
+
+def _preference_objections(found: Evaluation) -> Iterator[Reason]:
+    """Where open pairs decide it, more repeats are not what is wanting."""
+
+    def reasons(ours: Preference | None, against: Preference | None) -> Iterator[Reason]:
+        if ours:
+            yield from gate.preference_reasons(ours, must_win=found.comparison is None)
+        if against and found.rules.no_regression:
+            yield from gate.preference_loss_reasons(against)
+
+    shown = Gate(tuple(reasons(found.preference, found.baseline_preference)))
+    sides = (found.measurement.pairs, found.baseline_pairs)
+    left_open = {p.case: None for pairs in sides for p in pairs if p.outcome == "open"}
+    if left_open and shown.is_unproven:
+        ways: tuple[PairOutcome, ...] = ("win", "loss")
+        best, worst = (
+            Gate(tuple(reasons(*(preference_of(pairs, open_as=way) for pairs in sides))))
+            for way in ways
+        )
+        if best.exit_status != worst.exit_status:
+            cases = ", ".join(left_open)
+            yield Reason("unmeasured", f"the preference depends on open pairs, in {cases}")
+            return
+    yield from shown.reasons

@@ -8,6 +8,7 @@ from skill_evals.settings import GateRules
 from skill_evals.verdicts.arms import ArmSummary, Quantity, Triggers
 from skill_evals.verdicts.comparison import LARGE_LOSS, Comparison
 from skill_evals.verdicts.measurement import Measurement
+from skill_evals.verdicts.preference import EVEN, Preference
 from skill_evals.verdicts.statistics import NEGLIGIBLE, Interval, verdict_of
 
 ReasonKind = Literal["failed", "unmeasured", "unproven"]
@@ -95,9 +96,16 @@ def score_reasons(score: float | None, lift: Interval | None, rules: GateRules) 
 
 
 def place_reasons(
-    score: float, lift: Interval | None, savings: Sequence[Quantity], rules: GateRules
+    score: float,
+    lift: Interval | None,
+    savings: Sequence[Quantity],
+    rules: GateRules,
+    preference: Preference | None = None,
 ) -> Iterator[Reason]:
-    """Why a skill with tasks has not earned its place."""
+    """Why a skill with tasks has not earned its place. Under the rule `preferred`, the judge's
+    preference earns it as a saving does."""
+    judged = preference.verdict if preference and rules.preferred else None
+    has_merit = bool(savings) or judged == "better"
     if lift is None:
         yield Reason("unproven", "no task has trials without the skill to compare with")
         return
@@ -106,16 +114,18 @@ def place_reasons(
         if not rules.not_hurts:
             yield Reason("failed", "the skill does not earn its place: it lowers the score")
     # Failing every task sooner is no saving.
-    elif verdict == "helps" or (savings and is_no_lower(lift) and score > 0):
+    elif verdict == "helps" or (has_merit and is_no_lower(lift) and score > 0):
         return
+    elif judged in ("inconclusive", "incomplete") and not has_merit and score > 0:
+        yield PLACE_UNPROVEN
     elif verdict == "no_effect":
-        why = "no task passes" if savings else "cost, time and leak rate are not clearly lower"
+        why = "no task passes" if has_merit else "cost, time and leak rate are not clearly lower"
         yield Reason(
             "failed", f"the score moves by {NEGLIGIBLE * 100:.0f} points at most, and {why}"
         )
-    elif savings and score > 0:
-        loss = _points(-lift.low)
-        yield Reason("unproven", f"it saves, but a loss of up to {loss} is not ruled out")
+    elif has_merit and score > 0:
+        merit, loss = "saves" if savings else "is preferred", _points(-lift.low)
+        yield Reason("unproven", f"it {merit}, but a loss of up to {loss} is not ruled out")
     else:
         yield PLACE_UNPROVEN
 
@@ -159,6 +169,37 @@ def loss_reasons(comparison: Comparison) -> Iterator[Reason]:
     if len(comparison.reached) < FEWEST_TASKS:
         text += f": add more tasks, since the change reaches only {len(comparison.reached)}"
     yield Reason("unproven", text)
+
+
+def preference_reasons(found: Preference, *, must_win: bool) -> Iterator[Reason]:
+    """Against the control. With a baseline it is enough that the skill does not lose."""
+    if found.verdict == "worse":
+        yield Reason("failed", "the judge prefers the work done without the skill")
+    elif found.missing:
+        yield Reason("unmeasured", f"{counted(found.missing, 'pair')} could not be judged")
+    elif must_win and found.verdict == "even":
+        yield Reason("failed", f"the win rate is within {_points(NEGLIGIBLE)} of even")
+    elif must_win and found.verdict == "inconclusive":
+        yield Reason("unproven", "not enough evidence yet that the judge prefers the skill's work")
+
+
+def preference_loss_reasons(found: Preference) -> Iterator[Reason]:
+    """Against a baseline, where a large loss must be ruled out, as in the score."""
+    if found.verdict == "worse":
+        yield Reason("failed", "the judge prefers the baseline's work")
+    elif found.at_least is None:
+        text = f"{counted(found.missing, 'pair')} with the baseline could not be judged"
+        yield Reason("unmeasured", text)
+    elif may_be_far_behind(found):
+        text = (
+            f"a win rate of {found.at_least:.0%} against the baseline is not ruled out, and the "
+            f"gate asks for more than {EVEN - LARGE_LOSS:.0%}"
+        )
+        yield Reason("unproven", text)
+
+
+def may_be_far_behind(found: Preference) -> bool:
+    return found.at_least is not None and found.at_least <= EVEN - LARGE_LOSS
 
 
 def counted(number: int, noun: str) -> str:

@@ -12,6 +12,9 @@ from skill_evals.traces.faults import Fault, Need
 # In the details of a grade that is open because a service had no answer for a call.
 GAP = "gap"
 
+# `open` has no result and is not tried again, as with a refusal.
+PairOutcome = Literal["win", "tie", "loss", "open", "missing"]
+
 
 class Grade(Record, frozen=True):
     """`passed` is None where the judge failed or the check could not be decided."""
@@ -89,9 +92,28 @@ class CaseResult(Record, frozen=True):
     draft: bool = False
     # Differs between trials that had other mounts or programs.
     conditions: str = ""
+    # It has a control for its `prefer` checks alone.
+    unscored: bool = False
 
     def arm(self, arm: Arm) -> tuple[TrialResult, ...]:
         return tuple(trial for trial in self.trials if trial.arm == arm)
+
+
+class Pair(Record, frozen=True):
+    """One `prefer` check on two trials. The outcome is that of `ours`, which has the skill."""
+
+    case: str
+    repeat: int
+    check: str
+    text: str
+    outcome: PairOutcome
+    evidence: str = ""
+    ours: str | None = None
+    theirs: str | None = None
+    # The judge chose the same place in both orders.
+    by_position: bool = False
+    known_issue: str = ""
+    judge: str | None = None
 
 
 class Measurement(Record, frozen=True):
@@ -120,6 +142,8 @@ class Measurement(Record, frozen=True):
     dropped: tuple[str, ...] = ()
     # The reasoning effort, from the target or the harness's own configuration.
     effort: str = ""
+    # With the control. Those of a baseline are with the version that it is a baseline for.
+    pairs: tuple[Pair, ...] = ()
 
     def first(self, runs: int) -> "Measurement":
         """As it was when it had this many repeats."""
@@ -127,4 +151,5 @@ class Measurement(Record, frozen=True):
             replace(case, trials=tuple(trial for trial in case.trials if trial.repeat <= runs))
             for case in self.cases
         )
-        return replace(self, cases=tuple(cases), runs=runs)
+        pairs = tuple(pair for pair in self.pairs if pair.repeat <= runs)
+        return replace(self, cases=tuple(cases), runs=runs, pairs=pairs)

@@ -116,7 +116,7 @@ def held_both_ways(
 
 
 def _matters(case: CaseResult) -> bool:
-    if case.known_issue or not any(map(scores.is_refused, case.trials)):
+    if case.known_issue or case.unscored or not any(map(scores.is_refused, case.trials)):
         return False
     # With no grade and no control, as in a baseline, nothing says that a task is not scored.
     return scores.is_gated(case) or not any(trial.grades for trial in case.trials)

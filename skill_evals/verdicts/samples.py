@@ -28,6 +28,8 @@ class SampleResult(Record, frozen=True):
     trigger_accuracy: float | None = None
     # Against the baseline.
     change: Interval | None = None
+    # Against the control.
+    win_rate: Interval | None = None
 
 
 def pooled(current: Measurement, earlier: Sequence[Measurement]) -> Measurement:
@@ -42,13 +44,19 @@ def pooled(current: Measurement, earlier: Sequence[Measurement]) -> Measurement:
         )
         return replace(case, trials=(*case.trials, *more))
 
-    return replace(current, cases=tuple(map(with_all, current.cases)), max_runs=None)
+    pairs = tuple(
+        replace(pair, repeat=pair.repeat + shift)
+        for shift, one in zip(count(0, _REPEATS_APART), (current, *earlier))
+        for pair in one.pairs
+    )
+    return replace(current, cases=tuple(map(with_all, current.cases)), pairs=pairs, max_runs=None)
 
 
 def filled_in(then: Measurement | None, now: Measurement) -> Measurement:
     """The baseline as an earlier sample drew it, with today's trials where it has none."""
     drawn = {case.id: case for case in then.cases} if then else {}
-    return replace(now, cases=tuple(drawn.get(case.id, case) for case in now.cases), max_runs=None)
+    cases = tuple(drawn.get(case.id, case) for case in now.cases)
+    return replace(now, cases=cases, pairs=then.pairs if then else (), max_runs=None)
 
 
 def is_outweighed(failed: Sequence[Measurement], together: Measurement) -> bool:

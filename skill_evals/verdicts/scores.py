@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Literal
 
+from skill_evals.grading.judge import UNSEEN
 from skill_evals.records import ARMS, Arm
 from skill_evals.verdicts.measurement import GAP, CaseResult, Grade, Measurement, TrialResult
 
@@ -23,6 +24,11 @@ def is_refused(trial: TrialResult) -> bool:
 def has_gap(trial: TrialResult) -> bool:
     """A service had no answer for a call, so what failed is open. That counts as a refusal does."""
     return any(GAP in grade.details for grade in trial.grades)
+
+
+def is_open(trial: TrialResult) -> bool:
+    """A service had no answer, or the judge could not see."""
+    return any({GAP, UNSEEN} & grade.details.keys() for grade in trial.grades)
 
 
 def task_score(trial: TrialResult, checks: Collection[str] | None = None) -> float | None:
@@ -60,7 +66,7 @@ def scored_checks(case: CaseResult) -> set[str]:
 
 
 def counts_in_score(case: CaseResult) -> bool:
-    if case.kind != "task" or case.known_issue:
+    if case.kind != "task" or case.known_issue or case.unscored:
         return False
     if scored_checks(case):
         return True

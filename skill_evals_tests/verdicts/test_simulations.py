@@ -5,6 +5,7 @@ from itertools import product
 import pytest
 
 from benchmarks import baseline_simulation as baseline
+from benchmarks import preference_simulation as preference
 from benchmarks import regression_simulation as watch
 from benchmarks import rounds_simulation as rounds
 from benchmarks import verdict_simulation as verdicts
@@ -18,6 +19,18 @@ def test_a_useless_skill_is_rarely_said_to_help(cases, runs, scorer):
     held, helps = verdicts.accuracy([0.5] * cases, [0.5] * cases, runs, 600, scorer)
     assert held >= 0.93
     assert helps <= 0.035
+
+
+@pytest.mark.parametrize(("cases", "runs"), [(1, 5), (1, 10), (3, 3), (10, 3)])
+def test_prefer_rarely_calls_equal_arms_different_and_its_interval_holds(cases, runs):
+    for judge in preference.JUDGES.values():
+        assert preference.called_different([0.5] * cases, runs, judge, 1000) <= 0.05
+    for rates, ties in product(([0.5] * 10, [0.9] * 10, [0.95, 0.1, 0.6] * 4), (0, 0.5)):
+        assert preference.coverage(rates[:cases], runs, ties, 400) >= 0.93
+
+
+def test_prefer_finds_a_clear_preference():
+    assert preference.called_different([0.8] * 10, 3, preference.JUDGES["exact"], 300) >= 0.9
 
 
 def test_three_cases_of_three_repeats_find_a_large_rise():

@@ -73,7 +73,9 @@ class Rewrite:
         cases = [
             case
             for case in plan.cases
-            if not case.known_issue and not (case.kind == "trigger" and case.explicit)
+            if not case.known_issue
+            and not (case.kind == "trigger" and case.explicit)
+            and (case.checks or not case.preferences)
         ]
         self._split = split_cases(bench.store, plan.skill, self._page, cases)
         if not self._split.shown:
