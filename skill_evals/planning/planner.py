@@ -14,6 +14,7 @@ from skill_evals.cases.services import as_served
 from skill_evals.cases.skills import hook_source, read_by_hooks
 from skill_evals.grading.arm_dependence import only_with_skill
 from skill_evals.grading.base import JudgedCheck
+from skill_evals.grading.checks.prefer import Prefer
 from skill_evals.grading.judge import judge_identity
 from skill_evals.grading.registry import build_check
 from skill_evals.harnesses.base import Harness, Identity
@@ -111,7 +112,8 @@ class Planner:
             prompt=written[0],
             plain_prompts=plain,
             arms=arms,
-            checks=checks,
+            checks=tuple(one for one in checks if one.check.kind != Prefer.kind),
+            preferences=tuple(one for one in checks if one.check.kind == Prefer.kind),
             should_trigger=case.should_trigger,
             explicit=explicit,
             tags=case.tags,

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from skill_evals.grading.judge import Judge, judge_identity
 from skill_evals.harnesses.base import Box, Harness, Identity, Target
 from skill_evals.harnesses.registry import default_harness, open_harness, split_targets
 from skill_evals.planning.outlook import Outlook, foresee, nothing_to_do
+from skill_evals.planning.pairs import StoredPair
 from skill_evals.planning.plan import Plan, PlannedTrial, load_plan
 from skill_evals.planning.stored import Completed, Stored
 from skill_evals.records import Arm, digest
@@ -88,7 +89,9 @@ class Bench:
             return nothing_to_do(plan)
         return self.foresee(plan, self.all_stored(plan))
 
-    def foresee(self, plan: Plan, found: Iterable[Stored]) -> Outlook:
+    def foresee(
+        self, plan: Plan, found: Iterable[Stored], with_baseline: Sequence[StoredPair] = ()
+    ) -> Outlook:
         last = history.latest(self.store, plan.skill, plan.target)
         seen: defaultdict[str, list[float]] = defaultdict(list)
         for case in last.evaluation.measurement.cases if last else ():
@@ -103,7 +106,7 @@ class Bench:
         if all(self.targets.harness(user.model).free for user in users if user):
             costs["user"] = 0.0
         previous = load_plan(self.store, last.evaluation.measurement.plan) if last else None
-        return foresee(plan, found, previous, costs, self.redrawn)
+        return foresee(plan, found, previous, costs, self.redrawn, with_baseline)
 
     def payers(self, outlooks: Iterable[Outlook], *, strict: bool = True) -> dict[str, str]:
         """The login that pays for each target with work to do. If `strict`, each must have one."""

@@ -97,7 +97,7 @@ def draft_plan(
         return for_this_machine(bench, planner.plan(sample, [c.id for c in cases]), suite, inputs)
 
     plan = in_environments(bench, cases, target, planned, to_run=to_run)
-    if any(check.judged for case in plan.cases for check in case.checks):
+    if any(check.judged for case in plan.cases for check in (*case.checks, *case.preferences)):
         judge = str(targets.judge.target)
         judged_by = judge_identity(targets.judge, targets.identity(judge))
         renderers = installed_renderers(store) if targets.judge.sees_images else None
