@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from skill_evals.features.experiment import Forecast, save_outcome, spent_json
 from skill_evals.grading.wording import listed
-from skill_evals.planning.plan import Plan, PlannedCase, load_plan
+from skill_evals.planning.plan import Plan, PlannedCase, Sample, load_plan
 from skill_evals.records import Record, digest
 from skill_evals.reports.runs import closing_line
 from skill_evals.reports.text import case_name, one_line
@@ -120,13 +120,16 @@ class Retrier:
         if not waiting:
             return None
         outlooks = [bench.outlook(plan) for plan, _ in waiting]
+        # The next attempt may lack only its grades, so it is no guide to the later ones.
+        for plan, left in waiting:
+            outlooks += [bench.outlook(replace(plan, sample=Sample("forecast")))] * (left - 1)
         cases = listed([plan.cases[0].id for plan, _ in waiting])
         return Forecast(
             skill=listed(list(dict.fromkeys(plan.skill for plan, _ in waiting))),
             target=listed(list(dict.fromkeys(plan.target for plan, _ in waiting))),
             steps=(f"--fix: up to {counted(self._attempts, 'attempt')} at each task ({cases})",),
             trials=sum(attempts for _, attempts in waiting),
-            cost=sum(one.cost * left for one, (_, left) in zip(outlooks, waiting, strict=True)),
+            cost=sum(outlook.cost for outlook in outlooks),
             guessed=tuple(sorted({kind for outlook in outlooks for kind in outlook.guessed})),
             payers=bench.payers(outlooks),
         )

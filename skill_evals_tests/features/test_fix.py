@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 
 import pytest
 
@@ -141,3 +142,12 @@ def test_the_report_shows_the_hints_as_text_until_the_skill_changes(author):
     author.run()
     author.cli("report")
     assert "Retried with hints" not in page.read_text()
+
+
+def test_later_attempts_are_priced_when_the_next_one_is_stored(author):
+    author.skill([TASK], body=SILENT)
+    author.model.script = greeter
+    author.run("--fix-attempts", 1)
+    shutil.rmtree(author.root / ".skill-evals/store/grades")
+    again = author.run("--fix-attempts", 2)
+    assert ("up to 2 trials, about $" in again.stderr, len(again.launches)) == (True, 1)
