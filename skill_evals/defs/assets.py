@@ -22,6 +22,7 @@ from skill_evals.reports.text import one_line
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.measuring import measure, trial_result
 from skill_evals.runner.steps import AGENT_RUNS, JUDGE_GRADES, STEPS, TRACES, Step
+from skill_evals.trials.spending import RESUMES
 from skill_evals.verdicts import scores
 from skill_evals.verdicts.evaluation import gaps
 from skill_evals.verdicts.gate import counted
@@ -188,8 +189,10 @@ def _require(step: Step, pipeline: Pipeline, arm: Arm | None, remedy: str) -> No
             {"case": one.planned.case.id, "arm": one.planned.arm, "cause": _cause(one)}
             for one in left
         ]
-        causes = list(bench.tally.notes) or [row["cause"] for row in rows if row["cause"]]
-        why = one_line("".join(f": {cause.rstrip('.')}" for cause in causes[:1]), 1000)
+        # The first note may be of a change of model, which the run went on from.
+        causes = list(bench.tally.notes) or [row["cause"] for row in rows if row["cause"]][:1]
+        said = "; ".join(cause.removesuffix(RESUMES).rstrip(".") for cause in causes)
+        why = one_line(f": {said}", 1000) if said else ""
         raise dg.Failure(
             f"{step.name} lacks {counted(len(left), 'trial')}{why}. {remedy}",
             metadata.table("unfinished", rows),

@@ -12,7 +12,7 @@ from skill_evals.defs.resources import Core, Pipeline, plainly
 from skill_evals.features.ablate.ablation import DEFAULT_BUDGET, DEFAULT_MARGIN, Ablator
 from skill_evals.features.ablate.output import ablation_text
 from skill_evals.features.experiment import Experiment, forecast_lines, write_patch
-from skill_evals.features.fix import DEFAULT_ATTEMPTS, Retried, Retrier
+from skill_evals.features.fix import DEFAULT_ATTEMPTS, Retried, Retrier, summary
 from skill_evals.features.improve.output import improvement_text
 from skill_evals.features.improve.rewrite import Options, Rewrite
 from skill_evals.features.watch import standing
@@ -98,11 +98,12 @@ def retry_failed_tasks(context: dg.OpExecutionContext, config: FixConfig, pipeli
         if forecast := retrier.forecast():
             context.log.info("\n".join(forecast_lines(forecast)))
         retrier.retry()
-    spent = retrier.spent()
-    for line in (*spent.notes, Retried(retrier.record(), spent).text()):
+    spent, fixes = retrier.spent(), retrier.record()
+    for line in (*spent.notes, Retried(fixes, spent).text()):
         context.log.info(line)
-    if why := [*pipeline.bench.tally.notes, *gaps(found.measurement)]:
-        raise dg.Failure("; ".join(why), allow_retries=False)
+    left = [f"{t.case}: {summary(t)}" for t in fixes[0].tasks if t.status == "unfinished"]
+    if why := [*gaps(found.measurement), *left]:
+        raise dg.Failure("; ".join([*pipeline.bench.tally.notes, *why]), allow_retries=False)
 
 
 @dg.job(partitions_def=evaluations)

@@ -25,6 +25,7 @@ ESTIMATES = {"task": 0.10, "trigger": 0.03, "judge": 0.01, "user": 0.03}
 ENDS_TARGET: tuple[Cause, ...] = ("login", "usage_limit", "bad_model", "policy")
 NOT_RETRIED: tuple[Cause, ...] = ("not_registered", "setup", "contaminated", "too_large")
 FAILURES_IN_A_ROW = 5
+RESUMES = "; what finished is kept, and the next run resumes"
 
 T = TypeVar("T")
 
@@ -99,7 +100,8 @@ class Ledger:
             spent = self.spent
             if within_caps:
                 if trials and self.max_trials is not None and spent.trials >= self.max_trials:
-                    raise CapReachedError(f"the cap of {self.max_trials} trials is reached")
+                    trials = "trial" if self.max_trials == 1 else "trials"
+                    raise CapReachedError(f"the cap of {self.max_trials} {trials} is reached")
                 if dollars and self._max_cost is not None and spent.dollars >= self._max_cost:
                     return False
             self._own = Spent(spent.trials + trials, round(spent.dollars + dollars, 9))
@@ -194,7 +196,7 @@ class Spending:
 
                     return work(pay)
         except CapReachedError as cap:
-            self.tally.note(f"{cap}; what finished is kept, and the next run resumes")
+            self.tally.note(f"{cap}{RESUMES}")
             raise HaltedError(str(cap)) from cap
         except SetupError as error:  # a login that ran out, a full disk
             self.halt(target, f"{target}: {error}")

@@ -138,6 +138,14 @@ def test_a_run_that_meets_another_model_carries_on_to_a_verdict(author, daemon):
     assert (daemon.said()["lift"], daemon.is_synced()) == (1, True)
 
 
+def test_a_cap_is_named_as_the_cause_after_a_change_of_model(author, daemon):
+    author.run()
+    author.model.answers_as = "an upgrade"
+    author.skill(body=f"{BODY} Be brief.")
+    failure = daemon.launch("evaluate", max_trials=1).failure
+    assert "the cap of 1 trial is reached. What finished is kept: re-execute" in failure
+
+
 def test_rounds_take_both_arms_and_the_sensor_keeps_to_them(author, daemon):
     assert len(daemon.launch("run_arm", arm="with_skill", runs="auto").trials) == 12
     daemon.carry_out("follow_with_verdict", "reach_verdict")

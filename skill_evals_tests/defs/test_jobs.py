@@ -5,6 +5,7 @@ import json
 from skill_evals_tests.author import BODY, TASK
 from skill_evals_tests.defs.instances import TARGET
 from skill_evals_tests.features.improve.crew import MENDS_BODY, TASKS, WRONG, Crew, improve
+from skill_evals_tests.scripted import Fail
 
 
 def test_a_capped_job_carries_on_and_the_terminal_applies_its_cut_for_nothing(author, daemon):
@@ -38,3 +39,15 @@ def test_the_fix_job_evaluates_and_then_retries(author, daemon):
     assert daemon.is_synced()
     author.cli("report")
     assert "still failed after 1 attempt" in (author.root / ".skill-evals/report.html").read_text()
+
+
+def test_the_fix_job_fails_only_if_it_left_something_unfinished(author, daemon):
+    author.configure(targets=[TARGET], runs=1, retries=0)
+    author.skill([TASK], body="Be polite.")
+    author.run()
+    author.skill(body="Be very polite.")
+    author.model.answers_as = "an upgrade"
+    assert daemon.launch("fix", ops={"retry_failed_tasks": {"attempts": 1}}).success
+
+    author.model.script = lambda request: Fail(500)
+    assert "ada: attempt 2 ended in an error" in daemon.launch("fix").failure

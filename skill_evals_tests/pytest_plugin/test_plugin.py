@@ -145,7 +145,7 @@ def test_one_cap_covers_every_worker(author):
     author.write("test_three.py", "".join(tests))
     _, printed = run_pytest("--skill-evals", "--skill-evals-max-trials=1", "-n", "2")
     assert "2 failed, 1 passed" in printed
-    assert "could not measure: the cap of 1 trials is reached" in printed
+    assert "could not measure: the cap of 1 trial is reached" in printed
 
 
 def test_an_error_is_never_a_pass(author):
