@@ -157,7 +157,8 @@ def _pair_remarks(found: Preference, pairs: Sequence[Pair]) -> Iterator[str]:
         )
     for outcome, word in (("missing", "not judged"), ("open", "open"), ("loss", "lost")):
         if pair := next((p for p in pairs if p.outcome == outcome and not p.known_issue), None):
-            yield f"{word} in {case_name(pair.case, 32)}: {one_line(pair.evidence, 160)}"
+            why = one_line(pair.evidence.partition("\n")[0], 200)
+            yield f"{word} in {case_name(pair.case, 32)}: {why}"
             if pair.ours and pair.theirs and outcome == "loss":
                 yield f"  skill-evals show {pair.ours[:8]}, against {pair.theirs[:8]}"
 

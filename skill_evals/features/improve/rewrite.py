@@ -81,7 +81,8 @@ class Rewrite:
         if not self._split.shown:
             raise InputError(
                 f"{plan.skill} has no case that a proposer could be shown",
-                "add a task or a trigger; those held out before or with a known issue are not",
+                "add a task or a trigger; those held out before, with a known issue or with "
+                "only `prefer` checks are not",
             )
 
     def forecast(self) -> Forecast:
