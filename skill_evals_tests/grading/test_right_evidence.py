@@ -8,6 +8,7 @@ from skill_evals.grading.base import Evidence
 from skill_evals.grading.changes import diff, fold
 from skill_evals.grading.checks.judged import Judge
 from skill_evals.grading.exhibit import Exhibit
+from skill_evals.grading.viewing import CHROMIUM, Viewer, ViewingError, installed_renderers
 from skill_evals.harnesses.questions import is_strict
 from skill_evals.runner.bench import Bench
 from skill_evals.settings import open_project
@@ -244,6 +245,26 @@ def test_files_share_the_images_and_the_judge_can_ask_for_further_pages(judged, 
     assert "[pages 5 to 6 of 6, attached as images 9 to 10]" in second
     sent = author.model.requests[-1].body["messages"][0]["content"]
     assert [block["type"] for block in sent].count("image") == 10 and finding.passed is False
+
+
+@pytest.mark.needs("bwrap")
+def test_a_page_is_shown_as_its_source_and_its_picture(evidence):
+    shown = evidence(after={"index.html": "<h1>Sums</h1>"})
+    if CHROMIUM not in installed_renderers(shown.store):
+        pytest.skip("Chromium is not installed")
+    record = Exhibit(shown, ["Add up"], 4000, blind=True, most_images=8)
+    assert "[page 1 of 1, attached as image 1; " in str(record) and "<h1>Sums</h1>" in str(record)
+    assert len(record.images) == 1 and not record.left_out
+
+
+def test_a_document_that_this_machine_could_not_open_is_tried_again(judged, monkeypatch):
+    def fail(*_):
+        raise ViewingError("the reader was killed")
+
+    monkeypatch.setattr(Viewer, "_run", fail)
+    finding, questions = judged(after={"sums.pdf": pdf(MARK)})
+    assert (finding.passed, finding.refused, finding.fault) == (None, False, "environment")
+    assert questions == []
 
 
 def test_two_records_share_one_question_and_one_look(author, evidence):
