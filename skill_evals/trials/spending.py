@@ -100,8 +100,8 @@ class Ledger:
             spent = self.spent
             if within_caps:
                 if trials and self.max_trials is not None and spent.trials >= self.max_trials:
-                    trials = "trial" if self.max_trials == 1 else "trials"
-                    raise CapReachedError(f"the cap of {self.max_trials} {trials} is reached")
+                    noun = "trial" if self.max_trials == 1 else "trials"
+                    raise CapReachedError(f"the cap of {self.max_trials} {noun} is reached")
                 if dollars and self._max_cost is not None and spent.dollars >= self._max_cost:
                     return False
             self._own = Spent(spent.trials + trials, round(spent.dollars + dollars, 9))
