@@ -191,12 +191,11 @@ class Judge:
         store, key = self._store, digest(self._identity, question)
         with store.lock(key, self._spending.pool.stopped):
             model = store.get(latest, str) if latest else None
-            answer = first = store.get(sharded("answers", key), Answer)
-            if first and model and first.model not in (None, model):
-                answer = store.get(sharded("answers", digest(key, model)), Answer)
+            answer = self._stored(key, model)
             is_new = answer is None
             if answer is None:
                 answer = self._ask_anew(question)
+                first = self._stored(key, None)
                 name = sharded("answers", digest(key, answer.model) if first else key)
                 self._spending.reserve.keep(partial(store.put, name, answer))
         if latest and answer.model and answer.model != model:
@@ -204,6 +203,12 @@ class Judge:
                 if is_new or store.get(latest, str) is None:
                     store.put(latest, answer.model)
         return answer
+
+    def _stored(self, key: str, model: str | None) -> Answer | None:
+        first = self._store.get(sharded("answers", key), Answer)
+        if first and model and first.model not in (None, model):
+            return self._store.get(sharded("answers", digest(key, model)), Answer)
+        return first
 
     def _ask_anew(self, question: Question) -> Answer:
         answer = self._spending.attempt(self.harness, "judge", partial(self._ask_once, question))
@@ -235,6 +240,16 @@ class Judge:
         if not answer.stopped:
             raise ProviderError("crash", "its answer did not fit the schema")
         return answer
+
+
+class StoredJudge(Judge):
+    """Has only the answers that are paid for. Any other question gives no result."""
+
+    def _answer(self, question: Question, latest: str | None) -> Answer:
+        model = self._store.get(latest, str) if latest else None
+        if answer := self._stored(digest(self._identity, question), model):
+            return answer
+        raise ProviderError("crash", "it has not been asked")
 
 
 def _with_fields(schema: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:

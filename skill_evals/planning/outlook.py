@@ -1,6 +1,6 @@
 """What a plan would run, why, and at about what cost."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal
 
 from msgspec.structs import replace
@@ -63,13 +63,15 @@ def foresee(
     previous: Plan | None,
     costs: Mapping[str, float],
     redrawn: Mapping[tuple[str, str], str],
+    answered: Callable[[Stored], int],
     with_baseline: Sequence[StoredPair] = (),
 ) -> Outlook:
     """`costs` is what a task, a trigger and a judge call have cost before, where known.
     `redrawn` says why a case, by its key and draw, has left its stored trials behind.
+    `answered` counts the judged checks that a trial can be graded on from stored answers.
     `with_baseline` are the pairs that a baseline's trials are in."""
     found = list(found)
-    own = {stored.planned.key: _step(stored, previous, redrawn) for stored in found}
+    own = {stored.planned.key: _step(stored, previous, redrawn, answered) for stored in found}
     steps = _with_pairs(own, [*paired(found), *with_baseline])
     work = [step.kind for step in steps if step.action == "run"]
     played = {
@@ -89,14 +91,19 @@ def nothing_to_do(plan: Plan) -> Outlook:
     return Outlook(plan.skill, plan.target, tuple(steps), 0.0, plan.judge)
 
 
-def _step(stored: Stored, previous: Plan | None, redrawn: Mapping[tuple[str, str], str]) -> Step:
+def _step(
+    stored: Stored,
+    previous: Plan | None,
+    redrawn: Mapping[tuple[str, str], str],
+    answered: Callable[[Stored], int],
+) -> Step:
     planned = stored.planned
     place = (planned.case.id, planned.case.kind, planned.arm, planned.repeat)
     if stored.finished:
         return Step(*place, "reuse")
     if stored.trial and not stored.lost:
-        why = _why_graded(stored, previous)
-        return Step(*place, "grade", why, sum(check.judged for check in stored.ungraded))
+        calls = sum(check.judged for check in stored.ungraded) - answered(stored)
+        return Step(*place, "grade", _why_graded(stored, previous), calls)
     if stored.trial:
         why = stored.lost
     elif planned.case.lacks:

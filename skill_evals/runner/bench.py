@@ -4,36 +4,40 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
 from statistics import fmean
 from types import TracebackType
-from typing import Self
+from typing import NoReturn, Self
 
 from msgspec.structs import replace
 
 from skill_evals.errors import SetupError
-from skill_evals.grading.judge import Judge, judge_identity
+from skill_evals.grading.base import Evidence, JudgedCheck
+from skill_evals.grading.judge import Judge, StoredJudge, judge_identity
+from skill_evals.grading.registry import build_check
+from skill_evals.grading.viewing import Viewer
 from skill_evals.harnesses.base import Box, Harness, Identity, Target
 from skill_evals.harnesses.registry import default_harness, open_harness, split_targets
 from skill_evals.planning.outlook import Outlook, foresee, nothing_to_do
 from skill_evals.planning.pairs import StoredPair
-from skill_evals.planning.plan import Plan, PlannedTrial, load_plan
-from skill_evals.planning.stored import Completed, Stored
+from skill_evals.planning.plan import Plan, PlannedCheck, PlannedTrial, load_plan
+from skill_evals.planning.stored import Completed, Stored, judge_model_name
 from skill_evals.records import Arm, digest
 from skill_evals.sandbox.docker import pinned
 from skill_evals.sandbox.environments import Environments
 from skill_evals.sandbox.machine import Machine
 from skill_evals.sandbox.sandbox import Sandbox, choose_sandbox
 from skill_evals.settings import DockerRules, Project, Settings
-from skill_evals.store.store import Store
+from skill_evals.store.store import LostBlobError, Store
 from skill_evals.trials.pool import Pool
 from skill_evals.trials.record import Stage
 from skill_evals.trials.secrets import Secrets, declared_values, decoy_values, proxy_passwords
 from skill_evals.trials.services.serving import ServedBox, serving
 from skill_evals.trials.spending import Ledger, Spending
 from skill_evals.trials.tally import Tally
+from skill_evals.trials.tracing import parse_trace
 from skill_evals.trials.user import Player, SimulatedUser
 from skill_evals.verdicts import history
 
@@ -106,7 +110,40 @@ class Bench:
         if all(self.targets.harness(user.model).free for user in users if user):
             costs["user"] = 0.0
         previous = load_plan(self.store, last.evaluation.measurement.plan) if last else None
-        return foresee(plan, found, previous, costs, self.redrawn, with_baseline)
+        return foresee(plan, found, previous, costs, self.redrawn, self._answered, with_baseline)
+
+    def _answered(self, stored: Stored) -> int:
+        """Of its judged checks that have no grade, those whose question has a stored answer, as
+        after an upgrade. It renders no document, and needs no login."""
+        planned, plan, trial = stored.planned, stored.planned.plan, stored.trial
+        checks = [check for check in stored.ungraded if check.judged]
+        if not (checks and trial and plan.judge and plan.judge_identity and stored.judge_model):
+            return 0
+        store, installed = self.store, planned.spec.installed
+        evidence = Evidence(
+            store,
+            plan.skill,
+            stored.trace or parse_trace(store, trial, stored.harness),
+            stored.cost,
+            trial.before,
+            trial.after,
+            _no_box,
+            installed=installed,
+            given_viewer=Viewer(store, renderers=plan.renderers or ()),
+        )
+        harness, sandbox = self.targets.harness(plan.judge), self.sandbox(plan)
+        judge = StoredJudge(harness, plan.judge_identity, store, self.spending, sandbox, {})
+
+        def is_answered(check: PlannedCheck) -> bool:
+            built, prompts = build_check(check.check), planned.case.plain_prompts
+            assert isinstance(built, JudgedCheck)
+            blind, latest = not check.depends_on_arm, judge_model_name(plan)
+            found = judge.grade(built, evidence, prompts, installed, blind=blind, latest=latest)
+            return found.passed is not None or found.refused
+
+        with suppress(LostBlobError):
+            return sum(map(is_answered, checks))
+        return 0
 
     def payers(self, outlooks: Iterable[Outlook], *, strict: bool = True) -> dict[str, str]:
         """The login that pays for each target with work to do. If `strict`, each must have one."""
@@ -196,6 +233,10 @@ class Bench:
             hidden=tuple(dict.fromkeys((*places, *repositories))),
             mounts=self.project.mounts,
         )
+
+
+def _no_box() -> NoReturn:
+    raise AssertionError("a judged check runs no command")
 
 
 class Targets:

@@ -85,7 +85,7 @@ def pruned_trace(store: Store, trial: Trial) -> Trace | None:
 def read_trace(store: Store, trial: Trial, harness: Harness) -> Trace:
     trace = stored_trace(store, trial, harness)
     if trace is None or not store.has_blob(trace.events):
-        trace = _parse(store, trial, harness)
+        trace = parse_trace(store, trial, harness)
         store.put(_name(trial, harness), trace)
     return trace
 
@@ -116,7 +116,7 @@ def _events(store: Store, trial: Trial, stream: EventStream) -> Iterator[Event]:
             yield from stream.feed(line.rstrip(b"\n"))
 
 
-def _parse(store: Store, trial: Trial, harness: Harness) -> Trace:
+def parse_trace(store: Store, trial: Trial, harness: Harness) -> Trace:
     before, after = get_tree(store, trial.before), get_tree(store, trial.after)
     stream, summary, complaints = (
         _stream(store, trial, harness),

@@ -12,6 +12,7 @@ from skill_evals.planning.plan import Plan
 from skill_evals.records import encode
 from skill_evals.store.layout import RECORDS, type_of
 from skill_evals.store.store import Store
+from skill_evals_tests.author import JUDGED
 from skill_evals_tests.reports.html.test_report import trials
 from skill_evals_tests.store.kept_stores.stories import PLAN_REAL_HARNESSES, STORIES, script
 from skill_evals_tests.store.kept_stores.writing import KEPT, variables
@@ -141,6 +142,22 @@ def test_the_report_shows_its_experiments(author, kept):
     page = Path(author.cli("report").stdout.strip()).read_text()
 
     assert all(text in page for text in ("Be salty", "Lore", "hint"))
+
+
+def test_plan_prices_only_the_questions_that_have_no_stored_answer(author):
+    def planned():
+        plan = json.loads(author.cli("plan", "--json").stdout)
+        return plan["judge_calls"], plan["cost"] > 0
+
+    author.skill([JUDGED])
+    author.run()
+    for derived in ("traces", "grades", "settled"):  # as an upgrade leaves them behind
+        shutil.rmtree(author.root / ".skill-evals/store" / derived)
+    assert planned() == (0, False)
+
+    author.skill([{**JUDGED, "expectations": [*JUDGED["expectations"], "It is short"]}])
+    assert planned() == (2, True)
+    assert len(author.run().questions) == 2
 
 
 @pytest.mark.needs("bwrap")
