@@ -87,11 +87,14 @@ class Row(NamedTuple):
     tokens: str
     size: str
     gate: str
+    # The win rate of `prefer` checks, or empty.
+    wins: str
 
 
 def row(recorded: Recorded) -> Row:
     found = recorded.evaluation
     measurement, ours = found.measurement, found.with_skill
+    rate = found.preference.rate if found.preference else None
     return Row(
         when=f"{recorded.at:%Y-%m-%d %H:%M}",
         version=measurement.version[:8],
@@ -106,6 +109,7 @@ def row(recorded: Recorded) -> Row:
         tokens="-" if ours.score is None else text.whole(ours.tokens),
         size=text.size(measurement.skill_bytes),
         gate=GATES[found.exit_status],
+        wins=text.percent(rate.estimate) if rate else "",
     )
 
 
@@ -113,7 +117,10 @@ def history_text(results: Sequence[Recorded]) -> str:
     header = ["when (UTC)", *(name.removesuffix("_skill") for name in Row._fields[1:])]
     blocks = []
     for name, same in groupby(results, lambda r: f"{r.evaluation.skill} on {r.evaluation.target}"):
-        lines = columns([header, *map(row, same)], right=range(5, 12))
+        rows = list(map(row, same))
+        lines = columns(
+            [header if any(r.wins for r in rows) else header[:-1], *rows], right=range(5, 12)
+        )
         blocks.append("\n".join([one_line(name), *(f"  {line}" for line in lines)]))
     return "\n\n".join([*blocks, "cost and tokens are the mean for a task's trial with the skill"])
 

@@ -128,7 +128,9 @@ def _is_part(part: Measurement, whole: Measurement) -> bool:
         done = (trial for trial in case.trials if trial.status == "done")
         if any(before.get((t.arm, t.repeat), _outcome(t)) != _outcome(t) for t in done):
             return False
-    return True
+    judged = {(p.case, p.repeat, p.check, p.outcome) for p in whole.pairs}
+    later = (p for p in part.pairs if p.outcome != "missing" and p.repeat <= whole.runs)
+    return all((p.case, p.repeat, p.check, p.outcome) in judged for p in later)
 
 
 def _outcome(trial: TrialResult) -> object:

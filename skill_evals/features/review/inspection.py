@@ -143,7 +143,8 @@ def edited(project: Project, suite: Suite | None, measurement: Measurement) -> E
         checks = [secrets.redact_record(replace(check, files=())) for check in case.checks]
         now = secrets.conceal_record(case.prompt), case.should_trigger, case.known_issue
         return now == (planned.prompt, planned.should_trigger, planned.known_issue) and (
-            _meaning(checks) == _meaning(one.check for one in planned.checks)
+            _meaning(checks)
+            == _meaning(one.check for one in (*planned.checks, *planned.preferences))
         )
 
     cases = {case.id: case for case in suite.cases}

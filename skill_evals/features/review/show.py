@@ -130,18 +130,24 @@ def case_json(trials: Sequence[Placed]) -> dict[str, Any]:
     return {
         "trials": [
             {"skill": found.skill, "target": found.target, "case": case.id, "id": trial.id}
-            | {"arm": trial.arm, "repeat": trial.repeat, "outcome": scores.outcome(case, trial)}
+            | {"arm": trial.arm, "repeat": trial.repeat, "outcome": outcome_of(case, trial)}
             for found, case, trial in trials
         ]
     }
 
 
+def outcome_of(case: CaseResult, trial: TrialResult) -> str:
+    """A task that has only `prefer` checks is `done`, since it has passed nothing."""
+    outcome = scores.outcome(case, trial)
+    return "done" if outcome == "pass" and case.unscored and not trial.grades else outcome
+
+
 def _trial_row(one: Placed) -> list[str]:
-    trial, outcome = one.trial, scores.outcome(one.case, one.trial)
+    trial, outcome = one.trial, outcome_of(one.case, one.trial)
     failed = (grade.text for grade in scores.failed_grades(trial))
     why = trial.error or (f"used up its {trial.limit}" if trial.limit else next(failed, ""))
     said = {"missing": "not run"}.get(outcome, outcome)
-    mark = _mark({"pass": True, "fail": False}.get(outcome))
+    mark = "·" if outcome == "done" else _mark({"pass": True, "fail": False}.get(outcome))
     place = [(trial.id or "-")[:8], trial.arm.removesuffix("_skill"), str(trial.repeat)]
     return [*place, f"{mark} {said}", "" if outcome == "pass" else one_line(why, 70)]
 

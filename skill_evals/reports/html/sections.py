@@ -26,7 +26,7 @@ from skill_evals.verdicts.advice import Pattern
 from skill_evals.verdicts.arms import failed_loads, is_right, taker
 from skill_evals.verdicts.evaluation import Evaluation
 from skill_evals.verdicts.history import Recorded
-from skill_evals.verdicts.measurement import CaseResult, Grade, Measurement, TrialResult
+from skill_evals.verdicts.measurement import CaseResult, Grade, Measurement, Pair, TrialResult
 from skill_evals.verdicts.scores import Outcome
 
 MOST_VERSIONS = 12
@@ -59,7 +59,7 @@ class Section:
 
     def link(self, case: str, repeat: int, arm: Arm, check: str = "") -> str:
         """It names the repeat's trials, so that a later report can tell that it has others."""
-        return f"#{self.anchor(case)}/{repeat}/{arm}/{check[:12]}/{self.stamps[case, repeat]}"
+        return f"#{self.anchor(case)}/{repeat}/{arm}/{check[:12]}/{self.stamps.get((case, repeat), '')}"
 
     def link_to_trial(self, trial: str | None) -> str:
         return self._links.get(trial, "")
@@ -112,6 +112,17 @@ class Section:
         """But for those whose cause a diagnosis gives."""
         told = {found.trial for found in self.diagnoses if found.bucket in ("environment", "eval")}
         return [one for one in terminal.unmeasured(self.measurement) if one[2].id not in told]
+
+    @cached_property
+    def pairs(self) -> dict[str, tuple[Pair, ...]]:
+        """Those of `prefer` checks, by what the skill is set against."""
+        found = {"control": self.measurement.pairs, "baseline": self.evaluation.baseline_pairs}
+        return {other: pairs for other, pairs in found.items() if pairs}
+
+    @cached_property
+    def questions(self) -> list[Pair]:
+        """One pair for each case and question."""
+        return list({(p.case, p.check): p for pairs in self.pairs.values() for p in pairs}.values())
 
     @cached_property
     def fixes(self) -> Fixes | None:
@@ -178,7 +189,7 @@ class Cell(NamedTuple):
     outcomes: list[Outcome]
     repeat: int
     arm: Arm
-    has_gap: bool
+    is_open: bool
 
     @property
     def state(self) -> State:
@@ -194,7 +205,7 @@ class Cell(NamedTuple):
             "fail": "failed",
             "error": "unknown",
             "missing": "not run",
-            "refused": "open" if self.has_gap else "refused",
+            "refused": "open" if self.is_open else "refused",
         }
         counts: Counter[str] = Counter(self.outcomes)
         return ", ".join(f"{counts[one]} {name}" for one, name in names.items() if counts[one])
@@ -225,8 +236,8 @@ def task_rows(measurement: Measurement) -> list[TaskRows]:
     patterns = {(p.case, p.check): p.pattern for p in advice.check_patterns(measurement)}
     rows = []
     for case in measurement.cases:
-        if case.kind == "task":
-            grades = {grade.check: grade for trial in case.trials for grade in trial.grades}
+        grades = {grade.check: grade for trial in case.trials for grade in trial.grades}
+        if case.kind == "task" and (grades or not case.unscored):
             checks = [
                 CheckRow(grade, _check_cells(case, grade), patterns.get((case.id, check)))
                 for check, grade in grades.items()
@@ -274,4 +285,4 @@ def _cell(trials: Sequence[TrialResult], outcomes: list[Outcome]) -> Cell | None
     worst = next(
         (outcomes.index(bad) for bad in ("fail", "error", "refused") if bad in outcomes), 0
     )
-    return Cell(outcomes, trials[worst].repeat, trials[worst].arm, any(map(scores.has_gap, trials)))
+    return Cell(outcomes, trials[worst].repeat, trials[worst].arm, any(map(scores.is_open, trials)))

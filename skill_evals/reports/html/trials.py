@@ -15,7 +15,7 @@ from typing import Any, Literal
 from skill_evals.errors import UserError
 from skill_evals.features.review.feedback import run_id
 from skill_evals.features.review.opinions import stored_narrative
-from skill_evals.features.review.show import grade_remarks, made
+from skill_evals.features.review.show import grade_remarks, made, outcome_of
 from skill_evals.grading.changes import saved_outside
 from skill_evals.grading.exhibit import IMAGE_TYPES
 from skill_evals.grading.viewing import (
@@ -92,6 +92,7 @@ class TrialData:
             ]
             found[one.anchor(case.id)]["repeats"].append(
                 {"number": repeat, "stamp": one.stamps[case.id, repeat], "trials": trials}
+                | {"pairs": list(_pairs(one, case, repeat))}
             )
         return {
             anchor: b64encode(gzip.compress(encode(data), 6, mtime=0)).decode()
@@ -110,8 +111,8 @@ class TrialData:
             "output": trial.raw if trial else "",
             "run": run_id(case.id, result.arm, result.repeat),
             "arm": result.arm,
-            "outcome": scores.outcome(case, result),
-            "open": scores.has_gap(result),
+            "outcome": outcome_of(case, result),
+            "open": scores.is_open(result),
             "facts": [shortened(fact, 200) for fact in _facts(case, result)],
             "warnings": [shortened(warning, 2000) for warning in _warnings(result)],
             "summary": story and [shortened(story.text, 2000), shortened(story.model, 200)],
@@ -233,6 +234,21 @@ def _case(section: Section, case: CaseResult) -> dict[str, Any]:
         "trigger": case.should_trigger if case.kind == "trigger" else None,
         "repeats": [],
     }
+
+
+def _pairs(section: Section, case: CaseResult, repeat: int) -> Iterator[dict[str, Any]]:
+    for other, pairs in section.pairs.items():
+        for pair in pairs:
+            if (pair.case, pair.repeat) == (case.id, repeat):
+                yield {
+                    "other": other,
+                    "outcome": pair.outcome,
+                    "text": shortened(pair.text, 2000),
+                    "evidence": shortened(pair.evidence, 2000),
+                    "judge": shortened(pair.judge or "", 200),
+                    # A baseline's trial is not on the page.
+                    "theirs": pair.theirs if other == "baseline" else None,
+                }
 
 
 def place_of(measurement: Measurement, case: CaseResult, trial: TrialResult) -> str:

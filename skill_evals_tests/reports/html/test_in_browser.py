@@ -13,6 +13,7 @@ from skill_evals.verdicts.evaluation import Evaluation
 from skill_evals_tests.author import BODY, JUDGED, NEGATIVE, POSITIVE, TASK, Author
 from skill_evals_tests.grading.made_documents import pdf
 from skill_evals_tests.reports.html.conftest import LAPTOP, PHONE, Reader
+from skill_evals_tests.runner.test_prefer import likes_ahoy, set_up
 from skill_evals_tests.scripted import LoadSkill, Reply, Say, Shell, WriteFile, steps
 from skill_evals_tests.verdicts.made_up import evaluate, having, marking, task, tasks, trigger
 
@@ -471,3 +472,25 @@ def test_documents_are_pictures_side_by_side_and_text_in_show(reader, author, mo
     assert "[page 2] Page two" in author.cli(*show).stdout
     assert author.cli(*show, "--file", "memo.pdf", "--text").stdout.startswith("[page 1] Ahoy")
     assert author.cli(*show, "--file", "memo.pdf").stdout_bytes == pdf("Ahoy crew", "Page two")
+
+
+def test_the_win_rate_is_shown_and_a_pair_opens_with_the_judges_reason(reader, author):
+    set_up(author, judge=lambda *both: Reply({"reason": HOSTILE, "better": likes_ahoy(*both)}))
+    author.run()
+    assert author.cli("history").stdout.splitlines()[2].endswith("100%")
+
+    page = reader.open()
+
+    for _ in reader.widths():
+        assert "100% win rate 95% interval: 52% to 100%" in " ".join(
+            page.inner_text(".verdict").split()
+        )
+        assert "Stale" not in page.inner_text(".verdict")
+        assert (page.locator(".pairs a.pass").count(), page.locator(".checks").count()) == (6, 0)
+        ours, _ = reader.click(
+            page.get_by_role("link", name="c1, repeat 2, against the control: win")
+        )
+        said = page.inner_text(".preferred")
+        assert "won against the control" in said and TAG in said
+        assert "passed" not in ours.inner_text()
+        page.keyboard.press("Escape")

@@ -1,6 +1,6 @@
 // The scripts are joined into one module. Text only ever enters the page as text nodes.
 
-const SIGNS = { pass: "✓", fail: "✗", error: "!", missing: "·", refused: "⊘" };
+const SIGNS = { pass: "✓", fail: "✗", error: "!", missing: "·", refused: "⊘", done: "○" };
 
 const byId = (id) => document.getElementById(id);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
@@ -19,6 +19,6 @@ function having(properties, made) {
 }
 
 function sign(outcome) {
-  const words = { pass: "passed", fail: "failed", error: "unknown", missing: "not run", refused: "refused or open" }[outcome];
+  const words = { pass: "passed", fail: "failed", error: "unknown", missing: "not run", refused: "refused or open", done: "done" }[outcome];
   return having({ role: "img", ariaLabel: words }, element(`i.${outcome}`, SIGNS[outcome]));
 }

@@ -1,7 +1,7 @@
 // One trial, as a column of the viewer.
 
 const ARMS = { with_skill: "With the skill", without_skill: "Without the skill" };
-const OUTCOMES = { pass: "passed", fail: "failed", error: "no result", missing: "not run", refused: "refused" };
+const OUTCOMES = { pass: "passed", fail: "failed", error: "no result", missing: "not run", refused: "refused", done: "done" };
 
 /** Both arms get a row for each of `paths`, so that their parts line up. */
 function trialColumn(found, trial, paths, chosenCheck) {
@@ -47,6 +47,16 @@ function gradeRow(found, trial, grade, chosenCheck) {
     element("p", grade.text, remarks),
     element("p.words.muted", grade.evidence),
     decided && markButtons(found, trial, grade),
+  );
+}
+
+function pairRow({ other, outcome, text, evidence, judge, theirs }) {
+  const [tone, words] = { win: ["pass", "▲ won"], tie: ["unknown", "= tied"], loss: ["fail", "▼ lost"], open: ["error", "⊘ open"], missing: ["missing", "· not judged"] }[outcome];
+  return element(
+    "section.card.preferred",
+    element("p", element("b", text), " ", element(`span.badge.${tone}`, `${words} against the ${other}`), judge && [" ", element("span.tag", `judged by ${judge}`)]),
+    element("p.words.muted", evidence),
+    theirs && element("p.muted", "The baseline's trial: ", element("code", `skill-evals show ${theirs.slice(0, 8)}`)),
   );
 }
 

@@ -44,11 +44,11 @@ function notice(stamp, shown) {
   return element("p.warning", `This address is from another report. ${words}`, commands);
 }
 
-function showTrials(found, { trials }, arm, check) {
+function showTrials(found, { trials, pairs }, arm, check) {
   const wanted = found.trigger === null ? "" : `: the skill should ${found.trigger ? "" : "not "}load`;
   const columns = trials.map((trial) => trialColumn(found, trial, pathsOf(trials), check));
   linkFiles(columns);
-  viewerBody.append(element("p.eyebrow", `Prompt${wanted}`), element("p.words", found.prompt), element("div.arms", columns));
+  viewerBody.append(element("p.eyebrow", `Prompt${wanted}`), element("p.words", found.prompt), ...pairs.map(pairRow), element("div.arms", columns));
   // Above the columns stay their names or, on a narrow screen, buttons that show one at a time.
   const buttons = trials.map((trial) => element("button", ARMS[trial.arm], " ", sign(trial.outcome)));
   const choose = (chosen) => {
