@@ -120,8 +120,13 @@ def case_lines(trials: Sequence[Placed]) -> Iterator[str]:
 
     for name, same in groupby(trials, title):
         yield click.style(name, bold=True)
-        rows = [["trial", "arm", "repeat", "outcome"], *map(_trial_row, same)]
+        listed = list(same)
+        rows = [["trial", "arm", "repeat", "outcome"], *map(_trial_row, listed)]
         yield from (f"  {line}" for line in columns(rows, right=[2]))
+        places = {(one.case.id, one.trial.repeat) for one in listed}
+        for pair in listed[0].measurement.pairs:
+            if (pair.case, pair.repeat) in places:
+                yield f"  repeat {pair.repeat}, {pair.outcome} on: {one_line(pair.text, 70)}"
         yield ""
     yield "`skill-evals show TRIAL` prints one, and so does this command with --arm and --repeat"
 

@@ -59,7 +59,8 @@ class Section:
 
     def link(self, case: str, repeat: int, arm: Arm, check: str = "") -> str:
         """It names the repeat's trials, so that a later report can tell that it has others."""
-        return f"#{self.anchor(case)}/{repeat}/{arm}/{check[:12]}/{self.stamps.get((case, repeat), '')}"
+        stamp = self.stamps.get((case, repeat), "")
+        return f"#{self.anchor(case)}/{repeat}/{arm}/{check[:12]}/{stamp}"
 
     def link_to_trial(self, trial: str | None) -> str:
         return self._links.get(trial, "")

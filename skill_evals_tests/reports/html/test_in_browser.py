@@ -478,6 +478,7 @@ def test_the_win_rate_is_shown_and_a_pair_opens_with_the_judges_reason(reader, a
     set_up(author, judge=lambda *both: Reply({"reason": HOSTILE, "better": likes_ahoy(*both)}))
     author.run()
     assert author.cli("history").stdout.splitlines()[2].endswith("100%")
+    assert "repeat 2, win on: Which greeting" in author.cli("show", "c1").stdout
 
     page = reader.open()
 
