@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 
@@ -13,7 +14,8 @@ from skill_evals.cases.folders import Listing, exists, is_file, is_folder, real
 from skill_evals.cases.model import Case, Check, CheckFile, InputFile, Skill
 from skill_evals.cases.skills import RESOURCE_FOLDERS, is_credential, is_results_folder
 from skill_evals.documents import make_room
-from skill_evals.errors import InputError
+from skill_evals.errors import InputError, SetupError
+from skill_evals.git import git
 from skill_evals.records import Record
 from skill_evals.shell import SCRIPT, read_command
 
@@ -60,6 +62,7 @@ class CheckFiles:
         self._own = {file.path: file for file in skill.files}
         self._page = skill.files[0].read().decode(errors="replace") if skill.files else ""
         self._listed, self._read = cache(self._list), cache(_check_file)
+        self._tracked = cache(self._tracked_at)
         names = "|".join(map(re.escape, (skill.name, skill.folder.name)))
         self._installed = re.compile(rf"(?:(?:.*/)?skills/(?:{names})|\$\{{?\w*SKILL_DIR\}}?)(/|$)")
 
@@ -126,7 +129,26 @@ class CheckFiles:
             return False
         others = (each.params for each in case.checks if each.kind.startswith(("file_", "json_")))
         looked_for = (one.get("path") if isinstance(one, dict) else one for one in others)
-        return path in looked_for or asks_to_write(_prompts(case), re.escape(path))
+        if path in looked_for or self._is_checked_out(path, case):
+            return True
+        return asks_to_write(_prompts(case), re.escape(path))
+
+    def _is_checked_out(self, path: str, case: Case) -> bool:
+        """Then the author's own copy is a later one, and may be the solution."""
+        if case.repository is None or case.repository.path or is_in_evals(path):
+            return False
+        return path in self._tracked(case.repository.ref.strip())
+
+    def _tracked_at(self, ref: str) -> set[str]:
+        """The files that a checkout has, which is without skills."""
+        for name in (ref, f"origin/{ref}"):
+            with suppress(SetupError):  # planning says what is wrong with it
+                listing = ("ls-tree", "-rz", "--name-only", "--full-tree", "--end-of-options", name)
+                paths = git(self._root, *listing).split("\0")
+                pages = (path for path in paths if path.lower().endswith("/skill.md"))
+                skills = tuple(page[: -len("skill.md")] for page in pages)
+                return {path for path in paths if not path.startswith(skills)}
+        return set()
 
     def _locate(self, path: str, case: Case, *, is_run: bool) -> Path | None:
         skill, here = self._skill.folder, case.source.parent
@@ -181,7 +203,9 @@ class CheckFiles:
 
         def is_the_workspaces(path: str) -> bool:
             """A model answer beside the check must not be imported in place of the agent's."""
-            name = posixpath.basename(path)
+            name, source = posixpath.basename(path), pool[path].source
+            if source == self._root / path and self._is_checked_out(path, case):
+                return True
             if path in self._own or not SCRIPT.fullmatch(name):
                 return False
             given = any(file.path == name for file in case.files)

@@ -97,6 +97,7 @@ class Running(CheckType, frozen=True, kw_only=True):
             if re.search(_whole(written), command) and not (is_in_place and "skills/" not in path):
                 outside[written] = self.own_path(box, written)
                 _link_workspace(box, "" if "/" in path else posixpath.dirname(held))
+                _link_neighbours(evidence, box, posixpath.dirname(held))
             else:
                 _put_in_workspace(evidence, box, path, held)
         any_of = "|".join(map(_whole, sorted(outside, key=len, reverse=True)))
@@ -252,6 +253,16 @@ def _link_workspace(box: Box, folder: str) -> None:
         if entry.name.removesuffix(".py") not in sys.stdlib_module_names:
             with suppress(FileExistsError, FileNotFoundError):
                 (box.home / _OWN_FILES / folder / entry.name).symlink_to(box.inside(entry))
+
+
+def _link_neighbours(evidence: Evidence, box: Box, folder: str) -> None:
+    """For a script that is newer than the checkout, and imports what that has beside it."""
+    given = (path for path in evidence.before if path.startswith(f"{folder}/"))
+    for name in {path[len(folder) + 1 :].partition("/")[0] for path in given}:
+        if name.removesuffix(".py") not in sys.stdlib_module_names:
+            with suppress(FileExistsError, FileNotFoundError):
+                link = box.home / _OWN_FILES / folder / name
+                link.symlink_to(box.inside(box.workspace / folder / name))
 
 
 def _put(root: Path, path: str, content: bytes | None, executable: bool = False) -> None:
