@@ -6,6 +6,7 @@ a plan needs nothing built, a new release changes nothing, and any machine can b
 
 import hashlib
 import logging
+import os
 import re
 import threading
 from collections.abc import Callable, Collection, Iterator
@@ -26,7 +27,7 @@ from skill_evals.cases.model import Environment
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.cache import cached
 from skill_evals.records import Record, digest
-from skill_evals.sandbox import docker, images
+from skill_evals.sandbox import docker, images, scratch
 from skill_evals.sandbox.indexes import Indexes
 from skill_evals.sandbox.installing import (
     PINS,
@@ -51,6 +52,8 @@ log = logging.getLogger("skill_evals")
 UNRESOLVED = "unresolved"
 # The fingerprint of whatever an environment brings: its version is in the key already.
 PROVIDED = "environment"
+# In a built folder: the names of all its files.
+_INSTALLED = "installed"
 
 
 class Resolved(Record, frozen=True):
@@ -95,6 +98,7 @@ class Environments:
         self._open_box, self._in_project = open_box, in_project
         self._building = threading.Lock()
         self._names: dict[str, str] = {}
+        self._whole: set[Path] = set()
         self._records: dict[str, Resolved] = {}
         self._pythons: dict[tuple[str, DockerRules | None], Interpreter] = {}
         self._tree, self._image = cache(_tree), cache(docker.pinned)
@@ -237,8 +241,13 @@ class Environments:
                 log.info("installing an environment's packages")
                 with self._installer(resolved, sandbox) as box:
                     box.install(folder)
+                _note_files(folder)
 
-            folder = cached(self._folder(resolved, sandbox), install)
+            folder = cached(name := self._folder(resolved, sandbox), install)
+            if folder not in self._whole and _has_lost_files(folder):
+                scratch.remove(folder)
+                cached(name, install)
+            self._whole.add(folder)
             return replace(sandbox, packages=Packages(folder, python))
 
     def _built_image(self, resolved: Resolved, rules: DockerRules) -> DockerRules:
@@ -303,6 +312,20 @@ def _tree(environment: Environment) -> Tree:
             yield file.path, Entry(name, len(content), executable=file.executable)
 
     return dict(entries())
+
+
+def _note_files(folder: Path) -> None:
+    kept = (path for path in folder.rglob("*") if "__pycache__" not in path.parts)
+    (folder / _INSTALLED).write_bytes(b"\0".join(bytes(path.relative_to(folder)) for path in kept))
+
+
+def _has_lost_files(folder: Path) -> bool:
+    """A cache's cleaner may take some and leave the rest, and only one arm might run on those."""
+    try:
+        names = (folder / _INSTALLED).read_bytes().split(b"\0")
+    except FileNotFoundError:
+        return True
+    return not all(os.path.lexists(b"%s/%s" % (bytes(folder), name)) for name in names)
 
 
 def _is_pinned(path: str, pins: str) -> bool:

@@ -142,6 +142,15 @@ def test_both_arms_start_again_where_a_version_can_no_longer_be_had(author, inde
     assert "can no longer be built" in ran.stderr + caplog.text
 
 
+def test_packages_that_a_cleaner_took_part_of_are_installed_again(author, index, cache):
+    author.skill([task({"python": ["tides"]}, TIDES)])
+    author.run()
+    next(cache.rglob("tides/__init__.py")).unlink()
+    author.skill(body="Mind the tide.")
+    ran = author.run()
+    assert (counts(ran), scores(ran)) == ((1, 1), [1, 1])
+
+
 def test_a_package_that_does_not_exist_is_named_before_anything_is_spent(author, index):
     author.skill([task({"python": ["tydes"]})])
     ran = author.run()
