@@ -5,9 +5,13 @@ hide, in it or before it, keeps its id.
 """
 
 import hashlib
+import io
 import os
 import posixpath
 import re
+import string
+import tarfile
+import zipfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -29,7 +33,8 @@ WITHHELD_MESSAGE = b"Update files\n"
 # A smaller file may well be the same as one of the skill's by chance.
 SMALLEST_COPY = 200
 LARGEST_DOCUMENT = 1 << 20
-# A document that has this share of the lines of a SKILL.md is a copy of it.
+LARGEST_ARCHIVE = 32 << 20
+# A document that has this share of the phrases of a SKILL.md is a copy of it.
 COPIED_SHARE = 0.8
 _BATCH_BYTES = 32 << 20
 
@@ -45,7 +50,17 @@ _MEANT_TO_BE_COPIED = re.compile(
     r"(^|/)((assets|templates?|evals?|tests?|fixtures|files)/|(licen[sc]e|notice|copying|\.)[^/]*$)",
     re.IGNORECASE,
 )
-_DOCUMENT = re.compile(r".*(\.(md|mdc|mdx|markdown|txt|bak|orig)|rules)", re.IGNORECASE)
+_DOCUMENT = re.compile(
+    r"(?!.*\block\.).*(\.(md[cx]?|markdown|txt|rst|bak|orig|patch|diff|html?|xml|jsonl?|ya?ml|toml)"
+    r"|rules)",
+    re.IGNORECASE,
+)
+_ARCHIVE = re.compile(r".*\.(zip|whl|plugin|vsix|tgz|tar(\.(gz|bz2|xz))?)", re.IGNORECASE)
+# Markup ends a phrase and other punctuation is dropped, so that one reads the same in a quotation,
+# a patch, HTML or JSON.
+_MARKUP = b'\r"<>*`'
+_ENDS = bytes.maketrans(_MARKUP, b"\n" * len(_MARKUP))
+_DROPPED = f"{string.punctuation} \t".encode().translate(None, _MARKUP)
 _OF_SKILLS = re.compile(rb"(?<![a-z])(skills?|evals?)(?![a-z])", re.IGNORECASE)
 _SIGNATURE = re.compile(rb"\n(?:gpgsig|gpgsig-sha256|mergetag) .*(?:\n .*)*")
 
@@ -212,6 +227,7 @@ class FilteredHistory:
         own += [change for change in changes if change.path.startswith(within)]
         own = [change for change in own if change.blob]
         copied = self._copies_of_page(own) | self._copies_of_files(own, places)
+        copied |= self._packed_skills()
         own_versions = set(own)
         for change in changes:
             if change.blob in copied or change in own_versions:
@@ -245,16 +261,22 @@ class FilteredHistory:
         texts = dict(self._source.read({change.blob for change in pages}))
         for change in pages:
             self._words[change.commit] |= _words(texts[change.blob])
-        versions = {_body_lines(text) for text in (*texts.values(), self._subject.page)}
-        documents = {c.blob for c in self._files() if _DOCUMENT.fullmatch(c.path)}
-        small = [n for n, size in self._source.sizes(documents).items() if size <= LARGEST_DOCUMENT]
+        versions = {_body_phrases(text) for text in (*texts.values(), self._subject.page)}
         known = frozenset().union(*versions)
         copies = {*texts, _object_id(self._hash, "blob", self._subject.page or b"\0none")}
-        for name, text in self._source.read(small):
-            shared = known.intersection(map(bytes.strip, text.splitlines()))
+        for name, text in self._read_files(_DOCUMENT, LARGEST_DOCUMENT):
+            shared = known.intersection(_phrases(text))
             if shared and any(len(shared & one) >= COPIED_SHARE * len(one) > 0 for one in versions):
                 copies.add(name)
         return copies
+
+    def _packed_skills(self) -> set[str]:
+        archives = self._read_files(_ARCHIVE, LARGEST_ARCHIVE)
+        return {name for name, content in archives if any(map(_PAGE.fullmatch, _members(content)))}
+
+    def _read_files(self, named: re.Pattern[str], largest: int) -> Iterator[tuple[str, bytes]]:
+        sizes = self._source.sizes({c.blob for c in self._files() if named.fullmatch(c.path)})
+        return self._source.read(name for name, size in sizes.items() if size <= largest)
 
     def _copies_of_files(self, own: list[Change], places: Collection[str]) -> set[str]:
         """A file that the project had before the skill did is the project's."""
@@ -440,9 +462,23 @@ def _words(text: bytes) -> set[bytes]:
     return set(re.findall(rb"[a-z\x80-\xff]{4,}", text.lower()))
 
 
-def _body_lines(page: bytes) -> frozenset[bytes]:
+def _members(archive: bytes) -> Iterator[str]:
+    with suppress(Exception):  # a damaged archive can raise nearly anything
+        if archive.startswith(b"PK\3\4"):
+            yield from zipfile.ZipFile(io.BytesIO(archive)).namelist()
+        else:
+            with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+                yield from (member.name for member in tar)
+
+
+def _phrases(text: bytes) -> list[bytes]:
+    unescaped = text.replace(b"\\r", b"\n").replace(b"\\n", b"\n")
+    return unescaped.translate(_ENDS, _DROPPED).split(b"\n")
+
+
+def _body_phrases(page: bytes) -> frozenset[bytes]:
     body = re.sub(rb"(?s)\A(\xef\xbb\xbf)?---\r?\n.*?\n---", b"", page)
-    return frozenset(line for line in map(bytes.strip, body.splitlines()) if len(line) >= 20)
+    return frozenset(phrase for phrase in _phrases(body) if len(phrase) >= 16)
 
 
 def _lines(names: Iterable[str]) -> str:

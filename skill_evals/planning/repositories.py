@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import weakref
@@ -28,7 +29,7 @@ from skill_evals.trials.secrets import Secrets
 
 MOST_COMMITS = 200_000
 # Raise it when FilteredHistory would give another result.
-_RULES = 1
+_RULES = 2
 _SMALLER = "make a smaller one with `git clone --depth N`, and give it as `path`"
 # The index is made once for all checkouts, so it can know files only by size and time.
 _CONFIG = "[core]\n\ttrustctime = false\n\tcheckStat = minimal\n[gc]\n\tauto = 0\n"
@@ -253,12 +254,23 @@ class _Repository:
             # Git reads a file again unless it is older than the index.
             seconds = int(checkout.own_git(folder, "log", "-1", "--format=%ct"))
             _set_times(folder, max(seconds - 60, 1), skip=state)
-            checkout.own_git(folder, "update-index", "-q", "--refresh")
+            _refresh(folder)
             _set_times(state, max(seconds, 61))
             captured = workspace.capture(store, folder, Secrets({}))
         if captured.left_out:
             raise InputError(captured.left_out[0].replace("was not kept", "is too large"), _SMALLER)
         return captured.tree
+
+
+def _refresh(folder: Path) -> None:
+    """A file that was committed against its attributes, say with CRLF, would show as modified."""
+    checkout.own_git(folder, "update-index", "-q", "--refresh")
+    if modified := checkout.own_git(folder, "diff-files", "--name-only", "-z").split("\0")[:-1]:
+        patterns = (re.sub(r'[\s"*?[\\]', "?", path, flags=re.ASCII) for path in modified)
+        rules = "".join(f"/{one} -text -ident -working-tree-encoding\n" for one in patterns)
+        (folder / ".git/info").mkdir(exist_ok=True)
+        (folder / ".git/info/attributes").write_bytes(os.fsencode(rules))
+        checkout.own_git(folder, "update-index", "-q", "--refresh")
 
 
 def _set_times(folder: Path, seconds: int, skip: Path | None = None) -> None:

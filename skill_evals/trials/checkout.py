@@ -56,14 +56,15 @@ class Checkout:
 
     def release(self) -> None:
         """Takes the files away for the next trial. Nothing may run in the box after this."""
-        if self._root.is_symlink() or not self._root.is_dir():
-            return
-        holder = scratch.new_folder(self._root.parents[2])
-        self._root.chmod(0o755)
-        folder = self._root.rename(holder / "spare")
-        self._root.mkdir()
-        with _lock:
-            _spares.append(_Spare(folder, self.base, self._owner, self.files, self.stamps))
+        with suppress(OSError):  # a spare only saves time, and the trial is not stored yet
+            if self._root.is_symlink() or not self._root.is_dir():
+                return
+            holder = scratch.new_folder(self._root.parents[2])
+            self._root.chmod(0o755)
+            folder = self._root.rename(holder / "spare")
+            with _lock:
+                _spares.append(_Spare(folder, self.base, self._owner, self.files, self.stamps))
+            self._root.mkdir()
 
     def _take_spare(self) -> _Spare | None:
         """Any, so that there are never more of them than boxes were open at once."""

@@ -1,10 +1,14 @@
 """A case whose workspace is a git repository: what the agent finds there, and what reruns."""
 
+import errno
+import json
 import os
+import shutil
 import subprocess
 
 import pytest
 
+from skill_evals.sandbox import scratch
 from skill_evals_tests.author import BODY, POSITIVE, greeter
 from skill_evals_tests.sandbox.engine import IMAGE, running_engine
 from skill_evals_tests.scripted import Say, Shell
@@ -135,6 +139,70 @@ def test_no_object_gives_away_the_skill_its_evals_or_what_came_later(author):
     ):
         assert word not in objects.lower()
     assert 'is without skills, evals and copies of them: ".claude/skills"' in notes_of(ran)
+
+
+def test_the_skill_is_removed_from_archives_patches_and_generated_files_too(shop):
+    shutil.make_archive(shop.root / "dist/all-1.0", "gztar", shop.root / "skills")
+    shutil.make_archive(shop.root / "dist/greeter-1.0", "zip", shop.root / "skills/greeter")
+    shutil.make_archive(shop.root / "dist/docs", "zip", shop.root / "docs")
+    page = (shop.root / "skills/greeter/SKILL.md").read_text()
+    forms = {"quote.md": "> {}\n", "index.html": "<p>{}</p>", "fix.patch": "+{}\r\n"}
+    files = {path: "".join(map(form.format, page.splitlines())) for path, form in forms.items()}
+    files |= {"index.json": json.dumps([{"text": page}]), "broken.tgz": "x", "motto.md": BODY}
+    commit(shop, "Publish", files)
+    agent_runs(shop, "git ls-files")
+
+    seen = outputs(shop.run())[0].split()
+
+    assert seen == ["broken.tgz", "dist/docs.zip", "docs/hours.md", "motto.md", "shop.py"]
+
+
+@pytest.mark.parametrize("folder", ["", "scripts/"])
+def test_a_check_newer_than_the_ref_imports_the_agents_code_and_not_the_authors(shop, folder):
+    commit(shop, "Add tax", {f"{folder}tax.py": "rate = 1\n"})
+    git(shop.root, "tag", "bug")
+    check = f"{folder}check_tax.py"
+    commit(shop, "Fix it", {f"{folder}tax.py": "rate = 2\n", check: "import tax; exit(tax.rate)"})
+    verify = {"command": f"python3 {check}", "exit_code": 3}
+    shop.skill([task({"ref": "bug"}, checks=[{"verify": verify}])])
+    agent_runs(shop, f"test -d .agents && echo rate = 3 > {folder}tax.py")
+
+    assert shop.run().evaluation["score"] == {"with_skill": 1, "without_skill": 0}
+
+
+def test_a_script_of_the_ref_needs_no_copy_here_and_a_later_one_regrades_nothing(shop):
+    commit(shop, "Add a check", {"scripts/check.sh": "true"})
+    git(shop.root, "tag", "v3")
+    git(shop.root, "rm", "-r", "scripts")
+    shop.skill([task({"ref": "v3"}, checks=[{"verify": "sh scripts/check.sh"}])])
+    assert "check.sh" not in shop.run().stderr
+
+    commit(shop, "Change the check", {"scripts/check.sh": "false"})
+    assert "grade 2" not in shop.cli("plan").output
+
+
+def test_the_status_is_clean_where_a_file_was_committed_against_its_attributes(shop):
+    commit(shop, "Save on Windows", {"old [1].txt": "a\r\n"})
+    shop.write(".gitattributes", "*.txt text\n")
+    git(shop.root, "add", ".gitattributes")
+    git(shop.root, "commit", "-m", "Normalise line endings")
+    agent_runs(shop, "git status -s; touch *.txt; git status -s")
+
+    assert outputs(shop.run()) == ["", ""]
+
+
+def test_a_trial_is_kept_when_the_disk_has_no_room_to_keep_its_checkout(shop, monkeypatch):
+    def full(root):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def script(request):
+        monkeypatch.setattr(scratch, "new_folder", full)
+        return Say("Ahoy")
+
+    shop.model.script = script
+    shop.skill([POSITIVE | {"repository": True}])
+
+    assert shop.run().json["trials"] == {"ran": 1, "reused": 0, "errors": 0}
 
 
 def test_at_head_only_a_commit_that_the_agent_can_see_reruns_the_control(shop):
