@@ -2,15 +2,17 @@
 
 Writing and deleting 50,000 files takes seconds, so a workspace that is done with is kept until
 the command ends, and the next trial only replaces what was touched. A file's ctime says that: no
-program can change a file, its mode or its links without moving it.
+program can change a file, its mode or its links without moving it, except on tmpfs (see `stamp`).
 """
 
 import os
+import re
 import stat
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from skill_evals.errors import SetupError
@@ -21,11 +23,21 @@ from skill_evals.sandbox.docker import DockerBox
 from skill_evals.store.store import LostBlobError, Store, sharded
 from skill_evals.store.trees import Inode, get_base
 
-Stamp = tuple[int, int, int, int]
+Stamp = tuple[int, int, int, int, int]
 
 
-def stamp(found: os.stat_result) -> Stamp:
-    return found.st_ino, found.st_ctime_ns, found.st_mtime_ns, found.st_size
+def stamp(path: str, found: os.stat_result) -> Stamp:
+    """On tmpfs a write through mmap moves only the access time, so there a read counts too. Git
+    never writes that way."""
+    read = found.st_atime_ns if _is_tmpfs(found.st_dev) and not path.startswith(".git/") else 0
+    return found.st_ino, found.st_ctime_ns, found.st_mtime_ns, found.st_size, read
+
+
+@cache
+def _is_tmpfs(device: int) -> bool:
+    line = rb"(?m)^\d+ \d+ %d:%d .* - tmpfs " % (os.major(device), os.minor(device))
+    mounts = Path("/proc/self/mountinfo")
+    return mounts.exists() and bool(re.search(line, mounts.read_bytes()))
 
 
 @dataclass(frozen=True)
@@ -92,7 +104,7 @@ class Checkout:
             with os.scandir(place) as entries:
                 for entry in entries:
                     path, found = folder + entry.name, entry.stat(follow_symlinks=False)
-                    if (now := stamp(found)) == stamps.get(path):
+                    if (now := stamp(path, found)) == stamps.get(path):
                         is_due = found.st_mtime_ns == files[path].mtime_ns
                         self.stamps[path] = now if is_due else self._finish(path)
                     elif not stat.S_ISDIR(found.st_mode):
@@ -133,7 +145,7 @@ class Checkout:
         if found.st_mode != inode.mode and inode.kind != "link":
             Path(place).chmod(stat.S_IMODE(inode.mode or 0))
             found = os.lstat(place)
-        return stamp(found)
+        return stamp(path, found)
 
     def _real(self, path: str) -> str:
         return os.fsdecode(raw) if (raw := self.files[path].raw_path) else path

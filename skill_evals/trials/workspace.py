@@ -282,7 +282,7 @@ class _Listing:
         except OSError as error:  # such as a path that is too long to name
             self.left_out[folder] = str(error.strerror)
             return
-        self._untouched[folder] = [p for p in found if self._stamps.get(p) == stamp(found[p])]
+        self._untouched[folder] = [p for p in found if self._stamps.get(p) == stamp(p, found[p])]
         if (worth := self._worth_listing) is not None:
             self._untouched[folder] += [
                 path for path in found if f"{path}/" in self._base and path not in worth

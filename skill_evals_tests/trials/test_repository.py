@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import tempfile
 
 import pytest
 
@@ -256,6 +257,20 @@ def test_a_trial_finds_nothing_of_the_one_before_and_checks_see_what_each_did(sh
     assert "price = 9" in ran.questions[0].prompt
     shown = shop.cli("show", ran.trials("ada")[0]["id"]).output
     assert "shop.py" in shown and "draft.txt" in shown
+
+
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="there is no tmpfs")
+def test_on_tmpfs_a_write_through_mmap_is_seen_and_does_not_reach_the_next_trial(shop, monkeypatch):
+    checks = [{"verify": "grep 3 shop.py"}, {"file_unchanged": "docs/hours.md"}]
+    shop.skill([task(checks=checks)])
+    edit = "import mmap; f = open('shop.py', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[8] += 1"
+    agent_runs(shop, f'cat docs/hours.md shop.py; git status -s; python3 -c "{edit}"')
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        ran = shop.run()
+
+    assert outputs(ran) == ["9 to 5\nprice = 2\n"] * 2
+    assert ran.evaluation["score"] == {"with_skill": 1, "without_skill": 1}
 
 
 def test_a_deleted_folder_is_missing_for_checks_and_back_for_the_next_trial(shop):
