@@ -128,6 +128,8 @@ def _with_checks(
 
 def _nowhere_problems(check: Check, case: Case, skill: Path) -> Iterator[Problem]:
     for path in check.params.get("nowhere", ()):
+        if case.repository and case.repository.path and not is_in_evals(path):
+            continue  # the other repository may have it; if not, grading says so
         if not any(PurePosixPath(path).name in command for command in case.setup):
             is_certain = is_in_evals(path) and SCRIPT.fullmatch(path) and not case.setup
             severity: Severity = "error" if is_certain else "warning"

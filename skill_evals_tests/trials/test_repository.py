@@ -182,6 +182,15 @@ def test_a_script_of_the_ref_needs_no_copy_here_and_a_later_one_regrades_nothing
     assert "grade 2" not in shop.cli("plan").output
 
 
+def test_lint_warns_of_a_missing_script_unless_another_repository_may_have_it(shop):
+    checks = [{"verify": "sh scripts/check.sh"}]
+    shop.skill([task(checks=checks), task({"path": "a.bundle"}, checks=checks, name="other")])
+
+    said = shop.cli("lint").output
+
+    assert "case ada: verify needs" in said and "case other: verify needs" not in said
+
+
 def test_the_status_is_clean_where_a_file_was_committed_against_its_attributes(shop):
     commit(shop, "Save on Windows", {"old [1].txt": "a\r\n"})
     shop.write(".gitattributes", "*.txt text\n")
