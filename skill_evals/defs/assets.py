@@ -21,6 +21,7 @@ from skill_evals.reports import terminal
 from skill_evals.reports.text import one_line
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.measuring import measure, trial_result
+from skill_evals.runner.pairs import pairs_of
 from skill_evals.runner.steps import AGENT_RUNS, JUDGE_GRADES, STEPS, TRACES, Step
 from skill_evals.trials.spending import RESUMES
 from skill_evals.verdicts import scores
@@ -166,13 +167,19 @@ nightly = dg.define_asset_job(
 def unfinished(step: Step, bench: Bench, plan: Plan, arm: Arm | None = None) -> list[Stored]:
     """The trials that a verdict needs, and that this step has not finished."""
 
+    # A pair holds the verdict up only where the gate rests on it.
+    is_gated = step is JUDGE_GRADES and bench.project.settings.gate.preferred
+    pairs = pairs_of(bench, plan) if is_gated else []
+    due = (pair for pair in pairs if pair.is_traced and pair.is_due)
+    unjudged = {pair.ours.planned.key for pair in due if not pair.check.check.known_issue}
+
     def lacks(stored: Stored) -> bool:
         if step is AGENT_RUNS:
             return stored.trial is None or bool(stored.lost)
         if step is TRACES:
             return stored.trace is None or bool(stored.trace.spoiled)
         ours = [check for check in stored.ungraded if check.judged == (step is JUDGE_GRADES)]
-        if not all(map(stored.finding, ours)):
+        if stored.planned.key in unjudged or not all(map(stored.finding, ours)):
             return True
         # A check that cannot be decided holds the verdict up only if it is scored.
         is_scored = bool(ours) and stored.planned.case.is_scored

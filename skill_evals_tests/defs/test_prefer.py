@@ -10,6 +10,7 @@ def test_the_judges_asset_judges_the_pairs_and_the_terminal_reuses_them(author, 
     earlier = ["prompt_cases", "agent_runs", "traces", "check_grades"]
     assert daemon.launch("evaluate", only=earlier).success
     assert not any(request.schema for request in author.model.requests)
+    assert "judge_grades lacks 6 trials" in daemon.launch("evaluate", only=["verdicts"]).failure
     assert daemon.launch("evaluate", only=["judge_grades", "verdicts"]).success
     assert daemon.said("verdicts", KEY)["win_rate"] == 1
     ran = author.run()

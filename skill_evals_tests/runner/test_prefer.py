@@ -85,6 +85,7 @@ def test_a_task_with_no_other_check_has_no_score_and_gates_only_when_asked(autho
     ran = author.run()
     assert (ran.evaluation["verdict"], ran.evaluation["lift"], ran.exit_code) == (None, None, 4)
     assert "preferred: true" in ran.evaluation["gate"]["reasons"][0]
+    assert "edited" not in author.cli("diagnose").output
     set_up(author, **GATED)
     gated = author.run()
     assert (gated.exit_code, gated.requests, gated.evaluation["waived"]) == (0, [], [])
