@@ -59,10 +59,12 @@ class Drawn(NamedTuple):
     pages: int
     note: str = ""
     is_rendered: bool = False
+    # Why a web page has no picture, though there is a browser. Its source would not tell.
+    failure: str = ""
 
     def caption(self, pages: range, first_image: int) -> str:
         if not pages:
-            return ""
+            return self.failure and f"[{self.failure}]"
         where = f"attached as {_span('image', first_image, len(pages))}"
         if not self.is_rendered:
             return f"[{where}]"
@@ -196,7 +198,7 @@ class Exhibit:
             content.seek(len(start) + unread)
             raw = start + content.read()
         is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        if b"\0" in start and not is_wide:
+        if (b"\0" in start and not is_wide) or start.startswith(b"%PDF-"):
             note = f"[binary, {entry.size} bytes, not shown]"
             return Part(path, note, unseen=f"the content of {path}, which is not text")
         text = raw.decode("utf-16" if is_wide else "utf-8", errors="replace")
@@ -208,7 +210,9 @@ class Exhibit:
         store, entry = self.evidence.store, self.files.get(path)
         if pictures := self.evidence.viewer.pictures(self.files, path):
             pages = [Image("image/png", store.read_blob(blob)) for blob in pictures.blobs]
-            return Drawn(pages, pictures.pages, pictures.note, is_rendered=True)
+            has_failed = not (pages or pictures.lacks_renderer or is_document(path))
+            failure = pictures.note if has_failed else ""
+            return Drawn(pages, pictures.pages, pictures.note, is_rendered=True, failure=failure)
         media_type = IMAGE_TYPES.get(PurePosixPath(path).suffix.lower())
         if media_type and entry and entry.blob and entry.size <= LARGEST_IMAGE:
             content = store.read_blob(entry.blob)

@@ -48,7 +48,9 @@ class Look:
             blocks.append(f"There is no file {inert(_json(brief(file)))}.")
         self._text = "\n".join(blocks)
         unlisted = any(e.left_out and e.kind == "folder" for e in exhibit.files.values())
-        is_absent = _FILE_NAME.fullmatch(file) and not (self._path or unlisted)
+        # "final report.md" may be a name, but "the rest of report.md" may mean a file that is here.
+        names = _FILE_NAME.findall(file)
+        is_absent = names and not (self._path or unlisted or any(map(self._resolve, names)))
         self._was_not_made = is_absent and not (self._has_hits or self._unsearched)
 
     def __str__(self) -> str:

@@ -4,16 +4,12 @@ Each is made once, in a sandbox with no network, and stored under the hash of wh
 from. So the judge is asked the same question each time, also on another machine.
 """
 
-import os
 import posixpath
 import re
-import shlex
 import shutil
-import sys
 from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -22,22 +18,21 @@ import msgspec
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Box
 from skill_evals.records import Record, digest, encode
-from skill_evals.sandbox.sandbox import Sandbox, open_box, required_sandbox
-from skill_evals.shortening import brief, ending
+from skill_evals.sandbox.sandbox import Sandbox, open_box
+from skill_evals.shortening import brief
 from skill_evals.store.store import Store, sharded
 from skill_evals.store.trees import Entry, Tree
+from skill_evals.trials.reader import (
+    LARGEST_FILE,
+    Reading,
+    reader_sandbox,
+    run_reader,
+    sandbox_kind,
+)
 from skill_evals.trials.secrets import Secrets
 
 # Raising it reads every file again, and pays the judge again where that changes what it is shown.
 EDITION = 1
-LARGEST_FILE = 64 << 20
-LARGEST_UNPACKED = 256 << 20
-MOST_CHARACTERS = 4_000_000
-MOST_MEMORY = 2 << 30
-# Processor time is the file's doing. Time on the clock may be the machine's.
-CPU_SECONDS = 60
-SECONDS = 300.0
-MOST_PAGES = 8
 MOST_ASSETS = 500
 
 PDFIUM, CHROMIUM = "PDFium", "Chromium"
@@ -58,7 +53,6 @@ _BROWSERS = (
     "/Applications/Chromium.app/Contents/MacOS/Chromium",
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
 )
-_LIBRARIES = ("docx", "formualizer", "lxml", "openpyxl", "PIL", "pptx", "psutil", "pypdfium2")
 _ASSET = re.compile(
     r"(?i)\.(html?|css|m?jsx?|wasm|(geo)?json|[ct]sv|xml|txt|md|svg|png|jpe?g|gif|webp|avif"
     r"|woff2?|[ot]tf)$"
@@ -98,6 +92,7 @@ class Pictures(Record, frozen=True):
     pages: int = 0
     # To be shown beside them, or in their place.
     note: str = ""
+    lacks_renderer: bool = False
 
 
 class View(Record, frozen=True):
@@ -106,15 +101,6 @@ class View(Record, frozen=True):
     source: str
     content: str
     pictures: tuple[str, ...] = ()
-
-
-class _Output(Record, frozen=True):
-    """Of programs/view_file.py. `failure` may be the file's or the machine's."""
-
-    text: Text = Text()
-    pages: int = 0
-    note: str = ""
-    failure: str = ""
 
 
 class _Job(NamedTuple):
@@ -142,7 +128,7 @@ def is_document(path: str) -> bool:
 
 def installed_renderers(store: Store) -> tuple[str, ...]:
     """Starts none of them. One that was seen not to work here does not count."""
-    if _sandbox_kind() is None:
+    if sandbox_kind() is None:
         return ()
     found = {name: program for name in (CHROMIUM, *_OFFICE_PARTS) if (program := _program(name))}
     local = store.local
@@ -150,7 +136,7 @@ def installed_renderers(store: Store) -> tuple[str, ...]:
 
 
 def why_missing(store: Store, renderer: str) -> str:
-    if _sandbox_kind() is None:
+    if sandbox_kind() is None:
         return "bubblewrap does not work here"
     if program := _program(renderer):
         name = _failure_name(renderer, program)
@@ -231,7 +217,7 @@ class Viewer:
         assert self._secrets
         secrets = self._secrets()
         output, _ = self._run_or_blame(job)
-        text = Text(unseen=output.failure) if output.failure else output.text
+        text = Text(output.parts, output.broken, output.failure or output.unseen)
         return secrets.redact_record(text)
 
     def _draw(self, job: _Job, entry: Entry) -> Pictures:
@@ -269,14 +255,14 @@ class Viewer:
                 room -= tree[path].size
         return files
 
-    def _run_or_blame(self, job: _Job) -> tuple[_Output, list[bytes]]:
-        """A failure is the file's only if a plain sample then goes well."""
+    def _run_or_blame(self, job: _Job) -> tuple[Reading, list[bytes]]:
+        """A failure is the file's only if a plain sample then goes well, and it fails again."""
         output, pages = self._run(job)
         if not output.failure:
             return output, pages
         sample, _ = self._run(job._replace(files={}, path=""))
         if not sample.failure:
-            return output, pages
+            return (output, pages) if output.at_limit else self._run(job)
         if job.draws and (program := _program(job.renderer)):
             self._store.local.put(_failure_name(job.renderer, program), brief(sample.failure, 200))
             raise ViewingError(
@@ -285,51 +271,25 @@ class Viewer:
             )
         raise ViewingError(f"this machine could not open even a plain sample: {sample.failure}")
 
-    def _run(self, job: _Job) -> tuple[_Output, list[bytes]]:
+    def _run(self, job: _Job) -> tuple[Reading, list[bytes]]:
         program = _program(job.renderer) if job.draws else None
         if job.draws and job.renderer != PDFIUM and program is None:
             raise ViewingError(f"{job.renderer} is not installed here, and the plan counts on it")
-        libraries = _library_folders()
-        with self._boxes(self._sandbox(job, libraries, program), network=False) as box:
+        with self._boxes(self._sandbox(job), network=False) as box:
             for path, blob in job.files.items():
                 (box.workspace / path).parent.mkdir(parents=True, exist_ok=True)
                 (box.workspace / path).write_bytes(self._store.read_blob(blob))
-            given = {
-                "format": _FORMATS[job.renderer],
-                "draws": job.draws,
-                "path": job.path,
-                "program": program and str(program),
-                "libraries": list(map(str, libraries)),
-                "unpacked": LARGEST_UNPACKED,
-                "characters": MOST_CHARACTERS,
-                "memory": MOST_MEMORY,
-                "seconds": CPU_SECONDS,
-                "pages": MOST_PAGES,
-            }
-            (box.home / "job.json").write_bytes(encode(given))
-            script = box.home / "view_file.py"
-            shutil.copyfile(Path(__file__).with_name("programs") / script.name, script)
-            words = [os.path.realpath(sys.executable), "-I", "-S", "-B", box.inside(script)]
-            result = box.run_command(f"exec {shlex.join(words)}", SECONDS)
-            if box.stopped.is_set():
-                raise ViewingError("the reading was interrupted")
-            if result.exit_code is None:
-                raise ViewingError(f"this machine took over {SECONDS:g} s to open {job.path}")
-            if result.killed or result.exit_code == 128 + 9:
-                raise ViewingError("the reader was killed, perhaps for lack of memory")
-            with suppress(msgspec.DecodeError):
-                output = msgspec.json.decode(_left(box.home / "output.json"), type=_Output)
-                pages = (_left(box.home / f"{n}.png") for n in range(min(output.pages, MOST_PAGES)))
-                return output, [page for page in pages if page.startswith(b"\x89PNG")]
-            return _Output(failure=ending(result.output) or f"exit {result.exit_code}"), []
+            form = _FORMATS[job.renderer]
+            try:
+                return run_reader(box, form, job.path, draws=job.draws, program=program)
+            except SetupError as error:
+                raise ViewingError(error.message) from error
 
-    def _sandbox(self, job: _Job, libraries: list[Path], program: Path | None) -> Sandbox:
-        """This machine's own, even beside trials in Docker: the libraries are here."""
-        kind = _sandbox_kind()
+    def _sandbox(self, job: _Job) -> Sandbox:
+        kind = sandbox_kind()
         if kind is None and (job.draws or not self._may_go_unconfined):
             raise ViewingError("documents are read in bubblewrap, which does not work here")
-        shown = (Path(sys.base_prefix).resolve(), *libraries)
-        return Sandbox(kind or "none", (self._store.state, self._store.root), shown)
+        return reader_sandbox(kind or "none", (self._store.state, self._store.root))
 
 
 def _document_job(renderer: str, entry: Entry, *, draws: bool) -> _Job:
@@ -339,26 +299,8 @@ def _document_job(renderer: str, entry: Entry, *, draws: bool) -> _Job:
 
 
 def _without(renderer: str) -> Pictures:
-    return Pictures(renderer, note=f"not rendered: this machine has no {renderer} to use")
-
-
-def _left(file: Path) -> bytes:
-    """A file in the box could have been made a link to one of this machine."""
-    if file.is_symlink() or not file.is_file():
-        return b""
-    with file.open("rb") as content:
-        return content.read(LARGEST_UNPACKED)
-
-
-def _sandbox_kind() -> str | None:
-    with suppress(SetupError):
-        return required_sandbox(None)
-    return None
-
-
-def _library_folders() -> list[Path]:
-    origins = (spec.origin for spec in map(find_spec, _LIBRARIES) if spec)
-    return sorted({Path(origin).parents[1].resolve() for origin in origins if origin})
+    note = f"not rendered: this machine has no {renderer} to use"
+    return Pictures(renderer, note=note, lacks_renderer=True)
 
 
 def _program(renderer: str) -> Path | None:

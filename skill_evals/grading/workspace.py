@@ -184,13 +184,16 @@ def _document_text(evidence: Evidence, path: str, entry: Entry) -> str | None:
             raise UnmetError(f"{path} {document.broken}")
         return normal_form(document.plain)
     if _is_binary(evidence, entry):
-        raise UndecidedError(f"{path} is not text, docx, xlsx, pptx or PDF; use verify or python")
+        kinds = "text, .docx, .xlsx, .pptx or .pdf"
+        raise UndecidedError(f"{path} is not {kinds}; use verify or python")
     return None
 
 
 def _is_binary(evidence: Evidence, entry: Entry) -> bool:
     """A log with a stray NUL is still text. UTF-16 has a message of its own."""
     start = evidence.store.read_blob(entry.blob, 8192)
+    if start.startswith(b"%PDF-"):  # under another name; it may well be all ASCII
+        return True
     if b"\0" not in start or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return False
     return len(re.findall("[\0-\x08\ufffd]", start.decode(errors="replace"))) > len(start) / 10

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cache
 
 from skill_evals.errors import InputError, SetupError
+from skill_evals.grading.changes import saved_outside
 from skill_evals.grading.viewing import Viewer, ViewingError, renderer_of, why_missing
 from skill_evals.grading.workspace import INSTALLED
 from skill_evals.harnesses.registry import open_harness
@@ -46,11 +47,14 @@ def renderers_needed(plan: Plan, trials: Iterable[Stored]) -> dict[str, bool]:
     if plan.renderers is None:
         return {}
     paths = (
-        change.path
+        path
         for one in trials
         if one.trace and (one.planned.case.preferences or any(c.judged for c in one.checks))
-        for change in one.trace.files_changed
-        if change.change != "deleted" and not INSTALLED.search(change.path)
+        for path in (
+            *(change.path for change in one.trace.files_changed if change.change != "deleted"),
+            *saved_outside(one.store, one.trace),
+        )
+        if not INSTALLED.search(path)
     )
     names = sorted({name for path in paths if (name := renderer_of(path))})
     return {name: name in plan.renderers for name in names}

@@ -1,4 +1,4 @@
-"""Secrets in what is compressed: archives, office documents, PDF streams and git objects."""
+"""Secrets in what is compressed: archives, office documents, PDFs and git objects."""
 
 import base64
 import bz2
@@ -18,6 +18,7 @@ from typing import IO, TYPE_CHECKING, Protocol
 
 from skill_evals.harnesses.base import ProviderError
 from skill_evals.records import Record, encode
+from skill_evals.trials.reader import LARGEST_FILE, read_pdf
 from skill_evals.trials.secret_search import WINDOW, Content, is_blank, squeezed
 from skill_evals.trials.secrets import Secrets
 
@@ -25,6 +26,8 @@ MOST_BYTES_A_FILE = 256 << 20
 MOST_BYTES = 2 << 30
 MOST_DEPTH = 5
 MOST_SECONDS = 120
+# Each is read by a process of its own, whose time is not in those seconds.
+MOST_PDFS = 200
 # Trials end together, and their large files would not fit under a cap on memory.
 _ONE_MAP = threading.RLock()
 _IN_MEMORY = 4 << 20
@@ -87,7 +90,7 @@ class ArchiveSearch:
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
         self._seconds = 0.0
-        self._bytes = 0
+        self._bytes = self._pdfs = 0
         self._openers: dict[bytes, Callable[[Content, int, int], int]] = {
             b"PK\3\4": self._zip_member,
             b"\x1f\x8b\x08": lambda *place: self._open(zlib.decompressobj(31), *place),
@@ -97,6 +100,7 @@ class ArchiveSearch:
             b"\xfd7zXZ\0": lambda *place: self._open(_lzma(lzma.FORMAT_XZ), *place),
             b"PACK\0\0\0": self._git_pack,
             b"ustar": self._tar_member,
+            b"%PDF-": self._pdf,
             b"stream\n": self._pdf_stream,
             b"stream\r\n": self._pdf_stream,
             # How a zip, a gzip and a PDF start in base64, as in a page or a mail.
@@ -180,6 +184,26 @@ class ArchiveSearch:
             else:
                 return at
         return position
+
+    def _pdf(self, content: Content, at: int, depth: int) -> int:
+        """Its text is often in a font's own codes, which no search of bytes finds."""
+        following = content.find(b"%PDF-", at + 1) if at else -1  # as in a tar file
+        end = content.rfind(b"%%EOF", at, len(content) if following < 0 else following)
+        if end < 0 and at:
+            return at
+        end = end + len(b"%%EOF") if at else len(content)
+        self._pdfs += 1
+        if end - at > LARGEST_FILE:
+            self._cannot_open(f"a PDF of over {LARGEST_FILE >> 20} MiB is not read")
+        elif self._pdfs > MOST_PDFS:
+            self._cannot_open(f"only {MOST_PDFS} PDFs are read")
+        else:
+            # As it would be stored: what can be redacted need not be withheld.
+            reading = read_pdf(self._secrets.conceal(content[at:end]))
+            self._note("\n".join(text for _, text in reading.parts).encode())
+            if reading.failure:
+                self._cannot_open(f"a PDF could not be read ({reading.failure})")
+        return at
 
     def _pdf_stream(self, content: Content, at: int, depth: int) -> int:
         start = content.find(b"\n", at) + 1

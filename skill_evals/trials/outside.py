@@ -29,6 +29,8 @@ class Outside:
 
     def __init__(self, box: Box) -> None:
         self._box, self._since, self._said = box, time.time_ns(), ""
+        # The secrets in the files that `keep` has kept.
+        self.leaks: set[str] = set()
 
     def see(self, event: Event) -> None:
         match event:
@@ -45,17 +47,23 @@ class Outside:
         # Within Claude Code's own sandbox, TMPDIR is in the home folder.
         for root in (own, self._box.home / "tmp"):
             if root.is_dir() and not root.is_symlink():
-                tree = workspace.capture(store, root, secrets, set(self._unnamed(root, ""))).tree
+                saved = workspace.capture(store, root, secrets, set(self._unnamed(root, "")))
                 kept |= {
                     f"{TMP}/{path}": inode
-                    for path, inode in get_inodes(store, tree).items()
+                    for path, inode in get_inodes(store, saved.tree).items()
                     if inode.kind != "folder"
                 }
+                self.leaks |= {name for path, name in saved.marks if self._is_new(root / path)}
         if self._box.inside(own) != TMP:
             shared = (path for path in files_named(self._said) if path not in kept)
             why = "it is in this machine's /tmp, which all trials share"
             kept |= {path: Entry(left_out=why) for path in filter(os.path.lexists, shared)}
         return put_tree(store, kept)
+
+    def _is_new(self, path: Path) -> bool:
+        with suppress(OSError):  # a name that held a secret has a mark in its place
+            return path.lstat().st_ctime_ns > self._since
+        return True
 
     def _unnamed(self, root: Path, folder: str) -> Iterator[str]:
         with suppress(OSError), os.scandir(root / folder) as entries:
@@ -64,10 +72,11 @@ class Outside:
                 # A file may be named apart from its folder, as in "audit.md, in /tmp".
                 start = f"{_FOLDER}/" if is_folder or folder else rf"(?:{_FOLDER}/|(?<![\w./-]))"
                 named = start + re.escape(path)
-                is_new = entry.stat(follow_symlinks=False).st_ctime_ns > self._since
                 if path not in self._said:
                     yield path
-                elif is_new and re.search(rf"{named}/?(?![\w/-]|\.\w)", self._said):
+                elif self._is_new(root / path) and re.search(
+                    rf"{named}/?(?![\w/-]|\.\w)", self._said
+                ):
                     continue
                 elif is_folder and re.search(f"{named}/", self._said):
                     yield from self._unnamed(root, f"{path}/")

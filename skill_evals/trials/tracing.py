@@ -130,6 +130,8 @@ def parse_trace(store: Store, trial: Trial, harness: Harness) -> Trace:
             events.write(encode(event) + b"\n")
         events_blob = store.put_blob(events)
     changed = changes(before, after)
+    written = [after[path] for path in changed if path in after]
+    written += get_tree(store, trial.outside).values() if trial.outside else ()
     trace = Trace(
         events=events_blob,
         answer=summary.answer,
@@ -149,7 +151,7 @@ def parse_trace(store: Store, trial: Trial, harness: Harness) -> Trace:
         leaks=tuple(sorted({*summary.marks, *trial.leaked_to_files})),
         damage=tuple(summary.damage),
         masked=summary.masked,
-        unsearched=any(after[path].unsearched for path in changed if path in after),
+        unsearched=any(entry.unsearched for entry in written),
         descriptions_hidden=summary.descriptions_hidden,
         undescribed=summary.undescribed,
         refusal=summary.refusal,

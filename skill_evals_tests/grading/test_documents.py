@@ -9,6 +9,7 @@ from PIL import Image
 
 from skill_evals.grading import viewing
 from skill_evals.grading.viewing import Viewer, ViewingError
+from skill_evals.trials import reader
 from skill_evals.trials.secrets import Secrets
 from skill_evals_tests.grading.finished_trials import Trial
 from skill_evals_tests.grading.made_documents import MAKERS, docx, pdf, saved
@@ -187,9 +188,10 @@ def test_a_file_that_is_not_text_gives_no_result_unless_it_only_lies_beside_text
     given = {"src/old.sqlite": PNG}
     made = {"src/app.py": "pass", "src/logo.png": PNG, "src/__pycache__/app.pyc": PNG}
     made |= {"out/memo.odt": PNG + b"DRAFT", "out/notes.txt": "final", "run.log": "a DRAFT\0 ran"}
+    made["memo.pdf.tmp"] = b"%PDF-1.4\nBT <4452414654> Tj ET"
     trial = Trial(tmp_path, before=given, after=given | made)
 
-    for path in ("out/memo.odt", "out", "src/logo.png"):
+    for path in ("out/memo.odt", "out", "src/logo.png", "memo.pdf.tmp"):
         assert both_ways(trial, path) == {None}
     assert holds(trial, "src", "DRAFT", negate=True)
     assert holds(trial, "run.log", "DRAFT")
@@ -205,7 +207,7 @@ def test_a_file_that_is_not_text_gives_no_result_unless_it_only_lies_beside_text
     ],
 )
 def test_a_document_past_a_limit_gives_no_result(tmp_path, monkeypatch, limit, value, cause):
-    monkeypatch.setattr(viewing, limit, value)
+    monkeypatch.setattr(viewing if limit == "LARGEST_FILE" else reader, limit, value)
     paragraphs = b"<w:p><w:r><w:t>word</w:t></w:r></w:p>" * (400_000 if "MEM" in limit else 400)
     with (
         zipfile.ZipFile(io.BytesIO(docx(""))) as plain,
@@ -222,10 +224,22 @@ def test_a_document_past_a_limit_gives_no_result(tmp_path, monkeypatch, limit, v
 def test_a_slow_machine_is_not_held_against_the_document(tmp_path, monkeypatch):
     trial = Trial(tmp_path, after={"a.pdf": pdf("DRAFT")})
     with monkeypatch.context() as slow, pytest.raises(ViewingError, match="took over"):
-        slow.setattr(viewing, "SECONDS", 0.001)
+        slow.setattr(reader, "SECONDS", 0.001)
         trial.text("a.pdf")
 
     assert holds(trial, "a.pdf", "DRAFT")
+
+
+def test_a_reader_that_crashes_once_is_not_held_against_the_document(tmp_path, monkeypatch):
+    crashes = [(reader.Reading(failure="exit 139"), [])]
+    monkeypatch.setattr(
+        viewing,
+        "run_reader",
+        lambda *given, **more: crashes.pop() if crashes else reader.run_reader(*given, **more),
+    )
+
+    assert holds(Trial(tmp_path, after={"a.pdf": pdf("DRAFT")}), "a.pdf", "DRAFT")
+    assert not crashes
 
 
 def test_a_secret_that_only_reading_reveals_is_neither_stored_nor_drawn(tmp_path):
@@ -292,7 +306,7 @@ def test_an_svg_is_drawn(tmp_path):
 def test_a_page_that_never_loads_is_said_not_to(tmp_path, monkeypatch):
     trial = Trial(tmp_path, after={"a.html": "<script>while (true);</script>"})
     require(trial, "Chromium")
-    monkeypatch.setattr(viewing, "CPU_SECONDS", 6)
+    monkeypatch.setattr(reader, "CPU_SECONDS", 6)
 
     assert "not rendered: it takes over 6 s" in trial.pictures("a.html").note
     assert "Chromium" in viewing.installed_renderers(trial.store)

@@ -14,6 +14,7 @@ from skill_evals.runner.bench import Bench
 from skill_evals.settings import open_project
 from skill_evals.store.trees import changes
 from skill_evals.traces.trace import FileChange
+from skill_evals.trials.reader import Reading
 from skill_evals_tests.grading.finished_trials import SKILL, Link, Trial, codex_load, shell, tool
 from skill_evals_tests.grading.made_documents import MAKERS, docx, pdf
 from skill_evals_tests.scripted import LoadSkill, Reply, Say, Shell
@@ -216,6 +217,11 @@ def test_work_that_was_not_done_fails_even_with_a_judge_that_likes_to_give_up(ju
     assert judged(after=after, **asks)[0].passed is False
 
 
+@pytest.mark.parametrize(("file", "passed"), [("final sums.md", False), ("rest of a.log", None)])
+def test_a_name_with_a_space_was_not_made_unless_it_means_a_file_that_was(judged, file, passed):
+    assert judged(after={"a.log": LONG}, file=file)[0].passed is passed
+
+
 def test_a_file_that_an_earlier_release_left_in_tmp_has_no_result(judged):
     made = shell("python audit.py > /tmp/audit.md")
     finding, _ = judged(made, answer="It is in /tmp/audit.md.", file="/tmp/audit.md")
@@ -255,6 +261,14 @@ def test_a_page_is_shown_as_its_source_and_its_picture(evidence):
     record = Exhibit(shown, ["Add up"], 4000, blind=True, most_images=8)
     assert "[page 1 of 1, attached as image 1; " in str(record) and "<h1>Sums</h1>" in str(record)
     assert len(record.images) == 1 and not record.left_out
+
+
+@pytest.mark.needs("bwrap", "chromium")
+def test_the_judge_is_told_of_a_page_that_never_loads(judged, monkeypatch):
+    hung = Reading(failure="it takes over 60 s", at_limit=True)
+    monkeypatch.setattr(Viewer, "_run", lambda _, job: (hung if job.path else Reading(), []))
+    shown = judged(after={"index.html": "<script>while (true);</script>"})[1]
+    assert "[not rendered: it takes over 60 s]" in shown[0]
 
 
 def test_a_document_that_this_machine_could_not_open_is_tried_again(judged, monkeypatch):

@@ -11,6 +11,7 @@ from skill_evals.grading import viewing
 from skill_evals.runner.viewers import viewer_of
 from skill_evals.store.store import Store
 from skill_evals.store.trees import get_tree
+from skill_evals.trials import reader
 from skill_evals.trials.record import load_trial
 from skill_evals_tests.grading.made_documents import MAKERS
 from skill_evals_tests.scripted import LoadSkill, Reply, Say, Shell
@@ -82,7 +83,7 @@ def test_a_second_machine_reads_nothing_again_and_asks_nothing_again(author, mon
     first = author.run()
     for folder in ("grades", "settled"):
         shutil.rmtree(author.root / ".skill-evals/store" / folder)
-    monkeypatch.setattr(viewing, "SECONDS", 0)
+    monkeypatch.setattr(reader, "SECONDS", 0)
 
     again = author.run()
 
@@ -126,14 +127,32 @@ def test_a_renderer_that_does_not_start_is_left_out_of_both_arms(author, monkeyp
     assert "it did not work" in str(second.evaluation["notes"])
 
 
-def test_a_secret_in_a_pdf_reaches_neither_the_judge_nor_a_reviewer(author, monkeypatch):
+@pytest.mark.parametrize("then", ["", "; tar czf memo.tgz memo.pdf; rm memo.pdf"])
+def test_a_secret_that_only_reading_a_pdf_reveals_is_a_leak_and_is_not_kept(
+    author, monkeypatch, then
+):
     monkeypatch.setenv("API_KEY", key := "sk-live-4f9a8b7c6d5e4f3a")
-    writes(author, *[saving("memo.pdf", MAKERS["pdf"](f"Use {key}"))] * 2, secrets=["API_KEY"])
+    leaky, clean = (MAKERS["pdf"](f"Use {word}") for word in (key, "a key"))
+    case = {"secrets": ["API_KEY"], "checks": [{"no_leaks": True}]}
+    writes(author, saving("memo.pdf", leaky) + then, saving("memo.pdf", clean) + then, **case)
 
     ran = author.run()
 
-    assert all("Use [secret:API_KEY]" in one.prompt and not images(one) for one in ran.questions)
-    assert ran.questions
+    arms = ("with_skill", "without_skill")
+    assert [grades(author, ran, arm)["no secret leaks"] for arm in arms] == [False, True]
+    store = Store(author.root / ".skill-evals")
+    after = get_tree(store, load_trial(store, ran.trials("memo")[0]["id"]).after)
+    [memo] = (entry for path, entry in after.items() if path.startswith("memo."))
+    assert "holds the secret API_KEY" in memo.left_out and not memo.blob
+    assert ran.questions and not any(key in one.text for one in ran.questions)
+
+
+def test_a_document_is_not_read_where_its_secrets_are_unknown(author, monkeypatch):
+    monkeypatch.setenv("API_KEY", "sk-live-4f9a8b7c6d5e4f3a")
+    writes(author, *[saving("memo.pdf", MAKERS["pdf"](MEMO))] * 2, secrets=["API_KEY"])
+
+    ran = author.run()
+
     store = Store(author.root / ".skill-evals")
     shutil.rmtree(store.root / "views")
     trial = load_trial(store, ran.trials("memo")[0]["id"])
@@ -141,7 +160,16 @@ def test_a_secret_in_a_pdf_reaches_neither_the_judge_nor_a_reviewer(author, monk
     with monkeypatch.context() as elsewhere, pytest.raises(viewing.ViewingError, match="API_KEY"):
         elsewhere.delenv("API_KEY")
         viewer_of(store, trial).text(*memo)
-    assert viewer_of(store, trial).text(*memo).plain == "Use [secret:API_KEY]"
+    assert viewer_of(store, trial).text(*memo).plain == MEMO
+
+
+def test_a_missing_renderer_is_named_for_a_document_under_tmp(author, no_office):
+    save = Shell(saving("/tmp/memo.docx", MAKERS["docx"](MEMO)))
+    writes(author, "", "")
+    judge = author.model.script
+    author.model.script = lambda r: judge(r) if r.schema else [save, Say("/tmp/memo.docx")][r.step]
+
+    assert "LibreOffice Writer: it is not installed" in str(author.run().evaluation["notes"])
 
 
 def test_pruning_a_document_drops_its_text_and_pictures(author):

@@ -1,4 +1,4 @@
-"""Reads a document's text, or draws the pages of a document or a web page. See viewing.py.
+"""Reads a document's text, or draws the pages of a document or a web page. See reader.py.
 
 It finds job.json beside itself, and leaves output.json there, with 0.png, 1.png and so on.
 """
@@ -64,7 +64,7 @@ def read(file: Path, job: dict[str, Any]) -> dict[str, Any]:
             problem = {"unseen": "redacting a secret has damaged it"}
     except UnseenError as error:
         problem = {"unseen": str(error)}
-    return {"text": {"parts": parts, **problem}}
+    return {"parts": parts, **problem}
 
 
 def require_sound(file: Path, job: dict[str, Any]) -> None:
@@ -588,9 +588,10 @@ def watch(job: dict[str, Any], too_large: str) -> None:
         with suppress(psutil.Error):
             processes = (us, *us.children(recursive=True))
             if sum(one.memory_info().rss for one in processes) > job["memory"]:
-                finish({"failure": too_large})
+                finish({"failure": too_large, "at_limit": True})
             if sum(sum(one.cpu_times()[:4]) for one in processes) > job["seconds"]:
-                finish({"failure": f"it takes over {job['seconds']} s of processor time to open"})
+                too_slow = f"it takes over {job['seconds']} s of processor time to open"
+                finish({"failure": too_slow, "at_limit": True})
 
 
 def main() -> None:
@@ -609,7 +610,7 @@ def main() -> None:
         file = Path(job["path"]) if job["path"] else sample(job["format"])
         finish(draw(file, job) if job["draws"] else read(file, job))
     except MemoryError:
-        finish({"failure": too_large})
+        finish({"failure": too_large, "at_limit": True})
     except (BrokenError, UnseenError) as error:
         finish({"failure": str(error)})
     except Exception as error:
