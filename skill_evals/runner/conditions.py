@@ -23,6 +23,7 @@ from skill_evals.planning.plan import Plan, PlannedCase, PlannedCheck, PlannedTr
 from skill_evals.records import digest
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.dependencies import programs_needed, stood_in_for
+from skill_evals.sandbox.installing import IndexDownError
 from skill_evals.sandbox.machine import ABSENT, LOOKUP_VARIABLES
 from skill_evals.sandbox.sandbox import choose_sandbox, required_sandbox
 from skill_evals.sandbox.view import lies_in
@@ -242,9 +243,12 @@ def _require_support(bench: Bench, case: Case, target: str) -> None:
 
 @contextmanager
 def _blamed_on(case: Case) -> Iterator[None]:
-    """One skill's environment must not keep the other skills from running."""
+    """One skill's environment must not keep the other skills from running. An outage stops the
+    command before anything is spent, as one of a provider does."""
     try:
         yield
+    except IndexDownError as error:
+        raise SetupError(f"case {case.id}: environment: {error.message}", error.hint) from error
     except SetupError as error:
         raise InputError(f"case {case.id}: environment: {error.message}", error.hint) from error
 

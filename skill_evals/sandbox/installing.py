@@ -31,7 +31,14 @@ _WHICH_PYTHON = (
     " c.get_python_version(), c.get_config_var('EXT_SUFFIX'), sep='\\n')"
 )
 # What uv and npm say where the index answered, and no longer has a version.
+_DOWN = re.compile(
+    r"(?i)failed to fetch|error sending request|\bE(CONN\w+|TIMEDOUT|NOTFOUND|AI_AGAIN|5\d\d)\b"
+)
 _GONE = re.compile(r"No solution found|\b(E404|ETARGET|EINTEGRITY)\b")
+
+
+class IndexDownError(SetupError):
+    """The index did not answer, which is no fault of the case's."""
 
 
 class GoneError(SetupError):
@@ -141,6 +148,7 @@ class Installer:
             said = said if len(said) < 560 else f"{head(said, 250)} … {tail(said, 300)}"
             ending = "was stopped" if result.exit_code is None else "failed"
             kind = GoneError if _GONE.search(result.output) else SetupError
+            kind = IndexDownError if kind is SetupError and _DOWN.search(result.output) else kind
             raise kind(f"{tool} {ending}", said)
 
     def _made(self, name: str) -> Path:

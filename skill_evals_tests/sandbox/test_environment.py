@@ -160,6 +160,16 @@ def test_a_package_that_does_not_exist_is_named_before_anything_is_spent(author,
 
 
 @pytest.mark.needs("npm")
+def test_an_index_that_is_down_is_an_outage_and_not_bad_input(author, index):
+    index.shutdown()
+    index.server_close()
+    author.skill([task({"python": ["tides"]})])
+
+    ran = author.run()
+
+    assert (ran.exit_code, ran.requests) == (3, []), ran.stderr
+
+
 def test_what_a_package_runs_as_it_installs_is_confined_and_cannot_keep_a_password(author, index):
     pry = f"cat {author.root}/skill-evals.yaml > pried; touch {author.root}/planted; true"
     (author.root / "pry.tgz").write_bytes(tarball("pry", "1.0.0", scripts={"install": pry})[1])
