@@ -124,6 +124,7 @@ def run_trial(
     )
     if checkout:
         checkout.release()
+    saved_outside = reserve.keep(lambda: outside.keep(store, secrets))
     usage, model = summary.usage, summary.model
     trial = Trial(
         skill=spec.skill,
@@ -145,10 +146,10 @@ def run_trial(
         model=model,
         tokens=usage.tokens,
         cost=0.0 if harness.free else trial_cost(model, summary),
-        leaked_to_files=after.leaks(before),
+        leaked_to_files=tuple(sorted({*after.leaks(before), *outside.leaks})),
         left_out=(*overgrown, *after.left_out),
         ports=box.ports,
-        outside=reserve.keep(lambda: outside.keep(store, secrets)),
+        outside=saved_outside,
     )
     return user.credited(trial) if user else trial, watch.replied
 

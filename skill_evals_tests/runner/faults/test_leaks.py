@@ -113,3 +113,15 @@ def test_a_test_that_is_put_back_and_a_checks_own_script_have_their_secrets(auth
     author.skill([case | {"secrets": ["TOKEN"], "checks": checks}])
     author.model.script = steps(Shell("echo true > test_login.sh"), Say("Hi."))
     assert [trial["outcome"] for trial in author.run().trials("ada")] == ["pass"]
+
+
+@pytest.mark.parametrize(("written", "leaks"), [("$TOKEN", True), ("nothing", False)])
+def test_a_secret_under_tmp_is_a_leak_unless_setup_put_it_there(author, written, leaks):
+    author.model.script = steps(Shell(f"echo {written} > /tmp/out/a.md"), Say("See /tmp/out"))
+    setup = ["mkdir /tmp/out; echo $TOKEN > /tmp/out/login"]
+    author.skill([{"name": "a", "prompt": "Go", "setup": setup, "checks": [{"no_leaks": True}]}])
+
+    [grade] = author.show(author.run().trials("a")[0])["grades"]
+
+    assert grade["passed"] is (not leaks)
+    assert not files_that_show(author)
