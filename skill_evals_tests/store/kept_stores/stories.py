@@ -4,9 +4,14 @@ A story returns the commands that later versions repeat, with the keys of their 
 stay as they were; no keys means all.
 """
 
+import base64
 import json
+import shutil
 
 from skill_evals_tests.author import BODY, JUDGED, NEGATIVE, POSITIVE, TASK, greeter
+from skill_evals_tests.git import commit
+from skill_evals_tests.grading.made_documents import xlsx
+from skill_evals_tests.sandbox.packages import wheel
 from skill_evals_tests.scripted import Fail, Refuse, Reply, Say, Shell, WriteFile
 
 CARD = {
@@ -126,4 +131,51 @@ def faults(author, cli):
     return [(QUESTIONS[0], ()), (QUESTIONS[1], ())]
 
 
-STORIES = {"0.1.0": a_day, "0.2.0": experiments, "0.3.0": faults}
+def in_a_world(request):
+    """Calls a service, makes a spreadsheet, asks a question, and is judged in a pair."""
+    wanted = request.schema["properties"] if request.schema else ()
+    if "reply" in wanted:
+        asks = "Who is" in request.prompt.rpartition("<latest>")[2]
+        return Reply({"message": "question" if asks else "finished", "reply": "Ada." * asks})
+    if "better" in wanted:
+        first_is_salty = "Ahoy" in request.prompt.partition("</answer>")[0]
+        return Reply({"reason": "by ear", "better": "A" if first_is_salty else "B"})
+    sheet = base64.b64encode(xlsx("Ada")).decode()
+    work = f"gh pr list; echo {sheet} | base64 -d > crew.xlsx"
+    if request.prompt.endswith("Ada."):
+        return Say("Ahoy" if request.offers("greeter") else "Hello")
+    return Say("Who is the guest?") if request.step else Shell(work)
+
+
+def world(author, cli):
+    """A user, a service, a document and a `prefer` check. A second skill had packages and a
+    repository, and has gone with them, since the kept project holds only text."""
+    card = {
+        "name": "card",
+        "prompt": "Write a card",
+        "user": "The guest is Ada.",
+        "services": {"gh": {"command": {"pr list": "12  Fix the login"}}},
+        "checks": [
+            {"answer_contains": "Ahoy"},
+            {"service_called": {"name": "gh", "matches": "pr list"}},
+            {"file_contains": {"path": "crew.xlsx", "text": "Ada"}},
+            {"prefer": "Which greeting would a sailor rather hear?"},
+        ],
+    }
+    name, content = wheel("tides", "1.0")
+    packages = {"python": ["--no-index", f"./{name}"]}
+    built = CARD | {"environment": packages, "repository": True, "checks": [{"verify": "git log"}]}
+    author.configure(targets=["api"], runs=2, jobs=1)
+    author.skill([card])
+    gone = author.skill([built], name="builder")
+    (gone / name).write_bytes(content)
+    author.write("tides.txt", "High at six")
+    commit(author.root)
+    author.model.script = in_a_world
+    cli("run", "--json", exits=(4,))
+    for folder in (gone, author.root / ".git"):
+        shutil.rmtree(folder)
+    return [(question, ()) for question in QUESTIONS[:6]]
+
+
+STORIES = {"0.1.0": a_day, "0.2.0": experiments, "0.3.0": faults, "0.4.0": world}

@@ -14,7 +14,12 @@ from skill_evals.store.layout import RECORDS, type_of
 from skill_evals.store.store import Store
 from skill_evals_tests.author import JUDGED
 from skill_evals_tests.reports.html.test_report import trials
-from skill_evals_tests.store.kept_stores.stories import PLAN_REAL_HARNESSES, STORIES, script
+from skill_evals_tests.store.kept_stores.stories import (
+    PLAN_REAL_HARNESSES,
+    STORIES,
+    in_a_world,
+    script,
+)
 from skill_evals_tests.store.kept_stores.writing import KEPT, variables
 
 first_release = pytest.mark.parametrize("kept", ["0.1.0"], indirect=True)
@@ -169,3 +174,17 @@ def test_a_rerun_still_knows_its_faults_and_pays_for_nothing(author, kept):
     assert ran.evaluation["missing"] == [{"kind": "program", "name": "no-such-program"}]
     assert ran.trials("poison")[0]["outcome"] == "refused"
     assert len(ran.evaluation["samples"]) == 2
+
+
+@pytest.mark.needs("bwrap")
+@pytest.mark.parametrize("kept", ["0.4.0"], indirect=True)
+def test_a_rerun_in_a_world_starts_no_agent_and_keeps_its_win_rate(author, kept):
+    author.model.script = in_a_world
+
+    ran = author.run()
+
+    # Its spreadsheet is drawn only where LibreOffice is, which makes another question for a pair.
+    assert all("better" in request.schema["properties"] for request in ran.requests)
+    assert ran.json["trials"] == {"ran": 0, "reused": 4, "errors": 0}
+    assert ran.evaluation["score"]["with_skill"] == 1
+    assert ran.evaluation["preference"]["wins"] == 2
