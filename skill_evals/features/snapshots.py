@@ -291,6 +291,8 @@ def check_snapshot(project: Project, evaluation: Evaluation) -> Drift:
     if other_judge:
         remedy = "write it again from the version that it holds"
         reasons.append(Reason("unproven", f"{other_judge}: {remedy}"))
+    elif now.pairs and not any(map(scores.is_gated, now.cases)):
+        reasons.append(Reason("unproven", "no case has a score: add a check that is scored"))
     elif comparison.unmatched or not comparison.cases:
         lacking = ", ".join(comparison.unmatched) or "any case that can be scored"
         reasons.append(Reason("unproven", f"the snapshot lacks {lacking}: write it again"))
@@ -312,6 +314,8 @@ def check_snapshot(project: Project, evaluation: Evaluation) -> Drift:
     notes += [f"{case} {note}" for case, pair in pairs.items() for note in _usage_changes(*pair)]
     if snapshot.models and models(now) and list(snapshot.models) != models(now):
         notes.append(f"{models(now)[0]} now answers in place of {snapshot.models[0]}")
+    if now.pairs:
+        notes.append("a snapshot holds no `prefer` check: `run --baseline` compares those")
     found = Gate(tuple(reasons))
     return Drift(now.skill, now.target, found, comparison, tokens, seconds, tuple(notes))
 

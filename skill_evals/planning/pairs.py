@@ -39,9 +39,13 @@ class StoredPair:
         return sharded("pairs", digest([side.grade_name(self.check) for side in self.sides]))
 
     @cached_property
+    def by_any_judge(self) -> Judgement | None:
+        return self.ours.store.get(self.name, Judgement) if self.is_traced else None
+
+    @cached_property
     def judgement(self) -> Judgement | None:
         """None also where another model gave it."""
-        found = self.ours.store.get(self.name, Judgement) if self.is_traced else None
+        found = self.by_any_judge
         judge = self.ours.judge_model if found else None
         return None if found and judge and set(found.models) - {judge} else found
 

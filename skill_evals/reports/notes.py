@@ -98,8 +98,10 @@ def baseline_lines(comparison: Comparison) -> Iterator[str]:
         if change != "unchanged"
     ]
     summary = [f"{counted(len(comparison.cases), 'case')} compared", *moved]
-    if not moved and all(case.change == "unchanged" for case in comparison.cases):
-        summary += ["no significant change"] if comparison.cases else []
+    if not comparison.cases:
+        summary = ["no score to compare"]
+    elif not moved and all(case.change == "unchanged" for case in comparison.cases):
+        summary.append("no significant change")
     yield f"against {name}: {', '.join(summary)}"
     if comparison.change and comparison.loss_ruled_out is not None:
         change, reached = comparison.change, counted(len(comparison.reached), "task")

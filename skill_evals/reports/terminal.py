@@ -103,16 +103,18 @@ def _arm_lines(evaluation: Evaluation) -> list[str]:
 
     if any(arm.score is not None for arm in arms):
         so_far = " so far" if evaluation.verdict == "incomplete" else ""
+        least = ", at least" if any(arm.outcomes.refused for arm in arms) else ""
+        row(f"score{so_far}{least}", (text.percent(arm.score) for arm in arms))
+        row("all repeats pass", (text.percent(arm.reliability) for arm in arms))
+    if any(arm.seconds is not None for arm in (ours, theirs)):
         cost, time = (
             text.interval(change, "%") if change else ""
             for change in (evaluation.cost_change, evaluation.time_change)
         )
-        least = ", at least" if any(arm.outcomes.refused for arm in arms) else ""
-        row(f"score{so_far}{least}", (text.percent(arm.score) for arm in arms))
-        row("all repeats pass", (text.percent(arm.reliability) for arm in arms))
-        row("tokens a trial", (text.whole(arm.tokens) for arm in arms))
-        row("cost a trial", (text.dollars(arm.cost) for arm in arms), cost)
-        row("time a trial", (text.seconds(arm.seconds) for arm in arms), time)
+        priced = arms or [ours, theirs]
+        row("tokens a trial", (text.whole(arm.tokens) for arm in priced))
+        row("cost a trial", (text.dollars(arm.cost) for arm in priced), cost)
+        row("time a trial", (text.seconds(arm.seconds) for arm in priced), time)
     if arms:
         counts = [arm.outcomes for arm in arms]
         row("pass/fail/error", (f"{n.passed}/{n.failed}/{n.errors}" for n in counts))
@@ -208,7 +210,8 @@ def case_lines(measurement: Measurement) -> list[str]:
     for case, (mark, words, trial) in found[:_MOST_CASES]:
         tally = count_outcomes([case], "with_skill")
         name = f"{click.style(mark, fg=_MARKS[mark])} {case_name(case.id, 32)}"
-        rows.append([name, f"{tally.passed}/{len(case.arm('with_skill'))}", words])
+        passed = "" if case.unscored else f"{tally.passed}/{len(case.arm('with_skill'))}"
+        rows.append([name, passed, words])
         if trial.id and trial.status != "missing":
             # Most formats give a trigger no name, so its id says nothing.
             prompt = f'"{one_line(case.prompt, 60)}"   ' if case.kind == "trigger" else ""

@@ -79,6 +79,9 @@ def pair_result(pair: StoredPair) -> Pair:
     if limits[1]:
         return result(*_unless_a_gap("win", f"the other trial used up its {limits[1]}", pair))
     found = pair.judgement
+    if found is None and pair.by_any_judge:
+        models = ", ".join(sorted({*pair.by_any_judge.models, pair.ours.judge_model or ""}))
+        return result("missing", f"more than one model answered as the judge ({models})")
     if found is None:
         return result("missing", "not judged yet")
     result = partial(result, judge=planned.plan.judge)

@@ -79,13 +79,14 @@ def questions_in(message: str) -> int:
 
 def unannounced(text: str, skills: Collection[str]) -> str:
     """Without the sentences in which the agent says that it uses a skill. One that also
-    reports something loses only the skill's name."""
+    reports something, or that credits the skill, loses only the skill's name."""
     if not skills or "skill" not in text.lower():
         return text
-    names = "|".join(map(re.escape, skills))
+    named = rf"(?:the )?\W{{0,2}}(?:{'|'.join(map(re.escape, skills))})\W{{0,2}} skill\b"
     verb = r"\b(?:us(?:e|ed|ing)|load(?:ed|ing)?|read(?:ing)?|invok\w+|follow\w*|check\w*)"
     said = rf"\b(?:I|I'm|I’m|I'll|I’ll|I will|I am|Let me)\b[^.\n]{{0,20}}{verb}|^Using"
-    announcement = rf"(?im)({said}) (?:the )?\W?(?:{names})\W? skill\b([^.:\n]{{0,80}})([.:]\s*)"
+    announcement = rf"(?im)({said}) {named}([^.:\n]{{0,80}})([.:]\s*)"
+    credit = rf"(?i)\b(follow(?:s|ed|ing)|per|according to|based on|in line with) {named}"
 
     def blinded(found: re.Match[str]) -> str:
         start, rest, end = found.groups()
@@ -95,4 +96,4 @@ def unannounced(text: str, skills: Collection[str]) -> str:
             return ""
         return f"{start} the usual method{rest}{end}"
 
-    return re.sub(announcement, blinded, text).strip()
+    return re.sub(credit, r"\1 the usual method", re.sub(announcement, blinded, text)).strip()

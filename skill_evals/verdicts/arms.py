@@ -40,7 +40,8 @@ class Outcomes(Record, frozen=True):
 
 
 class ArmSummary(Record, frozen=True):
-    """Means are for one trial of a scored task, and None where any of their parts is unknown."""
+    """Means are for one trial of a scored task, or of a `prefer` task where none is scored. They
+    are None where any of their parts is unknown."""
 
     outcomes: Outcomes
     score: float | None = None
@@ -65,9 +66,10 @@ def summarise(measurement: Measurement, arm: Arm) -> ArmSummary:
     cases = scores.paired_tasks(measurement) or [c for c in tasks if scores.case_scores(c, arm)]
     by_case = [scores.case_scores(case, arm) for case in cases]
     leaks = [trial.leaks for case in measurement.cases for trial in case.arm(arm) if trial.leaks]
+    priced = cases if tasks else [c for c in measurement.cases if c.unscored and not c.known_issue]
 
     def mean(quantity: Quantity) -> float | None:
-        values = _values(cases, arm, quantity)
+        values = _values(priced, arm, quantity)
         return mean_of_cases(values) if values else None
 
     return ArmSummary(

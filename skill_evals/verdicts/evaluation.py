@@ -81,6 +81,12 @@ class Evaluation(Record, frozen=True):
     def exit_status(self) -> int:
         return self.gate.exit_status
 
+    @property
+    def pairs(self) -> dict[str, tuple[Pair, ...]]:
+        """Those of `prefer` checks, by what the skill is set against."""
+        found = {"control": self.measurement.pairs, "baseline": self.baseline_pairs}
+        return {other: pairs for other, pairs in found.items() if pairs}
+
     def arm(self, arm: Arm) -> ArmSummary:
         return self.with_skill if arm == "with_skill" else self.without_skill
 

@@ -117,6 +117,12 @@ def test_the_judge_sees_the_work_that_came_with_a_look(tmp_path):
     [
         ("I'll use the triage skill to sort this out. Done.", "Done."),
         ("I used the triage skill. Done.", "Done."),
+        ("I used the **triage** skill. Done.", "Done."),
+        (
+            "Per the `triage` skill's rule, it is short.",
+            "Per the usual method's rule, it is short.",
+        ),
+        ("Next, try the **triage** skill.", "Next, try the **triage** skill."),
         ("Using the triage skill I found 3 errors.", "Using the usual method I found 3 errors."),
         ("I used the triage skill to write a.md.", "I used the usual method to write a.md."),
     ],

@@ -86,6 +86,11 @@ def test_a_task_with_no_other_check_has_no_score_and_gates_only_when_asked(autho
     assert (ran.evaluation["verdict"], ran.evaluation["lift"], ran.exit_code) == (None, None, 4)
     assert "preferred: true" in ran.evaluation["gate"]["reasons"][0]
     assert "edited" not in author.cli("diagnose").output
+    assert re.search(r"cost a trial +\$0.0027 +\$0.0014", author.cli("run").stdout)
+    assert "$0.0027" in author.cli("history").stdout
+    author.cli("snapshot", "--no-summaries")
+    checked = author.cli("snapshot", "--check").stdout
+    assert "no case has a score" in checked and "`run --baseline` compares those" in checked
     set_up(author, **GATED)
     gated = author.run()
     assert (gated.exit_code, gated.requests, gated.evaluation["waived"]) == (0, [], [])
@@ -155,6 +160,17 @@ def test_a_new_judge_model_judges_every_pair(author):
     assert counts(author.run()) == {"losses": 3}
 
 
+def test_a_judge_that_is_two_models_by_turns_gives_no_win_rate_and_is_named(author):
+    def by_turns(first, second):
+        author.model.judges_as = "new" if author.model.judges_as == "old" else "old"
+        return likes_ahoy(first, second)
+
+    set_up(author, judge=by_turns, tasks=1, runs=1, jobs=1, **GATED)
+    result = author.cli("run")
+    assert result.exit_code == 3
+    assert "more than one model answered as the judge (new, old)" in result.stdout
+
+
 def test_a_fresh_sample_does_not_erase_one_that_lost(author):
     set_up(author, judge=lambda first, second: likes_ahoy(second, first), **GATED)
     assert author.run().exit_code == 1
@@ -189,6 +205,11 @@ def test_against_a_baseline_a_harmless_edit_passes_and_a_worse_one_fails(author)
     worse = author.run("--baseline", "HEAD")
     assert worse.evaluation["gate"]["reasons"] == ["the judge prefers the baseline's work"]
     assert author.run("--baseline", "HEAD").requests == []
+    assert "repeat 1, lost against the baseline" in author.cli("show", "c0").stdout
+    trial = worse.trials("c0")[0]
+    assert "as A, it chose B: by ear" in author.cli("show", trial["id"]).stdout
+    outcomes = [(pair["against"], pair["outcome"]) for pair in author.show(trial)["pairs"]]
+    assert outcomes == [("control", "tie"), ("baseline", "loss")]
 
     set_up(author, [TIES], tasks=3)
     author.skill(body="Greet them.")

@@ -24,6 +24,7 @@ from skill_evals.settings import Project
 from skill_evals.store.store import Store
 from skill_evals.trials.record import Trial, load_trial
 from skill_evals.verdicts import history
+from skill_evals.verdicts.evaluation import Evaluation
 from skill_evals.verdicts.history import Recorded
 from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
 
@@ -61,15 +62,19 @@ def latest_results(
 
 
 class Placed(NamedTuple):
-    measurement: Measurement
+    evaluation: Evaluation
     case: CaseResult
     trial: TrialResult
 
 
 def find_case(results: Sequence[Recorded], name: str) -> list[Placed]:
     """The trials of each case with this id, or else with one that is written much like it."""
-    measured = [result.evaluation.measurement for result in results]
-    every = [Placed(one, case, t) for one in measured for case in one.cases for t in case.trials]
+    every = [
+        Placed(result.evaluation, case, trial)
+        for result in results
+        for case in result.evaluation.measurement.cases
+        for trial in case.trials
+    ]
     loose = re.sub("^(case |eval-)", "", name.strip().casefold())
     found = [one for one in every if one.case.id == name]
     return found or [one for one in every if one.case.id.casefold() in (loose, name.casefold())]

@@ -31,12 +31,14 @@ from skill_evals.traces.trace import FileChange, Trace
 from skill_evals.trials.record import Trial
 from skill_evals.trials.tracing import pruned_trace, read_trace
 from skill_evals.verdicts import history, scores
+from skill_evals.verdicts.evaluation import Evaluation
 from skill_evals.verdicts.gate import counted
-from skill_evals.verdicts.measurement import CaseResult, Grade, TrialResult
+from skill_evals.verdicts.measurement import CaseResult, Grade, Pair, TrialResult
 
 SHOWN = 1200
 MOST_DOCUMENTS = 5
 _MARKS = {True: ("✓", "green"), False: ("✗", "red"), None: ("?", "yellow")}
+_PAIR_WORDS = {"win": "won", "tie": "tied", "loss": "lost", "open": "open", "missing": "not judged"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Inspected:
     trace: Trace
     case: CaseResult | None = None
     result: TrialResult | None = None
+    # Those that it is in, each with what the skill is set against.
+    pairs: Sequence[tuple[str, Pair]] = ()
 
     def entry(self, path: str) -> Entry | None:
         if path.startswith("/"):
@@ -115,7 +119,7 @@ def look_up(
 
 def case_lines(trials: Sequence[Placed]) -> Iterator[str]:
     def title(one: Placed) -> str:
-        found = one.measurement
+        found = one.evaluation
         return one_line(f"{found.skill} on {found.target}, {case_name(one.case.id)}")
 
     for name, same in groupby(trials, title):
@@ -123,12 +127,22 @@ def case_lines(trials: Sequence[Placed]) -> Iterator[str]:
         listed = list(same)
         rows = [["trial", "arm", "repeat", "outcome"], *map(_trial_row, listed)]
         yield from (f"  {line}" for line in columns(rows, right=[2]))
-        places = {(one.case.id, one.trial.repeat) for one in listed}
-        for pair in listed[0].measurement.pairs:
-            if (pair.case, pair.repeat) in places:
-                yield f"  repeat {pair.repeat}, {pair.outcome} on: {one_line(pair.text, 70)}"
+        for other, pair in _pairs_with(listed[0].evaluation, [one.trial for one in listed]):
+            yield f"  repeat {pair.repeat}, {_pair_words(other, pair, 70)}"
         yield ""
     yield "`skill-evals show TRIAL` prints one, and so does this command with --arm and --repeat"
+
+
+def _pairs_with(evaluation: Evaluation, trials: Sequence[TrialResult]) -> list[tuple[str, Pair]]:
+    ids = {trial.id for trial in trials if trial.id}
+    every = ((other, pair) for other, pairs in evaluation.pairs.items() for pair in pairs)
+    return [(other, pair) for other, pair in every if ids & {pair.ours, pair.theirs}]
+
+
+def _pair_words(other: str, pair: Pair, longest: int) -> str:
+    theirs = f" ({pair.theirs[:8]})" if pair.theirs else ""
+    outcome = f"{_PAIR_WORDS[pair.outcome]} against the {other}{theirs}"
+    return f"{outcome}: {one_line(pair.text, longest)}"
 
 
 def case_json(trials: Sequence[Placed]) -> dict[str, Any]:
@@ -164,7 +178,8 @@ def inspect_trial(store: Store, start: str) -> Inspected:
         for case in recorded.evaluation.measurement.cases:
             for result in case.trials:
                 if result.id == trial.id:
-                    return Inspected(store, trial, trace, case, result)
+                    pairs = _pairs_with(recorded.evaluation, [result])
+                    return Inspected(store, trial, trace, case, result, pairs)
     return Inspected(store, trial, trace)
 
 
@@ -218,6 +233,11 @@ def trial_lines(found: Inspected, *, full: bool) -> Iterator[str]:
     if result and result.grades:
         yield "\ngrades"
         yield from map(_grade, result.grades)
+    if found.pairs:
+        yield "\npairs"
+    for other, pair in found.pairs:
+        yield f"  the subject ({(pair.ours or '-')[:8]}): {_pair_words(other, pair, 600)}"
+        yield from (f"    {one_line(line, 1200)}" for line in pair.evidence.splitlines())
 
 
 def _document_lines(found: Inspected, files: Sequence[FileChange], *, full: bool) -> Iterator[str]:
@@ -241,6 +261,7 @@ def trial_json(found: Inspected) -> str:
         "case": found.case and found.case.id,
         "summary": stored_narrative(found.store, found.trial.id),
         "grades": found.result.grades if found.result else (),
+        "pairs": [msgspec.to_builtins(pair) | {"against": other} for other, pair in found.pairs],
         "events": list(found.trace.read_events(found.store)),
     }
     return msgspec.json.format(encode(document)).decode()

@@ -116,9 +116,7 @@ class Section:
 
     @cached_property
     def pairs(self) -> dict[str, tuple[Pair, ...]]:
-        """Those of `prefer` checks, by what the skill is set against."""
-        found = {"control": self.measurement.pairs, "baseline": self.evaluation.baseline_pairs}
-        return {other: pairs for other, pairs in found.items() if pairs}
+        return self.evaluation.pairs
 
     @cached_property
     def questions(self) -> list[Pair]:

@@ -474,11 +474,23 @@ def test_documents_are_pictures_side_by_side_and_text_in_show(reader, author, mo
     assert author.cli(*show, "--file", "memo.pdf").stdout_bytes == pdf("Ahoy crew", "Page two")
 
 
+def test_one_target_fills_a_phones_width_and_the_widest_history_fits(reader, author):
+    author.skill([TASK])
+    author.run()
+    author.skill([TASK], name="never")
+    author.skill(body="Edited.")
+    page = reader.open()
+
+    for _ in reader.widths():
+        assert "-100 to +100" in page.inner_text(".history")
+        assert page.locator(".overview a").bounding_box()["width"] > 300
+
+
 def test_the_win_rate_is_shown_and_a_pair_opens_with_the_judges_reason(reader, author):
     set_up(author, judge=lambda *both: Reply({"reason": HOSTILE, "better": likes_ahoy(*both)}))
     author.run()
     assert author.cli("history").stdout.splitlines()[2].endswith("100%")
-    assert "repeat 2, win on: Which greeting" in author.cli("show", "c1").stdout
+    assert "repeat 2, won against the control" in author.cli("show", "c1").stdout
 
     page = reader.open()
 
@@ -487,6 +499,7 @@ def test_the_win_rate_is_shown_and_a_pair_opens_with_the_judges_reason(reader, a
             page.inner_text(".verdict").split()
         )
         assert "Stale" not in page.inner_text(".verdict")
+        assert "$0.0014 without" in page.inner_text(".figures")
         assert (page.locator(".pairs a.pass").count(), page.locator(".checks").count()) == (6, 0)
         ours, _ = reader.click(
             page.get_by_role("link", name="c1, repeat 2, against the control: win")
