@@ -95,6 +95,7 @@ def row(recorded: Recorded) -> Row:
     found = recorded.evaluation
     measurement, ours = found.measurement, found.with_skill
     rate = found.preference.rate if found.preference else None
+    is_unmeasured = ours.score is None and ours.seconds is None
     return Row(
         when=f"{recorded.at:%Y-%m-%d %H:%M}",
         version=measurement.version[:8],
@@ -105,8 +106,8 @@ def row(recorded: Recorded) -> Row:
         without_skill=text.percent(found.without_skill.score, "-"),
         lift=text.points(found.lift.estimate) if found.lift else "-",
         triggers=text.percent(found.triggers.accuracy) if found.triggers else "-",
-        cost="-" if ours.seconds is None else text.dollars(ours.cost),
-        tokens="-" if ours.seconds is None else text.whole(ours.tokens),
+        cost="-" if is_unmeasured else text.dollars(ours.cost),
+        tokens="-" if is_unmeasured else text.whole(ours.tokens),
         size=text.size(measurement.skill_bytes),
         gate=GATES[found.exit_status],
         wins=text.percent(rate.estimate) if rate else "",

@@ -106,7 +106,7 @@ def _arm_lines(evaluation: Evaluation) -> list[str]:
         least = ", at least" if any(arm.outcomes.refused for arm in arms) else ""
         row(f"score{so_far}{least}", (text.percent(arm.score) for arm in arms))
         row("all repeats pass", (text.percent(arm.reliability) for arm in arms))
-    if any(arm.seconds is not None for arm in (ours, theirs)):
+    if any(arm.score is not None or arm.seconds is not None for arm in (ours, theirs)):
         cost, time = (
             text.interval(change, "%") if change else ""
             for change in (evaluation.cost_change, evaluation.time_change)

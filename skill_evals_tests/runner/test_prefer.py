@@ -171,6 +171,13 @@ def test_a_judge_that_is_two_models_by_turns_gives_no_win_rate_and_is_named(auth
     assert "more than one model answered as the judge (new, old)" in result.stdout
 
 
+def test_the_watch_says_that_it_does_not_compare_win_rates(author):
+    set_up(author, tasks=1)
+    author.cli("nightly")
+    author.model.answers_as = "another"
+    assert "its win rate is not watched" in author.cli("nightly").stdout
+
+
 def test_a_fresh_sample_does_not_erase_one_that_lost(author):
     set_up(author, judge=lambda first, second: likes_ahoy(second, first), **GATED)
     assert author.run().exit_code == 1

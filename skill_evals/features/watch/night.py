@@ -225,6 +225,9 @@ def _visit(runner: Runner, asked: Plan, found: Probe, fleet: int) -> Entry:
     if finding != UNCHANGED:
         return Entry(skill, target, finding, due.reason, _newly_missing(accepted, new))
     note, loss = _too_few_repeats(standing.accepted, new), loss_ruled_out(standing.accepted, new)
+    if due.reason and new.pairs:
+        unwatched = "its win rate is not watched: `skill-evals history` has it"
+        note = f"{note}; {unwatched}" if note else unwatched
     return Entry(skill, target, finding, due.reason, note, loss_ruled_out=loss)
 
 
