@@ -46,7 +46,7 @@ cases = click.option(
     metavar="GLOB",
     help="Only the cases whose id matches, or those tagged tag:NAME. Repeatable.",
 )
-fresh = click.option("--fresh", is_flag=True, help="Draw a new sample; reuse no trial.")
+fresh = click.option("--fresh", is_flag=True, help="Draw the chosen cases anew; reuse no trial.")
 baseline = click.option(
     "--baseline",
     metavar="previous|GIT_REF",

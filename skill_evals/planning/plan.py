@@ -17,6 +17,15 @@ from skill_evals.trials.record import TrialSpec
 class Sample(Record, frozen=True):
     id: str = "first"
     reason: str = ""
+    # After `--fresh --case`: by a case's key the sample that renewed it, and that of the others.
+    renewed: dict[str, str] = {}
+    rest: str = ""
+    # The model that answered in the trials that it carries over, if that is known.
+    model: str = ""
+
+    def of(self, case_key: str) -> str:
+        """The id that is in the keys of this case's trials."""
+        return self.renewed.get(case_key, self.rest or self.id)
 
 
 class PlannedCheck(Record, frozen=True):
@@ -63,7 +72,7 @@ class PlannedCase(Record, frozen=True):
     preferences: tuple[PlannedCheck, ...] = ()
 
     def trial_key(self, arm: Arm, sample: Sample, repeat: int) -> str:
-        return self.arms[arm].spec.key(sample.id + self.conditions, repeat)
+        return self.arms[arm].spec.key(sample.of(self.key) + self.conditions, repeat)
 
     @property
     def is_scored(self) -> bool:
@@ -196,6 +205,12 @@ def current_sample(store: Store, skill: str, target: str) -> Sample:
 
 def fresh_sample(reason: str) -> Sample:
     return Sample(os.urandom(6).hex(), reason)
+
+
+def renewal(current: Sample, plan: Plan, model: str) -> Sample:
+    """`current`, with the plan's cases in the plan's own sample."""
+    renewed = current.renewed | {case.key: plan.sample.id for case in plan.cases}
+    return replace(plan.sample, renewed=renewed, rest=current.rest or current.id, model=model)
 
 
 def sample_after_model_change(plan: Plan, old: str, new: str) -> Sample:

@@ -33,10 +33,17 @@ def earlier_samples(
     """The oldest first. Without `regrade` nothing is started, and stale grades are left out."""
     if plan.sample.id == Sample().id:
         return
-    drawn = dict.fromkeys(one.sample for one in history.marks(bench.store, plan.skill, plan.target))
-    for sample in (Sample(name) for name in drawn if name != plan.sample.id):
-        ours = _stored_part(bench, plan, sample, regrade=regrade)
-        if ours.cases:
+    marks = history.marks(bench.store, plan.skill, plan.target)
+    every = (Sample(mark.sample, renewed=mark.renewed, rest=mark.rest) for mark in marks)
+    drawn = {tuple(sample.of(case.key) for case in plan.cases): sample for sample in every}
+    now = {case.id: plan.sample.of(case.key) for case in plan.cases}
+    drawn.pop(tuple(now.values()), None)
+    found = [(one, _stored_part(bench, plan, one, regrade=regrade)) for one in drawn.values()]
+    held = [ours.origins for _, ours in found]
+    for place, (sample, ours) in enumerate(found):
+        # After `--fresh --case` samples overlap, and one may hold only part of another.
+        own, later = held[place], (*held[place + 1 :], set(now.items()))
+        if not (any(own <= other for other in later) or any(own < other for other in held)):
             theirs = (
                 _stored_part(bench, baseline, sample, plan, regrade=regrade) if baseline else None
             )

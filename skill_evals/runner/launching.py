@@ -40,6 +40,8 @@ class Launcher:
             if stored.planned.spec.stage.user or _sample_of(plan) not in self._models:
                 for role, model in _models_in(stored.planned, stored.trial).items():
                     self._models.setdefault(role, model)
+        if plan.sample.model:
+            self._models.setdefault(_sample_of(plan), plan.sample.model)
 
     def hold_to(self, plan: Plan, model: str) -> None:
         """For a plan whose trials will be compared with that model's."""

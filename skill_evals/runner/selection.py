@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from skill_evals.cases.model import Problem, Suite
 from skill_evals.errors import InputError
 from skill_evals.planning.outlook import Outlook
-from skill_evals.planning.plan import fresh_sample
+from skill_evals.planning.plan import current_sample, fresh_sample, renewal
 from skill_evals.planning.suites import load_suites
 from skill_evals.runner import rounds
 from skill_evals.runner.baselines import Baselines
@@ -19,6 +20,8 @@ from skill_evals.runner.dependencies import missing_dependencies
 from skill_evals.runner.drafting import Draft, draft_plan, is_wanted
 from skill_evals.runner.outcome import Unevaluated
 from skill_evals.shipped import manual
+from skill_evals.verdicts import history
+from skill_evals.verdicts.evaluation import models
 
 
 @dataclass
@@ -80,6 +83,7 @@ def select(
                 )
                 for target in names
             ]
+            drafts = [_renewing(bench, d) if fresh and d.plan.partial else d for d in drafts]
             lacking = (p for d in drafts for p in missing_dependencies(bench, suite.skill, d.plan))
             suite = replace(suite, problems=(*problems, *dict.fromkeys(lacking)))
             selection.drafts += drafts
@@ -101,6 +105,17 @@ def select(
             f"`skill-evals init` drafts a first set; see {manual('writing-evals')}",
         )
     return selection
+
+
+def _renewing(bench: Bench, draft: Draft) -> Draft:
+    """The cases that it leaves out keep their trials."""
+    plan = draft.plan
+    current = current_sample(bench.store, plan.skill, plan.target)
+    results = history.newest_first(bench.store, plan.skill, plan.target)
+    measured = (result.evaluation.measurement for result in results)
+    answered = map(models, takewhile(lambda one: one.sample == current.id, measured))
+    model = next((names[0] for names in answered if len(names) == 1), current.model)
+    return Draft(replace(plan, sample=renewal(current, plan, model)), draft.inputs)
 
 
 def _add_baselines(

@@ -55,7 +55,8 @@ def with_overfitting_note(found: Evaluation, marks: Callable[[], Sequence[Mark]]
     measurement = found.measurement
     if found.comparison or not (found.gate.passed and found.verdict == "helps"):
         return found
-    tried = {mark.version for mark in marks() if mark.sample == measurement.sample}
+    sample = measurement.rest or measurement.sample
+    tried = {mark.version for mark in marks() if (mark.rest or mark.sample) == sample}
     others = len(tried - {measurement.version})
     corrected = 1 - (1 - CONFIDENCE) / (others + 1)
     if (

@@ -256,7 +256,11 @@ def _among_samples(
     rules, current = found.rules, found.measurement
     then = [old if old and _same_model(old, current) else None for _, old in earlier]
     each = [
-        _of_sample(one.measurement, rules, baseline and samples.filled_in(old, baseline))
+        _of_sample(
+            samples.made_whole(one.measurement, current),
+            rules,
+            baseline and samples.filled_in(old, baseline),
+        )
         for one, old in zip(earlier, then, strict=True)
     ]
     together = _of_sample(
@@ -277,7 +281,8 @@ def _among_samples(
         if found.gate.passed or reason.kind == "failed"
     )
     failed = [one for one in doubts if one.gate.failures]
-    if not samples.is_outweighed([one.measurement for one in failed], together.measurement):
+    drawn = [was.measurement for was, one in zip(earlier, each, strict=True) if one in failed]
+    if not samples.is_outweighed(drawn, together.measurement):
         text = (
             f"an earlier sample of this version failed ({failed[0].gate.failures[0].text}), which "
             f"stands until the others have {samples.OUTWEIGHED_BY} times its repeats: "

@@ -23,6 +23,8 @@ class Mark(Record, frozen=True):
 
     version: str
     sample: str
+    renewed: dict[str, str] = {}
+    rest: str = ""
 
 
 class _Marked(Record, frozen=True):

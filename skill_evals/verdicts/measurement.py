@@ -144,6 +144,17 @@ class Measurement(Record, frozen=True):
     effort: str = ""
     # With the control. Those of a baseline are with the version that it is a baseline for.
     pairs: tuple[Pair, ...] = ()
+    # After `--fresh --case`: by a case's key the sample that renewed it, and that of the others.
+    renewed: dict[str, str] = {}
+    rest: str = ""
+
+    def origin(self, case: CaseResult) -> tuple[str, str]:
+        """The same in two samples of a version where they share that case's trials."""
+        return case.id, self.renewed.get(case.key, self.rest or self.sample)
+
+    @property
+    def origins(self) -> set[tuple[str, str]]:
+        return set(map(self.origin, self.cases))
 
     def first(self, runs: int) -> "Measurement":
         """As it was when it had this many repeats."""

@@ -34,6 +34,7 @@ class SampleResult(Record, frozen=True):
 
 def pooled(current: Measurement, earlier: Sequence[Measurement]) -> Measurement:
     """The current sample's cases, with the trials of all the samples."""
+    earlier = _each_once(current, earlier)
     others = [{case.id: case.trials for case in one.cases} for one in earlier]
 
     def with_all(case: CaseResult) -> CaseResult:
@@ -59,9 +60,31 @@ def filled_in(then: Measurement | None, now: Measurement) -> Measurement:
     return replace(now, cases=cases, pairs=then.pairs if then else (), max_runs=None)
 
 
+def made_whole(then: Measurement, now: Measurement) -> Measurement:
+    """A sample that shares cases with today's gets the others too. What is left of it after an
+    edit was never a suite, and must not fail as one."""
+    if then.origins.isdisjoint(now.origins):
+        return then
+    drawn = {case.id: case for case in then.cases}
+    pairs = (*then.pairs, *(pair for pair in now.pairs if pair.case not in drawn))
+    return replace(then, cases=tuple(drawn.get(c.id, c) for c in now.cases), pairs=pairs)
+
+
+def _each_once(current: Measurement, earlier: Sequence[Measurement]) -> list[Measurement]:
+    """The earlier samples, each without the cases that it shares with one already counted."""
+    seen, found = current.origins, []
+    for one in earlier:
+        shared = {case for case, _ in one.origins & seen}
+        cases = tuple(case for case in one.cases if case.id not in shared)
+        pairs = tuple(pair for pair in one.pairs if pair.case not in shared)
+        found.append(replace(one, cases=cases, pairs=pairs))
+        seen |= one.origins
+    return found
+
+
 def is_outweighed(failed: Sequence[Measurement], together: Measurement) -> bool:
-    """By trials with the skill, on each case that the failed samples have."""
-    theirs = [case for one in failed for case in one.cases]
+    """By trials with the skill, on each case of the failed samples that was drawn again."""
+    theirs = [case for one in _each_once(together, failed) for case in one.cases]
     return all(
         len(case.arm("with_skill"))
         >= (OUTWEIGHED_BY + 1) * sum(len(c.arm("with_skill")) for c in theirs if c.id == case.id)

@@ -84,3 +84,71 @@ def test_an_earlier_sample_is_graded_by_todays_checks_and_at_no_cost(author):
     ran = author.run("--fresh")
     assert (ran.exit_code, ran.evaluation["samples"][0]["lift"]["estimate"]) == (0, 1)
     assert not any("Ahoy there" in question.prompt for question in ran.questions)
+
+
+def drawn(ran):
+    return [sample["trials"] for sample in (*ran.evaluation["samples"], ran.evaluation["pooled"])]
+
+
+def test_renewing_a_case_keeps_the_others_and_pools_each_trial_once(author):
+    author.skill([TASK, BOB])
+    first = author.run()
+    ada = author.run("--fresh", "--case", "ada")
+    whole = author.run()
+    assert (len(ada.launches), whole.launches, drawn(whole)) == (6, [], [12, 12, 18])
+    assert whole.trials("ada") == ada.trials("ada") != first.trials("ada")
+    assert whole.trials("bob") == first.trials("bob")
+    assert author.run("--case", "bob").evaluation["samples"] == []
+
+    author.run("--fresh", "--case", "bob")
+    author.skill([{**TASK, "name": "renamed"}, BOB])
+    both = author.run()
+    assert (both.launches, drawn(both)) == ([], [12, 12, 12, 24])
+    assert drawn(author.run("--fresh")) == [12, 12, 12, 12, 36]
+
+
+def test_renewing_the_case_that_failed_passes_only_on_far_more_trials_of_it(author):
+    author.model.script = lambda request: (unlucky if "Greet Ada" not in request.text else greeter)(
+        request
+    )
+    author.skill([TASK, {**POSITIVE, "name": "fires", "prompt": "Greet Cy"}])
+    assert author.run().exit_code == 1
+    author.model.script = greeter
+    assert author.run("--fresh", "--case", "fires").exit_code != 0
+    assert author.run().exit_code != 0
+    assert author.run("--runs", 12).exit_code == 0
+
+
+def test_an_edit_after_a_renewal_has_no_earlier_sample(author):
+    author.configure(targets=["api"], runs=1)
+    author.skill([TASK, BOB])
+    author.run()
+    author.run("--fresh", "--case", "ada")
+    author.skill(body=f"{BODY} Always.")
+    edited = author.run()
+    assert (len(edited.launches), edited.evaluation["samples"]) == (2, [])
+    assert drawn(author.run("--fresh")) == [4, 4, 8]
+
+
+@pytest.mark.needs("git")
+def test_a_renewed_case_renews_its_baseline(author):
+    author.configure(targets=["api"], runs=1)
+    author.skill([TASK, BOB])
+    commit(author.root)
+    author.skill(body=f"{BODY} Be brief.")
+    flags = ("--baseline", "HEAD", "--runs", 1)
+    author.run(*flags)
+    assert len(author.run(*flags, "--fresh", "--case", "ada").launches) == 3
+    assert author.run(*flags).launches == []
+
+
+def test_a_case_renewed_on_another_model_is_not_mixed_with_the_old_trials(author):
+    author.configure(targets=["api"], runs=1)
+    author.skill([TASK, BOB])
+    author.model.answers_as = "old"
+    author.run()
+    author.model.answers_as = "new"
+    ada = author.run("--fresh", "--case", "ada")
+    assert len(ada.launches) == 2 and "new now answers in place of old" in ada.stderr
+    whole = author.run()
+    assert (len(whole.launches), whole.evaluation["models"]) == (2, ["new"])
