@@ -1,15 +1,12 @@
 """Loads the two kinds of plug-in, harnesses and checks, from entry points."""
 
-import hashlib
 import importlib
 import inspect
 import logging
 import pkgutil
-import sys
 from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import entry_points
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -38,14 +35,3 @@ def _with_children(module: ModuleType, only: str | None) -> list[ModuleType]:
     names = [child.name for child in pkgutil.iter_modules(getattr(module, "__path__", []))]
     wanted = [f"{module.__name__}.{name}" for name in names if only in (None, name)]
     return [module, *map(importlib.import_module, wanted)]
-
-
-@cache
-def source_digest(*modules: str) -> str:
-    """A hash of the code in each module's folder, so that what it made is made again once it
-    changes. Used only for work that costs no money."""
-    folders = dict.fromkeys(Path(inspect.getfile(sys.modules[name])).parent for name in modules)
-    total = hashlib.sha256()
-    for file in (file for folder in folders for file in sorted(folder.glob("*.py"))):
-        total.update(file.read_bytes())
-    return total.hexdigest()

@@ -1,21 +1,28 @@
 """What the store already holds for a planned trial, and for a whole plan."""
 
+import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from skill_evals import shell
-from skill_evals.grading import programs
-from skill_evals.grading.base import NEEDS_NEW_TRIAL, UNDECLARED_MODULES, CheckType, Finding
+from skill_evals.code_digest import definitions_of, source_digest
+from skill_evals.grading.base import (
+    NEEDS_NEW_TRIAL,
+    UNDECLARED_MODULES,
+    CheckType,
+    Finding,
+    JudgedCheck,
+)
+from skill_evals.grading.checks.prefer import Prefer
 from skill_evals.grading.registry import check_types
 from skill_evals.grading.workspace import INSTALLED
 from skill_evals.harnesses.base import Harness
 from skill_evals.planning.plan import Plan, PlannedCheck, PlannedTrial
-from skill_evals.plugins import source_digest
 from skill_evals.records import Record, digest
 from skill_evals.settings import Price
 from skill_evals.store.store import Store, sharded
@@ -31,6 +38,26 @@ from skill_evals.trials.tracing import parsing_code, replay, stored_trace
 _SETS_MODES = re.compile(
     r"\b(chmod\s+(?!\s|(-R\s+)?([ua]?\+x|0?755|0?644)\s)|umask\s+\d|ssh-keygen\b"
     r"|(install|mkdir)\s+(-\w+\s+)*-m\b)"
+)
+
+# Where `grading_code` starts, besides the check's own type.
+_GRADING = "runner.grading._grade"
+_JUDGING = ("grading.judge.Judge",)
+_PAIRING = ("runner.pairs.judge_pair",)
+_RUNNING = ("sandbox.sandbox", "trials.restoring", "trials.services.serving.serving")
+# Where it stops: these find, keep and pay for a check's inputs, which a grade's name holds already.
+_PLUMBING = (
+    "grading.registry.check_types",
+    "harnesses.base.Harness",
+    "harnesses.registry",
+    "planning",
+    "runner.bench",
+    "settings",
+    "shipped",
+    "store.store",
+    "trials.record",
+    "trials.spending",
+    "trials.tracing.read_trace",
 )
 
 
@@ -185,8 +212,20 @@ def judge_model(store: Store, plan: Plan) -> str | None:
 
 
 def grading_code(kind: str) -> str:
-    shared = (CheckType.__module__, programs.__name__, shell.__name__)
-    return source_digest(*shared, check_types()[kind].__module__)
+    """A hash of the check's type, of the code that puts a trial to it, and of all that they use."""
+    check = check_types()[kind]
+    roots, without = [_GRADING], [*_PLUMBING]
+    if issubclass(check, JudgedCheck):
+        roots += _JUDGING + (_PAIRING if issubclass(check, Prefer) else ())
+    if check.runs_commands:
+        roots += _RUNNING
+    else:
+        without += _RUNNING
+    return source_digest(*definitions_of(check, CheckType), *_ours(roots), without=_ours(without))
+
+
+def _ours(names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(f"skill_evals.{name}" for name in names)
 
 
 class _Note(Record, frozen=True):
@@ -202,6 +241,8 @@ class Completed:
         checks = (check for case in plan.cases for check in (*case.checks, *case.preferences))
         kinds = sorted({check.check.kind for check in checks})
         code = [parsing_code(harness), *map(grading_code, kinds), judge_model(store, plan)]
+        # What counts as finished is decided here, and a release may change that too.
+        code.append(hashlib.sha256(Path(__file__).read_bytes()).hexdigest())
         self._store = store
         self._name = sharded("settled", digest(replace(plan, commit=None), code, prices))
 

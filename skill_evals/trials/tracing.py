@@ -8,8 +8,8 @@ from typing import Protocol, runtime_checkable
 
 from msgspec.structs import replace
 
+from skill_evals.code_digest import definitions_of, source_digest
 from skill_evals.harnesses.base import Harness, Reader
-from skill_evals.plugins import source_digest
 from skill_evals.records import digest, encode
 from skill_evals.sandbox.box import HOME
 from skill_evals.store.store import Store, sharded, spool
@@ -96,9 +96,8 @@ def replay(store: Store, trial: Trial, harness: Harness) -> Iterator[Event]:
 
 
 def parsing_code(harness: Harness) -> str:
-    # One harness may read its output with the reader of another that it extends.
-    kinds = [kind for kind in type(harness).__mro__ if issubclass(kind, Harness)]
-    return source_digest(*(kind.__module__ for kind in kinds), EventStream.__module__, __name__)
+    roots = (*definitions_of(type(harness), Harness), f"{__name__}.{parse_trace.__name__}")
+    return source_digest(*roots, without=(Store.__module__,))
 
 
 def _name(trial: Trial, harness: Harness) -> str:

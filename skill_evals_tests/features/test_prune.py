@@ -108,10 +108,10 @@ def test_after_an_upgrade_a_pruned_trial_is_shown_and_rerun_only_for_a_grade(
 ):
     pruned(author)
     author.skill()
-    monkeypatch.setattr(tracing, "source_digest", lambda *modules: "a new parser")
+    monkeypatch.setattr(tracing, "source_digest", lambda *roots, without: "a new parser")
     assert "Ahoy" in author.cli("show", old.trials("ada")[0]["id"]).stdout
     assert author.reasons() == set()
-    monkeypatch.setattr(stored, "source_digest", lambda *modules: "new checks")
+    monkeypatch.setattr(stored, "source_digest", lambda *roots, without: "new checks")
     assert author.reasons() == {PRUNED}
     assert author.run().evaluation["score"] == old.evaluation["score"]
 

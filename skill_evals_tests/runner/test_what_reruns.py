@@ -203,7 +203,7 @@ def test_a_parser_fix_starts_no_agent_and_judges_only_what_it_changed(author, fi
             yield Message("assistant", "Ahoy, as the fixed parser reads it") if misread else event
 
     monkeypatch.setattr(LoopReader, "read", fixed)
-    monkeypatch.setattr(tracing, "source_digest", lambda *modules: "fixed")
+    monkeypatch.setattr(tracing, "source_digest", lambda *roots, without: "fixed")
     ran = author.run()
     assert ran.launches == []
     assert ["fixed parser" in question.prompt for question in ran.questions] == [True]
@@ -273,6 +273,6 @@ def test_plan_sees_a_trial_that_was_cut_short_since_the_last_run(author, first):
 
 
 def test_plan_sees_that_new_grading_code_has_grading_to_do(author, first, monkeypatch):
-    monkeypatch.setattr(stored, "source_digest", lambda *modules: "mended")
+    monkeypatch.setattr(stored, "source_digest", lambda *roots, without: "mended")
     plan = json.loads(author.cli("plan", "--json").stdout)
     assert plan["trials"] == {"run": 0, "grade": 4, "reuse": 2}
