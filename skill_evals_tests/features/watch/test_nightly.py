@@ -201,3 +201,13 @@ def test_a_real_harness_is_probed_with_one_request(author, target):
     with Bench(open_project(author.root)) as bench:
         found = probe(Runner(bench), target)
     assert (found.error, found.model, len(author.model.requests)) == ("", "second", 1)
+
+
+def test_a_night_after_one_case_was_renewed_runs_only_its_probe(author):
+    author.configure(targets=["api"], runs=3)
+    author.skill([TASK, BOB])
+    author.run()
+    author.run("--fresh", "--case", "ada")
+    status, [found], trials = night(author)
+    assert (status, found["finding"], trials) == (0, "unchanged", 1)
+    assert author.run().requests == []
