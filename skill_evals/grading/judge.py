@@ -2,7 +2,7 @@
 
 import dataclasses
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -47,6 +47,9 @@ INSTRUCTIONS = (
 # In the details of a finding that has no result because the judge could not see its subject.
 UNSEEN = "unseen"
 
+# From a question and the model that should answer it, the question as it is sent.
+_Mark = Callable[[Question, str | None], Question]
+
 
 class _Offer(NamedTuple):
     """What the judge may do besides deciding, and the fields of its answer that say so."""
@@ -90,6 +93,10 @@ class Judge:
         self.harness = harness
         self._store, self._spending, self._sandbox = store, spending, sandbox
         self._identity, self._prices = identity, prices
+        # Each answer that was paid for here, with what it cost.
+        self.paid: list[Answer] = []
+        # The records, each with a schema, that the provider was told to cache.
+        self._marked: set[str] = set()
 
     def grade(
         self,
@@ -100,11 +107,13 @@ class Judge:
         *,
         blind: bool,
         latest: str | None = None,
+        following: Sequence[JudgedCheck] = (),
     ) -> Finding:
         """`blind` is off only for a check that asks about the skill's own use. `latest` names the
-        record of the model that last answered: an answer of any other is not reused."""
+        record of the model that last answered: an answer of any other is not reused.
+        `following` are the checks that will be asked next about the same record."""
         shown = dataclasses.replace(evidence, installed=installed)
-        return self._decide(check, {"": shown}, prompts, blind, latest)
+        return self._decide(check, {"": shown}, prompts, blind, latest, following)
 
     def compare(
         self,
@@ -126,9 +135,10 @@ class Judge:
         prompts: Sequence[str],
         blind: bool,
         latest: str | None,
+        following: Sequence[JudgedCheck] = (),
     ) -> Finding:
         try:
-            reply, missing = self._consult(check, trials, prompts, blind, latest)
+            reply, missing = self._consult(check, trials, prompts, blind, latest, following)
         except ProviderError as error:
             return Finding(None, f"the judge failed: {error}", fault=fault_of(error.cause))
         except ViewingError as error:
@@ -143,6 +153,7 @@ class Judge:
         prompts: Sequence[str],
         blind: bool,
         latest: str | None,
+        following: Sequence[JudgedCheck],
     ) -> tuple[Answer, list[str]]:
         """The judge's last answer, and what it had still not seen if it asked for more."""
         size = self.harness.question_size // len(trials)
@@ -157,16 +168,18 @@ class Judge:
         # The check comes last, so that a provider's cache serves the record to the next one.
         record = "\n\n".join(f"{title}{exhibit}" for title, exhibit in exhibits.items())
 
-        def put(shown: str, offer: _Offer | None) -> Answer:
-            text, schema = f"{shown}\n\n{check.question()}", check.schema()
+        def worded(asked: JudgedCheck, shown: str, offer: _Offer | None) -> Question:
+            text, schema = f"{shown}\n\n{asked.question()}", asked.schema()
             if offer:
                 text, schema = f"{text}\n{offer.words}", _with_fields(schema, offer.fields)
-            question = Question(INSTRUCTIONS, text, schema, tuple(images), check.answer_tokens)
-            return self._answer(question, latest)
+            return Question(INSTRUCTIONS, text, schema, tuple(images), asked.answer_tokens)
 
-        if not any(exhibit.left_out for exhibit in exhibits.values()):
-            return put(record, None), []
-        reply = put(record, _TO_LOOK)
+        offer = _TO_LOOK if any(exhibit.left_out for exhibit in exhibits.values()) else None
+        others = (worded(other, record, offer) for other in following)
+        question = worded(check, record, offer)
+        reply = self._answer(question, latest, partial(self._with_mark, record, others))
+        if offer is None:
+            return reply, []
         file, term = (str((reply.value or {}).get(key, "")).strip() for key in _TO_LOOK.fields)
         if reply.stopped or not (file or term):
             return reply, []
@@ -177,7 +190,21 @@ class Judge:
             record += f"\n{title}{look}"
             images += look.images
             missing += look.missing
-        return put(record, _TO_GIVE_UP if missing else None), missing
+        question = worded(check, record, _TO_GIVE_UP if missing else None)
+        return self._answer(question, latest), missing
+
+    def _with_mark(
+        self, record: str, others: Iterable[Question], question: Question, model: str | None
+    ) -> Question:
+        """Writing to a cache costs extra, so only if another question will read it. Providers put
+        the schema before the record, so that one must have the same schema."""
+        prefix = digest(record, question.schema)
+        alike = (one for one in others if one.schema == question.schema and one != question)
+        unanswered = (one for one in alike if not self._stored(digest(self._identity, one), model))
+        if prefix not in self._marked and next(unanswered, None) is None:
+            return question
+        self._marked.add(prefix)
+        return replace(question, shared=len(record))
 
     def ask(self, question: Question) -> dict[str, Any]:
         """An answer that fits the schema. Raises ProviderError or HaltedError."""
@@ -186,15 +213,16 @@ class Judge:
             raise ProviderError("crash", _STOPS[answer.stopped])
         return answer.value or {}
 
-    def _answer(self, question: Question, latest: str | None) -> Answer:
-        """The first model to answer a question has its key, and each later one a key of its own."""
+    def _answer(self, question: Question, latest: str | None, mark: _Mark | None = None) -> Answer:
+        """The first model to answer a question has its key, and each later one a key of its own.
+        A cache mark is no part of the key."""
         store, key = self._store, digest(self._identity, question)
         with store.lock(key, self._spending.pool.stopped):
             model = store.get(latest, str) if latest else None
             answer = self._stored(key, model)
             is_new = answer is None
             if answer is None:
-                answer = self._ask_anew(question)
+                answer = self._ask_anew(mark(question, model) if mark else question)
                 first = self._stored(key, None)
                 name = sharded("answers", digest(key, answer.model) if first else key)
                 self._spending.reserve.keep(partial(store.put, name, answer))
@@ -231,7 +259,9 @@ class Judge:
             pay(0.0)
             raise ProviderError(error.cause, secrets.redact_record(str(error))) from error
         cost = 0.0 if self.harness.free else known_cost(answer.model, answer.tokens, answer.cost)
-        pay(with_own_prices(self._prices, self.harness.target, answer.model, answer.tokens, cost))
+        cost = with_own_prices(self._prices, self.harness.target, answer.model, answer.tokens, cost)
+        pay(cost)
+        self.paid.append(Answer(None, answer.model, answer.tokens, cost))
         # An offer that the judge passes over is declined.
         required = [key for key in question.schema.get("required", ()) if key not in _OFFERED]
         validator = Draft202012Validator(question.schema | {"required": required})
@@ -245,7 +275,7 @@ class Judge:
 class StoredJudge(Judge):
     """Has only the answers that are paid for. Any other question gives no result."""
 
-    def _answer(self, question: Question, latest: str | None) -> Answer:
+    def _answer(self, question: Question, latest: str | None, mark: _Mark | None = None) -> Answer:
         model = self._store.get(latest, str) if latest else None
         if answer := self._stored(digest(self._identity, question), model):
             return answer

@@ -158,6 +158,8 @@ class Question(Record, frozen=True):
     schema: dict[str, Any]
     images: tuple[Image, ...] = ()
     max_tokens: int = 1024
+    # How many characters of `text` other questions start with too, which a cache may keep.
+    shared: int = 0
 
 
 class Answer(Record, frozen=True):
@@ -231,6 +233,10 @@ class Harness(ABC):
 
     def prepare(self) -> None:  # noqa: B027 - optional
         """Slow work before the first trial or question, such as loading a model."""
+
+    def likely_model(self) -> str | None:
+        """The name to look up a price by, before any model has answered. Starts no program."""
+        return (self.target.model or self.default_model or "").rpartition("/")[2] or None
 
     def loads_by_itself(self, skill: Skill) -> bool:
         return True

@@ -49,7 +49,10 @@ def is_strict(schema: object) -> bool:
 
 def content_of(question: Question) -> list[dict[str, Any]]:
     """As the blocks of a message to Anthropic's models."""
-    return [*map(_image_block, question.images), {"type": "text", "text": question.text}]
+    blocks = list(map(_image_block, question.images))
+    if shared := question.text[: question.shared]:
+        blocks.append({"type": "text", "text": shared, "cache_control": {"type": "ephemeral"}})
+    return [*blocks, {"type": "text", "text": question.text[question.shared :]}]
 
 
 def value_in(text: str) -> dict[str, Any] | None:

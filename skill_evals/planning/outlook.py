@@ -1,6 +1,7 @@
 """What a plan would run, why, and at about what cost."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
 from msgspec.structs import replace
@@ -9,10 +10,10 @@ from skill_evals.cases.model import CaseKind
 from skill_evals.grading.pairs import ORDERS
 from skill_evals.planning.pairs import PRUNED, StoredPair, paired
 from skill_evals.planning.plan import Plan, PlannedTrial
+from skill_evals.planning.rates import Asked, Rate, Rates
 from skill_evals.planning.stored import Stored
 from skill_evals.records import Arm, Record
 from skill_evals.trials.record import last_error
-from skill_evals.trials.spending import ESTIMATES
 
 
 class Step(Record, frozen=True):
@@ -37,6 +38,8 @@ class Outlook(Record, frozen=True):
     at_most: "Outlook | None" = None
     # The targets that play the users of the trials to run.
     users: tuple[str, ...] = ()
+    # Cached ones included. None where some of the work gives nothing to go by.
+    tokens: int | None = 0
 
     def count(self, action: str) -> int:
         return sum(step.action == action for step in self.steps)
@@ -61,29 +64,54 @@ def foresee(
     plan: Plan,
     found: Iterable[Stored],
     previous: Plan | None,
-    costs: Mapping[str, float],
+    rates: Rates,
     redrawn: Mapping[tuple[str, str], str],
     answered: Callable[[Stored], int],
     with_baseline: Sequence[StoredPair] = (),
 ) -> Outlook:
-    """`costs` is what a task, a trigger and a judge call have cost before, where known.
-    `redrawn` says why a case, by its key and draw, has left its stored trials behind.
+    """`redrawn` says why a case, by its key and draw, has left its stored trials behind.
     `answered` counts the judged checks that a trial can be graded on from stored answers.
     `with_baseline` are the pairs that a baseline's trials are in."""
     found = list(found)
     own = {stored.planned.key: _step(stored, previous, redrawn, answered) for stored in found}
     steps = _with_pairs(own, [*paired(found), *with_baseline])
-    work = [step.kind for step in steps if step.action == "run"]
     played = {
         case.id: user.model
         for case in plan.cases
         if (user := next(iter(case.arms.values())).spec.stage.user)
     }
     users = [played[s.case] for s in steps if s.action == "run" and s.case in played]
-    kinds = [*work, *["judge"] * sum(step.judge_calls for step in steps), *["user"] * len(users)]
-    cost = sum(costs.get(kind, ESTIMATES[kind]) for kind in kinds)
-    guessed, players = tuple(sorted(set(kinds) - set(costs))), tuple(dict.fromkeys(users))
-    return Outlook(plan.skill, plan.target, steps, cost, plan.judge, guessed, users=players)
+    work = [*_trials(plan, steps, rates), *_questions(list(own.values()), steps, rates)]
+    work += [(rates.user(user), count) for user, count in Counter(users).items()]
+    is_counted = all(rate.tokens is not None for rate, _ in work)
+    return Outlook(
+        plan.skill,
+        plan.target,
+        steps,
+        sum((rate.cost * count for rate, count in work), 0.0),
+        plan.judge,
+        guessed=tuple(sorted({rate.guessed for rate, _ in work if rate.guessed})),
+        users=tuple(dict.fromkeys(users)),
+        tokens=sum((rate.tokens or 0) * count for rate, count in work) if is_counted else None,
+    )
+
+
+def _trials(plan: Plan, steps: Sequence[Step], rates: Rates) -> Iterator[tuple[Rate, int]]:
+    cases = {case.id: case for case in plan.cases}
+    due = Counter((step.case, step.arm) for step in steps if step.action == "run")
+    return ((rates.trial(cases[case], arm), count) for (case, arm), count in due.items())
+
+
+def _questions(
+    without_pairs: Sequence[Step], steps: Sequence[Step], rates: Rates
+) -> Iterator[tuple[Rate, int]]:
+    calls = [step.judge_calls for step in without_pairs if step.judge_calls]
+    due: dict[Asked, int] = {
+        "first": len(calls),
+        "later": sum(calls) - len(calls),
+        "pair": sum(step.judge_calls for step in steps) - sum(calls),
+    }
+    return ((rates.question(asked), count) for asked, count in due.items() if count)
 
 
 def nothing_to_do(plan: Plan) -> Outlook:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from skill_evals.planning.outlook import Outlook
+from skill_evals.planning.rates import ASSUMED_TOKENS, IN_TOKENS
 from skill_evals.reports.text import case_names, dollars, one_line, paid_by
 from skill_evals.trials.spending import ESTIMATES
 from skill_evals.verdicts.gate import counted
@@ -33,12 +34,23 @@ def plan_lines(outlooks: Sequence[Outlook], payers: Mapping[str, str]) -> Iterat
 
 
 def cost_notes(guessed: Iterable[str], payers: Mapping[str, str]) -> Iterator[str]:
-    if each := [
-        f"${ESTIMATES[k]:.2f} a {k.replace('judge', 'judge call')}" for k in sorted(guessed)
-    ]:
+    if each := [_assumption(kind) for kind in sorted(guessed)]:
         yield f"the cost assumes {', '.join(each)}"
     for target, payer in payers.items():
         yield one_line(f"{target} {paid_by(payer, 'is ')}", 400)
+
+
+def _assumption(guessed: str) -> str:
+    kind = guessed.removesuffix(IN_TOKENS)
+    size = f"${ESTIMATES[kind]:.2f}"
+    if kind != guessed:
+        size = f"{ASSUMED_TOKENS[kind].total:,} tokens"
+    return f"{size} a {kind.replace('judge', 'judge call')}"
+
+
+def _tokens(outlooks: Sequence[Outlook]) -> int | None:
+    counts = [outlook.tokens for outlook in outlooks]
+    return None if None in counts else sum(filter(None, counts))
 
 
 def plan_json(outlooks: Sequence[Outlook], payers: Mapping[str, str]) -> dict[str, Any]:
@@ -47,6 +59,7 @@ def plan_json(outlooks: Sequence[Outlook], payers: Mapping[str, str]) -> dict[st
             "trials": {a: sum(o.count(a) for o in some) for a in ("run", "grade", "reuse")},
             "judge_calls": sum(outlook.judge_calls for outlook in some),
             "cost": round(sum(outlook.cost for outlook in some), 4),
+            "tokens": _tokens(some),
         }
 
     evaluations = [
@@ -73,4 +86,6 @@ def _summary(outlooks: Sequence[Outlook]) -> str:
     if calls := sum(outlook.judge_calls for outlook in outlooks):
         parts.append(f"up to {counted(calls, 'judge call')}")
     cost = sum(outlook.cost for outlook in outlooks)
+    if tokens := _tokens(outlooks):
+        parts.append(f"about {round(tokens, 2 - len(str(tokens))):,} tokens")
     return ", ".join([*parts, f"about {dollars(cost)}" if cost else "no cost"])

@@ -23,6 +23,7 @@ from skill_evals.harnesses.registry import default_harness, open_harness, split_
 from skill_evals.planning.outlook import Outlook, foresee, nothing_to_do
 from skill_evals.planning.pairs import StoredPair
 from skill_evals.planning.plan import Plan, PlannedCheck, PlannedTrial, load_plan
+from skill_evals.planning.rates import JudgeCosts, Rates
 from skill_evals.planning.stored import Completed, Stored, judge_model_name
 from skill_evals.records import Arm, digest
 from skill_evals.sandbox.docker import pinned
@@ -56,6 +57,7 @@ class Bench:
         self.redrawn: dict[tuple[str, str], str] = {}
         # The evaluations, by `judge_model_name`, whose judge has turned out to be another model.
         self.judge_moved: set[str] = set()
+        self.judge_costs = JudgeCosts(self.store)
         self.tally = Tally()
         self.pool = Pool(settings.jobs)
         self.ledger = Ledger(self.store, settings.max_cost, settings.max_trials, ledger_name)
@@ -75,6 +77,7 @@ class Bench:
         at: TracebackType | None,
     ) -> None:
         self.pool.close()
+        self.judge_costs.save()
         self.store.leave()
 
     def stored(self, planned: PlannedTrial) -> Stored:
@@ -102,15 +105,11 @@ class Bench:
             seen[str(case.kind)] += [t.cost for t in case.trials if t.cost is not None]
         costs = {kind: fmean(known) for kind, known in seen.items() if known}
         self.spending.expect(self.targets.harness(plan.target), costs)
-        if self.targets.harness(plan.target).free:
-            costs |= {"task": 0.0, "trigger": 0.0}
-        if plan.judge and self.targets.harness(plan.judge).free:
-            costs["judge"] = 0.0
-        users = (arm.spec.stage.user for case in plan.cases for arm in case.arms.values())
-        if all(self.targets.harness(user.model).free for user in users if user):
-            costs["user"] = 0.0
+        measured = last.evaluation.measurement if last else None
+        prices = self.project.settings.prices
+        rates = Rates(self.store, plan, measured, self.targets.harness, prices)
         previous = load_plan(self.store, last.evaluation.measurement.plan) if last else None
-        return foresee(plan, found, previous, costs, self.redrawn, self._answered, with_baseline)
+        return foresee(plan, found, previous, rates, self.redrawn, self._answered, with_baseline)
 
     def _answered(self, stored: Stored) -> int:
         """Of its judged checks that have no grade, those whose question has a stored answer, as

@@ -29,6 +29,7 @@ RECORDS = {
     "pairs": "grading.pairs:Judgement",
     "answers": "harnesses.base:Answer",
     "judges": "str",
+    "judge-costs": "list[planning.rates:Judged]",
     "views": "grading.viewing:View",
     "renderers": "str",
     "finishers": "str | list[str]",

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from functools import cache
 
 from msgspec.structs import astuple, replace
 
@@ -37,6 +38,25 @@ def trial_cost(model: str | None, summary: Summary) -> float | None:
         return known_cost(model, usage.tokens, usage.cost)
     costs = [known_cost(model, request, None) for request in requests]
     return None if None in costs else math.fsum(filter(None, costs))
+
+
+def likely_cost(
+    prices: Mapping[str, Price], target: Target, model: str | None, tokens: Tokens
+) -> float | None:
+    """Of tokens that many requests will share, so not at the higher rate of a long one."""
+    own = with_own_prices(prices, target, model, tokens, None)
+    if own is not None or (each := _price_of_a_token(model)) is None:
+        return own
+    return math.fsum(count * price for count, price in zip(astuple(tokens), each, strict=True))
+
+
+@cache
+def _price_of_a_token(model: str | None) -> list[float] | None:
+    """For each part of `Tokens`."""
+    few = 10_000
+    parts = (Tokens(few, 0), Tokens(0, few), Tokens(0, 0, few), Tokens(0, 0, 0, few))
+    costs = [known_cost(model, part, None) for part in parts]
+    return None if None in costs else [(cost or 0) / few for cost in costs]
 
 
 def with_own_prices(

@@ -155,7 +155,9 @@ class Spending:
             except ProviderError as error:
                 failure = error
                 self.pool.back_off(harness, error.cause)
-                if error.cause in ENDS_TARGET:
+                if error.cause == "usage_limit":
+                    self.halt(target, f"{target}: {str(error).rstrip('. ')}{RESUMES}")
+                elif error.cause in ENDS_TARGET:
                     self.halt(target, f"{target}: {error}")
                 if error.cause in ENDS_TARGET + NOT_RETRIED:
                     raise
@@ -181,7 +183,9 @@ class Spending:
         seen = self._costs[target, kind]
         expected = fmean(seen) if seen else self._expected.get((target, kind), ESTIMATES[kind])
         estimate = 0.0 if harness.free else expected
-        booked = estimate + (ESTIMATES["user"] if user and not user.free else 0.0)
+        # Questions served from a cache pull the mean far below what a new record costs.
+        booked = max([estimate, *seen]) if kind == "judge" else estimate
+        booked += ESTIMATES["user"] if user and not user.free else 0.0
         self._refuse_if_halted(scopes)
         try:
             with self.pool.turn(harness):

@@ -15,6 +15,8 @@ ERROR_TYPES = {
     529: "overloaded_error",
 }
 STOPS = {replies.Refuse: "refusal", replies.CutOff: "max_tokens"}
+SHORTEST_CACHED = 1024
+LOOKS_BACK = 20
 ADDED_BY_HARNESS = ("<system-reminder>", "Base directory for this skill")
 
 
@@ -65,6 +67,26 @@ class MessagesRequest(Request):
     def offers(self, skill):
         return _skill_tool(skill) in self.tools or self._listed_as(skill) is not None
 
+    def use_cache(self, cache):
+        """As documented, without expiry: a prefix is written at a mark, and read at one or at a
+        block shortly before it. The model, tools and output format come before all the text."""
+        body, prefixes, marks = self.body, [], []
+        contents = [body.get("system") or [], *(one["content"] for one in body["messages"])]
+        blocks = [*body.get("tools", ())]
+        for content in contents:
+            blocks += [{"type": "text", "text": content}] if isinstance(content, str) else content
+        name, size = hash(json.dumps([self.model, body.get("output_config")])), 0
+        for block in blocks:
+            plain = {key: value for key, value in block.items() if key != "cache_control"}
+            name, size = hash((name, json.dumps(plain))), size + rules.prompt_tokens(plain)
+            prefixes.append((name, size))
+            if "cache_control" in block and size >= SHORTEST_CACHED:
+                marks.append(len(prefixes))
+        near = [prefix for mark in marks for prefix in prefixes[:mark][-LOOKS_BACK:]]
+        self.cached_tokens = max((size for name, size in near if name in cache), default=0)
+        self.written_tokens = prefixes[marks[-1] - 1][1] - self.cached_tokens if marks else 0
+        cache.update(prefixes[mark - 1][0] for mark in marks)
+
     def error(self, fail):
         error = {"type": ERROR_TYPES.get(fail.status, "api_error"), "message": fail.message}
         return {"type": "error", "error": error | (fail.details or {})}
@@ -73,9 +95,9 @@ class MessagesRequest(Request):
         block = self._block(reply)
         is_text = block["type"] == "text"
         usage = {
-            "input_tokens": replies.PROMPT_TOKENS - replies.CACHED_TOKENS,
-            "cache_read_input_tokens": replies.CACHED_TOKENS,
-            "cache_creation_input_tokens": 0,
+            "input_tokens": self.full_price_tokens,
+            "cache_read_input_tokens": self.cached_tokens,
+            "cache_creation_input_tokens": self.written_tokens,
             "output_tokens": replies.OUTPUT_TOKENS,
         }
         stop = STOPS.get(type(reply), "end_turn" if is_text else "tool_use")

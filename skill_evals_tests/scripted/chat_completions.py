@@ -60,10 +60,10 @@ class ChatRequest(Request):
         stop = STOPS.get(type(reply), "tool_calls" if "tool_calls" in message else "stop")
         ending = {"index": 0, "finish_reason": stop}
         usage = {
-            "prompt_tokens": replies.PROMPT_TOKENS,
-            "prompt_tokens_details": {"cached_tokens": replies.CACHED_TOKENS},
+            "prompt_tokens": self.prompt_tokens,
+            "prompt_tokens_details": {"cached_tokens": self.cached_tokens},
             "completion_tokens": replies.OUTPUT_TOKENS,
-            "total_tokens": replies.PROMPT_TOKENS + replies.OUTPUT_TOKENS,
+            "total_tokens": self.prompt_tokens + replies.OUTPUT_TOKENS,
         }
         head = {"id": new_id("chatcmpl"), "created": 1, "model": model}
         if not self.streams:

@@ -65,12 +65,12 @@ class GeminiRequest(Request):
 
     def respond(self, reply, model):
         usage = {
-            "promptTokenCount": replies.PROMPT_TOKENS,
-            "cachedContentTokenCount": replies.CACHED_TOKENS,
+            "promptTokenCount": self.prompt_tokens,
+            "cachedContentTokenCount": self.cached_tokens,
             # Thinking is billed as output.
             "candidatesTokenCount": replies.OUTPUT_TOKENS - 10,
             "thoughtsTokenCount": 10,
-            "totalTokenCount": replies.PROMPT_TOKENS + replies.OUTPUT_TOKENS,
+            "totalTokenCount": self.prompt_tokens + replies.OUTPUT_TOKENS,
         }
         parts = [self._part(reply)]
         if self.streams and (text := parts[0].get("text")):

@@ -71,11 +71,11 @@ class ResponsesRequest(Request):
     def respond(self, reply, model):
         response = {"id": new_id("resp"), "model": model}
         usage = {
-            "input_tokens": replies.PROMPT_TOKENS,
-            "input_tokens_details": {"cached_tokens": replies.CACHED_TOKENS},
+            "input_tokens": self.prompt_tokens,
+            "input_tokens_details": {"cached_tokens": self.cached_tokens},
             "output_tokens": replies.OUTPUT_TOKENS,
             "output_tokens_details": {"reasoning_tokens": 0},
-            "total_tokens": replies.PROMPT_TOKENS + replies.OUTPUT_TOKENS,
+            "total_tokens": self.prompt_tokens + replies.OUTPUT_TOKENS,
         }
         ending = {"status": "completed", "usage": usage}
         if stop := STOPS.get(type(reply)):

@@ -5,6 +5,8 @@ import re
 import uuid
 from functools import cached_property
 
+from skill_evals_tests.scripted import replies
+
 
 class Request:
     """A wire adds `prompt`, `step`, `tool_results`, `schema`, `offers`, `respond`, `error`,
@@ -12,6 +14,8 @@ class Request:
 
     wire: str
     path_ending: str | tuple[str, ...]
+    # The whole prompt, and the parts of it that were read from the cache and written to it.
+    prompt_tokens, cached_tokens, written_tokens = replies.PROMPT_TOKENS, replies.CACHED_TOKENS, 0
 
     def __init__(self, body, headers, path):
         self.body = body
@@ -19,6 +23,13 @@ class Request:
         self.path = path
         self.streams = bool(body.get("stream"))
         self.model = body.get("model")
+
+    @property
+    def full_price_tokens(self):
+        return self.prompt_tokens - self.cached_tokens - self.written_tokens
+
+    def use_cache(self, cache):
+        """Only a wire with cache marks imitates caching."""
 
     @cached_property
     def text(self):

@@ -33,6 +33,9 @@ class ScriptedModel(ThreadingHTTPServer):
         # The model behind every name, and the one behind the judge's alone.
         self.answers_as = self.judges_as = None
         self.context_tokens = 1_000_000
+        # Whether usage follows the prompt's length and a prefix cache, and is not fixed.
+        self.counts_tokens = False
+        self.cache = set()
         # Why each request that a real API would turn down was, without asking the script.
         self.rejected = []
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -92,6 +95,9 @@ class _Handler(BaseHTTPRequestHandler):
         if reply == Hang(midway=False):
             self._wait_for_hang_up()
             return
+        if self.server.counts_tokens:
+            request.prompt_tokens, request.cached_tokens = rules.prompt_tokens(request.body), 0
+            request.use_cache(self.server.cache)
         dropped = isinstance(reply, Drop | Hang)
         judge = self.server.judges_as if request.schema else None
         model = judge or self.server.answers_as or request.model

@@ -10,9 +10,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
+from msgspec.structs import replace
+
 from skill_evals.cases.model import McpServer, Skill
 from skill_evals.documents import read_json
 from skill_evals.errors import InputError, SetupError
+from skill_evals.harnesses.api.harness import MODELS
 from skill_evals.harnesses.asking import QuestionHook
 from skill_evals.harnesses.base import Answer, Box, Identity, Job, Login, Question, Reader
 from skill_evals.harnesses.claude import context, login
@@ -63,8 +66,14 @@ ENV = {
     "CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK": "1",
     "CLAUDE_CODE_DISABLE_REFUSAL_RETRY": "1",
 }
-# Otherwise an @path in the text being judged is replaced by that file.
-QUESTION_ENV = {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1", "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1"}
+QUESTION_ENV = {
+    # Otherwise an @path in the text being judged is replaced by that file.
+    "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",
+    "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1",
+    # Its own cache mark follows the question, so it pays for a write that nothing reads. One of
+    # ours is still sent, and alone cannot break the API's rules on the number and order of marks.
+    "DISABLE_PROMPT_CACHING": "1",
+}
 # The command fails on purpose, which ends the prompt before any model is asked.
 PROBE = "---\ndescription: Tries the sandbox.\n---\n!`echo works > proof; exit 3`\n"
 INITIALIZE = {"type": "control_request", "request_id": "1", "request": {"subtype": "initialize"}}
@@ -119,6 +128,11 @@ class ClaudeCode(ProgramHarness):
     @property
     def _model(self) -> str:
         return self.target.model or self.default_model
+
+    def likely_model(self) -> str:
+        alias = self._model.lower().removesuffix("[1m]")
+        chosen = self._behaviour().get(f"ANTHROPIC_DEFAULT_{alias.upper()}_MODEL")
+        return chosen or MODELS.get(alias, alias)
 
     def login(self) -> Login:
         return login.find_access().login
@@ -209,6 +223,8 @@ class ClaudeCode(ProgramHarness):
         flags += ["--no-session-persistence", "--max-turns", "3"]
         flags += _settings_flags()
         access = login.find_access()
+        if is_on(self._behaviour().get("DISABLE_PROMPT_CACHING")):
+            question = replace(question, shared=0)
         env = self._unless_overridden(access.env) | access.network | QUESTION_ENV
         return self.answer_in(self._prompt(content_of(question), flags, env, box, more=False), box)
 

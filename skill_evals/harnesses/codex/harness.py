@@ -93,6 +93,8 @@ NO_TOOLS: dict[str, Any] = {
         False,
     ),
 }
+# What the tested version asks when no model is named. Only forecasts go by it.
+USUAL_MODEL = "gpt-6.2-sol"
 
 
 class Codex(ProgramHarness):
@@ -141,6 +143,9 @@ class Codex(ProgramHarness):
 
     def run(self, job: Job, box: Box) -> Iterator[bytes]:
         return self._converse(job, trial_settings(job, box, self.program), [], box)
+
+    def likely_model(self) -> str:
+        return self.target.model or login.operator_config().model or USUAL_MODEL
 
     def ask(self, question: Question, box: Box) -> Answer:
         if is_strict(question.schema):  # Codex sends a schema as strict, and no other is accepted
