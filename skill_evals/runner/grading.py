@@ -1,10 +1,12 @@
 """Reads a stored trial's trace, and gives it the grades that it lacks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache, partial
 
 from skill_evals.errors import SetupError
 from skill_evals.grading.base import CheckType, Evidence, Finding, JudgedCheck
+from skill_evals.grading.judge import Judge
 from skill_evals.grading.registry import build_check
 from skill_evals.grading.viewing import ViewingError
 from skill_evals.harnesses.base import Box, ProviderError
@@ -31,11 +33,13 @@ def trace_trial(bench: Bench, planned: PlannedTrial) -> None:
 
 def grade_trial(bench: Bench, planned: PlannedTrial, *, judged: bool) -> None:
     stored = bench.stored(planned)
+    # One judge takes the questions in turn, so that each finds the record in the provider's cache.
+    judge = cache(partial(bench.judge, planned.plan.judge))
     for check in stored.ungraded if stored.trace else ():
         if check.judged == judged:
             with suppress(HaltedError):
                 try:
-                    finding = _grade(bench, stored, check)
+                    finding = _grade(bench, stored, check, judge)
                 except ViewingError as error:
                     bench.pool.check()
                     finding = Finding(None, error.message, fault="environment")
@@ -91,21 +95,27 @@ def _evidence(
     )
 
 
-def _grade(bench: Bench, stored: Stored, check: PlannedCheck) -> Finding:
+def _grade(
+    bench: Bench, stored: Stored, check: PlannedCheck, open_judge: Callable[[], Judge]
+) -> Finding:
     planned, built = stored.planned, build_check(check.check)
     network = planned.spec.stage.network and not built.private_network
     assert stored.trial and stored.trace
     evidence = _evidence(bench, stored, stored.trial, stored.trace, check.files, network=network)
     if isinstance(built, JudgedCheck):
         expected = stored.judge_model  # before an answer can change it
-        finding = bench.judge(planned.plan.judge).grade(
+        judge = open_judge()
+        earlier = len(judge.paid)
+        finding = judge.grade(
             built,
             evidence,
             planned.case.plain_prompts,
             planned.spec.installed,
             blind=not check.depends_on_arm,
             latest=judge_model_name(planned.plan),
+            following=_following(stored, check),
         )
+        bench.judge_costs.note(planned.plan, "later" if earlier else "first", judge.paid[earlier:])
         if finding.model and finding.model != expected:
             bench.judge_moved.add(judge_model_name(planned.plan))
         return finding
@@ -114,6 +124,13 @@ def _grade(bench: Bench, stored: Stored, check: PlannedCheck) -> Finding:
         why = f"{finding.evidence}, and now not on a trial where it did before: the machine is slow"
         finding = Finding(None, why, fault="environment")
     return bench.secrets(planned.spec.stage).redact_record(finding)
+
+
+def _following(stored: Stored, check: PlannedCheck) -> list[JudgedCheck]:
+    """The judged checks after this one that are shown the same record."""
+    later = stored.ungraded[stored.ungraded.index(check) + 1 :]
+    alike = (one for one in later if one.judged and one.depends_on_arm == check.depends_on_arm)
+    return [built for one in alike if isinstance(built := build_check(one.check), JudgedCheck)]
 
 
 def _is_slow_everywhere(

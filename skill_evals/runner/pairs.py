@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from skill_evals.grading.base import JudgedCheck
-from skill_evals.grading.pairs import Judgement, compare, outcome_of
+from skill_evals.grading.pairs import ORDERS, Judgement, compare, outcome_of
 from skill_evals.grading.registry import build_check
 from skill_evals.grading.viewing import ViewingError
 from skill_evals.planning.pairs import PRUNED, StoredPair, paired
@@ -49,6 +49,7 @@ def judge_pair(bench: Bench, pair: StoredPair) -> None:
         except ViewingError as error:
             bench.pool.check()
             found = Judgement((), error.message)
+        bench.judge_costs.note(plan, "pair", judge.paid, ORDERS)
         if set(found.models) - {expected}:
             bench.judge_moved.add(latest)
         bench.store.put(pair.name, found)
