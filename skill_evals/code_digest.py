@@ -2,7 +2,8 @@
 
 Our own code counts by top-level definition, without comments, docstrings or layout. A plug-in may
 do anything on import, or read its docstrings, so its files count whole, but for comments and
-layout. Installed libraries do not count. Where in doubt, more is hashed.
+layout, and so do the data files that it names. Installed libraries do not count.
+Where in doubt, more is hashed.
 """
 
 import ast
@@ -14,6 +15,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +30,7 @@ _OUR_MODULE = re.compile(rf"{_OURS}(\.\w+)+")
 _REACHES_FILES = {"__file__", "__path__", "__import__", "import_module", "resources", "runpy"}
 # Any other decorator may register what it is given, which then runs without being named.
 _PLAIN_DECORATORS = {"cache", "lru_cache", "contextmanager", "dataclass", "runtime_checkable"}
+_PATH = re.compile(r"(\.{1,2}/)*[.*]{0,2}\w[\w./ -]{0,60}")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -42,6 +45,8 @@ class _Part(NamedTuple):
     is_import: bool = False
     # Patterns for the files beside it that it may run.
     neighbours: tuple[str, ...] = ()
+    # A plug-in's strings that could name its data.
+    paths: tuple[str, ...] = ()
 
 
 def definitions_of(kind: type, base: type) -> Iterator[str]:
@@ -68,7 +73,10 @@ def source_digest(*roots: str, without: tuple[str, ...] = ()) -> str:
         named = _places(module, file).get(rest[0], []) if rest and _is_ours(module) else []
         if name in roots and rest and _is_ours(module) and not named:
             raise LookupError(f"{name} is not defined")
-        more = [] if taken or _is_ours(module) else list(_rest_of_package(module, file))
+        more: list[str] = []
+        if not (taken or _is_ours(module)):
+            more += _rest_of_package(module, file)
+            beside |= {f"{module}:{path}": [held] for path, held in _data(file.parent, parts)}
         for place in (*named, *_places(module, file).get("", ())) if named else range(len(parts)):
             part = parts[place]
             if named and part.is_import:
@@ -133,10 +141,37 @@ def _folders(package: str) -> list[Path]:
 
 @cache
 def _is_local(top: str) -> bool:
-    """Whether what a plug-in imports is a single file or a working copy, and so no library."""
+    """Whether what a plug-in imports is a single file, a working copy or its own: no library."""
     if top in sys.stdlib_module_names:
         return False
-    return not any({"site-packages", "dist-packages"} & {*one.parts} for one in _folders(top))
+    installed = any({"site-packages", "dist-packages"} & {*one.parts} for one in _folders(top))
+    return not installed or top in _installed_with_plug_ins()
+
+
+@cache
+def _installed_with_plug_ins() -> set[str]:
+    every = entry_points()
+    entries = (
+        one for kind in ("checks", "harnesses") for one in every.select(group=f"{_OURS}.{kind}")
+    )
+    theirs = (one.dist for one in entries if one.dist and not _is_ours(one.module))
+    return {file.parts[0] for dist in theirs for file in dist.files or ()}
+
+
+def _data(folder: Path, parts: list[_Part]) -> Iterator[tuple[str, str]]:
+    """The files that a plug-in's module names, each with a hash. If it looks beside itself, it may
+    also name them by their folder or their suffix."""
+    paths = {path for part in parts for path in part.paths}
+    files = {folder / path for path in paths}
+    if any(part.neighbours for part in parts):
+        suffixes = (f"*{path.lstrip('*')}" for path in paths if re.fullmatch(r"\*?\.\w+", path))
+        files.update(*map(folder.glob, suffixes))
+        folders = [one for one in files if one.is_dir() and not one.name.startswith(".")]
+        files.update(*(one.rglob("*") for one in folders))
+    for file in files:
+        with suppress(OSError):
+            if file.suffix not in (".py", ".pyc") and file.is_file():
+                yield os.path.relpath(file, folder), hashlib.sha256(file.read_bytes()).hexdigest()
 
 
 def _rest_of_package(module: str, file: Path) -> Iterator[str]:
@@ -231,6 +266,7 @@ def _part(statement: ast.stmt, module: str, package: str) -> _Part:
     uses: set[str] = set()
     words: set[str] = set()
     scripts: set[str] = set()
+    paths: set[str] = set()
     ours = _is_ours(module)
 
     def shape(node: object, attributes: str = "") -> object:
@@ -248,6 +284,8 @@ def _part(statement: ast.stmt, module: str, package: str) -> _Part:
         elif isinstance(node, ast.Import | ast.ImportFrom):
             uses.update(target for _, target in _imported(node, package))
         elif isinstance(node, ast.Constant) and isinstance(text := node.value, str):
+            if not ours and _PATH.fullmatch(text):
+                paths.add(text)
             if text.isidentifier():  # an annotation in quotes
                 uses.add(f".{text}")
             elif re.fullmatch(r"\w+\.py", text):
@@ -260,7 +298,9 @@ def _part(statement: ast.stmt, module: str, package: str) -> _Part:
     text = digest(shape(statement))
     neighbours = sorted(scripts) if ours and scripts else ["*.py"]
     reaches = tuple(neighbours) if words & _REACHES_FILES else ()
-    return _Part(_defined(statement), text, tuple(sorted(uses)), neighbours=reaches)
+    return _Part(
+        _defined(statement), text, tuple(sorted(uses)), False, reaches, tuple(sorted(paths))
+    )
 
 
 def _defined(statement: ast.stmt) -> tuple[str, ...]:

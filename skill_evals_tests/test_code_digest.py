@@ -135,3 +135,46 @@ def test_an_upgrade_starts_no_agent_for_a_pruned_trial_whose_checks_are_the_same
     assert planned() == {"run": 0, "grade": 0, "reuse": 2}
     edit(release / "grading/checks/texts.py", '"answer_contains"', '"answer_contains" or None')
     assert planned()["run"] == 2
+
+
+@pytest.mark.parametrize(
+    ("reads", "file", "regrades"),
+    [
+        ("Path(__file__).with_name('words.txt')", "words.txt", True),
+        ("Path(__file__).with_suffix('.txt')", "words.txt", True),
+        ("Path(__file__).parent / 'data' / LANGUAGE", "data/en", True),
+        ("open('data/en')", "data/en", True),
+        ("Path(__file__).parent / 'data'", "words.txt", False),
+    ],
+)
+def test_a_plug_in_counts_with_the_data_that_it_names(tmp_path, monkeypatch, reads, file, regrades):
+    (tmp_path / "data").mkdir()
+    (tmp_path / file).write_text("ahoy")
+    (tmp_path / "words.py").write_text(f"class Words:\n    source = {reads}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    forget()
+    before = code_digest.source_digest("words.Words")
+    edit(tmp_path / file, "ahoy", "hello")
+    assert (code_digest.source_digest("words.Words") != before) == regrades
+
+
+@pytest.mark.parametrize(("package", "regrades"), [("own", True), ("library", False)])
+def test_an_installed_plug_in_counts_with_its_own_packages(
+    tmp_path, monkeypatch, package, regrades
+):
+    site = tmp_path / "site-packages"
+    for name, text in {
+        "mine.py": "import own, library\nclass Mine: ...\n",
+        "own/__init__.py": "X = 1\n",
+        "library/__init__.py": "X = 1\n",
+        "mine-1.dist-info/METADATA": "Name: mine\nVersion: 1\n",
+        "mine-1.dist-info/RECORD": "mine.py,,\nown/__init__.py,,\n",
+        "mine-1.dist-info/entry_points.txt": "[skill_evals.checks]\nmine = mine\n",
+    }.items():
+        (site / name).parent.mkdir(parents=True, exist_ok=True)
+        (site / name).write_text(text)
+    monkeypatch.syspath_prepend(site)
+    forget()
+    before = code_digest.source_digest("mine.Mine")
+    edit(site / package / "__init__.py", "1", "2")
+    assert (code_digest.source_digest("mine.Mine") != before) == regrades

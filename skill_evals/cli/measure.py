@@ -298,7 +298,7 @@ def _check_snapshots(bench: "Bench", run: "Run", as_json: bool) -> int:
     from skill_evals.features.snapshots import check_snapshot, drift_json, drift_text
     from skill_evals.verdicts.gate import Gate
 
-    drifts = [check_snapshot(bench.project, evaluation) for evaluation in run.evaluations]
+    drifts = [check_snapshot(bench, evaluation) for evaluation in run.evaluations]
     if as_json:
         echo_json({"evaluations": [drift_json(drift) for drift in drifts]})
     else:

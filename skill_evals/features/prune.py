@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from skill_evals.errors import InputError
 from skill_evals.features.review.feedback import load_feedback
 from skill_evals.grading.viewing import View
@@ -14,6 +16,7 @@ from skill_evals.planning.plan import Plan, load_plan
 from skill_evals.records import Record
 from skill_evals.reports.text import size
 from skill_evals.runner.baselines import last_baseline
+from skill_evals.runner.earlier_samples import other_samples
 from skill_evals.store.store import LostBlobError, Store, sharded
 from skill_evals.store.trees import blobs_of
 from skill_evals.traces.trace import Trace
@@ -88,6 +91,15 @@ def _needed(store: Store) -> Iterator[str]:
         plans = [load_plan(store, evaluation.measurement.plan) for evaluation in current]
         if any(evaluation.comparison for evaluation in current):
             plans.append(last_baseline(store, skill, target))
+        # Such a sample weighs on the gate for only as long as it can be graded again.
+        if any(not one.gate.passed for evaluation in current for one in evaluation.samples[:-1]):
+            drawn = (case for evaluation in evaluations for case in evaluation.measurement.cases)
+            most = max(trial.repeat for case in drawn for trial in case.trials)
+            plans += [
+                replace(plan, sample=sample, runs=most, raised={})
+                for plan in filter(None, plans)
+                for sample in other_samples(store, plan)
+            ]
         # A plan also leads to the trials that were paid for and not yet graded.
         for plan in filter(None, plans):
             yield from (look_up(store, trial.key, trial.spec).id for trial in plan.trials())

@@ -23,15 +23,16 @@ from skill_evals.records import ARMS, Record
 from skill_evals.reports.notes import baseline_lines
 from skill_evals.reports.text import interval, one_line
 from skill_evals.runner.bench import Bench
+from skill_evals.runner.earlier_samples import earlier_samples
 from skill_evals.runner.selection import Selection
 from skill_evals.runner.viewers import renderers_needed
 from skill_evals.settings import Project
 from skill_evals.store.store import Store
 from skill_evals.traces.events import ToolCall
 from skill_evals.traces.trace import Trace
-from skill_evals.verdicts import gate, refusals, scores
+from skill_evals.verdicts import gate, refusals, samples, scores
 from skill_evals.verdicts.comparison import Comparison, compare_with_record
-from skill_evals.verdicts.evaluation import Evaluation, gaps, models
+from skill_evals.verdicts.evaluation import Evaluation, gaps, models, same_model
 from skill_evals.verdicts.gate import Gate, Reason
 from skill_evals.verdicts.measurement import CaseResult, Grade, Measurement, TrialResult
 from skill_evals.verdicts.statistics import Interval, relative_change
@@ -271,9 +272,33 @@ def require_snapshots(bench: Bench, selection: Selection) -> None:
             raise InputError(why, "restore them, or delete the snapshot too")
 
 
-def check_snapshot(project: Project, evaluation: Evaluation) -> Drift:
+def check_snapshot(bench: Bench, evaluation: Evaluation) -> Drift:
     """Spends nothing. Raises InputError where the snapshot is missing or damaged."""
-    now = evaluation.measurement
+    now, drift = evaluation.measurement, partial(_drift, bench.project, evaluation)
+    found, plan = drift(now), load_plan(bench.store, now.plan)
+    if not (plan and evaluation.samples and found.gate.passed):
+        return found
+    drawn = (one.measurement for one in earlier_samples(bench, plan, None, regrade=False))
+    earlier = [one for one in drawn if same_model(one, now)]
+    failed = [one for one in earlier if drift(samples.made_whole(one, now)).gate.failures]
+    if not failed:
+        return found
+    together = samples.pooled(now, earlier)
+    reasons = [
+        Reason(reason.kind, f"over all samples of this version, {reason.text}")
+        for reason in drift(together).gate.failures
+    ]
+    if not samples.is_outweighed(failed, together):
+        text = (
+            "an earlier sample of this version was worse than the snapshot, which stands until "
+            f"the others have {samples.OUTWEIGHED_BY} times its repeats: "
+            "fix the skill, or raise --runs"
+        )
+        reasons.append(Reason("unproven", text))
+    return replace(found, gate=Gate(tuple(reasons)))
+
+
+def _drift(project: Project, evaluation: Evaluation, now: Measurement) -> Drift:
     snapshot = read_snapshot(project.root / now.path, now.target)
     reasons = list(gate.leak_reasons(evaluation.with_skill, evaluation.rules))
     if unknown := [Reason("unmeasured", text) for text in gaps(now)]:

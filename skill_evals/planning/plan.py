@@ -219,9 +219,20 @@ def sample_after_model_change(plan: Plan, old: str, new: str) -> Sample:
 
 
 def open_sample(store: Store, skill: str, target: str, sample: Sample) -> None:
+    if (left := current_sample(store, skill, target)).id != sample.id:
+        store.put(f"{_left_folder(skill, target)}/{left.id}", left)
     for name in _names(skill, target):
         if (store.get(name, Sample) or Sample()) != sample:
             store.put(name, sample)
+
+
+def left_samples(store: Store, skill: str, target: str) -> list[Sample]:
+    """Those that made way for another. One that was interrupted is in no result."""
+    return list(store.records(_left_folder(skill, target), Sample))
+
+
+def _left_folder(skill: str, target: str) -> str:
+    return f"left-samples/{digest(skill, target)}"
 
 
 def _names(skill: str, target: str) -> tuple[str, str]:

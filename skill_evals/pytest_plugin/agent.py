@@ -130,7 +130,7 @@ class SkillAgent:
             found = one_suite(place, bench.project).skill
             read_snapshot(found.folder, bench.targets.names[0])  # before anything is spent
             [evaluation] = evaluate_one(bench, found, [case] if case else []).evaluations
-            drift = check_snapshot(bench.project, evaluation)
+            drift = check_snapshot(bench, evaluation)
         if not drift.gate.passed:
             raise AssertionError(click.unstyle(drift_text(drift)))
         if strictly and not drift.improved:

@@ -13,12 +13,13 @@ from msgspec.structs import replace
 from skill_evals.errors import SetupError
 from skill_evals.grading.pairs import Judgement
 from skill_evals.planning.pairs import StoredPair
-from skill_evals.planning.plan import Plan, PlannedTrial, Sample
+from skill_evals.planning.plan import Plan, PlannedTrial, Sample, left_samples
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.grading import grade_trial
 from skill_evals.runner.measuring import measure
 from skill_evals.runner.pairs import can_be_judged, judge_pair, pairs_of
 from skill_evals.settings import DEFAULT_RUNS
+from skill_evals.store.store import Store
 from skill_evals.trials.spending import Spending
 from skill_evals.trials.tally import Tally
 from skill_evals.trials.tracing import read_trace
@@ -33,12 +34,9 @@ def earlier_samples(
     """The oldest first. Without `regrade` nothing is started, and stale grades are left out."""
     if plan.sample.id == Sample().id:
         return
-    marks = history.marks(bench.store, plan.skill, plan.target)
-    every = (Sample(mark.sample, renewed=mark.renewed, rest=mark.rest) for mark in marks)
-    drawn = {tuple(sample.of(case.key) for case in plan.cases): sample for sample in every}
     now = {case.id: plan.sample.of(case.key) for case in plan.cases}
-    drawn.pop(tuple(now.values()), None)
-    found = [(one, _stored_part(bench, plan, one, regrade=regrade)) for one in drawn.values()]
+    others = other_samples(bench.store, plan)
+    found = [(one, _stored_part(bench, plan, one, regrade=regrade)) for one in others]
     held = [ours.origins for _, ours in found]
     for place, (sample, ours) in enumerate(found):
         # After `--fresh --case` samples overlap, and one may hold only part of another.
@@ -48,6 +46,16 @@ def earlier_samples(
                 _stored_part(bench, baseline, sample, plan, regrade=regrade) if baseline else None
             )
             yield Reading(ours, theirs)
+
+
+def other_samples(store: Store, plan: Plan) -> list[Sample]:
+    """Those in which some case of the plan would have other trials."""
+    marks = history.marks(store, plan.skill, plan.target)
+    every = [Sample(mark.sample, renewed=mark.renewed, rest=mark.rest) for mark in marks]
+    every += left_samples(store, plan.skill, plan.target)
+    drawn = {tuple(sample.of(case.key) for case in plan.cases): sample for sample in every}
+    drawn.pop(tuple(plan.sample.of(case.key) for case in plan.cases), None)
+    return list(drawn.values())
 
 
 def _stored_part(

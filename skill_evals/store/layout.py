@@ -9,6 +9,7 @@ RECORDS = {
     # Planning.
     "plans": "planning.plan:Plan",
     "samples": "planning.plan:Sample",
+    "left-samples": "planning.plan:Sample",
     "conditions": "list[planning.conditions:Draw]",
     "settled": "planning.stored:_Note",
     "baselines": "str",

@@ -99,7 +99,7 @@ def decide(
 ) -> Evaluation:
     """`earlier` holds the finished trials of this version's other samples."""
     found = _of_sample(measurement, rules, baseline)
-    alike = [one for one in earlier if _same_model(one.measurement, measurement)]
+    alike = [one for one in earlier if same_model(one.measurement, measurement)]
     return _among_samples(found, baseline, alike) if alike else found
 
 
@@ -254,7 +254,7 @@ def _among_samples(
 ) -> Evaluation:
     """Where an earlier sample did not pass, this one passes only along with it."""
     rules, current = found.rules, found.measurement
-    then = [old if old and _same_model(old, current) else None for _, old in earlier]
+    then = [old if old and same_model(old, current) else None for _, old in earlier]
     each = [
         _of_sample(
             samples.made_whole(one.measurement, current),
@@ -305,7 +305,7 @@ def _is_compared(found: Evaluation) -> bool:
     return found.rules.preferred and found.preference is not None
 
 
-def _same_model(one: Measurement, other: Measurement) -> bool:
+def same_model(one: Measurement, other: Measurement) -> bool:
     return len({*models(one), *models(other)}) <= 1
 
 

@@ -134,3 +134,15 @@ def test_a_missing_or_damaged_snapshot_is_named_before_anything_is_spent(author,
         result = author.cli("snapshot", "--check")
         assert (result.exit_code, len(author.model.requests)) == (2, seen)
         assert saved.name in result.stderr and "skill-evals snapshot" in result.stderr
+
+
+def test_drawing_a_case_again_does_not_pass_a_check_that_failed(author, saved):
+    author.skill(body=f"{BODY} Be brief.")
+    author.model.script = lambda request: Say("Hello")
+    assert check(author)[0] == 1
+    author.model.script = narrator
+    author.run("--fresh", "--case", "ada")
+    status, found = check(author)
+    assert status == 4
+    assert "an earlier sample of this version was worse" in found["reasons"][-1]
+    assert check(author, "--runs", 12, "--case", "ada")[0] == 0

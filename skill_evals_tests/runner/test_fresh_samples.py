@@ -1,10 +1,16 @@
 """Every sample of a version is shown, and drawing again buys no pass."""
 
+import signal
+import threading
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
+from skill_evals.features.prune import prune
+from skill_evals.store.store import Store
 from skill_evals_tests.author import BODY, JUDGED, POSITIVE, TASK, greeter
 from skill_evals_tests.git import commit
-from skill_evals_tests.scripted import Say
+from skill_evals_tests.scripted import Hang, Say
 
 BOB = {**TASK, "name": "bob", "prompt": "Greet Bob"}
 
@@ -152,3 +158,33 @@ def test_a_case_renewed_on_another_model_is_not_mixed_with_the_old_trials(author
     assert len(ada.launches) == 2 and "new now answers in place of old" in ada.stderr
     whole = author.run()
     assert (len(whole.launches), whole.evaluation["models"]) == (2, ["new"])
+
+
+def test_draws_that_were_interrupted_still_count(author):
+    author.skill([TASK, POSITIVE])
+    author.run()
+    seen, third = len(author.model.requests), threading.Event()
+
+    def fails_twice(request):
+        if len(author.model.requests) <= seen + 2:
+            return Say("Hello")
+        third.set()
+        return Hang()
+
+    author.model.script = fails_twice
+    process = author.start("run", "--fresh", "--case", "hello", "--jobs", 1)
+    assert third.wait(120)
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    author.model.script = greeter
+    ran = author.run("--fresh", "--case", "hello")
+    assert (drawn(ran), ran.exit_code != 0) == ([3, 2, 3, 8], True)
+
+
+def test_pruning_and_editing_a_check_do_not_forget_a_sample_that_failed(author):
+    fails_first(author, [TASK, BOB])
+    author.run("--fresh")
+    prune(Store(author.root / ".skill-evals"), datetime.now(UTC) + timedelta(days=1), print)
+    author.skill([case | {"checks": [{"answer_contains": "Aho"}]} for case in (TASK, BOB)])
+    ran = author.run()
+    assert (ran.exit_code, len(ran.evaluation["samples"]), ran.launches) == (4, 2, [])
