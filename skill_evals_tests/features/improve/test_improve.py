@@ -188,7 +188,7 @@ def test_one_case_s_answer_is_refused_until_a_reviewer_states_it_as_a_fact(autho
     def reader(request):
         reply = agent(request)
         return (
-            Say("Pier 47" if "Pier 47" in request.text else "?")
+            Say("Pier 47" if "Pier 47" in request.text else "No idea.")
             if isinstance(reply, Say)
             else reply
         )
