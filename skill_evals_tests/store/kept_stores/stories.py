@@ -148,8 +148,8 @@ def in_a_world(request):
 
 
 def world(author, cli):
-    """A user, a service, a document and a `prefer` check. A second skill had packages and a
-    repository, and has gone with them, since the kept project holds only text."""
+    """A user, a service, a document and a `prefer` check. A second skill had packages, a
+    repository and a renewed case. It has gone, since the kept project holds only text."""
     card = {
         "name": "card",
         "prompt": "Write a card",
@@ -167,15 +167,17 @@ def world(author, cli):
     built = CARD | {"environment": packages, "repository": True, "checks": [{"verify": "git log"}]}
     author.configure(targets=["api"], runs=2, jobs=1)
     author.skill([card])
-    gone = author.skill([built], name="builder")
+    gone = author.skill([built, TASK], name="builder")
     (gone / name).write_bytes(content)
     author.write("tides.txt", "High at six")
     commit(author.root)
     author.model.script = in_a_world
     cli("run", "--json", exits=(4,))
+    cli("run", "skills/builder", "--fresh", "--case", "ada", "--json", exits=(4,))
     for folder in (gone, author.root / ".git"):
         shutil.rmtree(folder)
-    return [(question, ()) for question in QUESTIONS[:6]]
+    verdicts = ["sql", "--json", f"{QUESTIONS[1][2]} order by skill"]
+    return [(question, ()) for question in (QUESTIONS[0], verdicts, *QUESTIONS[2:6])]
 
 
 STORIES = {"0.1.0": a_day, "0.2.0": experiments, "0.3.0": faults, "0.4.0": world}
