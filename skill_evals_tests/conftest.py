@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,9 @@ def isolated(tmp_path_factory, monkeypatch, programs):
     monkeypatch.setenv("XDG_CACHE_HOME", str(CACHE))
     monkeypatch.setenv("HF_HOME", MODEL_HUB_CACHE)
     monkeypatch.setenv("LANG", "C.UTF-8")
+    # Dagster gives SIGTERM the handler of SIGINT, which a background job ignores. Commands that a
+    # later test starts would inherit that, and never end.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def pytest_configure(config):

@@ -278,6 +278,6 @@ def test_a_day_with_the_ui(author):
         processes = psutil.Process(ui.pid).children(recursive=True)
     finally:
         ui.send_signal(signal.SIGTERM)
-        ui.communicate()
+        ui.communicate(timeout=120)
     assert ui.returncode == 0
     assert not [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
