@@ -217,6 +217,8 @@ def grading_code(kind: str) -> str:
     roots, without = [_GRADING], [*_PLUMBING]
     if issubclass(check, JudgedCheck):
         roots += _JUDGING + (_PAIRING if issubclass(check, Prefer) else ())
+    else:
+        without += _JUDGING
     if check.runs_commands:
         roots += _RUNNING
     else:
