@@ -7,7 +7,6 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NoReturn
 
 import click
 
@@ -15,7 +14,7 @@ from skill_evals.cli import options
 from skill_evals.documents import convert, read_yaml
 from skill_evals.errors import UserError
 from skill_evals.features.review.calibration import agreement, agreement_lines
-from skill_evals.grading.base import Evidence, Finding
+from skill_evals.grading.base import Evidence, Finding, no_box
 from skill_evals.grading.checks import judged
 from skill_evals.grading.judge import UNSEEN, Judge
 from skill_evals.grading.viewing import Viewer
@@ -79,7 +78,7 @@ def grade(judge: Judge, store: Store, case: Case) -> Finding:
     )
     before, after, empty = (_tree(store, each) for each in (case.before, files, {}))
     viewer = Viewer(store, lambda: Secrets({}), renderers=())
-    evidence = Evidence(store, "", trace, None, before, after, _no_box, given_viewer=viewer)
+    evidence = Evidence(store, "", trace, None, before, after, no_box, given_viewer=viewer)
     try:
         return judge.grade(judged.Judge(case.statement), evidence, [case.task], empty, blind=True)
     except HaltedError as error:
@@ -132,10 +131,6 @@ def main(state: Path | None, **flags: str | None) -> None:
             click.echo(one_line(f'{fault} ({case.kind}) "{case.statement}": {found.evidence}', 240))
     if any(found.passed is None and UNSEEN not in found.details for _, found in graded):
         raise click.exceptions.Exit(3)
-
-
-def _no_box() -> NoReturn:
-    raise AssertionError("a judged check runs no command")
 
 
 if __name__ == "__main__":

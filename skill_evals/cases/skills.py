@@ -31,7 +31,7 @@ _RESULTS = re.compile(
     re.IGNORECASE,
 )
 
-_MANIFEST = ".claude-plugin/plugin.json"
+PLUGIN_MANIFEST = ".claude-plugin/plugin.json"
 _HOOKS = "hooks/hooks.json"
 _LARGEST_SCRIPT = 1 << 20
 # What a plugin at a repository's root would otherwise bring along: notes that repeat the skill.
@@ -114,10 +114,10 @@ class Plugins:
     def around(self, skill: Skill, hidden: Collection[Path]) -> Plugin | None:
         """The plugin whose `skills/` holds the skill, without it and the paths in `hidden`."""
         above = (one for one in skill.folder.parents if one.is_relative_to(self._root))
-        home = next((one for one in above if is_file(one / _MANIFEST)), None)
+        home = next((one for one in above if is_file(one / PLUGIN_MANIFEST)), None)
         if home is None or not skill.folder.is_relative_to(home / "skills"):
             return None
-        manifest, files = read_json(home / _MANIFEST), self._files(home)
+        manifest, files = read_json(home / PLUGIN_MANIFEST), self._files(home)
         # Copies of the skill, kept for other harnesses, would put it in the baseline.
         pages = (f"/{skill.name}/SKILL.md", f"/{skill.folder.name}/SKILL.md")
         copies = tuple(f.path.removesuffix("SKILL.md") for f in files if f.path.endswith(pages))
@@ -140,7 +140,7 @@ class Plugins:
 def hook_source(plugin: Plugin) -> str:
     """The text of a plugin's hooks and of the scripts that they name. Empty if it has no hooks."""
     waiting = {file.path: file for file in plugin.files if not file.path.endswith(".md")}
-    manifest = _text(waiting.pop(_MANIFEST, None))
+    manifest = _text(waiting.pop(PLUGIN_MANIFEST, None))
     declared = manifest if re.search(r'"hooks"\s*:', manifest) else ""
     found = list(filter(None, (_text(waiting.pop(_HOOKS, None)), declared)))
     for text in found:  # it grows as scripts are found

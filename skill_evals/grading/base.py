@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 from skill_evals.grading.viewing import Viewer
 from skill_evals.harnesses.base import Box
@@ -128,6 +128,11 @@ class JudgedCheck(CheckType, frozen=True):
 
     def finding(self, answer: dict[str, Any]) -> Finding:
         raise NotImplementedError
+
+
+def no_box() -> NoReturn:
+    """`Evidence.restore` for a trial that is only shown to a model."""
+    raise AssertionError("showing a trial to a model runs no command")
 
 
 def object_schema(**properties: dict[str, Any]) -> dict[str, Any]:

@@ -47,6 +47,13 @@ def read_target(target: str) -> Target:
     return Target(kind.name, model or None, head.partition("@")[2] or None, effort or None)
 
 
+def small_model(harness: Harness) -> Target:
+    """The default judge and user: on the same login, so that no transcript goes anywhere else.
+    One serves all efforts."""
+    target = harness.target
+    return Target(harness.name, harness.judge_model or target.model, target.version)
+
+
 def harness_name(target: str) -> str:
     return re.split("[@:+]", target.strip(), maxsplit=1)[0]
 

@@ -16,7 +16,7 @@ from skill_evals.cases.discovery import find_skills
 from skill_evals.cases.folders import exists, input_file, is_file, real
 from skill_evals.cases.model import Case, Check, InputFile, Skill, Suite
 from skill_evals.cases.ownership import Repository
-from skill_evals.cases.skills import skill_file
+from skill_evals.cases.skills import PLUGIN_MANIFEST, skill_file
 from skill_evals.cases.suite import read_suite
 from skill_evals.errors import InputError, SetupError
 from skill_evals.git import git
@@ -27,7 +27,6 @@ from skill_evals.planning.suites import siblings_of
 from skill_evals.settings import Project, open_project
 
 _LINK, _SUBMODULE = "120000", "160000"
-_MANIFEST = ".claude-plugin/plugin.json"
 _TOO_LARGE = "the limit of"
 _NEAR_EVALS = re.compile(r"eval|test|trigger|prompts", re.IGNORECASE)
 
@@ -64,7 +63,9 @@ class Commit:
         if folder is None:
             return None
         around = [above for above in folder.parents if above.is_relative_to(self._copy)]
-        plugins = [above for above in around if self._inside(above / _MANIFEST) in self._paths]
+        plugins = [
+            above for above in around if self._inside(above / PLUGIN_MANIFEST) in self._paths
+        ]
         self._write_under([folder, *plugins[:1]])
         # A submodule's files are not in the commit, and a baseline without them would be weaker.
         if any(self._paths[path] == _SUBMODULE for path in self._under(folder)):

@@ -9,17 +9,17 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from statistics import fmean
 from types import TracebackType
-from typing import NoReturn, Self
+from typing import Self
 
 from msgspec.structs import replace
 
 from skill_evals.errors import SetupError
-from skill_evals.grading.base import Evidence, JudgedCheck
+from skill_evals.grading.base import Evidence, JudgedCheck, no_box
 from skill_evals.grading.judge import Judge, StoredJudge, judge_identity
 from skill_evals.grading.registry import build_check
 from skill_evals.grading.viewing import Viewer
-from skill_evals.harnesses.base import Box, Harness, Identity, Target
-from skill_evals.harnesses.registry import default_harness, open_harness, split_targets
+from skill_evals.harnesses.base import Box, Harness, Identity
+from skill_evals.harnesses.registry import default_harness, open_harness, small_model, split_targets
 from skill_evals.planning.outlook import Outlook, foresee, nothing_to_do
 from skill_evals.planning.pairs import StoredPair
 from skill_evals.planning.plan import Plan, PlannedCheck, PlannedTrial, load_plan
@@ -100,15 +100,15 @@ class Bench:
         self, plan: Plan, found: Iterable[Stored], with_baseline: Sequence[StoredPair] = ()
     ) -> Outlook:
         last = history.latest(self.store, plan.skill, plan.target)
+        measured = last.evaluation.measurement if last else None
         seen: defaultdict[str, list[float]] = defaultdict(list)
-        for case in last.evaluation.measurement.cases if last else ():
+        for case in measured.cases if measured else ():
             seen[str(case.kind)] += [t.cost for t in case.trials if t.cost is not None]
         costs = {kind: fmean(known) for kind, known in seen.items() if known}
         self.spending.expect(self.targets.harness(plan.target), costs)
-        measured = last.evaluation.measurement if last else None
         prices = self.project.settings.prices
         rates = Rates(self.store, plan, measured, self.targets.harness, prices)
-        previous = load_plan(self.store, last.evaluation.measurement.plan) if last else None
+        previous = load_plan(self.store, measured.plan) if measured else None
         return foresee(plan, found, previous, rates, self.redrawn, self._answered, with_baseline)
 
     def _answered(self, stored: Stored) -> int:
@@ -126,7 +126,7 @@ class Bench:
             stored.cost,
             trial.before,
             trial.after,
-            _no_box,
+            no_box,
             installed=installed,
             given_viewer=Viewer(store, renderers=plan.renderers or ()),
         )
@@ -234,10 +234,6 @@ class Bench:
         )
 
 
-def _no_box() -> NoReturn:
-    raise AssertionError("a judged check runs no command")
-
-
 class Targets:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -263,9 +259,7 @@ class Targets:
         return self.harness(self.own_judge(self.names[0]))
 
     def own_judge(self, target: str) -> str:
-        """A small model on this target's login. One judge serves all efforts."""
-        own = self.harness(target)
-        return str(Target(own.name, own.judge_model or own.target.model, own.target.version))
+        return str(small_model(self.harness(target)))
 
     def sandbox(self, target: str) -> Sandbox:
         kind = choose_sandbox(self._settings.sandbox, self.harness(target))

@@ -30,10 +30,11 @@ _WHICH_PYTHON = (
     "import os, sys, sysconfig as c; print('@', os.path.realpath(sys._base_executable),"
     " c.get_python_version(), c.get_config_var('EXT_SUFFIX'), sep='\\n')"
 )
-# What uv and npm say where the index answered, and no longer has a version.
+# What uv and npm say where the index did not answer.
 _DOWN = re.compile(
     r"(?i)failed to fetch|error sending request|\bE(CONN\w+|TIMEDOUT|NOTFOUND|AI_AGAIN|5\d\d)\b"
 )
+# What they say where it answered, and no longer has a version.
 _GONE = re.compile(r"No solution found|\b(E404|ETARGET|EINTEGRITY)\b")
 
 
@@ -147,9 +148,7 @@ class Installer:
             said = " ".join(self._indexes.redact(result.output).replace("npm error", "").split())
             said = said if len(said) < 560 else f"{head(said, 250)} … {tail(said, 300)}"
             ending = "was stopped" if result.exit_code is None else "failed"
-            kind = GoneError if _GONE.search(result.output) else SetupError
-            kind = IndexDownError if kind is SetupError and _DOWN.search(result.output) else kind
-            raise kind(f"{tool} {ending}", said)
+            raise _failure(result.output)(f"{tool} {ending}", said)
 
     def _made(self, name: str) -> Path:
         """A package's code has run in the box, and may have left a link to anywhere."""
@@ -177,6 +176,12 @@ class Installer:
                 f"installing wrote a password of your package index into {name}",
                 "an agent could read it there, so nothing was kept",
             )
+
+
+def _failure(output: str) -> type[SetupError]:
+    if _GONE.search(output):
+        return GoneError
+    return IndexDownError if _DOWN.search(output) else SetupError
 
 
 def node_versions(lock: bytes) -> list[tuple[str, str, str]]:

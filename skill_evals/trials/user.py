@@ -18,7 +18,7 @@ from skill_evals.cases.model import User
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.api.wording import ASK_TOOL
 from skill_evals.harnesses.base import Answer, Box, Harness, Job, ProviderError, Question, Target
-from skill_evals.harnesses.registry import open_harness
+from skill_evals.harnesses.registry import open_harness, small_model
 from skill_evals.records import Record, digest
 from skill_evals.sandbox.sandbox import Sandbox
 from skill_evals.settings import Price
@@ -95,9 +95,7 @@ def question_for(knows: str, said: Sequence[tuple[str, str]], latest: str, size:
 
 
 def target_of(user: User, agent: Harness) -> Target:
-    """By default a small model on the agent's login, so that nothing is sent anywhere else."""
-    default = Target(agent.name, agent.judge_model or agent.target.model, agent.target.version)
-    return open_harness(user.model or str(default)).target
+    return open_harness(user.model or str(small_model(agent))).target
 
 
 class Player:

@@ -1,15 +1,14 @@
 """A model's summary of a stored trial, and its opinion of a failure. Neither changes a grade."""
 
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 from skill_evals.errors import SetupError
 from skill_evals.features.review.inspection import find_trial
-from skill_evals.grading.base import Evidence, object_schema
+from skill_evals.grading.base import Evidence, no_box, object_schema
 from skill_evals.grading.exhibit import MOST_IMAGES, Exhibit
-from skill_evals.harnesses.base import Box, ProviderError, Question
+from skill_evals.harnesses.base import ProviderError, Question
 from skill_evals.records import Record, digest
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.viewers import viewer_of
@@ -54,11 +53,7 @@ def evidence_to_show(bench: Bench, trial: Trial, skill: str) -> Evidence:
     """`skill` need not be the trial's own, since skills share controls."""
     trace = read_trace(bench.store, trial, bench.targets.harness(trial.target))
     trees, viewer = (trial.before, trial.after), viewer_of(bench.store, trial)
-    return Evidence(bench.store, skill, trace, None, *trees, _no_box, given_viewer=viewer)
-
-
-def _no_box() -> AbstractContextManager[Box]:
-    raise AssertionError("showing a trial to a model runs no command")
+    return Evidence(bench.store, skill, trace, None, *trees, no_box, given_viewer=viewer)
 
 
 class Narrative(Record, frozen=True):
