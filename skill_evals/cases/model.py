@@ -10,6 +10,8 @@ from skill_evals.cases.services import Service
 from skill_evals.records import Record
 
 CaseKind = Literal["task", "trigger"]
+# A plugin or folder of skills is taken `whole`, or asked which skill each prompt is `routing` to.
+Subject = Literal["skill", "instructions", "whole", "routing"]
 
 
 class InputFile(Record, frozen=True):
@@ -39,7 +41,8 @@ class Plugin(Record, frozen=True):
 
 
 class Skill(Record, frozen=True):
-    """`name` is safe as a folder name. `files` is what an agent gets, SKILL.md as bytes."""
+    """The subject of an evaluation, which is most often one skill. `name` is safe as a folder
+    name. `files` is what an agent gets, SKILL.md as bytes."""
 
     name: str
     folder: Path
@@ -49,6 +52,9 @@ class Skill(Record, frozen=True):
     files: tuple[InputFile, ...]
     left_out: tuple[str, ...] = ()
     plugin: Plugin | None = None
+    subject: Subject = "skill"
+    # The skills of a plugin or folder that is the subject.
+    members: tuple["Skill", ...] = ()
 
 
 class CheckFile(Record, frozen=True):

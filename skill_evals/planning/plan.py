@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from skill_evals.cases.model import CaseKind, Check
+from skill_evals.cases.model import CaseKind, Check, Subject
 from skill_evals.records import ARMS, Arm, Record, digest
 from skill_evals.settings import DEFAULT_RUNS, DockerRules
 from skill_evals.store.store import Store, sharded
@@ -118,6 +118,7 @@ class Plan(Record, frozen=True):
     raised: dict[str, int] = {}
     # What draws documents and pages for the judge, in both arms. None where it sees no images.
     renderers: tuple[str, ...] | None = None
+    subject: Subject = "skill"
 
     @property
     def id(self) -> str:

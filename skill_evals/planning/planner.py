@@ -75,6 +75,7 @@ class Planner:
         private += tuple(self._inputs.repositories.others)
         return Plan(
             skill=skill.name,
+            subject=skill.subject,
             path=self._relative(skill.folder),
             private=tuple(sorted(set(map(self._relative, private)))),
             version=self._inputs.version(skill),

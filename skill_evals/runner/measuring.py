@@ -54,6 +54,7 @@ def measure(bench: Bench, plan: Plan, baseline_for: Plan | None = None) -> Measu
     pairs = paired(bench.all_stored(baseline_for), trials) if baseline_for else paired(trials)
     return Measurement(
         skill=plan.skill,
+        subject=plan.subject,
         path=plan.path,
         version=plan.version,
         target=plan.target,

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from skill_evals.cases.model import CaseKind
+from skill_evals.cases.model import CaseKind, Subject
 from skill_evals.records import Arm, Record
 from skill_evals.traces.events import SkillLoad, Tokens
 from skill_evals.traces.faults import Fault, Need
@@ -147,6 +147,7 @@ class Measurement(Record, frozen=True):
     # After `--fresh --case`: by a case's key the sample that renewed it, and that of the others.
     renewed: dict[str, str] = {}
     rest: str = ""
+    subject: Subject = "skill"
 
     def origin(self, case: CaseResult) -> tuple[str, str]:
         """The same in two samples of a version where they share that case's trials."""
