@@ -1,0 +1,36 @@
+"""What messages and reports call each kind of subject."""
+
+from pathlib import PurePosixPath
+from typing import NamedTuple, Protocol
+
+from skill_evals.cases.model import Subject
+
+
+class Nouns(NamedTuple):
+    """`kind` can be counted, `the` fits after "with", and `to_fix` after "look at"."""
+
+    kind: str
+    the: str
+    to_fix: str
+
+
+class Measured(Protocol):
+    """A plan or a measurement."""
+
+    @property
+    def subject(self) -> Subject: ...
+
+    @property
+    def path(self) -> str: ...
+
+
+def nouns(of: Measured) -> Nouns:
+    match of.subject:
+        case "skill":
+            return Nouns("skill", "the skill", "the body")
+        case "instructions":
+            return Nouns("instruction file", PurePosixPath(of.path).name, of.path)
+        case "whole":
+            return Nouns("plugin", "the plugin", "what it loaded")
+        case "routing":
+            return Nouns("library", "the library", "the descriptions")
