@@ -10,9 +10,10 @@ from urllib.parse import quote
 from markdown_it import MarkdownIt
 
 from skill_evals.cases.frontmatter import parse_page
-from skill_evals.features.review.skill_text import is_reference, tokens_in
+from skill_evals.features.review.skill_text import is_reference
 from skill_evals.features.variants import PAGE, Changes, text_of
 from skill_evals.records import Record
+from skill_evals.shortening import tokens_in
 
 _LEGAL = re.compile(r"(?i)(.*/)?(licen[cs]e|notice|copying|copyright)[^/]*")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from skill_evals.features.improve.outcome import CaseScores, Confirmation
 from skill_evals.features.improve.split import ROLES
-from skill_evals.features.review.skill_text import tokens_in
+from skill_evals.shortening import tokens_in
 from skill_evals.verdicts import scores
 from skill_evals.verdicts.arms import is_right
 from skill_evals.verdicts.measurement import CaseResult

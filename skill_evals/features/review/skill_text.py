@@ -7,11 +7,11 @@ from pathlib import PurePosixPath
 from skill_evals.cases.frontmatter import FENCED
 from skill_evals.planning.plan import load_plan
 from skill_evals.records import Record
+from skill_evals.shortening import tokens_in
 from skill_evals.store.store import LostBlobError, Store
 from skill_evals.store.trees import Tree, get_tree
 from skill_evals.verdicts.measurement import Measurement
 
-BYTES_A_TOKEN = 4
 _READ_AS_TEXT = (".md", ".txt", ".rst", ".csv", ".tsv", ".json", ".yaml", ".yml")
 
 
@@ -49,10 +49,6 @@ def context_cost(text: SkillText) -> ContextCost:
     listed = re.findall(r"(?m)^(?:name|description|when_to_use):(.*(?:\n\s.*)*)", text.frontmatter)
     sizes = len("".join(listed).encode()), len(text.body.encode()), sum(text.references.values())
     return ContextCost(*map(tokens_in, sizes))
-
-
-def tokens_in(size: int) -> int:
-    return -(-size // BYTES_A_TOKEN)
 
 
 def _files(store: Store, measurement: Measurement) -> Tree:
