@@ -29,6 +29,8 @@ from skill_evals.verdicts.statistics import compare
 
 Fault = tuple[Severity, str, str]
 
+_NO_EVALS = Problem("warning", ".", "no evals", "`skill-evals init` writes a first set")
+
 MAX_LINES = 500
 _LENGTHS = {"name": 64, "description": 1024, "compatibility": 500}
 _KEYS = (
@@ -45,7 +47,18 @@ _LINK = re.compile(r"\]\((?:<([^>\n]+)>|([^()\s]+))(?:\s+\"[^\"\n]*\")?\)")
 _NAMED_REFERENCE = re.compile(r"(?<![\w/.\[(-])(?:\./)?(references/[\w./-]+\.\w+)(?![\w*{<])")
 _NOT_A_FILE = re.compile(r"^([A-Za-z][\w+.-]*:|[#/~])|[{}$*<>…]|\.\.\.|^[^./]*$")
 
-_PLACEHOLDER = re.compile(r"__[A-Z]+(?:_[A-Z]+)+__|(?<!\$)\{\{\w+\}\}|<[A-Z]+_(?:PATH|DIR)>")
+_PLACE = r"(?i:(?:[a-z]+[_-]?)?(?:dir|path|root|folder)|fixtures?\w*|workspace|(?:in|out)put_file)"
+_PLACEHOLDER = re.compile(
+    r"__[A-Z]+(?:_[A-Z]+)+__|(?<!\$)\{\{\w+\}\}|<[A-Z]+_(?:PATH|DIR)>"
+    rf"|(?<![\w$/{{=])\{{{_PLACE}\}}|<{_PLACE}>(?=/)"
+)
+_PLACEHOLDER_IN_PROSE = re.compile(r"(?<![\w$/{=])\{[A-Z][A-Z0-9_]{2,}\}")
+_INPUT_PATH = re.compile(r"(?<![\w./>}~$-])(?:\./|(?=(?:evals/files|fixtures)/))(\w[\w./-]*)")
+_ASKS_TO_MAKE = re.compile(
+    r"\b(writ(e|ten)|save|create|generate|export|output|put|store|scaffold|make|build|new|clone"
+    r"|init\w*|add|place|to|into|as)d?\b",
+    re.IGNORECASE,
+)
 _ASKS_ABOUT_THE_SKILL = re.compile(
     r"\baccording to (the|this|your) (\S+ )?(skill|guide|guidelines|instructions)\b"
     r"|\bwhat (does|do) (the|this|your) (\S+ )?skill\b",
@@ -194,22 +207,48 @@ def _references(skill: Skill) -> dict[str, str]:
 def _eval_problems(suite: Suite, runs: int) -> Iterator[Problem]:
     if not suite.cases:
         if not suite.has_error:
-            yield Problem("warning", ".", "no evals", "`skill-evals init` writes a first set")
+            yield _NO_EVALS
         return
     tasks = [case for case in suite.cases if case.kind == "task"]
     triggers = [case for case in suite.cases if case.kind == "trigger"]
+    broken = {found.case for found in suite.problems if found.severity == "error"}
     yield from _size(suite, tasks, runs)
     yield from _triggers(suite, triggers)
     for case in tasks:
         if _is_quiz(case):
             hint = "ask for the work that a user would ask for, and check the result"
             yield _warning(suite, case, "the prompt is a quiz question, and not a task", hint)
-        if found := _PLACEHOLDER.search(case.prompt):
-            message = f"the prompt holds {found[0]}, which nothing fills in"
+        if found := ", ".join(_placeholders(case)):
+            message = f"the prompt holds {found}, which nothing fills in"
             yield _warning(suite, case, message, "the agent starts in its workspace")
+        if case.id not in broken and (absent := quoted(_absent_inputs(case, suite.skill))):
+            message = f"the prompt names {absent}, which the workspace will not hold"
+            yield _warning(suite, case, message, "give it under `files` or `fixture`")
     if drafts := [case.id for case in suite.cases if case.draft]:
         hint = "read them, and remove `draft: true`"
         yield Problem("warning", ".", f"these cases are still drafts: {quoted(drafts)}", hint)
+
+
+def _placeholders(case: Case) -> list[str]:
+    said = "\n".join((case.prompt, *case.follow_ups))
+    prose = _CODE.sub("", _CODE_BLOCK.sub("", said))
+    return list(dict.fromkeys(_PLACEHOLDER.findall(said) + _PLACEHOLDER_IN_PROSE.findall(prose)))
+
+
+def _absent_inputs(case: Case, skill: Skill) -> Iterator[str]:
+    """Paths that the prompt takes to be there. Those that it asks for are not."""
+    if case.setup or case.repository:
+        return
+    there = [f"{file.path}/" for file in (*case.files, *skill.files)]
+    wanted = " ".join(str(check.params) for check in case.checks if check.kind != "judge")
+    seen = set()
+    for sentence in re.split(r"(?<=[.!?])\s|\n", _CODE_BLOCK.sub("", case.prompt)):
+        for found in _INPUT_PATH.finditer(sentence):
+            path, lead = found[1].rstrip("./"), sentence[: found.start()].split()[-6:]
+            is_given = path in wanted or any(one.startswith(f"{path}/") for one in there)
+            if not (is_given or path in seen or _ASKS_TO_MAKE.search(" ".join(lead))):
+                yield found[0].rstrip(".")
+            seen.add(path)
 
 
 def _is_quiz(case: Case) -> bool:
@@ -293,10 +332,23 @@ def _warning(suite: Suite, case: Case, message: str, hint: str) -> Problem:
 
 
 def lint_lines(suites: Sequence[Suite]) -> Iterator[str]:
-    yield from problem_lines(suites)
-    errors, warnings = count(suites, "error"), count(suites, "warning")
+    shown = _each_once(suites)
+    yield from problem_lines(shown)
+    errors, warnings = count(shown, "error"), count(shown, "warning")
     found_any = f"{counted(errors, 'error')}, {counted(warnings, 'warning')}"
     yield f"{counted(len(suites), 'skill')}: {found_any if errors or warnings else 'no problems'}"
+
+
+def _each_once(suites: Sequence[Suite]) -> list[Suite]:
+    """Skills with no evals get one line between them."""
+    bare = [suite for suite in suites if _NO_EVALS in suite.problems]
+    if len(bare) < 2:
+        return list(suites)
+    names = quoted(suite.skill.name for suite in bare)
+    shared = os.path.commonpath([suite.skill.folder for suite in bare])
+    line = replace(_NO_EVALS, file=shared, message=f"{len(bare)} skills have no evals: {names}")
+    rest = [replace(s, problems=tuple(p for p in s.problems if p != _NO_EVALS)) for s in suites]
+    return [*rest, replace(bare[0], problems=(line,))]
 
 
 def lint_json(suites: Sequence[Suite]) -> dict[str, Any]:

@@ -255,3 +255,71 @@ def test_a_format_that_we_do_not_read_is_named(tmp_path, name, content, named):
     suite = greeter(tmp_path, {name: content})
     assert suite.cases == ()
     assert named in said(suite, "warning")
+
+
+def kinds(suite):
+    return [(case.kind, case.prompt, case.should_trigger) for case in suite.cases]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        {"negative_prompt_markers": ["do not greet anybody", "sort"], "positive_terms": ["ahoy"]},
+        {"negative_prompts": ["blurry", "low quality", "watermark"], "styles": ["oil"]},
+        {"negative_patterns": ["一步一步安装"], "prompts": ["问候", "你好", "欢迎"]},
+    ],
+)
+def test_lists_of_words_are_not_cases(tmp_path, words):
+    files = {"evals/words.json": words, "evals/t.json": words | {"should_trigger": ["Hi"]}}
+    assert kinds(greeter(tmp_path, files)) == [("trigger", "Hi", True)]
+
+
+def test_near_neighbours_are_negatives_and_a_list_that_says_nothing_is_named(tmp_path):
+    lists = {"near_neighbor": [{"text": "Sort"}], "undecided": [{"text": "Wave"}]}
+    suite = greeter(tmp_path, {"evals/triggers.json": lists})
+    assert kinds(suite) == [("trigger", "Sort", False)]
+    assert '"undecided"' in said(suite, "warning")
+
+
+@pytest.mark.parametrize(
+    ("yes", "no"),
+    [
+        ({"expected": True}, {"expected": False}),
+        ({"expect": "activate"}, {"expect": "Do not activate"}),
+        ({"category": "positive"}, {"category": "negative"}),
+        ({"expected": "greeter"}, {"expected": "none"}),
+        ({"expectedSkills": ["pdf", "greeter"]}, {"expectedSkills": []}),
+        (
+            {"should_trigger": True, "expected_mode": "full greeting"},
+            {"should_trigger": False, "expected_mode": "none", "forbidden_skills": ["greeter"]},
+        ),
+        (
+            {"should_trigger": True, "expected_behavior": "Load the skill because it is a hello."},
+            {"expected_behavior": "Do not load the skill, since nobody is greeted."},
+        ),
+    ],
+)
+def test_a_label_or_a_skills_name_is_no_sentence_for_the_judge(tmp_path, yes, no):
+    rows = [{"prompt": "Hi"} | yes, {"prompt": "Sort"} | no]
+    suite = greeter(tmp_path, {"evals/triggers.json": rows})
+    assert kinds(suite) == [("trigger", "Hi", True), ("trigger", "Sort", False)]
+    assert not suite.has_error
+
+
+def test_an_answer_that_happens_to_be_a_skills_name_is_still_an_answer(tmp_path):
+    rows = [{"prompt": "Who?", "expected": answer} for answer in ("greeter", "porter", "cook")]
+    assert kinds(evals(tmp_path, *rows)) == [("task", "Who?", None)] * 3
+
+
+def test_a_label_that_is_left_to_the_judge_is_named(tmp_path):
+    labels = {"assertions": ["A4", "Ada is greeted"], "expected_not": ["long-speech"]}
+    suite = evals(tmp_path, TASK | labels)
+    assert suite.cases[0].checks[-1].text == "The agent avoids this: long-speech"
+    assert 'write them out: "A4", "long-speech" /' in said(suite, "warning")
+
+
+def test_the_prompt_of_a_grader_is_no_case(tmp_path):
+    graders = {"graders": [{"name": "tone", "prompt": "Is it polite?", "criteria": ["Polite"]}]}
+    suite = evals(tmp_path, TASK, files={"evals/graders.json": graders})
+    assert len(suite.cases) == 1
+    assert "evals/graders.json [None] in another tool's format" in said(suite, "warning")

@@ -81,6 +81,9 @@ def task(**changes):
         (page(body="[a](evals/evals.json)"), "warning", "not installed"),
         (task(prompt="What is a pirate greeting?"), "warning", "quiz"),
         (task(prompt="Greet __RUN_DIR__/names"), "warning", "nothing fills in"),
+        (task(prompt="Greet {FIXTURE} in {OUTDIR}/a"), "warning", "{FIXTURE}, {OUTDIR}, which"),
+        (task(follow_ups=["Now {GUEST}, in <run-dir>/a"]), "warning", "<run-dir>, {GUEST}, which"),
+        (task(prompt="Greet the authors of ./shop-repo."), "warning", '"./shop-repo", which the'),
         ({"evals/triggers.json": []}, "warning", "no triggers, so"),
         ({"evals/triggers.json": TRIGGERS[:1]}, "warning", "no negative trigger"),
         ({"evals/triggers.json": TRIGGERS[1:]}, "warning", "no positive trigger"),
@@ -95,3 +98,17 @@ def test_lint_finds(run, files, severity, message):
     assert [one["severity"] for one in problems if message in one["message"]] == [severity]
     assert result.exit_code == (severity == "error")
     assert run(files, "lint", "--strict").exit_code == 1
+
+
+def test_code_given_files_and_files_to_be_made_are_not_taken_for_gaps(run):
+    prompt = "Serve /u/{ID} and `{MAX}` from ./names.txt. Write ./out/a.md, and read ./out/a.md."
+    files = task(prompt=prompt, files=[{"path": "names.txt", "content": "Ada"}])
+    assert run(files, "lint", "--strict").exit_code == 0
+
+
+def test_skills_with_no_evals_share_one_line_and_do_not_bury_an_error(run):
+    bare = {f"../s{number}/SKILL.md": skill_page(f"s{number}") for number in range(17)}
+    lines = run(bare | task(timeout=-1), "lint").output.splitlines()
+    assert lines[0].startswith("error: greeter/evals/more.json")
+    assert lines[2].startswith('warning: .: 17 skills have no evals: "s0", ')
+    assert lines[4:] == ["18 skills: 1 error, 1 warning"]

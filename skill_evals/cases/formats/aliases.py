@@ -19,7 +19,12 @@ CASE_LISTS = _words("evals cases test_cases tests scenarios queries prompts eval
 POSITIVE_LIST = re.compile(r"(should|must)_(trigger|activate|fire|load)\w*|positives?(_\w+)?")
 NEGATIVE_LIST = re.compile(
     r"(should|must)(_not|nt)_(trigger|activate|fire|load)\w*|negatives?(_\w+)?"
-    r"|near_miss(es)?|(no|non|not|anti)_trigger\w*"
+    r"|near_(miss(es)?|neighbou?rs?)(_\w+)?|hard_negatives?|(no|non|not|anti)_trigger\w*"
+)
+# What a script matches prompts against, whatever else the key says.
+WORD_LIST = re.compile(
+    r"\w+_(patterns?|(key|stop)?words?|terms?|concepts?|tokens?|markers?|signals?|cues?|hints?"
+    r"|regex(es)?|tags|vocabulary|indicators?)"
 )
 
 ID = _words("id eval_id case_id test_id name eval_name title")
@@ -55,7 +60,8 @@ CHECK_LISTS = {
     r"(must|should)_not_(include|contain|mention|say)": "The result does not {verb} this: {}",
     r"(must|should)_(include|contain|mention|cover|have)": "The result does {verb} this: {}",
     r"(must|should)_not(_\w+)?|(forbidden|anti|unexpected|disallowed|prohibited)(_\w+)?"
-    r"|not_expected|fail_if|failure_(modes|signals)": "The agent avoids this: {}",
+    r"|not_expected|expected_(not|no|absent)(_\w+)?"
+    r"|fail_if|failure_(modes|signals)": "The agent avoids this: {}",
     r"expected_(patterns|keywords|contains|strings|terms|output_contains)": (
         "The answer, or a file that the agent wrote, contains or matches this: {}"
     ),
@@ -63,6 +69,12 @@ CHECK_LISTS = {
     r"(expected|required)_\w+": "The result or the agent's work shows this ({noun}): {}",
 }
 NEGATIVE_CHECK_LIST = re.compile(r"(negative|forbidden|anti|fail|failure|not)_\w+")
+# Keys that list skills, whose loading no judge sees, and keys that only sort cases into classes.
+SKILL_LIST = re.compile(r"\w+_(skills?|trigger|activate|route_to)")
+CLASS = re.compile(
+    r"expected_(\w+_)?(mode|scope|route|routing|lane|category|class|classification|type|kind|label"
+    r"|intent|tier|level|workflow|stage|phase|primary|domain|topic)"
+)
 REFERENCES = _words("expected_references expected_reference_files")
 
 # Notes for people, which change nothing about a trial.

@@ -1,15 +1,16 @@
 """Tells an eval file's format by its content, and reads it or names it."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from skill_evals.cases.folders import real
+from skill_evals.cases.folders import is_file, real
 from skill_evals.cases.formats import agent_exam, eval_yaml, evals_json, plugin_eval
 from skill_evals.cases.formats.aliases import Fields, as_list
 from skill_evals.cases.formats.evals_json import read_prompts
+from skill_evals.cases.formats.labels import Names
 from skill_evals.cases.formats.loose_case import skill_names
 from skill_evals.cases.written import EvalFile
 from skill_evals.documents import (
@@ -35,6 +36,8 @@ OTHER_FORMATS = {
     ".jsonc": "JSON with comments",
     ".json5": "JSON5",
 }
+# A grader's `prompt` is for its judge, and is no case.
+_GRADERS = re.compile("graders?", re.IGNORECASE)
 
 # Other tools' formats, by keys that they have together. `a.b` is a key of `a` or of its items.
 _SIGNATURES = (
@@ -53,13 +56,14 @@ _SIGNATURES = (
 )
 
 
-def read_eval_file(path: Path, root: Path, names: Callable[[], Collection[str]]) -> EvalFile:
-    """Never raises. `names` gives the skills that the file may be about."""
+def read_eval_file(path: Path, root: Path, names: Names, anywhere: Names | None = None) -> EvalFile:
+    """Never raises. `names` gives the skills that the file may be about, and `anywhere` all that
+    it may mention."""
     try:
         if not real(path).is_relative_to(root):
             raise InputError("it lies outside the repository, or is a link that leads there")
         with reading_together():
-            return _read(path, root, names) or EvalFile(path, unread=UNKNOWN)
+            return _read(path, root, names, anywhere or names) or EvalFile(path, unread=UNKNOWN)
     except DocumentError as error:
         cause = error.cause if str(error.where) == str(path) else error.message
         return EvalFile(path, error=InputError(cause, error.hint))
@@ -67,14 +71,18 @@ def read_eval_file(path: Path, root: Path, names: Callable[[], Collection[str]])
         return EvalFile(path, error=error)
 
 
-def _read(path: Path, root: Path, names: Callable[[], Collection[str]]) -> EvalFile | None:
+def _read(path: Path, root: Path, names: Names, anywhere: Names) -> EvalFile | None:
     suffix = path.suffix.lower()
     if path == plugin_eval.case_file(path.parent):
         return plugin_eval.read(path, root, names())
     if agent_exam.is_settings(path):
         return EvalFile(path)
+    if is_vercel_eval(path):
+        return EvalFile(path, unread="the format of Vercel's agent-eval")
+    if _GRADERS.fullmatch(path.stem) and path.stem not in names():
+        return EvalFile(path, unread="another tool's format for graders")
     if suffix in _TABLES:
-        return _noting_none(read_prompts(path, root))
+        return _noting_none(read_prompts(path, root, names, anywhere))
     if suffix not in _PARSERS:
         return EvalFile(path, unread=OTHER_FORMATS.get(suffix, UNKNOWN))
     document = _PARSERS[suffix](path)
@@ -88,7 +96,12 @@ def _read(path: Path, root: Path, names: Callable[[], Collection[str]]) -> EvalF
             return EvalFile(path, skills=skills, parts=parts, unread=f"the format of {tool}")
     if suffix.startswith(".y") and _is_ours(path, document):
         return _noting_none(eval_yaml.read(path, document))
-    return evals_json.read(path, document, root) or _if_empty(path, document)
+    return evals_json.read(path, document, root, names, anywhere) or _if_empty(path, document)
+
+
+def is_vercel_eval(path: Path) -> bool:
+    tests = (path.with_name(f"EVAL.{suffix}") for suffix in ("ts", "tsx", "js"))
+    return path.name == "PROMPT.md" and any(map(is_file, tests))
 
 
 def _keys(document: object) -> Iterator[str]:

@@ -9,14 +9,16 @@ from msgspec.structs import replace
 
 from skill_evals.cases.formats import aliases
 from skill_evals.cases.formats.aliases import Fields, as_list, snake
-from skill_evals.cases.formats.loose_case import has_prompt, read_case, skill_names
+from skill_evals.cases.formats.labels import Names, spelled_out
+from skill_evals.cases.formats.loose_case import has_prompt, labels_in, read_case, skill_names
 from skill_evals.cases.formats.sentences import judged
 from skill_evals.cases.model import Check
-from skill_evals.cases.written import EvalFile, WrittenCase, unread_warnings
+from skill_evals.cases.written import EvalFile, WrittenCase, quoted, unread_warnings
 from skill_evals.documents import DocumentError, read_table, read_text
 from skill_evals.errors import InputError
 
 _FOR_EVERY_CASE = re.compile(r".*(assertions|expectations|criteria|checks|setup|fixtures?|files)")
+_MAY_LIST = re.compile(r".*(prompts|queries|cases|triggers?|ambiguous|borderline|boundary)")
 
 _SEPARATORS = ",;\t|"
 _LIST_COLUMN = re.compile(r".*(assertions|expectations|checks|files|tags)")
@@ -28,7 +30,7 @@ _NEGATION = re.compile(r"\b(no|not|never|without|nothing)\b|n't", re.IGNORECASE)
 _ITS_KEYS = {"force_skill_invocation", "stage_files", "side_effect_level"}
 
 
-def read(path: Path, document: object, root: Path) -> EvalFile | None:
+def read(path: Path, document: object, root: Path, near: Names, anywhere: Names) -> EvalFile | None:
     """None where the document holds no cases."""
     rows = [row for row in _rows(document, {}, path.stem) if not aliases.is_blank(row)]
     if not rows or not (any(map(has_prompt, rows)) or "eval" in path.stem.lower()):
@@ -37,18 +39,32 @@ def read(path: Path, document: object, root: Path) -> EvalFile | None:
         return EvalFile(path)
     top = Fields(document if isinstance(document, dict) and not has_prompt(document) else {})
     shared = [key for key in top.left if _FOR_EVERY_CASE.fullmatch(key)]
-    return read_rows(path, rows, root, skill_names(top), shared)
+    shared += [key for key, value in top.left.items() if _is_passed_over(key, value)]
+    return read_rows(path, spelled_out(rows, path, near, anywhere), root, skill_names(top), shared)
+
+
+def _is_passed_over(key: str, value: object) -> bool:
+    """A list of what may be prompts, under a key that does not say what should come of them."""
+    if not isinstance(value, list) or any(_rows({key: value}, {}, "")):
+        return False
+    has_texts = all(isinstance(one, dict) and "text" in one for one in value)
+    is_about_else = aliases.NOTES.fullmatch(key) or aliases.WORD_LIST.fullmatch(key)
+    return bool(has_texts or _is_case_list(key) or _MAY_LIST.fullmatch(key)) and not is_about_else
 
 
 def read_rows(
     path: Path, rows: list[Any], root: Path, skills: tuple[str, ...], unread: list[str]
 ) -> EvalFile:
     cases: list[WrittenCase] = []
+    labels: list[str] = []
     for row in rows:
         case, left = read_case(row, path, root)
         cases.append(case)
         unread = [*unread, *left]
+        labels += labels_in(row, case)
     warnings = unread_warnings(unread)
+    if named := quoted(dict.fromkeys(labels)):
+        warnings += (f"the judge has to guess what these labels mean, so write them out: {named}",)
     return EvalFile(path, tuple(with_negatives_inverted(cases, rows)), skills, warnings=warnings)
 
 
@@ -59,7 +75,8 @@ def _rows(value: object, implied: dict[str, Any], name: str, listed: bool = Fals
         yield (implied if named else {"id": name, **implied}) | value
     elif isinstance(value, dict):
         for key, inner in value.items():
-            yield from _rows(inner, _implied(key, implied), str(key), _is_case_list(key))
+            if not _is_word_list(key, inner):
+                yield from _rows(inner, _implied(key, implied), str(key), _is_case_list(key))
     elif isinstance(value, list):
         items = as_list(value)
         holds_cases = listed or any(isinstance(one, dict) and has_prompt(one) for one in items)
@@ -79,6 +96,24 @@ def _group(group: dict[Any, Any], implied: dict[str, Any]) -> list[Any]:
     return list(_rows({k: v for k, v in group.items() if _is_case_list(k)}, inherited, ""))
 
 
+def _is_word_list(key: object, value: object) -> bool:
+    """By its key, or else by its items, unless the key says that they should or should not load."""
+    if not (isinstance(value, list) and all(isinstance(one, str) for one in value)):
+        return False
+    if aliases.WORD_LIST.fullmatch(snake(key)):
+        return True
+    is_explicit = snake(key).startswith(("should", "must"))
+    if (
+        is_explicit
+        or len(value) < 3
+        or any(re.search(r"^[/$]|[?!.。\uff1f]", one) for one in value)
+    ):
+        return False
+    # Chinese and Japanese have no spaces.
+    lengths = [len(one.split()) + len(re.findall("[\u3040-\u9fff]", one)) // 4 for one in value]
+    return max(lengths) <= 3 and sum(lengths) < 2 * len(lengths)
+
+
 def _is_case_list(key: object) -> bool:
     return snake(key) in aliases.CASE_LISTS or bool(_implied(key, {}))
 
@@ -91,7 +126,7 @@ def _implied(key: object, implied: dict[str, Any]) -> dict[str, Any]:
     return implied
 
 
-def read_prompts(path: Path, root: Path) -> EvalFile | None:
+def read_prompts(path: Path, root: Path, near: Names, anywhere: Names) -> EvalFile | None:
     """None where no row is a header with a prompt."""
     found = _header(path)
     if found is None and "prompts" in path.stem.lower():
@@ -104,7 +139,8 @@ def read_prompts(path: Path, root: Path) -> EvalFile | None:
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise DocumentError(path, f'line {header_line}: two columns are called "{twice[0]}"')
     rows = [(line, cells) for line, cells in rows if cells != header and not _is_comment(cells)]
-    read_prompts = read_rows(path, [_row(names, cells) for _, cells in rows], root, (), [])
+    written = spelled_out([_row(names, cells) for _, cells in rows], path, near, anywhere)
+    read_prompts = read_rows(path, written, root, (), [])
     cases = (_placed(case, *row, names) for case, row in zip(read_prompts.cases, rows, strict=True))
     return replace(read_prompts, cases=tuple(cases))
 

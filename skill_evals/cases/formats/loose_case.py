@@ -17,6 +17,7 @@ from skill_evals.documents import convert, read_text
 from skill_evals.errors import InputError
 
 _NAME_OF_SOMETHING = re.compile(r"[a-z0-9]+(_[a-z0-9]+)+")
+_LABEL = re.compile(r"[a-z][a-z0-9]*([_-][a-z0-9]+)+|[A-Z]{1,3}-?\d+( \(\w+\))?")
 
 
 def has_prompt(row: dict[Any, Any]) -> bool:
@@ -34,6 +35,25 @@ def skill_names(fields: Fields) -> tuple[str, ...]:
     return tuple(name for name in fields.take_all(aliases.SKILL) if isinstance(name, str))
 
 
+def labels_in(row: dict[Any, Any], written: WrittenCase) -> list[str]:
+    """The values that go to the judge though they only name something, as "A4" does."""
+    checks = written.case.checks if written.case else ()
+    judged = [check.text for check in checks if check.kind == "judge"]
+    return [
+        value
+        for key, values in Fields(row).left.items()
+        if (wording := _wording(key)) and not re.search("contain|include|mention|script", wording)
+        for value in as_list(values)
+        if isinstance(value, str) and wording.replace("{}", value) in judged
+        if _LABEL.fullmatch(value) or _is_class(key, value)
+    ]
+
+
+def _is_class(key: str, value: object) -> bool:
+    is_short = isinstance(value, str) and len(value.split()) <= 6 and value[-1] not in ".。"
+    return is_short and aliases.CLASS.fullmatch(key) is not None
+
+
 def read_case(row: dict[Any, Any], path: Path, root: Path) -> tuple[WrittenCase, list[str]]:
     """The case, and the keys that were not read."""
     fields = Fields(row)
@@ -46,7 +66,7 @@ def read_case(row: dict[Any, Any], path: Path, root: Path) -> tuple[WrittenCase,
         prompt, *follow_ups = _turns(fields, path, root)
         should_trigger = _should_trigger(fields)
         fixtures, setup, env = read(fields, errors)
-        checks = _checks(fields, should_trigger, errors)
+        checks = _checks(fields, should_trigger, bool(expected_skill), errors)
         case = Case(
             id=name,
             kind="task",
@@ -133,11 +153,17 @@ def _should_trigger(fields: Fields) -> bool | None:
     return True if snake(fields.all.get("type")) == "activation" else None
 
 
-def _checks(fields: Fields, should_trigger: bool | None, errors: list[InputError]) -> list[Check]:
+def _checks(
+    fields: Fields, should_trigger: bool | None, is_routed: bool, errors: list[InputError]
+) -> list[Check]:
     outcomes = [fields.take([key], (str, dict, int, float)) for key in aliases.EXPECTED_OUTPUT]
     checks = [Check("reference_read", {"path": one}) for one in fields.take_all(aliases.REFERENCES)]
     says_what_is_good = False
-    for key in filter(_wording, list(fields.left)):
+    keys = [key for key in fields.left if _wording(key) and not aliases.SKILL_LIST.fullmatch(key)]
+    is_trigger = is_routed or should_trigger is not None
+    if is_trigger and all(_is_class(key, fields.left[key]) for key in keys):
+        keys = []  # a class that it is sorted into does not make it a task
+    for key in keys:
         listed: list[Check] = []
         for item in _items(fields.left.pop(key)):
             try:

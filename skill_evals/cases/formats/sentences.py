@@ -12,11 +12,12 @@ _STEMS = "load|us|invok|trigger|activat"
 _NAME = r"(?:(?:the|this) )?(?:[`'\"]?(?P<name>[\w:-]+)[`'\"]? )?skill"
 _NOT = r"(?P<negated>not |n't |never )?"
 _VERB = rf"(?:{_STEMS}|fir)(?:e|es|ed|s)?"
+_WHY = r"(?: for this (?:prompt|request|query|task))?(?:,? (?:because|since) [^.;]+)?"
 _ONLY_ABOUT_LOADING = [
-    re.compile(rf"{form}(?: for this (?:prompt|request|query|task))?[.!]?", re.IGNORECASE)
+    re.compile(rf"{form}{_WHY}[.!]?", re.IGNORECASE)
     for form in (
         rf"{_NAME} (?:(?:is|was|does|did|should|must|gets) ?)?{_NOT}(?:be )?{_VERB}",
-        rf"(?:(?:the )?(?:agent|model|assistant) )?(?:(?:does|did|should|must) ?)?{_NOT}{_VERB} "
+        rf"(?:(?:the )?(?:agent|model|assistant) )?(?:(?:do|does|did|should|must) ?)?{_NOT}{_VERB} "
         + _NAME,
     )
 ]
