@@ -56,8 +56,9 @@ class Blinder:
                 case ToolResult():
                     look = looks.pop(event.id, Look())
                     if event.id not in dropped:
-                        lines = self._skill_text.without(look, event.output)
-                        output = "\n".join(self._without_folders(lines))
+                        output = self._skill_text.without(look, event.output)
+                        if re.search(HARNESS_FOLDER, output):
+                            output = "\n".join(self._without_folders(output.split("\n")))
                         output = output.strip("\n") if event.id in mixed else output
                         yield replace(event, output=output)
                 case ServiceCall():

@@ -84,13 +84,15 @@ class SkillText:
             look.only = call.id in self._loads
         return look
 
-    def without(self, look: Look, output: str) -> list[str]:
-        """The lines of a call's output that are not a skill's text."""
-        lines = [] if look.only else output.split("\n")
-        if self._blobs and re.search(r"skills/|SKILL\.md", output):
-            lines = [line for line in lines if not self._is_hit(line)]
-        if not (lines and (look.files or look.perhaps)):
-            return lines
+    def without(self, look: Look, output: str) -> str:
+        """A call's output, less the lines that are a skill's text."""
+        if look.only:
+            return ""
+        if self._blobs and ("skills/" in output or "SKILL.md" in output):
+            output = "\n".join(line for line in output.split("\n") if not self._is_hit(line))
+        if not (output and (look.files or look.perhaps)):
+            return output
+        lines = output.split("\n")
         pages = {path: self._lines(path) for path in look.files | look.perhaps}
         # Each line is taken out no more often than the skill has it, since a script may print it.
         left = Counter(line for page in pages.values() for line, _ in page)
@@ -108,9 +110,9 @@ class SkillText:
             if left[text] and at not in taken:
                 left[text] -= 1
                 taken.add(at)
-        return [
+        return "\n".join(
             line for at, line in enumerate(lines) if not taken or (line.strip() and at not in taken)
-        ]
+        )
 
     def _see_command(self, call: ToolCall, look: Look) -> None:
         told = call.arguments.get("workdir") or call.arguments.get("dir_path")
@@ -226,7 +228,7 @@ def with_outputs_of_work(evidence: Evidence) -> Iterator[tuple[Event, bool]]:
             yield event, looks[event.id].only
         elif isinstance(event, ToolResult):
             look = looks.pop(event.id, Look())
-            yield replace(event, output="\n".join(text.without(look, event.output))), look.only
+            yield replace(event, output=text.without(look, event.output)), look.only
         else:
             yield event, False
 

@@ -43,7 +43,14 @@ _COMPLAINTS: dict[NeedKind, tuple[str, ...]] = {
         rf"(?:No such file or directory:|can't open file|cannot open) '?{_PATH}",
     ),
 }
-_WORTH_A_SEARCH = re.compile("not found|No such file|ENOENT|No module named|Cannot find|t open")
+_WORTH_A_SEARCH = (
+    "not found",
+    "No such file",
+    "ENOENT",
+    "No module named",
+    "Cannot find",
+    "t open",
+)
 _SEARCHED = 100_000
 
 
@@ -91,7 +98,7 @@ def missing_in(output: str) -> Iterator[Need]:
     """What a command's output says was not there. The output may be quoting, so ask the sandbox
     before believing it."""
     ends = output if len(output) <= _SEARCHED else f"{output[:5000]}\n{output[-_SEARCHED:]}"
-    if _WORTH_A_SEARCH.search(ends):
+    if any(words in ends for words in _WORTH_A_SEARCH):
         ends = "\n".join(line[-300:] for line in ends.splitlines())
         for kind, complaints in _COMPLAINTS.items():
             for complaint in complaints:

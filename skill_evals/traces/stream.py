@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -21,6 +22,7 @@ from skill_evals.traces.trace import SECRET_MARK
 
 # We write these among a harness's lines, as the events' own JSON.
 _OURS = (b'{"type":"servicecall"', b'{"type":"userreply"')
+_STRICT = msgspec.json.Decoder(dict[str, Any])
 
 
 class EventStream:
@@ -87,7 +89,9 @@ class EventStream:
 
 
 def _decode(line: bytes) -> dict[str, Any] | None:
-    try:
+    with suppress(ValueError, RecursionError):
+        return _STRICT.decode(line)
+    try:  # slower, but it bears NaN and broken text
         record = json.loads(line.decode(errors="replace"))
         if b"\\ud" in line or b"\\uD" in line:  # half a surrogate pair cannot be stored as UTF-8
             record = json.loads(json.dumps(record, ensure_ascii=False).encode(errors="replace"))
