@@ -15,6 +15,8 @@ from skill_evals.errors import SetupError
 # A socket's path may have 103 bytes on macOS. A box's own folders take 27 of them, and the name
 # of a socket in Claude Code's sandbox takes 35.
 LONGEST_SHORT_ROOT = 41
+# Its standard input closes when we end, even by kill -9. Python starts only if a box is left.
+_REAPER = 'read -r _; command -p rmdir "$2" || exec "$0" -P -m "$1" "$2"'
 _lock = threading.Lock()
 _reapers: dict[Path, subprocess.Popen[bytes]] = {}
 
@@ -44,9 +46,8 @@ def new_folder(root: Path) -> Path:
         ours = next((folder for folder in _reapers if folder.parent == root), None)
         if ours is None:
             ours = Path(tempfile.mkdtemp(dir=root, prefix=""))
-            # Its standard input closes when we end, even by kill -9.
             _reapers[ours] = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, ours],
+                ["/bin/sh", "-c", _REAPER, sys.executable, __name__, ours],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -78,8 +79,6 @@ def remove(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    sys.stdin.buffer.read()
     abandoned = Path(sys.argv[1])
-    if any(abandoned.iterdir()):
-        end_strays(abandoned)
+    end_strays(abandoned)
     remove(abandoned)

@@ -82,10 +82,10 @@ class Secrets:
         return b"".join(concealed(content, self.spans(content)))
 
     def redact_record(self, record: T) -> T:
-        return _with_texts(record, self.redact)
+        return _with_texts(record, self.redact, is_idle=not self.has_any)
 
     def conceal_record(self, record: T) -> T:
-        return _with_texts(record, self.conceal)
+        return _with_texts(record, self.conceal, is_idle=not self.has_any)
 
     def reveal(self, content: bytes) -> bytes:
         return _MARK.sub(self._revealed, content)
@@ -145,7 +145,9 @@ def _whole(content: bytes, span: Span) -> tuple[int, int]:
     return start, end
 
 
-def _with_texts(record: T, change: Callable[[bytes], bytes]) -> T:
+def _with_texts(record: T, change: Callable[[bytes], bytes], *, is_idle: bool = False) -> T:
+    """Its keys come back sorted and its texts valid, even if `change` `is_idle`."""
+
     def changed(value: object) -> object:
         match value:
             case bytes():
@@ -159,4 +161,13 @@ def _with_texts(record: T, change: Callable[[bytes], bytes]) -> T:
         return value
 
     fields = msgspec.to_builtins(record, builtin_types=(bytes,), order="sorted")
-    return msgspec.convert(changed(fields), type(record))
+    return msgspec.convert(
+        fields if is_idle and _is_valid(fields) else changed(fields), type(record)
+    )
+
+
+def _is_valid(fields: object) -> bool:
+    try:
+        return bool(msgspec.json.encode(fields))
+    except (UnicodeError, TypeError):
+        return False
