@@ -8,6 +8,7 @@ Where in doubt, more is hashed.
 
 import ast
 import hashlib
+import io
 import os
 import re
 import sys
@@ -59,6 +60,35 @@ def definitions_of(kind: type, base: type) -> Iterator[str]:
 @cache
 def source_digest(*roots: str, without: tuple[str, ...] = ()) -> str:
     """`roots` and `without` are dotted names of modules or of their top-level definitions."""
+    release = _release_at_first()
+    if not all(map(_is_ours, roots)):
+        return _followed(roots, without)
+    # Following the names is an eighth of a rerun, and from ours they lead only to our own files.
+    kept = _cache_folder() / digest(release, roots, without)
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(kept.read_bytes(), type=str)
+    found = _followed(roots, without)
+    if _release() == release:
+        _keep(kept, found)
+    return found
+
+
+def _release() -> str:
+    """A hash of all our source files as they are now."""
+    total = hashlib.sha256()
+    for root in _folders(_OURS):
+        for folder, inside, names in os.walk(root):
+            inside[:] = sorted(set(inside) - {"__pycache__"})
+            for path in sorted(f"{folder}/{name}" for name in names if name.endswith(".py")):
+                with suppress(OSError), io.FileIO(path) as file:
+                    total.update(b"%b\0%b\0" % (os.fsencode(path), file.readall()))
+    return total.hexdigest()
+
+
+_release_at_first = cache(_release)
+
+
+def _followed(roots: tuple[str, ...], without: tuple[str, ...]) -> str:
     packages = {root.partition(".")[0] for root in roots}
     reached: dict[str, set[int]] = {}
     beside: dict[str, list[str]] = {}
@@ -207,13 +237,17 @@ def _parts(module: str, file: Path) -> list[_Part]:
         parts = _read(ast.parse(source), module, package)
     except (SyntaxError, ValueError, RecursionError):
         parts = [_Part((), hashlib.sha256(source).hexdigest(), (), neighbours=("*.py",))]
+    _keep(kept, parts)
+    return parts
+
+
+def _keep(kept: Path, value: object) -> None:
     with suppress(OSError):
         kept.parent.mkdir(parents=True, exist_ok=True)
         handle, unfinished = tempfile.mkstemp(dir=kept.parent)
         with os.fdopen(handle, "wb") as written:
-            written.write(encode(parts))
+            written.write(encode(value))
         Path(unfinished).replace(kept)
-    return parts
 
 
 @cache
@@ -292,8 +326,11 @@ def _part(statement: ast.stmt, module: str, package: str) -> _Part:
                 scripts.add(text)
             elif module == _OURS and _OUR_MODULE.fullmatch(text):  # imported on first use
                 uses.add(text)
-        fields = ((name, value) for name, value in ast.iter_fields(node) if value not in (None, []))
-        return type(node).__name__, {name: shape(value) for name, value in fields}
+        fields = {}
+        for name in node._fields:
+            if (value := getattr(node, name, None)) is not None and value != []:
+                fields[name] = shape(value)
+        return type(node).__name__, fields
 
     text = digest(shape(statement))
     neighbours = sorted(scripts) if ours and scripts else ["*.py"]
