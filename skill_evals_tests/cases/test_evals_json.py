@@ -288,6 +288,7 @@ def test_near_neighbours_are_negatives_and_a_list_that_says_nothing_is_named(tmp
         ({"expect": "activate"}, {"expect": "Do not activate"}),
         ({"category": "positive"}, {"category": "negative"}),
         ({"expected": "greeter"}, {"expected": "none"}),
+        ({"expected_triggers": ["skill: greeter"]}, {"expected_triggers": []}),
         ({"expectedSkills": ["pdf", "greeter"]}, {"expectedSkills": []}),
         (
             {"should_trigger": True, "expected_mode": "full greeting"},
@@ -304,6 +305,12 @@ def test_a_label_or_a_skills_name_is_no_sentence_for_the_judge(tmp_path, yes, no
     suite = greeter(tmp_path, {"evals/triggers.json": rows})
     assert kinds(suite) == [("trigger", "Hi", True), ("trigger", "Sort", False)]
     assert not suite.has_error
+
+
+def test_prompts_listed_under_a_skill_in_a_trigger_set_should_load_it(tmp_path):
+    groups = [{"skill": "greeter", "queries": ["Hi"], "negatives": ["Sort"]}]
+    suite = greeter(tmp_path, {"evals/trigger_cases.json": groups})
+    assert kinds(suite) == [("trigger", "Hi", True), ("trigger", "Sort", False)]
 
 
 def test_an_answer_that_happens_to_be_a_skills_name_is_still_an_answer(tmp_path):
