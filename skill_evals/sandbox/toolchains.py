@@ -65,11 +65,16 @@ class Programs:
         self.links: dict[Path, Path] = {}
         self.variables: dict[str, str] = {}
         self._given, self._private = given, private
+        # The parts of each path that is given or shown.
+        self._seen = {path.parts for path in given}
         self._home = Path.home().resolve()
         # Folders that hold a little of everything, so no mark in them says what the rest is.
         self._shared = {self._home, self._home / ".local", *self._home.parents}
         self._shared |= {Path(place).resolve() for place in (tempfile.gettempdir(), "/tmp")}
+        # Every box asks anew, and many programs lie in the same few folders.
+        self._has, self._real = cache(_has), cache(_real)
         self._in_project = cache(self._is_in_project)
+        self._toolchain_of = cache(self._find_toolchain)
 
     def add(self, folder: Path) -> bool:
         """Show what may be shown of a folder on PATH, and say whether that is anything."""
@@ -79,7 +84,7 @@ class Programs:
                 for entry in filter(Path.is_symlink, _entries(folder)):
                     self._add_program(entry)
             return True
-        real = _real(folder)
+        real = self._real(folder)
         if lies_in(real, self._given):
             self._link(folder)
             return True
@@ -98,7 +103,7 @@ class Programs:
     def _add_shims(self, folder: Path) -> bool:
         """Those of pyenv and its kin. Others need the operator's home folder, and without it
         would only stand in the way of the system's programs."""
-        root = _real(folder.parent)
+        root = self._real(folder.parent)
         if not _has(root, ["versions"]) or not self._may_show(root):
             return False
         self._show(folder.parent)
@@ -109,18 +114,19 @@ class Programs:
 
     def _add_toolchain(self, folder: Path) -> bool:
         """Show the toolchain or the Node packages that `folder` is part of, if there are any."""
-        packages = [one for one in (folder, *folder.parents) if one.name == "node_modules"]
-        if packages:
-            root = packages[-1]
+        root = self._toolchain_of(folder)
+        if root and self._show(root):
+            self._follow_python(root / "bin")
+        return root is not None
+
+    def _find_toolchain(self, folder: Path) -> Path | None:
+        if "node_modules" in folder.parts:
+            root = Path(*folder.parts[: folder.parts.index("node_modules") + 1])
         elif folder.name in ("bin", "sbin", "condabin") and _has(folder.parent, TOOLCHAIN_MARKS):
             root = folder.parent
         else:
-            return False
-        if not self._may_show(_real(root)):
-            return False
-        if self._show(root):
-            self._follow_python(root / "bin")
-        return True
+            return None
+        return root if self._may_show(self._real(root)) else None
 
     def _follow_python(self, folder: Path) -> None:
         """A virtual environment's python is a link to an installation elsewhere."""
@@ -131,13 +137,13 @@ class Programs:
 
     def _add_program(self, path: Path, own: Path | None = None) -> bool:
         """`own` is a folder that is known to hold single programs."""
-        real = _real(path)
+        real = self._real(path)
         if not (first_line := _first_line_of_program(real)):
             return False
         if not self._is_shown(real) and not self._add_toolchain(real.parent):
             if real.parent != own and not self._holds_single_programs(real.parent):
                 return False
-            self.shown.append(real)
+            self._note_shown(real)
         for hop in _hops(path) if self._is_shown(path) else [path]:
             self._link(hop)
         # pip writes the interpreter on the first line; pipx and uv keep it in a venv.
@@ -151,7 +157,7 @@ class Programs:
 
     def _add_rust(self) -> None:
         """cargo and rustc are rustup, which looks for the real ones in its own folder."""
-        root = _real(Path(os.environ.get("RUSTUP_HOME") or self._home / ".rustup"))
+        root = self._real(Path(os.environ.get("RUSTUP_HOME") or self._home / ".rustup"))
         if _has(root, ["toolchains"]) and self._may_show(root):
             self._show(root)
             self.variables["RUSTUP_HOME"] = str(root)
@@ -168,33 +174,38 @@ class Programs:
     def _may_show(self, real: Path) -> bool:
         if real in self._shared or lies_in(real, self._private):
             return False
-        if real == _real(Path(sys.prefix)):  # the operator chose it for this very work
+        if real == self._real(Path(sys.prefix)):  # the operator chose it for this very work
             return not _has(real, PROJECT_MARKS)
         return not self._in_project(real)
 
     def _is_in_project(self, real: Path) -> bool:
         folders = list(takewhile(lambda one: one not in self._shared, (real, *real.parents)))
-        marked = [folder for folder in folders if _has(folder, PROJECT_MARKS)]
+        marked = [folder for folder in folders if self._has(folder, PROJECT_MARKS)]
         # All that a version manager has installed is its own, whatever marks that holds.
         return bool(marked) and not any(
-            _has(folder, MANAGER_MARKS) for folder in folders[folders.index(marked[-1]) :]
+            self._has(folder, MANAGER_MARKS) for folder in folders[folders.index(marked[-1]) :]
         )
 
     def _is_shown(self, path: Path) -> bool:
-        return lies_in(path, self._given) or lies_in(path, self.shown)
+        parts = path.parts
+        return any(parts[:depth] in self._seen for depth in range(len(parts) + 1))
+
+    def _note_shown(self, real: Path) -> None:
+        self.shown.append(real)
+        self._seen.add(real.parts)
 
     def _show(self, root: Path) -> bool:
         """Whether it was not shown before."""
-        real = _real(root)
+        real = self._real(root)
         if new := not self._is_shown(real):
-            self.shown.append(real)
+            self._note_shown(real)
             for folder in (real, *real.glob("envs/*")):
                 self.masked += _files(*(folder / name for name in TOOLCHAIN_SETTINGS))
         self._link(root)
         return new
 
     def _link(self, path: Path) -> None:
-        real = _real(path)
+        real = self._real(path)
         if not self._is_shown(path) and self._is_shown(real):
             self.links[path] = real
 
