@@ -112,6 +112,9 @@ class Settings(Section, frozen=True):
     decoys: tuple[str, ...] = ("BILLING_API_TOKEN",)
     evals: dict[str, str | tuple[str, ...]] = {}
     siblings: bool | tuple[str, ...] = False
+    # Globs of the plugins and folders that are also evaluated whole, or for routing.
+    whole: tuple[str, ...] = ()
+    routing: tuple[str, ...] = ()
     gate: GateRules = GateRules()
     watch: WatchRules = WatchRules()
 

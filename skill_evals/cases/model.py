@@ -11,6 +11,7 @@ from skill_evals.records import Record
 
 CaseKind = Literal["task", "trigger"]
 # A plugin or folder of skills is taken `whole`, or asked which skill each prompt is `routing` to.
+Taken = Literal["whole", "routing"]
 Subject = Literal["skill", "instructions", "whole", "routing"]
 
 
@@ -55,6 +56,11 @@ class Skill(Record, frozen=True):
     subject: Subject = "skill"
     # The skills of a plugin or folder that is the subject.
     members: tuple["Skill", ...] = ()
+
+    @property
+    def is_several(self) -> bool:
+        """Whether it is a plugin or folder, which may have no members at all."""
+        return self.subject in ("whole", "routing")
 
 
 class CheckFile(Record, frozen=True):
@@ -128,6 +134,8 @@ class Case(Record, frozen=True):
     # Globs of the given tests that the agent may change. Loading folds them into the checks.
     may_edit: tuple[str, ...] = ()
     repository: GitRepository | None = None
+    # Where the subject has members: the one whose case this is, if any.
+    member: str = ""
 
 
 class Problem(Record, frozen=True):

@@ -1,7 +1,8 @@
 """Decides which eval files, and which of their cases, belong to which skill."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -71,6 +72,36 @@ class Repository:
                     places.append(place if _holds_only_evals(place) else path)
         return Evals(self.names(skill), tuple(files.values()), tuple(unclaimed), tuple(places))
 
+    def evals_of_whole(self, folder: Path, name: str, members: Sequence[Path]) -> Evals:
+        """The cases at the top of a plugin or folder that are for none of its skills, or for
+        several."""
+        configured = self._configured(folder, name) if folder not in members else []
+        places = [*configured, *(() if folder in members else self._places_beside(folder))]
+        paths = [path for place in places for path in self._files_in(place)]
+        files = []
+        for path in dict.fromkeys(p for p in paths if not p.is_relative_to(self.project.state)):
+            file = self._read(path, folder)
+            is_marked = file.skills or file.parts or discovery.has_eval_name(path)
+            if not (
+                path in configured
+                or discovery.is_meant_as_evals(path.relative_to(folder))
+                or (is_marked and _shows_itself(file))
+            ):
+                continue
+            claims = [claim for one in members if (claim := self._claim_of(path, folder, one))]
+            takers = Counter(id(case) for claim in claims for case in claim.cases)
+            own = {_prompt(case) for case in file.cases if takers[id(case)] != 1}
+            if own or not claims:
+                cases = tuple(case for case in file.cases if _prompt(case) in own)
+                files.append(replace(file, cases=cases, skills=()))
+        only_evals = (place for place in places if _holds_only_evals(place))
+        return Evals({plain(name)}, tuple(files), (), tuple(only_evals))
+
+    def _claim_of(self, path: Path, scope: Path, skill: Path) -> EvalFile | None:
+        if path in self._configured(skill):
+            return self._read(path, scope)
+        return self._claim(path, scope, skill)[0] if path.is_relative_to(scope) else None
+
     def unread_beside(self, skill: Path) -> Iterator[Path]:
         """Evals folders above the skill that name no skill, and hold nothing that we read."""
         by_place: dict[Path, list[EvalFile]] = {}
@@ -83,11 +114,13 @@ class Repository:
             if all((file.unread and not file.skills) or file.error for file in files):
                 yield place
 
-    def _configured(self, skill: Path) -> list[Path]:
+    def _configured(self, skill: Path, whole: str = "") -> list[Path]:
+        """For a `whole`, whose name is given, only a key that is its path or `NAME+whole`."""
         found: list[Path] = []
         for key, patterns in self.project.settings.evals.items():
             is_path = "/" in key and real(self.project.root / key) == skill
-            if not (is_path or key == "*" or ("/" not in key and plain(key) in self.names(skill))):
+            is_named = key == "*" or ("/" not in key and plain(key) in self.names(skill))
+            if not (is_path or (key == f"{whole}+whole" if whole else is_named)):
                 continue
             for pattern in (patterns,) if isinstance(patterns, str) else patterns:
                 filled = pattern.replace("{skill}", self.name(skill))
@@ -209,6 +242,10 @@ def _files_in(place: Path) -> list[Path]:
         beside = discovery.places_beside(place)
         return [path for one in beside if one.name != "tests" for path in _files_in(one)]
     return list(discovery.files_under(place, in_evals=True))
+
+
+def _prompt(written: WrittenCase) -> str:
+    return written.case.prompt if written.case else written.id
 
 
 def _holds_only_evals(place: Path) -> bool:

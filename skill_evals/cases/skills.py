@@ -109,7 +109,7 @@ class Plugins:
 
     def __init__(self, root: Path, state: Path) -> None:
         self._root, self._state = root, state
-        self._files = cache(self._list)
+        self.files = cache(self._list)
 
     def around(self, skill: Skill, hidden: Collection[Path]) -> Plugin | None:
         """The plugin whose `skills/` holds the skill, without it and the paths in `hidden`."""
@@ -117,7 +117,7 @@ class Plugins:
         home = next((one for one in above if is_file(one / PLUGIN_MANIFEST)), None)
         if home is None or not skill.folder.is_relative_to(home / "skills"):
             return None
-        manifest, files = read_json(home / PLUGIN_MANIFEST), self._files(home)
+        manifest, files = read_json(home / PLUGIN_MANIFEST), self.files(home)
         # Copies of the skill, kept for other harnesses, would put it in the baseline.
         pages = (f"/{skill.name}/SKILL.md", f"/{skill.folder.name}/SKILL.md")
         copies = tuple(f.path.removesuffix("SKILL.md") for f in files if f.path.endswith(pages))

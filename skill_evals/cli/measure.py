@@ -14,6 +14,7 @@ from skill_evals.errors import SetupError
 from skill_evals.reports.text import printable
 
 if TYPE_CHECKING:
+    from skill_evals.cases.model import Taken
     from skill_evals.features.fix import Retried
     from skill_evals.runner.bench import Bench
     from skill_evals.runner.outcome import Run
@@ -31,12 +32,14 @@ _KEPT = ("judge", "timeout", "sandbox", "jobs", "max_cost", "max_trials")
 @options.cases
 @options.fresh
 @options.baseline
+@options.whole
 @options.as_json
 def plan(
     paths: tuple[Path, ...],
     globs: tuple[str, ...],
     fresh: bool,
     baseline: str | None,
+    taken: "Taken | None",
     as_json: bool,
     **flags: Any,
 ) -> None:
@@ -52,7 +55,9 @@ def plan(
     from skill_evals.runner.selection import select
 
     with Bench(options.project(paths, **flags)) as bench:
-        selection = select(bench, paths, globs, fresh=fresh, baseline=baseline, to_run=False)
+        selection = select(
+            bench, paths, globs, fresh=fresh, baseline=baseline, taken=taken, to_run=False
+        )
         console.show_problems(selection)
         outlooks = selection.outlooks(bench)
         payers = bench.payers(outlooks, strict=False)
@@ -69,6 +74,7 @@ def plan(
 @options.cases
 @options.fresh
 @options.baseline
+@options.whole
 @click.option(
     "--fix", is_flag=True, help="Then retry failed tasks with a hint. It changes no score."
 )
@@ -87,6 +93,7 @@ def run(
     globs: tuple[str, ...],
     fresh: bool,
     baseline: str | None,
+    taken: "Taken | None",
     fix: bool,
     fix_attempts: int | None,
     markdown: Path | None,
@@ -116,7 +123,7 @@ def run(
 
     project = options.project(paths, **flags)
     with Bench(project) as bench:
-        selection = select(bench, paths, globs, fresh=fresh, baseline=baseline)
+        selection = select(bench, paths, globs, fresh=fresh, baseline=baseline, taken=taken)
         console.show_problems(selection)
         for path in filter(None, (markdown, junit)):
             console.prepare_output(path, project, selection.suites)

@@ -52,6 +52,13 @@ baseline = click.option(
     metavar="previous|GIT_REF",
     help="Pass only if a large loss since that version is ruled out.",
 )
+whole = click.option(
+    "--whole",
+    "taken",
+    flag_value="whole",
+    default=None,
+    help="Take each plugin or folder of skills whole: all of it against none of it.",
+)
 targets = click.option(
     "--target",
     "targets",

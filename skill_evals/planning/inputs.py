@@ -16,6 +16,7 @@ from skill_evals.documents import MAX_BYTES, parse_yaml
 from skill_evals.errors import InputError
 from skill_evals.harnesses.base import Harness
 from skill_evals.planning.repositories import Repositories
+from skill_evals.planning.whole import installed_files
 from skill_evals.records import digest, encode
 from skill_evals.store.store import Store
 from skill_evals.store.trees import Entry, Tree
@@ -79,6 +80,9 @@ def installation(
     inputs: Inputs, harness: Harness, skill: Skill, siblings: Iterable[Skill], hooks: str = ""
 ) -> tuple[Tree, Tree, str | None]:
     """What is installed with the skill and without it, and where under HOME its plugin is."""
+    if skill.is_several:
+        all_of_it, others, folder = installed_files(harness, skill, siblings)
+        return inputs.tree([*others, *all_of_it]), inputs.tree(others), folder
     skills = f"workspace/{harness.skills_folder}"
     own, plugin_folder = f"{skills}/{skill.name}", None
     without: Tree = {}

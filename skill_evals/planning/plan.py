@@ -70,6 +70,8 @@ class PlannedCase(Record, frozen=True):
     complete_services: tuple[str, ...] = ()
     # Its `prefer` checks, which are asked of pairs of trials and are in no score.
     preferences: tuple[PlannedCheck, ...] = ()
+    # Where the subject has members: the one whose case this is, if any.
+    member: str = ""
 
     def trial_key(self, arm: Arm, sample: Sample, repeat: int) -> str:
         return self.arms[arm].spec.key(sample.of(self.key) + self.conditions, repeat)

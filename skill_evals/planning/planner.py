@@ -120,6 +120,7 @@ class Planner:
             tags=case.tags,
             known_issue=case.known_issue,
             draft=case.draft,
+            member=case.member,
             complete_services=tuple(sorted(n for n, one in case.services.items() if one.complete)),
         )
 
@@ -195,8 +196,8 @@ class Planner:
             skill=self._skill.name,
             has_skill=arm == "with_skill",
             installed=installed,
-            plugin=self._plugin,
-            listed=self._harness.lists(self._skill),
+            plugin=None if self._skill.is_several and arm != "with_skill" else self._plugin,
+            listed=not self._skill.is_several and self._harness.lists(self._skill),
             invoked=invoked and not trigger and self._harness.expands(self._skill),
             sets_model=arm == "with_skill" and "model" in self._skill.frontmatter,
         )

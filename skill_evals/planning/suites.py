@@ -11,11 +11,12 @@ from msgspec.structs import replace
 
 from skill_evals.cases.check_files import RUNNING, CheckFiles, is_in_evals
 from skill_evals.cases.discovery import find_skills, repository_root
-from skill_evals.cases.folders import children, exists, matching, real
-from skill_evals.cases.model import Case, Check, InputFile, Problem, Skill, Suite
+from skill_evals.cases.folders import children, exists, is_file, is_folder, matching, real
+from skill_evals.cases.model import Case, Check, InputFile, Problem, Skill, Suite, Taken
 from skill_evals.cases.ownership import Repository
 from skill_evals.cases.skills import read_skill, skill_file
 from skill_evals.cases.suite import read_suite
+from skill_evals.cases.whole import Whole, is_plugin
 from skill_evals.cases.written import Severity, problem, quoted
 from skill_evals.documents import reading_together
 from skill_evals.errors import InputError
@@ -29,8 +30,12 @@ from skill_evals.shell import SCRIPT
 LONGEST_LISTING = 1536
 
 
-def load_suites(paths: Sequence[Path], project: Project) -> list[Suite]:
-    """The skills under `paths`. A broken one has error problems, and stops no other."""
+def load_suites(paths: Sequence[Path], project: Project, taken: Taken | None = None) -> list[Suite]:
+    """The skills under `paths`, or each path `taken` as one subject. A broken one has error
+    problems, and stops no other."""
+    if taken:
+        given = paths or configured_folders(project, taken) or [Path()]
+        return [load_whole(path, project, taken) for path in {real(p): p for p in given}.values()]
     roots: dict[Path, Path] = {}
     for path in paths or [Path()]:
         if not exists(path):
@@ -48,6 +53,40 @@ def load_suites(paths: Sequence[Path], project: Project) -> list[Suite]:
     return _without_copies(suites)
 
 
+def load_whole(path: Path, project: Project, taken: Taken = "whole") -> Suite:
+    """The plugin or folder of skills at `path`, as one subject."""
+    folder = real(path)
+    if is_file(folder):
+        raise InputError(f"{path} is a file, and --{taken} takes a plugin or a folder of skills")
+    has_only_parts = is_plugin(folder) and not find_skills(folder)
+    found = [] if has_only_parts else load_suites([path], project)
+    root = repository_root(folder, path, project.root)
+    skills = [suite for suite in found if suite.skill.subject == "skill"]
+    whole = Whole(folder, Repository(root, project), skills, taken)
+    return whole.joined(_validated(whole.own_suite(), root))
+
+
+def configured_folders(project: Project, taken: Taken) -> list[Path]:
+    folders: list[Path] = []
+    for pattern in project.settings.whole if taken == "whole" else project.settings.routing:
+        found = [project.root / match for match in matching(pattern, project.root)]
+        if not any(map(is_folder, found)):
+            raise InputError(f'{CONFIG_NAME}: {taken}: no folder matches "{pattern}"')
+        folders += map(real, filter(is_folder, found))
+    return list(dict.fromkeys(folders))
+
+
+def configured_suites(paths: Sequence[Path], project: Project) -> list[Suite]:
+    """The folders at or under `paths` that the settings `whole` and `routing` name."""
+    kinds: tuple[Taken, ...] = ("whole", "routing")
+    return [
+        load_whole(folder, project, taken)
+        for taken in kinds
+        for folder in configured_folders(project, taken)
+        if any(folder.is_relative_to(real(path)) for path in paths)
+    ]
+
+
 def require_sound(suite: Suite) -> None:
     for found in suite.problems:
         if found.severity == "error":
@@ -60,7 +99,7 @@ def siblings_of(suite: Suite, project: Project) -> tuple[Skill, ...]:
     """The skills that the `siblings` setting installs beside this one, in both arms."""
     wanted, own = project.settings.siblings, suite.skill
     folders: list[Path] = []
-    if wanted is True and not (own.folder / ".git").exists():
+    if wanted is True and not (own.is_several or (own.folder / ".git").exists()):
         folders = [Path(entry) for entry in children(own.folder.parent) if skill_file(Path(entry))]
     for pattern in () if isinstance(wanted, bool) else wanted:
         matches = matching(pattern, project.root)
@@ -77,7 +116,7 @@ def siblings_of(suite: Suite, project: Project) -> tuple[Skill, ...]:
             skill = other.skill
             if not skill.files and "the limit of" in other.problems[0].message:
                 require_sound(other)  # it is a skill, so trials without it would mislead
-            if skill.files and skill.name != own.name:
+            if skill.files and skill.name not in (one.name for one in (own, *own.members)):
                 siblings.setdefault(skill.name, skill)
     return tuple(siblings.values())
 

@@ -167,11 +167,11 @@ def _commit(
     seen = last.evaluation.measurement if last else None
     if seen and seen.setup == plan.setup and seen.commit:
         return seen.commit
-    skill, skills = suite.skill, (suite.skill, *siblings)
-    files = {real(skill_file(one.folder) or one.folder) for one in skills}
+    skill, skills = suite.skill, (suite.skill, *suite.skill.members, *siblings)
+    files = {real(skill_file(one.folder) or one.folder) for one in skills if not one.is_several}
     folders = {one.folder for one in skills}
     installed = [file for one in skills for file in one.files]
-    if skill.plugin:
+    if skill.plugin and not skill.is_several:
         installed += skill.plugin.files
         folders.add(skill.folder.parents[skill.plugin.skill_path.count("/")])
     files |= {file.source for file in installed if isinstance(file.source, Path)}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from skill_evals.cases.model import Problem, Suite
+from skill_evals.cases.model import Problem, Suite, Taken
 from skill_evals.errors import InputError
 from skill_evals.planning.outlook import Outlook
 from skill_evals.planning.plan import current_sample, fresh_sample, renewal
@@ -62,6 +62,7 @@ def select(
     fresh: bool = False,
     baseline: str | None = None,
     to_run: bool = True,
+    taken: Taken | None = None,
 ) -> Selection:
     """A skill with an error gets no draft, and does not keep the others from theirs."""
     targets = bench.targets
@@ -69,7 +70,7 @@ def select(
     folders: dict[str, Path] = {}
     # One for all, so that two skills with the same task still share its control.
     sample = fresh_sample("asked for with --fresh") if fresh else None
-    for suite in load_suites(paths, bench.project):
+    for suite in load_suites(paths, bench.project, taken):
         wanted = {case.id for case in suite.cases if is_wanted(case.id, case.tags, globs)}
         problems = [problem for problem in suite.problems if _bears_on(problem, wanted, globs)]
         suite = replace(suite, problems=tuple(problems))

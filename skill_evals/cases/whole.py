@@ -1,0 +1,240 @@
+"""Reads a plugin or folder of skills as one subject, with its skills' cases and its own."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from skill_evals.cases import answer_key, discovery
+from skill_evals.cases.folders import children, is_file, real
+from skill_evals.cases.model import Case, InputFile, Plugin, Problem, Skill, Suite, Taken
+from skill_evals.cases.ownership import Repository
+from skill_evals.cases.skills import PLUGIN_MANIFEST, skill_file, skill_name
+from skill_evals.cases.suite import (
+    Assembly,
+    _file_problems,
+    _files_of_checks,
+    _is_for_evals,
+    _main_file_first,
+)
+from skill_evals.cases.written import problem, quoted
+from skill_evals.documents import DocumentError, read_json
+from skill_evals.errors import InputError
+
+_COMPONENT = re.compile(r"(commands|agents|hooks|\.claude-plugin)/.+")
+
+
+def taken_as(name: str) -> Taken | None:
+    """From a subject's name, such as `toolkit+whole`. No skill's name has a plus sign."""
+    kinds: dict[str, Taken] = {"whole": "whole", "routing": "routing"}
+    return kinds.get(name.partition("+")[2])
+
+
+def is_plugin(folder: Path) -> bool:
+    """A manifest is optional, but without one every skill must be where a plugin has it."""
+    if is_file(folder / PLUGIN_MANIFEST):
+        return True
+    pages = (entry.name for part in ("commands", "agents") for entry in children(folder / part))
+    has_parts = is_file(folder / "hooks/hooks.json") or any(
+        name.endswith(".md") and name.lower() != "readme.md" for name in pages
+    )
+    return has_parts and all(
+        one.is_relative_to(folder / "skills") for one in discovery.find_skills(folder)
+    )
+
+
+class Whole:
+    """`suites` are those of the skills under `folder`, each read by itself."""
+
+    def __init__(
+        self, folder: Path, repository: Repository, suites: Sequence[Suite], taken: Taken
+    ) -> None:
+        self._folder, self._repository, self._taken = folder, repository, taken
+        self._found, self._suites = suites, list(suites)
+        self._name = skill_name(folder, None)
+        # The cases, by file and prompt, that are no single skill's.
+        self._shared: set[tuple[Path, str]] = set()
+
+    def own_suite(self) -> Suite:
+        """The subject with only its own cases, whose checks are not yet validated. Never raises
+        for what is in the folder."""
+        folder = self._folder
+        try:
+            return self._read()
+        except DocumentError as error:
+            fault = problem("error", folder, Path(str(error.where)), error.cause, error.hint)
+        except InputError as error:
+            fault = problem("error", folder, folder, error.message, error.hint)
+        except OSError as error:
+            fault = problem("error", folder, Path(error.filename or folder), str(error.strerror))
+        self._suites = []
+        return Suite(self._skill((), None, ()), (), (fault,))
+
+    def joined(self, own: Suite) -> Suite:
+        """With each skill's tasks, or for routing its triggers, as `skill/id`."""
+        kind = "task" if self._taken == "whole" else "trigger"
+        cases = [case for case in own.cases if case.kind == kind]
+        problems = list(own.problems)
+        for suite in self._suites:
+            name = suite.skill.name
+            mine = [
+                case
+                for case in suite.cases
+                if case.kind == kind and (real(case.source), case.prompt) not in self._shared
+            ]
+            others = {case.id for case in suite.cases} - {case.id for case in mine}
+            cases += (replace(case, id=f"{name}/{case.id}", member=name) for case in mine)
+            problems += (
+                self._moved(one, suite.skill) for one in suite.problems if one.case not in others
+            )
+        problems += self._clashes(cases)
+        fair = [self._without_the_subject(case, own.skill, problems) for case in cases]
+        return replace(own, cases=tuple(fair), problems=tuple(dict.fromkeys(problems)))
+
+    def _read(self) -> Suite:
+        folder, repository = self._folder, self._repository
+        problems: list[Problem] = []
+        if as_plugin := is_plugin(folder):
+            problems += self._read_manifest()
+        else:
+            self._require_one_subject()
+        self._require_own_names()
+
+        members = [suite.skill.folder for suite in self._suites]
+        evals = repository.evals_of_whole(folder, self._name, members)
+        files = sorted(evals.files, key=_main_file_first)
+        key = {path for suite in self._found for path in suite.eval_paths}
+        key |= {real(path) for file in files for path in (file.path, *file.parts)}
+        inside = (Path(entry) for entry in children(folder))
+        key |= set(map(real, (*filter(_is_for_evals, inside), *evals.places)))
+        assembly = Assembly(folder, repository, {repository.project.state, *key})
+        for file in files:
+            assembly.add(file)
+        if self._taken == "whole":
+            self._shared = {(real(case.source), case.prompt) for case in assembly.cases}
+            used = {file.source for case in assembly.cases for file in case.files}
+            problems += (*_file_problems(folder, files, evals, used), *assembly.problems)
+            problems += self._own_trigger_problems(assembly.cases)
+        key |= {path for case in assembly.cases for path in _files_of_checks(case)}
+        key |= {Path(str(file.source)) for case in assembly.cases for file in case.service_files}
+
+        skills = tuple(suite.skill for suite in self._suites if suite.skill.files)
+        plugin = self._plugin(skills, key) if as_plugin else None
+        installed = [
+            replace(file, path=f"{self._place(skill, as_plugin)}{file.path}")
+            for skill in skills
+            for file in skill.files
+        ]
+        skill = self._skill((*(plugin.files if plugin else ()), *installed), plugin, skills)
+        cases = assembly.cases if self._taken == "whole" else ()
+        outermost = sorted(path for path in key if key.isdisjoint(path.parents))
+        return Suite(skill, tuple(cases), tuple(problems), tuple(outermost))
+
+    def _skill(
+        self, files: tuple[InputFile, ...], plugin: Plugin | None, members: tuple[Skill, ...]
+    ) -> Skill:
+        name = f"{self._name}+{self._taken}"
+        return Skill(
+            name, self._folder, "", {}, "", files, (), plugin, self._taken, members=members
+        )
+
+    def _read_manifest(self) -> Iterator[Problem]:
+        """Takes the plugin's name, and keeps only the skills that it ships."""
+        folder = self._folder
+        written = read_json(folder / PLUGIN_MANIFEST) if is_file(folder / PLUGIN_MANIFEST) else {}
+        manifest = written if isinstance(written, dict) else {}
+        self._name = skill_name(folder, manifest.get("name"))
+        declared = manifest.get("skills", [])
+        declared = declared if isinstance(declared, list) else [declared]
+        shelves = [real(folder / one) for one in ("skills", *declared) if isinstance(one, str)]
+        linked = {real(Path(entry)) for entry in children(folder / "skills")}
+
+        def is_shipped(suite: Suite) -> bool:
+            place = suite.skill.folder
+            return place in (folder, *linked) or any(map(place.is_relative_to, shelves))
+
+        self._suites = list(filter(is_shipped, self._found))
+        if others := [suite.skill.name for suite in self._found if not is_shipped(suite)]:
+            message = f"not among the plugin's skills, so left out: {quoted(others)}"
+            yield problem("warning", folder, folder, message)
+
+    def _require_one_subject(self) -> None:
+        folder = self._folder
+        if skill_file(folder) and len(self._found) == 1:
+            raise InputError(
+                "this is one skill, not a plugin or a folder of skills",
+                f"leave out --{self._taken}, or give the folder that holds it",
+            )
+        above = (one for suite in self._found for one in suite.skill.folder.parents)
+        below = sorted({one for one in above if folder in one.parents})
+        plugins = [os.path.relpath(one) for one in below if is_file(one / PLUGIN_MANIFEST)]
+        if plugins and self._taken == "whole":
+            raise InputError(
+                "it holds plugins, and a trial installs one at a time",
+                f"name one: {quoted(plugins)}",
+            )
+
+    def _require_own_names(self) -> None:
+        first: dict[str, Path] = {}
+        for skill in (suite.skill for suite in self._suites):
+            if first.setdefault(skill.name, skill.folder) != skill.folder:
+                where = " and ".join(map(os.path.relpath, (first[skill.name], skill.folder)))
+                raise InputError(
+                    f'the skills in {where} are both called "{skill.name}"',
+                    "rename one of them, or give a folder that holds only one",
+                )
+
+    def _plugin(self, skills: Sequence[Skill], key: Collection[Path]) -> Plugin:
+        """Without its skills, which are installed under their own names."""
+        unwanted = tuple(f"{path}/" for path in (*(skill.folder for skill in skills), *key))
+        files = self._repository.plugins.files(self._folder)
+        kept = (file for file in files if not f"{file.source!s}/".startswith(unwanted))
+        return Plugin(self._name, tuple(kept), "")
+
+    def _place(self, skill: Skill, as_plugin: bool) -> str:
+        if as_plugin and skill.folder == self._folder:
+            return ""
+        if as_plugin and skill.folder.is_relative_to(self._folder):
+            shelf = skill.folder.parent.relative_to(self._folder)
+            is_named = shelf.parts[:1] == ("skills",)  # elsewhere the manifest names its folder
+            return f"{(shelf / (skill.name if is_named else skill.folder.name)).as_posix()}/"
+        return f"skills/{skill.name}/"
+
+    def _own_trigger_problems(self, cases: Sequence[Case]) -> Iterator[Problem]:
+        tasks = {(case.source, case.prompt) for case in cases if case.kind == "task"}
+        for case in cases:
+            if (case.source, case.prompt) not in tasks:
+                message = "not run: it is a trigger, and --whole runs tasks"
+                hint = "move it to the evals of the skill that it is about"
+                yield problem("warning", self._folder, case.source, message, hint, case.id)
+
+    def _clashes(self, cases: Sequence[Case]) -> Iterator[Problem]:
+        counts = Counter(case.id for case in cases)
+        for case in cases:
+            if counts[case.id] > 1 and not case.member:
+                message = "a case of one of the skills has this id too"
+                yield problem("error", self._folder, case.source, message, "rename it", case.id)
+
+    def _moved(self, found: Problem, member: Skill) -> Problem:
+        file = os.path.relpath(member.folder / found.file, self._folder)
+        return replace(found, file=file, case=found.case and f"{member.name}/{found.case}")
+
+    def _without_the_subject(self, case: Case, subject: Skill, problems: list[Problem]) -> Case:
+        """A fixture must not bring any part of it into the control."""
+        if not (case.files and subject.members + subject.files):
+            return case
+        shipped = subject.plugin.files if subject.plugin else ()
+        parts = {f.source for f in shipped if _COMPONENT.fullmatch(f.path)}
+        unfair = {real(case.source), *(one for one in parts if isinstance(one, Path))}
+        dropped: list[str] = []
+        nobody = replace(subject, files=(InputFile("SKILL.md", b"\0"),))
+        for member in subject.members or (nobody,):
+            case, paths = answer_key.without_the_skill(case, member, unfair)
+            dropped += paths
+        if dropped:
+            message = f"{quoted(dropped)} is part of what is evaluated, so no workspace gets it"
+            problems.append(problem("warning", self._folder, case.source, message, case=case.id))
+        return case
