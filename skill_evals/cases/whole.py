@@ -9,10 +9,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from skill_evals.cases import answer_key, discovery
-from skill_evals.cases.folders import children, is_file, real
+from skill_evals.cases.check_files import CheckFiles
+from skill_evals.cases.folders import children, exists, is_file, real
+from skill_evals.cases.members import place_of
 from skill_evals.cases.model import Case, InputFile, Plugin, Problem, Skill, Suite, Taken
 from skill_evals.cases.ownership import Repository
-from skill_evals.cases.skills import PLUGIN_MANIFEST, skill_file, skill_name
+from skill_evals.cases.skills import PLUGIN_MANIFEST, is_credential, skill_file, skill_name
 from skill_evals.cases.suite import (
     Assembly,
     _file_problems,
@@ -25,12 +27,6 @@ from skill_evals.documents import DocumentError, read_json
 from skill_evals.errors import InputError
 
 _COMPONENT = re.compile(r"(commands|agents|hooks|\.claude-plugin)/.+")
-
-
-def taken_as(name: str) -> Taken | None:
-    """From a subject's name, such as `toolkit+whole`. No skill's name has a plus sign."""
-    kinds: dict[str, Taken] = {"whole": "whole", "routing": "routing"}
-    return kinds.get(name.partition("+")[2])
 
 
 def is_plugin(folder: Path) -> bool:
@@ -117,14 +113,18 @@ class Whole:
             self._shared = {(real(case.source), case.prompt) for case in assembly.cases}
             used = {file.source for case in assembly.cases for file in case.files}
             problems += (*_file_problems(folder, files, evals, used), *assembly.problems)
-            problems += self._own_trigger_problems(assembly.cases)
+            problems += self._own_problems(assembly.cases)
         key |= {path for case in assembly.cases for path in _files_of_checks(case)}
         key |= {Path(str(file.source)) for case in assembly.cases for file in case.service_files}
+        key |= set(self._scripts_of_checks(assembly.cases))
 
         skills = tuple(suite.skill for suite in self._suites if suite.skill.files)
         plugin = self._plugin(skills, key) if as_plugin else None
+        # A member keeps its plugin only where that is this one, with all the others in it.
+        if not (plugin and all(_is_on_the_shelf(skill, folder) for skill in skills)):
+            skills = tuple(replace(skill, plugin=None) for skill in skills)
         installed = [
-            replace(file, path=f"{self._place(skill, as_plugin)}{file.path}")
+            replace(file, path=f"{place_of(skill, folder, in_plugin=as_plugin)}{file.path}")
             for skill in skills
             for file in skill.files
         ]
@@ -132,6 +132,14 @@ class Whole:
         cases = assembly.cases if self._taken == "whole" else ()
         outermost = sorted(path for path in key if key.isdisjoint(path.parents))
         return Suite(skill, tuple(cases), tuple(problems), tuple(outermost))
+
+    def _scripts_of_checks(self, cases: Sequence[Case]) -> Iterator[Path]:
+        """Those that are not part of a skill, or among the plugin's own scripts and hooks."""
+        used = CheckFiles(self._skill((), None, ()), self._repository.root).sources(cases)
+        parts = (self._folder / "hooks", *(suite.skill.folder for suite in self._suites))
+        for source in used:
+            if isinstance(source, Path) and not any(map(source.is_relative_to, parts)):
+                yield source
 
     def _skill(
         self, files: tuple[InputFile, ...], plugin: Plugin | None, members: tuple[Skill, ...]
@@ -194,18 +202,13 @@ class Whole:
         kept = (file for file in files if not f"{file.source!s}/".startswith(unwanted))
         return Plugin(self._name, tuple(kept), "")
 
-    def _place(self, skill: Skill, as_plugin: bool) -> str:
-        if as_plugin and skill.folder == self._folder:
-            return ""
-        if as_plugin and skill.folder.is_relative_to(self._folder):
-            shelf = skill.folder.parent.relative_to(self._folder)
-            is_named = shelf.parts[:1] == ("skills",)  # elsewhere the manifest names its folder
-            return f"{(shelf / (skill.name if is_named else skill.folder.name)).as_posix()}/"
-        return f"skills/{skill.name}/"
-
-    def _own_trigger_problems(self, cases: Sequence[Case]) -> Iterator[Problem]:
+    def _own_problems(self, cases: Sequence[Case]) -> Iterator[Problem]:
         tasks = {(case.source, case.prompt) for case in cases if case.kind == "task"}
         for case in cases:
+            if case.invoke_skill:
+                message = "`invoke_skill` does not say which of the skills to invoke"
+                hint = "start the prompt with /NAME instead"
+                yield problem("error", self._folder, case.source, message, hint, case.id)
             if (case.source, case.prompt) not in tasks:
                 message = "not run: it is a trigger, and --whole runs tasks"
                 hint = "move it to the evals of the skill that it is about"
@@ -238,3 +241,33 @@ class Whole:
             message = f"{quoted(dropped)} is part of what is evaluated, so no workspace gets it"
             problems.append(problem("warning", self._folder, case.source, message, case=case.id))
         return case
+
+
+def _is_on_the_shelf(skill: Skill, plugin: Path) -> bool:
+    depth = skill.plugin.skill_path.count("/") if skill.plugin else None
+    return depth is not None and skill.folder.parents[depth] == plugin
+
+
+class WholeCheckFiles(CheckFiles):
+    """For its own cases, whose checks may run the scripts of any member, and of the plugin."""
+
+    def __init__(self, whole: Skill, root: Path) -> None:
+        super().__init__(replace(whole, files=()), root)
+        self._own = {file.path: file for file in whole.files}
+        self._paths = {file.source: file.path for file in whole.files}
+        self._page = "\n".join(m.files[0].read().decode(errors="replace") for m in whole.members)
+        self._folders = {n: m.folder for m in whole.members for n in (m.folder.name, m.name)}
+        names = "|".join(map(re.escape, self._folders)) or "(?!)"
+        self._installed = re.compile(
+            rf"(?:(?:.*/)?skills/(?P<member>{names})|\$\{{?\w*PLUGIN_ROOT\}}?)(/|$)"
+        )
+
+    def _locate(self, path: str, case: Case, *, is_run: bool) -> Path | None:
+        if (found := self._installed.match(path)) and found["member"]:
+            place = real(self._folders[found["member"]] / path[found.end() :])
+            is_usable = place.is_relative_to(self._root) and not is_credential(place)
+            return place if is_usable and exists(place) else None
+        return super()._locate(path, case, is_run=is_run)
+
+    def _held(self, source: Path) -> str:
+        return self._paths.get(source) or super()._held(source)

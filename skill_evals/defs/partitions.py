@@ -15,7 +15,7 @@ evaluations = dg.DynamicPartitionsDefinition(name=NAME)
 
 def evaluation_key(skill: str, target: str) -> str:
     """Quoted, since Dagster takes any dynamic key and later splits it at `|` and `,`."""
-    return f"{quote(skill, safe='')} on {quote(target, safe=':/@+')}"
+    return f"{quote(skill, safe='+')} on {quote(target, safe=':/@+')}"
 
 
 def read_evaluation_key(key: str) -> tuple[str, str]:

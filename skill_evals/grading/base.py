@@ -56,6 +56,17 @@ class Evidence:
     # The tree of the skills that the agent had, whose text is not its doing.
     installed: str = ""
     given_viewer: Viewer | None = None
+    # Of a plugin or folder that is the subject: its skills and commands. `skill` is then the one
+    # whose case it is, if any.
+    members: tuple[str, ...] = ()
+
+    @property
+    def own_skills(self) -> tuple[str, ...]:
+        """What a check that names no skill is about."""
+        return self.members if self.members and self.skill not in self.members else (self.skill,)
+
+    def is_about_subject(self, depends_on_arm: Callable[[str], bool]) -> bool:
+        return any(map(depends_on_arm, (self.skill, *self.members)))
 
     @property
     def viewer(self) -> Viewer:

@@ -67,7 +67,8 @@ class Tool(Record, frozen=True, forbid_unknown_fields=True):
     def candidates(self, evidence: Evidence) -> Iterator[calls.Attempt]:
         if self._is_skill_tool:
             return _loads(evidence)
-        return (calls.attempts if self.depends_on_arm(evidence.skill) else calls.work)(evidence)
+        is_about_subject = evidence.is_about_subject(self.depends_on_arm)
+        return (calls.attempts if is_about_subject else calls.work)(evidence)
 
     def matcher(self) -> Callable[[calls.Attempt], Match | None]:
         """For the candidates of one trial, in their order."""

@@ -121,6 +121,8 @@ class Plan(Record, frozen=True):
     # What draws documents and pages for the judge, in both arms. None where it sees no images.
     renderers: tuple[str, ...] | None = None
     subject: Subject = "skill"
+    # Of a plugin or folder: the file of each skill and command by its name, from `path`.
+    members: dict[str, str] = {}
 
     @property
     def id(self) -> str:
@@ -158,6 +160,11 @@ class PlannedTrial(NamedTuple):
     @property
     def spec(self) -> TrialSpec:
         return self.case.arms[self.arm].spec
+
+    @property
+    def skill(self) -> str:
+        """What its case and checks mean by "the skill"."""
+        return self.case.member or self.plan.skill
 
     @property
     def checks(self) -> list[PlannedCheck]:

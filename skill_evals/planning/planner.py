@@ -9,10 +9,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from skill_evals.cases.members import member_pages
 from skill_evals.cases.model import Case, Check, InputFile, Skill, Suite
 from skill_evals.cases.services import as_served
 from skill_evals.cases.skills import hook_source, read_by_hooks
-from skill_evals.grading.arm_dependence import only_with_skill
 from skill_evals.grading.base import JudgedCheck
 from skill_evals.grading.checks.prefer import Prefer
 from skill_evals.grading.judge import judge_identity
@@ -21,6 +21,7 @@ from skill_evals.harnesses.base import Harness, Identity
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.planning.inputs import Inputs, installation
 from skill_evals.planning.plan import Plan, PlannedArm, PlannedCase, PlannedCheck, Sample
+from skill_evals.planning.whole import decided_by_arm
 from skill_evals.records import Arm, Record, digest
 from skill_evals.sandbox.environments import Environments
 from skill_evals.sandbox.sandbox import Sandbox
@@ -73,9 +74,11 @@ class Planner:
         skill, own = self._skill, self._inputs.tree(self._skill.files)
         private = (skill.folder, *self._suite.eval_paths, *(s.folder for s in self._siblings))
         private += tuple(self._inputs.repositories.others)
+        private += tuple(m.folder for m in skill.members if skill.folder not in m.folder.parents)
         return Plan(
             skill=skill.name,
             subject=skill.subject,
+            members=member_pages(skill) if skill.is_several else {},
             path=self._relative(skill.folder),
             private=tuple(sorted(set(map(self._relative, private)))),
             version=self._inputs.version(skill),
@@ -200,6 +203,11 @@ class Planner:
             listed=not self._skill.is_several and self._harness.lists(self._skill),
             invoked=invoked and not trigger and self._harness.expands(self._skill),
             sets_model=arm == "with_skill" and "model" in self._skill.frontmatter,
+            members=tuple(
+                one.name
+                for one in self._skill.members
+                if arm != "with_skill" or self._harness.lists(one)
+            ),
         )
         return PlannedArm(spec, {name: part[:16] for name, part in parts.items()})
 
@@ -208,7 +216,7 @@ class Planner:
         files = self._inputs.name(self._inputs.tree(own)) if own else ""
         check = self._inputs.secrets.redact_record(replace(check, files=()))
         built = build_check(check)
-        by_arm = only_with_skill(built, self._skill, case)
+        by_arm = decided_by_arm(built, self._skill, case)
         return PlannedCheck(check, isinstance(built, JudgedCheck), by_arm, files)
 
     def _numbered(self, content: str) -> str:

@@ -21,12 +21,14 @@ from skill_evals.cases.answer_key import (
     is_instruction,
 )
 from skill_evals.cases.check_files import with_scripts_of
+from skill_evals.cases.members import owner_of
 from skill_evals.cases.model import Case, Check, InputFile, Plugin, Skill, Suite
 from skill_evals.cases.skills import read_skill
 from skill_evals.errors import InputError
-from skill_evals.grading.arm_dependence import only_with_skill
 from skill_evals.grading.registry import build_check
+from skill_evals.planning.earlier_whole import as_asked_then, stored_whole
 from skill_evals.planning.plan import Plan
+from skill_evals.planning.whole import decided_by_arm
 from skill_evals.store.store import Store
 from skill_evals.store.trees import Tree, get_tree
 
@@ -56,7 +58,8 @@ class Earlier:
             if file.path == then.path
         }
         cases = (self._as_then(case, old.get(case.id), shared) for case in now.cases)
-        return replace(now, skill=self.skill, cases=tuple(cases))
+        asked = (as_asked_then(case, now.skill, self.skill) for case in cases)
+        return replace(now, skill=self.skill, cases=tuple(asked))
 
     def _as_then(
         self, case: Case, old: Case | None, shared: Mapping[Path | bytes, InputFile]
@@ -77,13 +80,14 @@ class Earlier:
 
     def with_own_scripts(self, now: Suite) -> Suite:
         """Today's suite, with checks that run the skill's scripts as they were then."""
-        cases = (
-            replace(
-                c, checks=tuple(with_scripts_of(one, now.skill, self.skill) for one in c.checks)
-            )
-            for c in now.cases
-        )
-        return replace(now, cases=tuple(cases))
+
+        def rebound(case: Case) -> Case:
+            today, then = owner_of(case, now.skill), owner_of(case, self.skill)
+            if today.subject != then.subject:  # the member is new
+                return case
+            return replace(case, checks=tuple(with_scripts_of(c, today, then) for c in case.checks))
+
+        return replace(now, cases=tuple(map(rebound, now.cases)))
 
     def dropped_by(self, now: Suite) -> list[Case]:
         """The cases that its gate rested on, and that are gone or no longer count."""
@@ -104,7 +108,7 @@ class Earlier:
 
     def _is_scored(self, check: Check, case: Case) -> bool:
         try:
-            return not only_with_skill(build_check(check), self.skill, case)
+            return not decided_by_arm(build_check(check), self.skill, case)
         except InputError:
             return False
 
@@ -156,13 +160,6 @@ def stored_setup(store: Store, plan: Plan, folder: Path, skills_folder: str) -> 
         )
         return files({path: tree[path] for path in sorted(paths)})
 
-    spec = plan.cases[0].arms["with_skill"].spec
-    installed = get_tree(store, spec.installed)
-    skill = _skill(plan.skill, folder, files(get_tree(store, plan.version)))
-    if spec.plugin:
-        plugin = _plugin(Path(spec.plugin).name, files(installed, f"home/{spec.plugin}/"), skill)
-        skill = replace(skill, plugin=plugin)
-    shelf = files(installed, f"workspace/{skills_folder}/")
     cases = (
         Case(
             id=case.id,
@@ -174,9 +171,20 @@ def stored_setup(store: Store, plan: Plan, folder: Path, skills_folder: str) -> 
             files=instructions(case.arms["with_skill"].spec.stage.fixtures),
             tags=case.tags,
             known_issue=case.known_issue,
+            member=case.member,
         )
         for case in plan.cases
     )
+    if plan.subject in ("whole", "routing"):
+        both = stored_whole(plan, folder, skills_folder, lambda name: files(get_tree(store, name)))
+        return Earlier(*both, tuple(cases), plan.commit)
+    spec = plan.cases[0].arms["with_skill"].spec
+    installed = get_tree(store, spec.installed)
+    skill = _skill(plan.skill, folder, files(get_tree(store, plan.version)))
+    if spec.plugin:
+        plugin = _plugin(Path(spec.plugin).name, files(installed, f"home/{spec.plugin}/"), skill)
+        skill = replace(skill, plugin=plugin)
+    shelf = files(installed, f"workspace/{skills_folder}/")
     return Earlier(skill, tuple(_siblings(shelf, skill)), tuple(cases), plan.commit)
 
 

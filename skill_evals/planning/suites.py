@@ -16,7 +16,7 @@ from skill_evals.cases.model import Case, Check, InputFile, Problem, Skill, Suit
 from skill_evals.cases.ownership import Repository
 from skill_evals.cases.skills import read_skill, skill_file
 from skill_evals.cases.suite import read_suite
-from skill_evals.cases.whole import Whole, is_plugin
+from skill_evals.cases.whole import Whole, WholeCheckFiles, is_plugin
 from skill_evals.cases.written import Severity, problem, quoted
 from skill_evals.documents import reading_together
 from skill_evals.errors import InputError
@@ -131,7 +131,8 @@ def _where_to_look(path: Path) -> str:
 @reading_together()
 def _validated(suite: Suite, root: Path) -> Suite:
     problems = list(suite.problems)
-    folder, files = suite.skill.folder, CheckFiles(suite.skill, root)
+    kind = WholeCheckFiles if suite.skill.is_several else CheckFiles
+    folder, files = suite.skill.folder, kind(suite.skill, root)
     cases = tuple(_with_checks(case, folder, root, files, problems) for case in suite.cases)
     return replace(suite, cases=cases, problems=tuple(problems))
 

@@ -246,7 +246,9 @@ class Baselines:
         for last in (result.measurement for result in self._latest if result.target == target):
             folder = (self._bench.project.root / last.path).resolve()
             alike = 2 * sum(case.prompt in prompts for case in last.cases) > len(last.cases)
-            if folder == suite.skill.folder or (alike and not skill_file(folder)):
+            is_gone = not (folder.is_dir() if suite.skill.is_several else skill_file(folder))
+            is_here = folder == suite.skill.folder
+            if last.subject == suite.skill.subject and (is_here or (alike and is_gone)):
                 yield last.skill
 
     @cached_property

@@ -121,13 +121,14 @@ class Bench:
         store, installed = self.store, planned.spec.installed
         evidence = Evidence(
             store,
-            plan.skill,
+            planned.skill,
             stored.trace or parse_trace(store, trial, stored.harness),
             stored.cost,
             trial.before,
             trial.after,
             no_box,
             installed=installed,
+            members=tuple(plan.members),
             given_viewer=Viewer(store, renderers=plan.renderers or ()),
         )
         harness, sandbox = self.targets.harness(plan.judge), self.sandbox(plan)
@@ -175,7 +176,7 @@ class Bench:
         sandbox = self._in_project(targets.sandbox(user.model))
         harness, agent = targets.harness(user.model), targets.harness(plan.target)
         player = Player(harness, agent, self.pool, sandbox, self.project.settings.prices)
-        skills = (plan.skill, *plan.siblings)
+        skills = (plan.skill, *plan.members, *plan.siblings)
         return SimulatedUser(player, user, planned.case.plain_prompts, skills, secrets)
 
     def secrets(self, stage: Stage, kept: dict[str, str] | None = None) -> Secrets:

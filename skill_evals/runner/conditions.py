@@ -12,6 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from skill_evals.cases.environment import DOCKERFILE
+from skill_evals.cases.members import owner_of
 from skill_evals.cases.model import Case, Environment, Suite
 from skill_evals.cases.services import named
 from skill_evals.errors import InputError, SetupError
@@ -267,7 +268,9 @@ def for_this_machine(bench: Bench, plan: Plan, suite: Suite, inputs: Inputs) -> 
     cases = []
     for case in plan.cases:
         stage = case.arms["with_skill"].spec.stage
-        if needed := programs_needed(suite.skill, written[case.id], stage):
+        if needed := programs_needed(
+            owner_of(written[case.id], suite.skill), written[case.id], stage
+        ):
             case = replace(case, lacks=_lacking(needed, Conditions(bench, plan, case)))
         if case.kind == "task":
             conditions = Conditions(bench, plan, case)

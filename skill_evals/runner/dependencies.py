@@ -1,5 +1,6 @@
 """What a skill or a case declares that it needs, and which of that its trials would lack."""
 
+import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -50,7 +51,19 @@ def programs_needed(skill: Skill, case: Case, stage: Stage) -> list[tuple[str, .
 
 
 def missing_dependencies(bench: Bench, skill: Skill, plan: Plan) -> list[Problem]:
-    """Warnings, for the cases that are to run."""
+    """Warnings, for the cases that are to run. What a member declares, its own cases need."""
+    found = []
+    members = {one.name: one for one in skill.members}
+    for name in dict.fromkeys(case.member for case in plan.cases):
+        owner = members.get(name, skill)
+        its = replace(plan, cases=tuple(case for case in plan.cases if case.member == name))
+        for one in _missing(bench, replace(owner, plugin=skill.plugin), its):
+            file = one.file and os.path.relpath(owner.folder / one.file, skill.folder)
+            found.append(replace(one, file=file))
+    return found
+
+
+def _missing(bench: Bench, skill: Skill, plan: Plan) -> list[Problem]:
     needs = list(dict.fromkeys(_declared(skill)))
     has_any = needs or any(case.lacks for case in plan.cases)
     stored = bench.all_stored(plan, "with_skill") if has_any else ()

@@ -23,6 +23,8 @@ from skill_evals.planning.inputs import Inputs
 from skill_evals.planning.plan import Plan, Sample, current_sample, open_sample, save_plan
 from skill_evals.planning.planner import Planner
 from skill_evals.planning.suites import siblings_of
+from skill_evals.planning.whole import require_something_installed
+from skill_evals.planning.whole_planner import WholePlanner
 from skill_evals.records import digest
 from skill_evals.runner.bench import Bench, Targets
 from skill_evals.runner.conditions import for_this_machine, in_environments
@@ -83,6 +85,7 @@ def draft_plan(
     harness, sandbox = targets.harness(target), targets.sandbox(target)
     cases = [case for case in suite.cases if is_wanted(case.id, case.tags, globs)]
     _require_support(cases, harness, sandbox.kind, project.settings.network)
+    require_something_installed(suite.skill, harness)
     declared_values({*project.settings.secrets, *(n for case in cases for n in case.secrets)})
     inputs = Inputs(suite_secrets(project, suite))
     siblings = siblings_of(suite, project) if siblings is None else siblings
@@ -91,9 +94,8 @@ def draft_plan(
 
     def planned() -> Plan:
         environments = bench.environments
-        planner = Planner(
-            project, suite, siblings, harness, identity, sandbox, inputs, environments
-        )
+        kind = WholePlanner if suite.skill.subject == "whole" else Planner
+        planner = kind(project, suite, siblings, harness, identity, sandbox, inputs, environments)
         return for_this_machine(bench, planner.plan(sample, [c.id for c in cases]), suite, inputs)
 
     plan = in_environments(bench, cases, target, planned, to_run=to_run)

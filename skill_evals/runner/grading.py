@@ -80,10 +80,9 @@ def _evidence(
                 raise SetupError(watch.NO_ROOM)
             restored.release()
 
-    skill = planned.plan.skill
     return Evidence(
         bench.store,
-        skill,
+        planned.skill,
         trace,
         stored.cost,
         trial.before,
@@ -92,6 +91,7 @@ def _evidence(
         files,
         planned.spec.installed,
         given_viewer=grading_viewer(bench, stored),
+        members=tuple(planned.plan.members),
     )
 
 

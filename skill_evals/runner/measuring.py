@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from skill_evals.grading.base import Finding
 from skill_evals.planning.pairs import paired
-from skill_evals.planning.plan import Plan, PlannedCase, PlannedCheck
+from skill_evals.planning.plan import Plan, PlannedCase, PlannedCheck, PlannedTrial
 from skill_evals.planning.stored import Stored
 from skill_evals.records import ARMS
 from skill_evals.runner.bench import Bench
@@ -32,7 +32,7 @@ def measure(bench: Bench, plan: Plan, baseline_for: Plan | None = None) -> Measu
     hidden = False
     for stored in bench.all_stored(plan):
         found[stored.planned.case.id].append(stored)
-        hidden |= bool(stored.trace and _hid_description(stored.trace, plan.skill))
+        hidden |= bool(stored.trace and _hid_description(stored.trace, stored.planned.skill))
     cases = tuple(
         CaseResult(
             id=case.id,
@@ -45,6 +45,7 @@ def measure(bench: Bench, plan: Plan, baseline_for: Plan | None = None) -> Measu
             tags=case.tags,
             known_issue=case.known_issue,
             draft=case.draft,
+            member=case.member,
             conditions=case.conditions,
             unscored=bool(case.preferences) and not case.is_scored,
         )
@@ -55,6 +56,7 @@ def measure(bench: Bench, plan: Plan, baseline_for: Plan | None = None) -> Measu
     return Measurement(
         skill=plan.skill,
         subject=plan.subject,
+        members=plan.members,
         path=plan.path,
         version=plan.version,
         target=plan.target,
@@ -170,7 +172,7 @@ def trial_result(stored: Stored) -> TrialResult:
     findings = [
         (check, stored.finding(check) or Finding(None, "not graded yet")) for check in stored.checks
     ]
-    own = f"{planned.plan.skill}/"
+    own = "" if planned.plan.members and not planned.case.member else f"{planned.skill}/"
     too_late = planned.case.kind == "trigger" and trial.limit is not None
     return TrialResult(
         arm=planned.arm,
@@ -179,7 +181,7 @@ def trial_result(stored: Stored) -> TrialResult:
         id=trial.id,
         limit=trial.limit,
         grades=tuple(_grade(stored, check, finding) for check, finding in findings),
-        loaded=planned.plan.skill in trace.skills_loaded and not too_late,
+        loaded=_loaded(planned, trace) and not too_late,
         skill_loads=trace.skill_loads,
         references=tuple(p.removeprefix(own) for p in trace.references if p.startswith(own)),
         leaks=tuple(sorted({*trace.leaks, *leaked})),
@@ -195,6 +197,16 @@ def trial_result(stored: Stored) -> TrialResult:
         missing=tuple(dict.fromkeys(need for _, finding in findings for need in finding.missing)),
         unanswered=_unanswered(stored, trial, trace, findings),
     )
+
+
+def _loaded(planned: PlannedTrial, trace: Trace) -> bool:
+    plan = planned.plan
+    if plan.subject == "whole" and not planned.case.member:
+        # Hooks and agents are there without being loaded.
+        has_any = not plan.members or not plan.members.keys().isdisjoint(trace.skills_loaded)
+        return planned.arm == "with_skill" and has_any
+    invoked = [planned.spec.skill] * planned.spec.invoked  # a member's case may invoke a command
+    return any(name in trace.skills_loaded for name in (planned.skill, *invoked))
 
 
 def _unanswered(

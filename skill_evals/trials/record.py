@@ -65,6 +65,8 @@ class TrialSpec(Record, frozen=True):
     invoked: bool = False
     # The skill names a model of its own, so the one that answers says nothing of the target's.
     sets_model: bool = False
+    # Of a plugin or folder: the skills that the listing must show, or in the control must not.
+    members: tuple[str, ...] = ()
 
     def key(self, sample: str, repeat: int) -> str:
         return digest(self.identity, sample, repeat)

@@ -240,13 +240,15 @@ class Watch:
             self.end()
 
     def _check_listing(self, listing: Listing) -> None:
-        name, present = self._spec.skill, self._spec.skill in listing.skills
-        if self._spec.has_skill and self._spec.listed and not present:
-            why = listing.complaint or "check its frontmatter with `skill-evals lint`"
-            self.spoil(Failed("not_registered", f'the harness did not register "{name}": {why}'))
-        elif present and not self._spec.has_skill:
-            message = f'the baseline has a skill called "{name}", from a fixture or built in'
-            self.spoil(Failed("contaminated", message))
+        spec = self._spec
+        for name in (*[spec.skill] * (spec.listed or not spec.has_skill), *spec.members):
+            if spec.has_skill and name not in listing.skills:
+                why = listing.complaint or "check its frontmatter with `skill-evals lint`"
+                message = f'the harness did not register "{name}": {why}'
+                self.spoil(Failed("not_registered", message))
+            elif name in listing.skills and not spec.has_skill:
+                message = f'the baseline has a skill called "{name}", from a fixture or built in'
+                self.spoil(Failed("contaminated", message))
 
     def spoil(self, error: Failed) -> None:
         """However the trial ended, it measured the wrong thing."""

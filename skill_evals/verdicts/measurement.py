@@ -1,5 +1,6 @@
 """Every trial and grade of one evaluation: all that a verdict is reached from."""
 
+import posixpath
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -94,6 +95,8 @@ class CaseResult(Record, frozen=True):
     conditions: str = ""
     # It has a control for its `prefer` checks alone.
     unscored: bool = False
+    # Where the subject has members: the one whose case this is, if any.
+    member: str = ""
 
     def arm(self, arm: Arm) -> tuple[TrialResult, ...]:
         return tuple(trial for trial in self.trials if trial.arm == arm)
@@ -148,6 +151,18 @@ class Measurement(Record, frozen=True):
     renewed: dict[str, str] = {}
     rest: str = ""
     subject: Subject = "skill"
+    # Of a plugin or folder: the file of each skill and command by its name, from `path`.
+    members: dict[str, str] = {}
+
+    def skills_for(self, case: CaseResult) -> tuple[str, ...]:
+        """Those of which one should load in this case."""
+        return (case.member,) if case.member else (*self.members,) or (self.skill,)
+
+    def pages_to_fix(self, case: CaseResult, trial: TrialResult) -> list[str]:
+        """From the project's root: the file of the member whose case it is, and of those loaded."""
+        loaded = (load.name for load in trial.skill_loads if load.loaded)
+        names = (name for name in dict.fromkeys((case.member, *loaded)) if name in self.members)
+        return [posixpath.normpath(f"{self.path}/{self.members[name]}") for name in names]
 
     def origin(self, case: CaseResult) -> tuple[str, str]:
         """The same in two samples of a version where they share that case's trials."""

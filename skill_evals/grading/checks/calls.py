@@ -59,7 +59,7 @@ class CommandCheck(Examining, frozen=True):
         return names_skill_folder(self.mentions(), skill)
 
     def examine(self, evidence: Evidence) -> Finding:
-        source = calls.attempts if self.depends_on_arm(evidence.skill) else calls.work
+        source = calls.attempts if evidence.is_about_subject(self.depends_on_arm) else calls.work
         run = CommandsRun(self._is_meant)
         return count_calls(
             evidence,
@@ -230,14 +230,14 @@ class SkillCheck(CheckType, frozen=True):
     def rank(self, evidence: Evidence) -> int | None:
         """How many other skills were loaded before this one; None if it never was."""
         loaded = [name.casefold() for name in evidence.trace.skills_loaded]
-        name = self.meant(evidence.skill).casefold()
-        return loaded.index(name) if name in loaded else None
+        names = {self.meant(one).casefold() for one in evidence.own_skills}
+        return next((place for place, name in enumerate(loaded) if name in names), None)
 
     def account(self, evidence: Evidence) -> str:
         loaded = evidence.trace.skills_loaded
         found = f"loaded {', then '.join(loaded)}" if loaded else "no skill was loaded"
         for load in evidence.trace.skill_loads:
-            if load.name == self.meant(evidence.skill) and load.name not in loaded:
+            if load.name in map(self.meant, evidence.own_skills) and load.name not in loaded:
                 return f"{found}; a try at {load.name} failed: {load.reason or 'no reason given'}"
         return found
 
@@ -281,11 +281,11 @@ class ReferenceRead(CheckType, frozen=True):
         return True
 
     def grade(self, evidence: Evidence) -> Finding:
-        folder = f"{evidence.skill}/"
-        read = [each for each in evidence.trace.references if each.startswith(folder)]
+        folders = tuple(f"{name}/" for name in evidence.own_skills)
+        read = [each for each in evidence.trace.references if each.startswith(folders)]
         is_meant = selector(self.path)
         for path in read:
-            inside = path.removeprefix(folder)
+            inside = path.partition("/")[2]
             if any(map(is_meant, (path, inside, inside.removeprefix("references/")))):
                 return Finding(True, f"read {path}")
         return Finding(False, f"read only {listed(read)}" if read else "read no file of the skill")

@@ -64,7 +64,7 @@ class TraceMatches(matching.PatternCheck, frozen=True):
 
     def examine(self, evidence: Evidence) -> Finding:
         count, first = 0, ""
-        for where, text in _passages(evidence, self.depends_on_arm(evidence.skill)):
+        for where, text in _passages(evidence, evidence.is_about_subject(self.depends_on_arm)):
             for position in matching.positions(self.pattern, text):
                 count += 1
                 first = first or f"{where}, {line_at(text, position)}"

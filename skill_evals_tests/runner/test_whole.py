@@ -1,0 +1,210 @@
+"""A plugin or folder of skills, all of it against none of it."""
+
+import json
+import subprocess
+
+import pytest
+import yaml
+
+from skill_evals_tests.author import JUDGED, POSITIVE, TASK, greeter
+from skill_evals_tests.scripted import LoadSkill, Say, Shell
+from skill_evals_tests.scripted.programs import TARGETS, log_in_everywhere
+
+PARTING = "Every parting ends with the words Fair winds."
+HAIL = "---\ndescription: Call out to a ship\n---\nCall Ship ho to $ARGUMENTS."
+LEAVE = {
+    "name": "ada",
+    "prompt": "Take leave of Ada",
+    "checks": [{"answer_contains": "Fair winds"}],
+}
+BOTH = {
+    "name": "both",
+    "prompt": "Greet Ada. Take leave of her",
+    "checks": [{"answer_contains": "Ahoy"}, {"answer_contains": "Fair winds"}],
+}
+HAILED = {
+    "name": "hail",
+    "prompt": "/crew:hail the Mary",
+    "checks": [{"answer_contains": "Ship ho"}],
+}
+
+
+def sailor(request):
+    """Loads each skill that the prompt calls for, and says only what it has been told to."""
+    if request.schema:
+        return greeter(request)
+    needs = {"greeter": "Greet ", "parter": "Take leave"}
+    wanted = [name for name, sign in needs.items() if sign in request.prompt]
+    wanted = [name for name in wanted if request.offers(name) or request.offers(f"crew:{name}")]
+    if request.step < len(wanted):
+        name = wanted[request.step]
+        return LoadSkill(f"crew:{name}" if request.offers(f"crew:{name}") else name)
+    told = {"word Ahoy": "Ahoy", "words Fair winds": "Fair winds", "Call Ship ho": "Ship ho"}
+    told["Answer with Aye"] = "Aye"
+    return Say(", ".join(word for sign, word in told.items() if sign in request.text) or "Hello")
+
+
+def own_cases(author, *cases):
+    author.write("EVAL.yaml", yaml.safe_dump({"cases": list(cases)}))
+
+
+def git(author, *arguments):
+    identity = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
+    subprocess.run(["git", *identity, *arguments], cwd=author.root, check=True, capture_output=True)
+
+
+def scores(ran):
+    return {
+        case["id"]: [
+            t["score"]
+            for arm in ("with_skill", "without_skill")
+            for t in ran.trials(case["id"], arm)
+        ]
+        for case in ran.evaluation["cases"]
+    }
+
+
+@pytest.fixture
+def crew(author):
+    """A plugin with two skills and a command."""
+    author.model.script = sailor
+    author.write(".claude-plugin/plugin.json", json.dumps({"name": "crew"}))
+    author.write("commands/hail.md", HAIL)
+    author.skill([TASK, POSITIVE])
+    author.skill([LEAVE], name="parter", description="Takes leave of people.", body=PARTING)
+    own_cases(author, BOTH)
+    return author
+
+
+@pytest.mark.needs("claude")
+def test_on_claude_code_all_of_a_plugin_is_set_against_none_of_it(crew, monkeypatch):
+    log_in_everywhere(crew.model, monkeypatch)
+    crew.configure(targets=[TARGETS["claude"]], runs=1)
+    hook = {"type": "command", "command": "echo Answer with Aye"}
+    crew.write("hooks/hooks.json", json.dumps({"hooks": {"SessionStart": [{"hooks": [hook]}]}}))
+    crew.write("agents/lookout.md", "---\nname: lookout\ndescription: Watches for land\n---\nLook.")
+    crew.skill([TASK | {"prompt": "/greeter Ada"}])
+    (crew.root / "skills/parter/EVAL.yaml").unlink()
+    own_cases(crew, BOTH, HAILED | {"checks": [*HAILED["checks"], {"answer_contains": "Aye"}]})
+
+    ran = crew.run("--whole")
+
+    assert scores(ran) == {"both": [1, 0], "hail": [1, 0], "greeter/ada": [1, 0]}
+    controls = [r for r in ran.launches if "Watches for land" not in r.text]
+    assert len(controls) == 3
+    assert not any(word in r.text for r in controls for word in ("crew:", "harbour", "with Aye"))
+    assert any("Call out to a ship\n\nthe Mary" in r.prompt for r in controls)
+
+
+@pytest.mark.needs("codex")
+def test_codex_gets_the_skills_and_is_said_to_lack_the_rest(crew, monkeypatch):
+    log_in_everywhere(crew.model, monkeypatch)
+    crew.configure(targets=[TARGETS["codex"]], runs=1)
+    crew.skill([TASK | {"prompt": "/greeter Ada"}])
+    (crew.root / "skills/parter/EVAL.yaml").unlink()
+
+    ran = crew.run("--whole")
+
+    assert scores(ran) == {"both": [1, 0], "greeter/ada": [1, 0]}
+    assert (
+        "codex gets only the plugin's skills; not installed: 1 command" in ran.evaluation["notes"]
+    )
+
+
+def test_trials_and_judgments_of_the_members_own_evaluations_are_not_paid_again(crew):
+    crew.skill([TASK, JUDGED])
+    crew.write("skills/parter/tests/expected.txt", "Fair winds")  # only its own evaluation hides it
+    crew.run()
+
+    ran = crew.run("--whole")
+
+    assert ran.evaluation["skill"] == "crew+whole"
+    assert [r.prompt for r in ran.launches if r.offers("greeter")] == [BOTH["prompt"]]
+    assert not any(r.offers("parter") for r in ran.launches if not r.offers("greeter"))
+    assert len(ran.launches) == 1 + 4
+    assert not any("Ahoy" in r.prompt.rpartition("<answer>")[2] for r in ran.questions)
+    assert set(map(tuple, scores(ran).values())) == {(1, 0)}
+    assert not crew.run().launches
+    assert not crew.run("--whole").launches
+
+
+def test_checks_that_ask_for_any_member_stay_out_of_the_lift(crew):
+    loads = [{"skill_used": "parter"}, {"skill_used": {}}, {"command_ran": "bow.sh"}]
+    crew.write("skills/parter/scripts/bow.sh", "true")
+    crew.skill([TASK | {"prompt": BOTH["prompt"], "checks": [*TASK["checks"], *loads]}])
+    own_cases(crew, BOTH | {"prompt": "Take leave", "checks": [*LEAVE["checks"], *loads]})
+
+    ran = crew.run("--whole")
+
+    for case in ("greeter/ada", "both"):
+        [ours], [control] = ran.trials(case), ran.trials(case, "without_skill")
+        assert [grade["passed"] for grade in ours["grades"]] == [True, True, True, False]
+        assert (ours["score"], len(control["grades"])) == (1, 1)
+
+
+def test_no_members_text_satisfies_a_check(crew):
+    crew.model.script = lambda request: (
+        Shell("cat .agents/skills/parter/SKILL.md") if request.step == 0 else Say("Hello")
+    )
+    crew.skill([TASK | {"checks": [{"trace_matches": "Fair winds"}]}])
+
+    ran = crew.run("--whole", "--case", "greeter/*")
+
+    assert any("Fair winds" in request.text for request in ran.requests)
+    assert scores(ran) == {"greeter/ada": [0, 0]}
+
+
+def test_a_check_runs_the_scripts_of_several_members_in_both_arms(crew):
+    crew.write("skills/greeter/scripts/tidy.sh", "echo one")
+    crew.write("skills/parter/scripts/tidy.sh", "echo two")
+    runs = "sh .claude/skills/{}/scripts/tidy.sh | grep {}"
+    command = f"{runs.format('greeter', 'one')} && {runs.format('parter', 'two')}"
+    own_cases(crew, BOTH | {"checks": [{"verify": command}]})
+
+    assert scores(crew.run("--whole", "--case", "both")) == {"both": [1, 1]}
+
+
+@pytest.mark.parametrize("baseline", ["previous", "HEAD"])
+def test_breaking_one_member_fails_the_gate_against_a_baseline(crew, baseline):
+    crew.configure(targets=["api"], runs=3)
+    crew.skill([TASK])
+    crew.skill(
+        [LEAVE, LEAVE | {"name": "bo", "prompt": "Take leave of Bo"}], name="parter", body=PARTING
+    )
+    git(crew, "init")
+    git(crew, "add", ".")
+    git(crew, "commit", "-m", "first")
+    assert crew.run("--whole").exit_code == 0
+    crew.skill(name="parter", body="Say nothing.")
+
+    ran = crew.run("--whole", "--baseline", baseline)
+
+    assert ran.exit_code == 1
+    assert ran.evaluation["comparison"]
+    assert not any("words Fair winds" in request.text for request in ran.requests)
+    text = crew.cli("run", "--whole").stdout
+    assert "look at skills/parter/SKILL.md" in text
+
+
+def test_a_member_does_not_take_the_whole_for_its_previous_version(crew):
+    crew.configure(targets=["api"], runs=3)
+    crew.skill(
+        [
+            TASK,
+            TASK | {"name": "bo", "prompt": "Greet Bo"},
+            TASK | {"name": "al", "prompt": "Greet Al"},
+        ]
+    )
+    assert crew.run("--whole").exit_code == 0
+    assert "no other version has passed" in str(
+        crew.run("skills/greeter", "--baseline", "previous").json
+    )
+
+
+def test_a_plugin_with_only_commands_needs_a_harness_that_takes_plugins(author):
+    author.write(".claude-plugin/plugin.json", json.dumps({"name": "crew"}))
+    author.write("commands/hail.md", HAIL)
+    own_cases(author, HAILED)
+    ran = author.run("--whole")
+    assert (ran.exit_code, ran.launches) == (2, [])
+    assert "api takes no plugins, and this one has no skills" in ran.stderr
