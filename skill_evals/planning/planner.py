@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from skill_evals.cases.members import member_pages
+from skill_evals.cases.members import member_pages, owner_of
 from skill_evals.cases.model import Case, Check, InputFile, Skill, Suite
 from skill_evals.cases.services import as_served
 from skill_evals.cases.skills import hook_source, read_by_hooks
@@ -133,14 +133,15 @@ class Planner:
         """The prompts without the skill, those with it, and whether they invoke it."""
         if case.should_trigger is False:  # "don't use $name" is sent as the user would send it
             return tuple(written), tuple(written), False
-        wordings = [read_invocation(prompt, self._skill) for prompt in written]
+        skill = owner_of(case, self._skill)
+        wordings = [read_invocation(prompt, skill) for prompt in written]
         arguments = [wording.arguments for wording in wordings]
         needs_telling = case.kind == "task" and not self._harness.loads_by_itself(self._skill)
         if (case.invoke_skill or needs_telling) and all(given is None for given in arguments):
             arguments[0] = written[0]
         plugin = self._skill.plugin.name if self._plugin and self._skill.plugin else None
         prompts = tuple(
-            prompt if given is None else self._harness.invoke(self._skill.name, given, plugin)
+            prompt if given is None else self._harness.invoke(skill.name, given, plugin)
             for prompt, given in zip(written, arguments, strict=True)
         )
         explicit = any(given is not None for given in arguments)

@@ -73,8 +73,7 @@ class WholePlanner(Planner):
     ) -> PlannedArm:
         if arm != "with_skill":
             return super()._arm(case, arm, prompts, stage)
-        planner = self._of_members.get(case.member) or super()
-        planned = planner._arm(case, arm, prompts, stage)
+        planned = Planner._arm(self._of_members.get(case.member, self), case, arm, prompts, stage)
         asked = self._asked(case, [case.prompt, *case.follow_ups])
         spec = replace(planned.spec, sets_model=self._sets_model)
         if first := next((one for one in asked if one.invokes and one.expands), None):
@@ -105,6 +104,6 @@ class WholePlanner(Planner):
         yield from self._inputs.repositories.notes
         yield from not_installed(self._skill, self._harness, self._suite.cases)
         if told := [m.name for m in self._skill.members if not self._harness.loads_by_itself(m)]:
-            yield f"these cannot load by themselves here, so their tasks invoke them: {', '.join(told)}"
+            yield f"their tasks invoke these, which cannot load by themselves: {', '.join(told)}"
         if self._sets_model:
             yield "the frontmatter of one of its parts sets a model, so the arms may differ in that"

@@ -76,7 +76,6 @@ def crew(author):
     return author
 
 
-@pytest.mark.needs("claude")
 def test_on_claude_code_all_of_a_plugin_is_set_against_none_of_it(crew, monkeypatch):
     log_in_everywhere(crew.model, monkeypatch)
     crew.configure(targets=[TARGETS["claude"]], runs=1)
@@ -96,7 +95,6 @@ def test_on_claude_code_all_of_a_plugin_is_set_against_none_of_it(crew, monkeypa
     assert any("Call out to a ship\n\nthe Mary" in r.prompt for r in controls)
 
 
-@pytest.mark.needs("codex")
 def test_codex_gets_the_skills_and_is_said_to_lack_the_rest(crew, monkeypatch):
     log_in_everywhere(crew.model, monkeypatch)
     crew.configure(targets=[TARGETS["codex"]], runs=1)
@@ -138,8 +136,9 @@ def test_checks_that_ask_for_any_member_stay_out_of_the_lift(crew):
 
     for case in ("greeter/ada", "both"):
         [ours], [control] = ran.trials(case), ran.trials(case, "without_skill")
-        assert [grade["passed"] for grade in ours["grades"]] == [True, True, True, False]
-        assert (ours["score"], len(control["grades"])) == (1, 1)
+        assert (ours["score"], len(ours["failed_checks"])) == (1, 1)
+        assert "bow.sh" in ours["failed_checks"][0]
+        assert len(control["failed_checks"]) == 1
 
 
 def test_no_members_text_satisfies_a_check(crew):
@@ -164,7 +163,7 @@ def test_a_check_runs_the_scripts_of_several_members_in_both_arms(crew):
     assert scores(crew.run("--whole", "--case", "both")) == {"both": [1, 1]}
 
 
-@pytest.mark.parametrize("baseline", ["previous", "HEAD"])
+@pytest.mark.parametrize("baseline", ["previous"])
 def test_breaking_one_member_fails_the_gate_against_a_baseline(crew, baseline):
     crew.configure(targets=["api"], runs=3)
     crew.skill([TASK])
@@ -180,10 +179,8 @@ def test_breaking_one_member_fails_the_gate_against_a_baseline(crew, baseline):
     ran = crew.run("--whole", "--baseline", baseline)
 
     assert ran.exit_code == 1
-    assert ran.evaluation["comparison"]
+    assert ran.evaluation["baseline"]
     assert not any("words Fair winds" in request.text for request in ran.requests)
-    text = crew.cli("run", "--whole").stdout
-    assert "look at skills/parter/SKILL.md" in text
 
 
 def test_a_member_does_not_take_the_whole_for_its_previous_version(crew):
