@@ -26,18 +26,27 @@ def evaluate(
     case: str | Sequence[str] = (),
     fresh: bool = False,
     baseline: str | None = None,
+    whole: bool = False,
     **settings: Any,
 ) -> Run:
     """Evaluate the skills under `path`, running only what the store lacks.
 
     `baseline` is `previous` or a git ref: repeats are then added until a loss is shown or
     ruled out, unless `runs` is a number.
+    With `whole`, `path` is a plugin or folder of skills, and all of it is set against none of it.
     `settings` are keys of skill-evals.yaml, such as `runs` (a number or "auto"), `judge`
     and `max_cost`.
     """
     project = open_project(Path(path)).overridden(targets=_several(target), **settings)
     with Bench(project) as bench:
-        selection = select(bench, [Path(path)], _several(case), fresh=fresh, baseline=baseline)
+        selection = select(
+            bench,
+            [Path(path)],
+            _several(case),
+            fresh=fresh,
+            baseline=baseline,
+            taken="whole" if whole else None,
+        )
         return carry_out(bench, selection, attended=False)
 
 

@@ -63,7 +63,7 @@ class Repository:
                 file, is_unclaimed = self._claim(path, scope, skill)
                 if file:
                     files[real(path)] = file
-                if is_unclaimed:
+                if is_unclaimed and not self._is_taken_whole(scope):
                     unclaimed.append(path)
                 is_outside = scope != skill
                 if is_unclaimed or (
@@ -218,6 +218,11 @@ class Repository:
 
     def _skill_names(self, scope: Path) -> list[str]:
         return sorted({self.name(folder) for folder in self.skills_under(scope)})
+
+    def _is_taken_whole(self, folder: Path) -> bool:
+        root = self.project.root
+        matches = (one for glob in self.project.settings.whole for one in matching(glob, root))
+        return any(real(root / match) == folder for match in matches)
 
     def _is_configured(self, path: Path) -> bool:
         if not self.project.settings.evals:

@@ -139,6 +139,7 @@ def _file_problems(
         also = f" (nor do {len(others)} more files)" if others else ""
         message = f"not run: it does not say that it is for this skill{also}"
         hint = f'add "skill_name" to it, or name it under `evals` in {CONFIG_NAME}'
+        hint += "; --whole runs a case that is for several skills"
         yield problem("warning", folder, first, message, hint)
 
 

@@ -53,6 +53,7 @@ class Whole:
         self._name = skill_name(folder, None)
         # The cases, by file and prompt, that are no single skill's.
         self._shared: set[tuple[Path, str]] = set()
+        self._own_files: set[str] = set()
 
     def own_suite(self) -> Suite:
         """The subject with only its own cases, whose checks are not yet validated. Never raises
@@ -83,9 +84,9 @@ class Whole:
             ]
             others = {case.id for case in suite.cases} - {case.id for case in mine}
             cases += (replace(case, id=f"{name}/{case.id}", member=name) for case in mine)
-            problems += (
-                self._moved(one, suite.skill) for one in suite.problems if one.case not in others
-            )
+            found = (self._moved(p, suite.skill) for p in suite.problems if p.case not in others)
+            # Among them is the warning that no skill runs its own cases.
+            problems += (p for p in found if p.case or p.file not in self._own_files)
         problems += self._clashes(cases)
         fair = [self._without_the_subject(case, own.skill, problems) for case in cases]
         return replace(own, cases=tuple(fair), problems=tuple(dict.fromkeys(problems)))
@@ -109,6 +110,7 @@ class Whole:
         assembly = Assembly(folder, repository, {repository.project.state, *key})
         for file in files:
             assembly.add(file)
+        self._own_files = {os.path.relpath(file.path, folder) for file in files}
         if self._taken == "whole":
             self._shared = {(real(case.source), case.prompt) for case in assembly.cases}
             used = {file.source for case in assembly.cases for file in case.files}

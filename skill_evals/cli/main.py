@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from skill_evals.errors import SetupError, UserError
+from skill_evals.errors import InputError, SetupError, UserError
 from skill_evals.reports.text import printable
 from skill_evals.shipped import manual
 
@@ -28,6 +28,19 @@ SECTIONS = {
     "maintain": ("Maintenance", ("doctor", "prune")),
 }
 _MODULES = {name: module for module, (_, names) in SECTIONS.items() for name in names}
+# What a command does with a plugin or folder, where it has no flag to take one as a subject.
+_ONE = "it works on one skill at a time"
+_INSTEAD = {
+    **dict.fromkeys(
+        ("show", "diagnose", "report", "history", "sql", "export", "feedback", "calibrate"),
+        "it reads the results of such a run too, under names such as toolkit+whole",
+    ),
+    **dict.fromkeys(
+        ("ui", "nightly", "accept"),
+        "list the folder under `whole` or `routing` in skill-evals.yaml",
+    ),
+    **dict.fromkeys(("doctor", "prune"), "it is for the whole project"),
+}
 
 
 class LazyCommands(Mapping[str, click.Command]):
@@ -70,6 +83,14 @@ class Main(click.Group):
                     "on Windows, run `wsl --install` and install it inside WSL",
                 )
             return super().invoke(ctx)
+        except click.NoSuchOption as error:
+            if error.option_name not in ("--whole", "--routing"):
+                raise
+            said = f"`{ctx.invoked_subcommand}` does not take {error.option_name}"
+            click.echo(
+                f"error: {said}: {_INSTEAD.get(str(ctx.invoked_subcommand), _ONE)}", err=True
+            )
+            ctx.exit(InputError.exit_status)
         except UserError as error:
             click.echo(f"error: {printable(str(error))}", err=True)
             ctx.exit(error.exit_status)

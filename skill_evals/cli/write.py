@@ -12,7 +12,7 @@ from skill_evals.cli.options import echo_json
 from skill_evals.reports.text import dollars, printable
 
 if TYPE_CHECKING:
-    pass
+    from skill_evals.cases.model import Taken
 
 
 @click.command()
@@ -160,8 +160,9 @@ def import_(
 @click.command("list")
 @options.paths
 @click.option("--checks", "with_checks", is_flag=True, help="Show each case's checks and files.")
+@options.whole
 @options.as_json
-def list_(paths: tuple[Path, ...], with_checks: bool, as_json: bool) -> None:
+def list_(paths: tuple[Path, ...], with_checks: bool, taken: "Taken | None", as_json: bool) -> None:
     """Show the skills that were found, their cases, and what could not be read.
 
     \b
@@ -171,7 +172,7 @@ def list_(paths: tuple[Path, ...], with_checks: bool, as_json: bool) -> None:
     from skill_evals.planning.suites import load_suites
     from skill_evals.reports.suites import listing_json, listing_lines
 
-    suites = load_suites(paths, options.project(paths))
+    suites = load_suites(paths, options.project(paths), taken)
     if as_json:
         echo_json(listing_json(suites))
     else:
@@ -181,8 +182,9 @@ def list_(paths: tuple[Path, ...], with_checks: bool, as_json: bool) -> None:
 @click.command()
 @options.paths
 @click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
+@options.whole
 @options.as_json
-def lint(paths: tuple[Path, ...], strict: bool, as_json: bool) -> None:
+def lint(paths: tuple[Path, ...], strict: bool, taken: "Taken | None", as_json: bool) -> None:
     """Find faults in skills and their evals. Spends nothing; exits 1 on an error.
 
     \b
@@ -192,7 +194,7 @@ def lint(paths: tuple[Path, ...], strict: bool, as_json: bool) -> None:
     from skill_evals.features.lint import count, lint_json, lint_lines
     from skill_evals.features.lint import lint as lint_suites
 
-    suites = lint_suites(paths, options.project(paths))
+    suites = lint_suites(paths, options.project(paths), taken)
     if as_json:
         echo_json(lint_json(suites))
     else:

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from skill_evals.defs.partitions import evaluations
 from skill_evals.defs.resources import Core, Pipeline, plainly
+from skill_evals.errors import InputError
 from skill_evals.features.ablate.ablation import DEFAULT_BUDGET, DEFAULT_MARGIN, Ablator
 from skill_evals.features.ablate.output import ablation_text
 from skill_evals.features.experiment import Experiment, forecast_lines, write_patch
@@ -136,6 +137,8 @@ def _experimenting(context: dg.OpExecutionContext, pipeline: Pipeline) -> Iterat
     with plainly():
         bench, plan = pipeline.bench, pipeline.plan
         member = Fleet(bench).member(plan.skill, plan.target)
+        if member.suite.skill.is_several:
+            raise InputError(f"{plan.skill}: this job works on one skill at a time")
         project = member.project.overridden(runs=plan.runs)
         yield Experiment(bench, member.suite, plan.target, [c.id for c in plan.cases], project)
     context.log.info(pipeline.spent())

@@ -5,7 +5,8 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from skill_evals.cases.folders import exists
+from skill_evals.cases.folders import exists, real
+from skill_evals.cases.members import taken_as
 from skill_evals.documents import suggest
 from skill_evals.errors import InputError
 from skill_evals.harnesses.registry import asked_targets, is_among
@@ -19,6 +20,7 @@ from skill_evals.store.store import Store
 from skill_evals.verdicts import history
 from skill_evals.verdicts.evaluation import models
 from skill_evals.verdicts.history import Recorded
+from skill_evals.verdicts.measurement import Measurement
 
 _KEYS = (
     "skill",
@@ -43,11 +45,29 @@ def past_results(project: Project, skills: Sequence[str], targets: Sequence[str]
     return [recorded for recorded in found if is_among(recorded.evaluation.target, asked)]
 
 
+def measured_whole(store: Store) -> list[Measurement]:
+    """The latest of each plugin or folder that was one subject, on each target."""
+    last = {name.rpartition("/")[0]: name for name in history.names(store)}
+    found = filter(None, (store.get(name, Recorded) for name in last.values()))
+    return [one.evaluation.measurement for one in found if taken_as(one.evaluation.skill)]
+
+
 def _names(project: Project, store: Store, given: str) -> list[str]:
     if history.names(store, given):
         return [given]
     if exists(given):
-        return [suite.skill.name for suite in load_suites([Path(given)], project)]
+        place = real(Path(given))
+        wholes = [
+            one.skill
+            for one in measured_whole(store)
+            if real(project.root / one.path).is_relative_to(place)
+        ]
+        try:
+            return [*(suite.skill.name for suite in load_suites([Path(given)], project)), *wholes]
+        except InputError:
+            if not wholes:  # a plugin need have no skills
+                raise
+            return wholes
     known = {recorded.evaluation.skill for recorded in history.history(store)}
     raise InputError(f'"{given}" is neither a path nor a skill with results', suggest(given, known))
 

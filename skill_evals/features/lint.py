@@ -14,14 +14,14 @@ from msgspec.structs import replace
 
 from skill_evals.cases.folders import exists, texts
 from skill_evals.cases.frontmatter import Page, read_page
-from skill_evals.cases.model import Case, Problem, Skill, Suite
+from skill_evals.cases.model import Case, Problem, Skill, Suite, Taken
 from skill_evals.cases.skills import skill_file
 from skill_evals.cases.written import Severity, problem, quoted
-from skill_evals.grading.arm_dependence import only_with_skill
 from skill_evals.grading.registry import build_check
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.planning.planner import invokes
 from skill_evals.planning.suites import LONGEST_LISTING, load_suites
+from skill_evals.planning.whole import decided_by_arm
 from skill_evals.reports.suites import problem_lines, skill_json
 from skill_evals.settings import Project
 from skill_evals.verdicts.gate import counted
@@ -72,12 +72,14 @@ _ASKS_FOR_A_DEFINITION = re.compile(
 )
 
 
-def lint(paths: Sequence[Path], project: Project) -> list[Suite]:
+def lint(paths: Sequence[Path], project: Project, taken: Taken | None = None) -> list[Suite]:
     """The suites under `paths`, each with what lint found added to its problems."""
-    return [_linted(suite, project) for suite in load_suites(paths, project)]
+    return [_linted(suite, project) for suite in load_suites(paths, project, taken)]
 
 
 def _linted(suite: Suite, project: Project) -> Suite:
+    if suite.skill.is_several:
+        return _linted_whole(suite, project)
     source = skill_file(suite.skill.folder)
     if not (source and suite.skill.files):
         return suite
@@ -89,6 +91,18 @@ def _linted(suite: Suite, project: Project) -> Suite:
         *_eval_problems(suite, project.settings.most_runs),
     )
     return replace(suite, problems=problems)
+
+
+def _linted_whole(suite: Suite, project: Project) -> Suite:
+    """Each member's page, and the cases as one suite."""
+    problems: list[Problem] = []
+    for member in suite.skill.members:
+        page = _linted(Suite(member, ()), project).problems
+        for found in (one for one in page if one != _NO_EVALS):
+            file = os.path.relpath(member.folder / found.file, suite.skill.folder)
+            problems.append(replace(found, file=file))
+    of_evals = _eval_problems(suite, project.settings.most_runs)
+    return replace(suite, problems=(*problems, *suite.problems, *of_evals))
 
 
 def _specification_problems(skill: Skill, file: str, page: Page) -> Iterator[Problem]:
@@ -212,8 +226,8 @@ def _eval_problems(suite: Suite, runs: int) -> Iterator[Problem]:
     tasks = [case for case in suite.cases if case.kind == "task"]
     triggers = [case for case in suite.cases if case.kind == "trigger"]
     broken = {found.case for found in suite.problems if found.severity == "error"}
-    yield from _size(suite, tasks, runs)
-    yield from _triggers(suite, triggers)
+    yield from _size(suite, tasks, runs) if suite.skill.subject != "routing" else ()
+    yield from () if suite.skill.is_several else _triggers(suite, triggers)
     for case in tasks:
         if _is_quiz(case):
             hint = "ask for the work that a user would ask for, and check the result"
@@ -277,7 +291,7 @@ def _size(suite: Suite, tasks: Sequence[Case], runs: int) -> Iterator[Problem]:
 
 def _can_show_lift(case: Case, skill: Skill) -> bool:
     counted = [c for c in case.checks if not c.known_issue and c.kind != "prefer"]
-    return not all(only_with_skill(build_check(check), skill, case) for check in counted)
+    return not all(decided_by_arm(build_check(check), skill, case) for check in counted)
 
 
 def _can_find_help(cases: int, runs: int) -> bool:

@@ -122,6 +122,8 @@ def siblings_of(suite: Suite, project: Project) -> tuple[Skill, ...]:
 
 
 def _where_to_look(path: Path) -> str:
+    if is_plugin(real(path)):
+        return "to evaluate a plugin's commands, agents and hooks, add --whole"
     for above in real(path).parents:
         if skill_file(above):
             return f"did you mean {os.path.relpath(above)}?"

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal
 
 import click
@@ -54,6 +54,8 @@ class Diagnosis(Record, frozen=True):
     opinion_of: str | None = None
     # References that none of the failing trials read, though they loaded the skill.
     unread: tuple[str, ...] = ()
+    # In a plugin or folder: the files of the skills and commands to fix, from the project's root.
+    files: tuple[str, ...] = ()
 
     @property
     def is_opinion(self) -> bool:
@@ -63,12 +65,12 @@ class Diagnosis(Record, frozen=True):
 def diagnose(bench: Bench, measurement: Measurement) -> list[Diagnosis]:
     """Asks at most one question a failing case, under the caps. Where no model answers, the
     case stays `undecided` and `bench.tally.notes` says why."""
-    plan, text = load_plan(bench.store, measurement.plan), skill_text(bench.store, measurement)
+    plan, texts = load_plan(bench.store, measurement.plan), _Texts(bench.store, measurement)
     judge = judge_for(bench, measurement.target, plan.judge if plan else None)
 
     def ask(trial: TrialResult) -> None:
         try:
-            ask_opinion(bench, judge, trial, text.body if text and trial.loaded else "")
+            ask_opinion(bench, judge, trial, texts.loaded_by(trial))
         except SetupError as error:
             bench.tally.note(error.message)
 
@@ -80,10 +82,11 @@ def diagnose(bench: Bench, measurement: Measurement) -> list[Diagnosis]:
 
 def stored_diagnosis(store: Store, measurement: Measurement) -> list[Diagnosis]:
     """The facts, with whatever opinions the store has. Spends nothing."""
-    text = skill_text(store, measurement)
+    texts, cases = _Texts(store, measurement), {case.id: case for case in measurement.cases}
     diagnoses = []
     for found, alike in _facts(measurement):
-        trial = alike[0]
+        trial, case = alike[0], cases[found.case]
+        text = texts.of(case.member)
         if found.bucket == "undecided" and (opinion := stored_opinion(store, trial)):
             wrong_work: Bucket = "body" if trial.loaded else "elsewhere"
             bucket = "eval" if opinion.check_at_fault else wrong_work
@@ -93,8 +96,24 @@ def stored_diagnosis(store: Store, measurement: Measurement) -> list[Diagnosis]:
         if text and trial.loaded and found.bucket in ("body", "undecided"):
             read = {path for one in alike for path in one.references}
             found = replace(found, unread=tuple(p for p in text.references if p not in read))
+        if found.bucket in ("description", "body", "undecided"):
+            found = replace(found, files=tuple(measurement.pages_to_fix(case, trial)))
         diagnoses.append(found)
     return diagnoses
+
+
+class _Texts:
+    """The subject's, or by name those of its members."""
+
+    def __init__(self, store: Store, measurement: Measurement) -> None:
+        self._members = measurement.members
+        self.of = cache(partial(skill_text, store, measurement))
+
+    def loaded_by(self, trial: TrialResult) -> str:
+        loads = (load.name for load in trial.skill_loads if load.loaded)
+        names = [name for name in dict.fromkeys(loads) if name in self._members]
+        texts = map(self.of, names or [""] * trial.loaded)
+        return "\n\n".join(text.body for text in texts if text)
 
 
 def _facts(measurement: Measurement) -> Iterator[tuple[Diagnosis, list[TrialResult]]]:
@@ -157,7 +176,7 @@ def _fact(measurement: Measurement, case: CaseResult, trial: TrialResult) -> tup
         first, *more = scores.failed_grades(trial)
         failed = f"{len(more) + 1} checks failed, among them" if more else "a check failed"
         return "undecided", f"{start}, and {failed}: {first.text} ({first.evidence})"
-    own = [load for load in trial.skill_loads if load.name == measurement.skill]
+    own = [load for load in trial.skill_loads if load.name in measurement.skills_for(case)]
     if not wanted:
         what = "The skill loaded on a prompt that is not for it"
     elif any(load.loaded for load in own):
@@ -165,10 +184,11 @@ def _fact(measurement: Measurement, case: CaseResult, trial: TrialResult) -> tup
     elif own:
         why = own[0].reason or "no reason given"
         return "elsewhere", f"The agent tried to load the skill and could not: {why}"
-    elif other := taker(trial, measurement.skill):
+    elif other := taker(trial, case.member or measurement.skill):
         what = f"The agent loaded {other} instead"
     else:
-        what = "The skill never loaded"
+        is_one = case.member or not measurement.members
+        what = "The skill never loaded" if is_one else "None of the skills loaded"
     if case.explicit:
         return "elsewhere", f"{what}, though the prompt names it."
     if measurement.descriptions_hidden:
@@ -187,6 +207,8 @@ def diagnosis_lines(measurement: Measurement, diagnoses: Sequence[Diagnosis]) ->
         yield f"    {one_line(found.evidence, 400)}"
         if found.opinion_of:
             yield f"    the opinion of {one_line(found.opinion_of)}: {one_line(found.opinion, 400)}"
+        if found.files:
+            yield f"    in {one_line(', '.join(found.files), 400)}"
         if found.unread:
             yield f"    never read: {one_line(', '.join(found.unread), 400)}"
         if found.trial:

@@ -14,6 +14,7 @@ import msgspec
 
 from skill_evals.documents import suggest
 from skill_evals.errors import InputError
+from skill_evals.features.history import measured_whole
 from skill_evals.features.review.inspection import Placed, find_case, find_trial, latest_results
 from skill_evals.features.review.opinions import stored_narrative
 from skill_evals.grading.changes import Folder, fold, saved_outside
@@ -33,6 +34,7 @@ from skill_evals.trials.tracing import pruned_trace, read_trace
 from skill_evals.verdicts import history, scores
 from skill_evals.verdicts.evaluation import Evaluation
 from skill_evals.verdicts.gate import counted
+from skill_evals.verdicts.history import Recorded
 from skill_evals.verdicts.measurement import CaseResult, Grade, Pair, TrialResult
 
 SHOWN = 1200
@@ -174,13 +176,21 @@ def _trial_row(one: Placed) -> list[str]:
 def inspect_trial(store: Store, start: str) -> Inspected:
     trial = find_trial(store, start)
     trace = read_trace(store, trial, open_harness(trial.target))
-    for recorded in history.newest_first(store, trial.skill, trial.target):
+    for recorded in _results_with(store, trial):
         for case in recorded.evaluation.measurement.cases:
             for result in case.trials:
                 if result.id == trial.id:
                     pairs = _pairs_with(recorded.evaluation, [result])
                     return Inspected(store, trial, trace, case, result, pairs)
     return Inspected(store, trial, trace)
+
+
+def _results_with(store: Store, trial: Trial) -> Iterator[Recorded]:
+    """A member's trial may have been run only as part of its plugin or folder."""
+    yield from history.newest_first(store, trial.skill, trial.target)
+    for whole in measured_whole(store):
+        if whole.target == trial.target and trial.skill in whole.members:
+            yield from history.newest_first(store, whole.skill, whole.target)
 
 
 def trial_lines(found: Inspected, *, full: bool) -> Iterator[str]:

@@ -31,10 +31,10 @@ class ContextCost(Record, frozen=True):
     references: int
 
 
-def skill_text(store: Store, measurement: Measurement) -> SkillText | None:
-    """None where the store no longer has it."""
+def skill_text(store: Store, measurement: Measurement, member: str = "") -> SkillText | None:
+    """None where the store no longer has it. A plugin or folder has only its members'."""
     with suppress(LostBlobError):
-        files = _files(store, measurement)
+        files = _files(store, measurement, member) if member or not measurement.members else {}
         if "SKILL.md" in files:
             page = store.read_blob(files["SKILL.md"].blob).decode("utf-8-sig", errors="replace")
             head = FENCED.match(page)
@@ -51,15 +51,16 @@ def context_cost(text: SkillText) -> ContextCost:
     return ContextCost(*map(tokens_in, sizes))
 
 
-def _files(store: Store, measurement: Measurement) -> Tree:
+def _files(store: Store, measurement: Measurement, member: str) -> Tree:
     """The skill's own files, among all that was installed."""
     plan = load_plan(store, measurement.plan)
     if plan is None or not plan.cases:
         return {}
-    installed = get_tree(store, plan.cases[0].arms["with_skill"].spec.installed)
+    case = next((case for case in plan.cases if case.member == member), plan.cases[0])
+    installed = get_tree(store, case.arms["with_skill"].spec.installed)
     folders = [path.parent for path in map(PurePosixPath, installed) if path.name == "SKILL.md"]
     folders.sort(key=lambda folder: len(folder.parts))
-    names = (measurement.skill, PurePosixPath(measurement.path).name)
+    names = (member,) if member else (measurement.skill, PurePosixPath(measurement.path).name)
     own = next((f"{f}/" for name in names for f in folders if f.name == name), None)
     if own is None:
         return {}

@@ -95,10 +95,11 @@ class Section:
 
     def files_to_fix(self, found: Diagnosis) -> Iterator[str]:
         """From the project's root."""
+        yield from found.files
         if self.suite is None:
             return
         files = []
-        if found.bucket in ("description", "body", "undecided"):
+        if found.bucket in ("description", "body", "undecided") and not found.files:
             files.append(skill_file(self.suite.skill.folder))
         if found.bucket in ("environment", "eval", "undecided"):
             files += [case.source for case in self.suite.cases if case.id == found.case]
