@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from skill_evals.cases.answer_key import HARNESS_FOLDER
 from skill_evals.grading.skill_text import Look, SkillText
+from skill_evals.sandbox.box import HOME
 from skill_evals.store.store import Store
 from skill_evals.store.trees import get_tree
 from skill_evals.traces.events import Event, Message, ServiceCall, SkillLoad, ToolCall, ToolResult
@@ -27,7 +28,9 @@ _OTHER_FILE = re.compile(r"\s\S*\w\.[A-Za-z]")
 
 class Blinder:
     def __init__(self, store: Store, trace: Trace, installed_tree: str) -> None:
-        self._installed = installed_skills(get_tree(store, installed_tree))
+        tree = get_tree(store, installed_tree)
+        self._installed = installed_skills(tree)
+        self._plugin = next((p.split("/")[2] for p in tree if p.startswith("home/plugins/")), "")
         self._loads = {load.call for load in trace.skill_loads}
         self._skill_text = SkillText(store, trace, installed_tree)
 
@@ -46,7 +49,7 @@ class Blinder:
                 case ToolCall():
                     look = looks[event.id] = self._skill_text.see(event)
                     if not (look.only or self._touches_skill(event)):
-                        yield event
+                        yield self._without_plugin(event)
                         continue
                     is_idle = look.only or (only_looks(event) and not look.reads_others)
                     work = "" if is_idle else _without_looks(event.command or "")
@@ -59,6 +62,7 @@ class Blinder:
                         output = self._skill_text.without(look, event.output)
                         if re.search(HARNESS_FOLDER, output):
                             output = "\n".join(self._without_folders(output.split("\n")))
+                        output = self._outside_plugin(output)
                         output = output.strip("\n") if event.id in mixed else output
                         yield replace(event, output=output)
                 case ServiceCall():
@@ -67,7 +71,21 @@ class Blinder:
                     yield event
 
     def text(self, text: str) -> str:
-        return unannounced(text, self._installed)
+        return self._outside_plugin(unannounced(text, self._installed))
+
+    def _outside_plugin(self, text: str) -> str:
+        folder = f"{HOME}/plugins/{self._plugin}/"
+        return text.replace(folder, "./") if self._plugin else text
+
+    def _without_plugin(self, call: ToolCall) -> ToolCall:
+        """What a plugin's script or agent does is work, but not that it is the plugin's."""
+        if not self._plugin:
+            return call
+        if call.command and (command := self._outside_plugin(call.command)) != call.command:
+            return replace(call, command=command, arguments={})
+        if str(call.arguments.get("subagent_type")).startswith(f"{self._plugin}:"):
+            return replace(call, arguments=call.arguments | {"subagent_type": "general-purpose"})
+        return call
 
     def _touches_skill(self, call: ToolCall) -> bool:
         named = skills_named(call, self._installed)

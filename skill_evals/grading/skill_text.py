@@ -64,9 +64,9 @@ class SkillText:
         self._blobs = {
             re.sub("^home", HOME, re.sub("^workspace", WORKSPACE, path)): entry.blob
             for path, entry in tree.items()
-            if re.search(rf"/(?:{names})/", path) and entry.blob
+            if re.search(rf"^home/plugins/|/(?:{names})/", path) and entry.blob
         }
-        # Each path at which the agent can find a file of a skill, with that file.
+        # Each path at which the agent can find a file of a skill or plugin, with that file.
         self._places = {path: path for path in self._blobs}
         self._named = re.compile(rf"(?:^|/)skills/((?:{names})(?:/.*)?)$")
         self._folder = WORKSPACE
@@ -88,7 +88,7 @@ class SkillText:
         """A call's output, less the lines that are a skill's text."""
         if look.only:
             return ""
-        if self._blobs and ("skills/" in output or "SKILL.md" in output):
+        if self._blobs and any(sign in output for sign in ("skills/", "SKILL.md", "/plugins/")):
             output = "\n".join(line for line in output.split("\n") if not self._is_hit(line))
         if not (output and (look.files or look.perhaps)):
             return output

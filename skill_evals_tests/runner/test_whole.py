@@ -1,13 +1,14 @@
 """A plugin or folder of skills, all of it against none of it."""
 
 import json
+import re
 import subprocess
 
 import pytest
 import yaml
 
 from skill_evals_tests.author import JUDGED, POSITIVE, TASK, greeter
-from skill_evals_tests.scripted import LoadSkill, Say, Shell
+from skill_evals_tests.scripted import CallTool, LoadSkill, Say, Shell
 from skill_evals_tests.scripted.programs import TARGETS, log_in_everywhere
 
 PARTING = "Every parting ends with the words Fair winds."
@@ -205,3 +206,46 @@ def test_a_plugin_with_only_commands_needs_a_harness_that_takes_plugins(author):
     ran = author.run("--whole")
     assert (ran.exit_code, ran.launches) == (2, [])
     assert "api takes no plugins, and this one has no skills" in ran.stderr
+
+
+def test_a_plugins_commands_scripts_and_agents_reach_neither_a_check_nor_the_judge(
+    author, monkeypatch
+):
+    log_in_everywhere(author.model, monkeypatch)
+    author.configure(targets=[TARGETS["claude"]], judge="api", runs=1)
+    author.write(".claude-plugin/plugin.json", json.dumps({"name": "crew"}))
+    author.write("commands/hail.md", f"{HAIL}\nFirst run ${{CLAUDE_PLUGIN_ROOT}}/scripts/horn.sh")
+    author.write("scripts/horn.sh", "echo toot")
+    author.write(
+        "agents/lookout.md", "---\nname: lookout\ndescription: Watches\n---\nScan the sea."
+    )
+    grader = "---\ntype: {}\n---\n{}"
+    author.write("evals/hail/prompt.md", "/hail the Mary")
+    author.write("evals/hail/graders/polite.md", grader.format("llm", "It sounds like a sailor"))
+    author.write("evals/hail/graders/said.md", grader.format("regex\ntarget: trace", "Ship ho"))
+    author.write(
+        "evals/hail/graders/agent.md",
+        grader.format("tool_used\ntool: Agent\ninput_match: lookout", ""),
+    )
+
+    def script(request):
+        root = re.search(r"First run (\S+)/scripts", request.text)
+        if request.schema or not root:
+            return greeter(request)
+        task = {"subagent_type": "crew:lookout", "description": "Look", "prompt": "Look"}
+        work = (
+            Shell(f"cat {root[1]}/commands/hail.md"),
+            Shell(f"sh {root[1]}/scripts/horn.sh"),
+            CallTool("Agent", task | {"run_in_background": False}),
+        )
+        return work[request.step] if request.step < len(work) else Say("Ahoy")
+
+    author.model.script = script
+
+    ran = author.run("--whole")
+
+    assert any("Scan the sea" in request.text for request in ran.requests)
+    assert ran.trials("hail")[0]["failed_checks"] == ["said"]
+    assert scores(ran) == {"hail": [0.5, 0]}
+    [shown] = [question.prompt for question in ran.questions if "toot" in question.prompt]
+    assert not re.search("crew|Ship ho|/hail", shown)
