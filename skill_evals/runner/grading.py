@@ -89,7 +89,7 @@ def _evidence(
         trial.after,
         restore,
         files,
-        planned.spec.installed,
+        trial.installed,
         given_viewer=grading_viewer(bench, stored),
         members=tuple(planned.plan.members),
     )
@@ -110,7 +110,7 @@ def _grade(
             built,
             evidence,
             planned.case.plain_prompts,
-            planned.spec.installed,
+            stored.trial.installed,
             blind=not check.depends_on_arm,
             latest=judge_model_name(planned.plan),
             following=_following(stored, check),
