@@ -100,6 +100,15 @@ class User(Record, frozen=True, forbid_unknown_fields=True):
     model: str = ""
 
 
+class Solution(Record, frozen=True):
+    """What passes a task with no agent: `files` are written, `commands` run in turn, and `answer`
+    is the last message. No agent gets it, and it is in no trial's key."""
+
+    commands: tuple[str, ...] = ()
+    files: tuple[InputFile, ...] = ()
+    answer: str = ""
+
+
 class Case(Record, frozen=True):
     id: str
     kind: CaseKind
@@ -136,6 +145,7 @@ class Case(Record, frozen=True):
     repository: GitRepository | None = None
     # Where the subject has members: the one whose case this is, if any.
     member: str = ""
+    solution: Solution | None = None
 
 
 class Problem(Record, frozen=True):
