@@ -106,6 +106,7 @@ class Launcher:
         user = bench.user(planned, secrets)
         try:
             with bench.served_box(plan, spec.stage, secrets, network=spec.stage.network) as box:
+                sandbox = bench.environments.added(bench.sandbox(plan), spec.stage.environment)
                 trial, replied = run_trial(
                     spec,
                     harness,
@@ -117,6 +118,7 @@ class Launcher:
                     lambda: bench.pool.back_off(harness, "rate_limit"),
                     lambda names: note_leaks(bench.store, planned.key, names),
                     user,
+                    in_docker=sandbox.kind == "docker",
                 )
         except ProviderError as error:
             bench.pool.check()

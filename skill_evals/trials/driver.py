@@ -15,6 +15,7 @@ from skill_evals.traces.stream import EventStream
 from skill_evals.traces.trace import WORKSPACE, Summary
 from skill_evals.trials import home, workspace
 from skill_evals.trials.checkout import lay_out
+from skill_evals.trials.opening import Openings
 from skill_evals.trials.outside import Outside
 from skill_evals.trials.prices import trial_cost
 from skill_evals.trials.record import Trial, TrialSpec
@@ -42,6 +43,8 @@ def run_trial(
     on_rate_limit: Callable[[], None],
     on_leak: Callable[[Collection[str]], None],
     user: SimulatedUser | None = None,
+    *,
+    in_docker: bool,
 ) -> tuple[Trial, bool]:
     """The trial, and whether the model replied at all. Raises ProviderError if setup fails."""
     started = datetime.now(UTC).isoformat()
@@ -73,6 +76,7 @@ def run_trial(
     stream = EventStream(reader.read, spec.prompts, installed_skills(installed))
     watch, summary = Watch(spec, box.stop, private), Summary()
     outside = Outside(box)
+    openings = Openings(box.workspace.parent, installed, spec, harness.name)
     aliases = {
         box.inside(folder).encode(): alias.encode()
         for folder, alias in ((box.workspace, WORKSPACE), (box.home, HOME))
@@ -81,7 +85,11 @@ def run_trial(
         timers = [threading.Timer(spec.limits.seconds, watch.time_is_up)]
         timers[0].start()
         try:
-            with limited(box.workspace.parent, watch) as overgrown:
+            with (
+                # Docker's engine may be in a virtual machine, or on another host.
+                openings.watching(on_this_kernel=not in_docker),
+                limited(box.workspace.parent, watch, openings.folders_in) as overgrown,
+            ):
                 lines = user.converse(harness, job, box, watch) if user else harness.run(job, box)
                 for line in box.with_calls(lines, watch.spoil):
                     if box.stopped.is_set():
@@ -89,8 +97,10 @@ def run_trial(
                         watch.end(error=INTERRUPTED)
                     if not line:
                         watch.see(())
+                        openings.see(())
                         continue
                     events = list(stream.feed(_keep(line, raw, aliases, secrets)))
+                    openings.see(events)
                     watch.see(events)
                     if user:
                         user.see(events)
@@ -150,6 +160,7 @@ def run_trial(
         left_out=(*overgrown, *after.left_out),
         ports=box.ports,
         outside=saved_outside,
+        opened=reserve.keep(lambda: openings.keep(store)),
     )
     return user.credited(trial) if user else trial, watch.replied
 

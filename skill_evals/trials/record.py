@@ -113,6 +113,8 @@ class Trial(Record, frozen=True):
     ports: dict[str, int] = {}
     # A tree of what the agent saved under /tmp and named. Empty where it did not speak of /tmp.
     outside: str = ""
+    # The blob of what it opened among the installed files. Empty where that is not known.
+    opened: str = ""
 
 
 class Lookup(Record, frozen=True):

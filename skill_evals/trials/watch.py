@@ -257,17 +257,20 @@ class Watch:
 
 
 @contextmanager
-def limited(folder: Path, watch: Watch) -> Iterator[list[str]]:
-    """Gives a list that says why, once `folder` has grown too much since the block began."""
+def limited(
+    folder: Path, watch: Watch, known: Callable[[str], list[str] | None]
+) -> Iterator[list[str]]:
+    """Gives a list that says why, once `folder` has grown too much since the block began.
+    `known` gives the subfolders of one that has not changed, and is not to be listed."""
     said: list[str] = []
     over = threading.Event()
-    size_before, files_before = _measure(folder)
+    size_before, files_before = _measure(folder, known)
 
     def follow() -> None:
         took = 0.0
         while not over.wait(max(LOOK_SECONDS, took / LOOKING_SHARE)):
             began = time.thread_time()
-            size, files = _measure(folder)
+            size, files = _measure(folder, known)
             took = time.thread_time() - began
             if size - size_before > MOST_BYTES or files - files_before > MOST_FILES:
                 said.append(f"the agent wrote over {MOST_BYTES >> 30} GiB or {MOST_FILES:,} files")
@@ -296,12 +299,15 @@ def lacks_room(folder: Path, needed: int = 0) -> bool:
         return False
 
 
-def _measure(folder: Path) -> tuple[int, int]:
+def _measure(folder: Path, known: Callable[[str], list[str] | None]) -> tuple[int, int]:
     """Bytes on disk, and files. The agent is at work, so anything may vanish or be locked."""
     size = files = 0
     waiting = [str(folder)]
     while waiting:
-        with suppress(OSError), os.scandir(waiting.pop()) as entries:
+        if (inside := known(path := waiting.pop())) is not None:
+            waiting += inside
+            continue
+        with suppress(OSError), os.scandir(path) as entries:
             for entry in entries:
                 with suppress(OSError):
                     found = entry.stat(follow_symlinks=False)
