@@ -26,7 +26,7 @@ from skill_evals.cases.written import problem, quoted
 from skill_evals.documents import DocumentError, read_json
 from skill_evals.errors import InputError
 
-_COMPONENT = re.compile(r"(commands|agents|hooks|\.claude-plugin)/.+")
+_COMPONENTS = ("commands", "agents", "hooks", ".claude-plugin")
 
 
 def is_plugin(folder: Path) -> bool:
@@ -40,6 +40,15 @@ def is_plugin(folder: Path) -> bool:
     return has_parts and all(
         one.is_relative_to(folder / "skills") for one in discovery.find_skills(folder)
     )
+
+
+def parts_of(folder: Path, repository: Path) -> list[Path]:
+    """What to keep out of a checkout of `repository`, so that the control has none of it."""
+    if not is_plugin(folder):
+        return discovery.find_skills(folder)
+    if folder != repository:
+        return [folder]
+    return [*discovery.find_skills(folder), *(folder / name for name in _COMPONENTS)]
 
 
 class Whole:
@@ -232,7 +241,7 @@ class Whole:
         if not (case.files and subject.members + subject.files):
             return case
         shipped = subject.plugin.files if subject.plugin else ()
-        parts = {f.source for f in shipped if _COMPONENT.fullmatch(f.path)}
+        parts = {f.source for f in shipped if f.path.partition("/")[0] in _COMPONENTS}
         unfair = {real(case.source), *(one for one in parts if isinstance(one, Path))}
         dropped: list[str] = []
         nobody = replace(subject, files=(InputFile("SKILL.md", b"\0"),))
