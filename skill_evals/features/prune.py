@@ -12,6 +12,7 @@ from skill_evals.errors import InputError
 from skill_evals.features.review.feedback import load_feedback
 from skill_evals.grading.viewing import View
 from skill_evals.harnesses.registry import open_harness
+from skill_evals.planning.borrowing import with_loans
 from skill_evals.planning.plan import Plan, load_plan
 from skill_evals.records import Record
 from skill_evals.reports.text import size
@@ -20,7 +21,7 @@ from skill_evals.runner.earlier_samples import other_samples
 from skill_evals.store.store import LostBlobError, Store, sharded
 from skill_evals.store.trees import blobs_of
 from skill_evals.traces.trace import Trace
-from skill_evals.trials.record import Trial, look_up
+from skill_evals.trials.record import Trial
 from skill_evals.trials.tracing import read_trace
 from skill_evals.verdicts import history
 from skill_evals.verdicts.evaluation import Evaluation
@@ -96,13 +97,13 @@ def _needed(store: Store) -> Iterator[str]:
             drawn = (case for evaluation in evaluations for case in evaluation.measurement.cases)
             most = max(trial.repeat for case in drawn for trial in case.trials)
             plans += [
-                replace(plan, sample=sample, runs=most, raised={})
+                with_loans(store, replace(plan, sample=sample, runs=most, raised={}))
                 for plan in filter(None, plans)
                 for sample in other_samples(store, plan)
             ]
         # A plan also leads to the trials that were paid for and not yet graded.
         for plan in filter(None, plans):
-            yield from (look_up(store, trial.key, trial.spec).id for trial in plan.trials())
+            yield from (trial.look_up(store).id for trial in plan.trials())
         cases = (case for evaluation in current for case in evaluation.measurement.cases)
         yield from (trial.id for case in cases for trial in case.trials if trial.id)
 

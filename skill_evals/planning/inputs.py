@@ -51,6 +51,10 @@ class Inputs:
         entries = msgspec.json.decode(self._blobs[tree], type=Tree) if tree else {}
         return ((path, self._blobs[e.blob]) for path, e in entries.items() if e.size <= MAX_BYTES)
 
+    def read(self, blob: str) -> bytes:
+        """Raises KeyError for one that is none of these inputs."""
+        return self._blobs[blob]
+
     def save(self, store: Store) -> None:
         self._blobs.save(store)
         self.repositories.save(store)
@@ -66,7 +70,7 @@ class Inputs:
             or path.endswith("/agents/openai.yaml")
             or (hooks and _is_hooked(path, folders, hooks))
         }
-        heads = {path: _listed_part(self._blobs[installed[path].blob]) for path in pages}
+        heads = {path: listed_part(self._blobs[installed[path].blob]) for path in pages}
         return digest(outside, heads)
 
     def _entry(self, file: InputFile) -> Entry:
@@ -112,7 +116,7 @@ def _is_hooked(path: str, folders: Iterable[str], hooks: str) -> bool:
     return any(read_by_hooks(hooks, PurePosixPath(folder).name, path) for folder in inside)
 
 
-def _listed_part(page: bytes) -> bytes:
+def listed_part(page: bytes) -> bytes:
     """The frontmatter, or all of it where a harness might fall back on the body."""
     if page.startswith(b"---") and (found := FENCED.match(page.decode("latin-1"))):
         try:

@@ -115,8 +115,11 @@ def _questions(
 
 
 def nothing_to_do(plan: Plan) -> Outlook:
-    steps = (Step(case.id, case.kind, arm, repeat, "reuse") for case, arm, repeat in plan.places())
-    return Outlook(plan.skill, plan.target, tuple(steps), 0.0, plan.judge)
+    steps = {
+        (case.arms[arm].spec.identity, repeat): Step(case.id, case.kind, arm, repeat, "reuse")
+        for case, arm, repeat in plan.places()
+    }
+    return Outlook(plan.skill, plan.target, tuple(steps.values()), 0.0, plan.judge)
 
 
 def _step(
@@ -183,6 +186,11 @@ def _why_graded(stored: Stored, previous: Plan | None) -> str:
 
 def _what_changed(planned: PlannedTrial, previous: Plan | None, drawn_anew: str | None) -> str:
     plan = planned.plan
+    loan = planned.case.arms[planned.arm].loan_in(planned.case.draw(plan.sample))
+    if loan and loan.lent:
+        return "more repeats" if planned.repeat > len(loan.lent) else "its trial was lost"
+    if loan and loan.why:
+        return loan.why
     if previous is None:
         return drawn_anew or "never run"
     if previous.sample.id != plan.sample.id:

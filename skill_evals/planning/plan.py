@@ -1,7 +1,7 @@
 """One evaluation, frozen: all that its trials and grades are made from, and its sample."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from skill_evals.records import ARMS, Arm, Record, digest
 from skill_evals.settings import DEFAULT_RUNS, DockerRules
 from skill_evals.store.store import Store, sharded
 from skill_evals.traces.faults import Need
-from skill_evals.trials.record import TrialSpec
+from skill_evals.trials.record import Lookup, TrialSpec, look_up
 
 
 class Sample(Record, frozen=True):
@@ -42,10 +42,34 @@ class PlannedCheck(Record, frozen=True):
         return digest(self.check.kind, self.check.params, *filter(None, [self.files]))
 
 
+class Lent(Record, frozen=True):
+    """A trial of another version. `raw` tells it from one that may later take its place."""
+
+    key: str
+    raw: str
+
+
+class Loan(Record, frozen=True):
+    """What a case and arm takes over from another version (see `planning.borrowing`)."""
+
+    # It holds for no other identity, sample or draw than those that this is the hash of.
+    name: str
+    # By repeat. Later repeats have keys of their own.
+    lent: tuple[Lent, ...] = ()
+    # Why nothing is lent.
+    why: str = ""
+    # The installed files that the case has opened in only some of its repeats.
+    sometimes: tuple[str, ...] = ()
+
+
 class PlannedArm(Record, frozen=True):
     spec: TrialSpec
     # The hashes that make up `spec.identity`, by name, so that `plan` can say what changed.
     parts: dict[str, str]
+    loan: Loan | None = None
+
+    def loan_in(self, draw: str) -> Loan | None:
+        return self.loan if self.loan and self.loan.name == self.spec.key(draw, 0) else None
 
 
 class PlannedCase(Record, frozen=True):
@@ -73,8 +97,16 @@ class PlannedCase(Record, frozen=True):
     # Where the subject has members: the one whose case this is, if any.
     member: str = ""
 
+    def draw(self, sample: Sample) -> str:
+        return sample.of(self.key) + self.conditions
+
     def trial_key(self, arm: Arm, sample: Sample, repeat: int) -> str:
-        return self.arms[arm].spec.key(sample.of(self.key) + self.conditions, repeat)
+        lent = self.lent(arm, sample, repeat)
+        return lent.key if lent else self.arms[arm].spec.key(self.draw(sample), repeat)
+
+    def lent(self, arm: Arm, sample: Sample, repeat: int) -> Lent | None:
+        loan = self.arms[arm].loan and self.arms[arm].loan_in(self.draw(sample))
+        return loan.lent[repeat - 1] if loan and repeat <= len(loan.lent) else None
 
     @property
     def is_scored(self) -> bool:
@@ -167,9 +199,35 @@ class PlannedTrial(NamedTuple):
         return self.case.member or self.plan.skill
 
     @property
+    def own_key(self) -> str:
+        """Where a new trial is stored. `key` differs from it where one is borrowed."""
+        return self.spec.key(self.case.draw(self.plan.sample), self.repeat)
+
+    def look_up(self, store: Store) -> Lookup:
+        if lent := self.case.lent(self.arm, self.plan.sample, self.repeat):
+            return find_trial(store, lambda: self.own_key, lent, self.spec)[1]
+        return look_up(store, self.key, self.spec)
+
+    @property
     def checks(self) -> list[PlannedCheck]:
         """A check that the arm decides says nothing about the baseline."""
         return [c for c in self.case.checks if self.arm == "with_skill" or not c.depends_on_arm]
+
+
+def find_trial(
+    store: Store, own_key: Callable[[], str], lent: Lent | None, spec: TrialSpec
+) -> tuple[str, Lookup]:
+    """With its key. Where a borrowed trial no longer serves, this version runs its own."""
+    passed_over = ""
+    if lent:
+        found = look_up(store, lent.key, spec)
+        if found.trial and found.trial.raw.startswith(lent.raw):
+            return lent.key, found
+        passed_over = found.passed_over
+    found = look_up(store, key := own_key(), spec)
+    return key, found if found.trial else replace(
+        found, passed_over=found.passed_over or passed_over
+    )
 
 
 def save_plan(store: Store, plan: Plan) -> None:

@@ -31,7 +31,7 @@ from skill_evals.traces.faults import timeout_is_the_checks
 from skill_evals.traces.trace import Trace
 from skill_evals.trials.prices import with_own_prices
 from skill_evals.trials.recognition import why_spoiled
-from skill_evals.trials.record import Lookup, Trial, is_whole, look_up
+from skill_evals.trials.record import Lookup, Trial, is_whole
 from skill_evals.trials.tracing import parsing_code, replay, stored_trace
 
 # Up to 0.2.0 a stored file had mode 644 or 755.
@@ -72,7 +72,7 @@ class Stored:
 
     @cached_property
     def lookup(self) -> Lookup:
-        found = look_up(self.store, self.planned.key, self.planned.spec)
+        found = self.planned.look_up(self.store)
         return Lookup(found.id) if self.planned.case.lacks else found
 
     @property

@@ -261,7 +261,8 @@ class Baselines:
 def _what_changed(plan: Plan, baseline: Plan) -> Iterator[str]:
     """Where the result would otherwise lead the author to think it was something else."""
     ours, theirs = (
-        {case.arms["with_skill"].spec.identity for case in one.cases} for one in (plan, baseline)
+        {case.trial_key("with_skill", one.sample, 1) for case in one.cases}
+        for one in (plan, baseline)
     )
     if ours == theirs:
         yield "no case reaches what has changed since the baseline, so that was not measured"

@@ -118,7 +118,7 @@ class Bench:
         checks = [check for check in stored.ungraded if check.judged]
         if not (checks and trial and plan.judge and plan.judge_identity and stored.judge_model):
             return 0
-        store, installed = self.store, planned.spec.installed
+        store, installed = self.store, trial.installed
         evidence = Evidence(
             store,
             planned.skill,

@@ -18,6 +18,7 @@ from skill_evals.grading.judge import judge_identity
 from skill_evals.grading.registry import check_types
 from skill_evals.grading.viewing import installed_renderers
 from skill_evals.harnesses.base import Harness
+from skill_evals.planning.borrowing import with_loans
 from skill_evals.planning.commits import committed_as
 from skill_evals.planning.inputs import Inputs
 from skill_evals.planning.plan import Plan, Sample, current_sample, open_sample, save_plan
@@ -96,7 +97,8 @@ def draft_plan(
         environments = bench.environments
         kind = WholePlanner if suite.skill.subject == "whole" else Planner
         planner = kind(project, suite, siblings, harness, identity, sandbox, inputs, environments)
-        return for_this_machine(bench, planner.plan(sample, [c.id for c in cases]), suite, inputs)
+        here = for_this_machine(bench, planner.plan(sample, [c.id for c in cases]), suite, inputs)
+        return with_loans(store, here, inputs.read)
 
     plan = in_environments(bench, cases, target, planned, to_run=to_run)
     if any(check.judged for case in plan.cases for check in (*case.checks, *case.preferences)):

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from skill_evals.errors import SetupError
 from skill_evals.grading.pairs import Judgement
+from skill_evals.planning.borrowing import sharing, with_loans
 from skill_evals.planning.pairs import StoredPair
 from skill_evals.planning.plan import Plan, PlannedTrial, Sample, left_samples
 from skill_evals.runner.bench import Bench
@@ -63,12 +64,15 @@ def _stored_part(
 ) -> Measurement:
     """Its finished trials, of the cases that have one with the skill, and its judged pairs."""
     plan = replace(plan, sample=sample, runs=DEFAULT_RUNS, max_runs=None, raised={})
+    plan = with_loans(bench.store, plan)  # or a harmless edit would shed a sample that failed
     while any(s.trial for s in bench.all_stored(plan) if s.planned.repeat > plan.runs // 2):
         plan = replace(plan, runs=2 * plan.runs)
     if baseline_for:
         baseline_for = replace(
             baseline_for, sample=sample, runs=plan.runs, max_runs=None, raised={}
         )
+        baseline_for = with_loans(bench.store, baseline_for)
+        plan = sharing(bench.store, plan, baseline_for)
     if regrade:
         stale = [s.planned for s in bench.all_stored(plan) if s.trial and not s.finished]
         frugal = _unable_to_pay(bench, plan)

@@ -157,7 +157,7 @@ class Launcher:
             if (expected := self._models.setdefault(role, model)) != model:
                 break
         else:
-            return planned.key
+            return planned.own_key
         sample = sample_after_model_change(plan, expected, model)
         self.replaced[scope(plan)] = sample
         open_sample(self.bench.store, plan.skill, plan.target, sample)

@@ -7,6 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from skill_evals.planning.borrowing import sharing
 from skill_evals.planning.outlook import Outlook
 from skill_evals.planning.plan import Plan
 from skill_evals.planning.stored import Stored
@@ -65,11 +66,13 @@ def next_baseline_round(plan: Plan, found: Evaluation) -> Plan | None:
     return replace(plan, raised=plan.raised | raised) if raised else None
 
 
-def beside(baseline: Plan, plan: Plan) -> Plan:
-    """The baseline in the sample and the round that `plan` has come to."""
-    return replace(
+def beside(bench: Bench, baseline: Plan, plan: Plan) -> Plan:
+    """The baseline in the sample and the round that `plan` has come to, and with its trials in
+    the cases that the change could not reach."""
+    moved = replace(
         baseline, sample=plan.sample, runs=plan.runs, max_runs=plan.max_runs, raised=plan.raised
     )
+    return sharing(bench.store, moved, plan)
 
 
 def unshared(baseline: Plan, plan: Plan) -> Plan:
@@ -80,7 +83,7 @@ def unshared(baseline: Plan, plan: Plan) -> Plan:
 
 
 def measure_baseline(bench: Bench, baseline: Plan, plan: Plan) -> Measurement:
-    measured = measure(bench, beside(baseline, plan), plan)
+    measured = measure(bench, beside(bench, baseline, plan), plan)
     return replace(measured, runs=plan.most_runs, max_runs=most_runs(bench.project))
 
 
@@ -101,7 +104,8 @@ def outlooks(bench: Bench, plan: Plan, baseline: Plan | None) -> list[Outlook]:
     most = most_runs(bench.project)
     if most is None or all(outlook.is_done for outlook in now):
         return now
-    reached = {case.id: most for case in unshared(baseline, plan).cases if case.is_repeated}
+    own = unshared(beside(bench, baseline, due), plan)
+    reached = {case.id: most for case in own.cases if case.is_repeated}
     lift_is_open = due.max_runs and not due.raised and _is_open(bench, found.measurement)
     last = replace(due, runs=most if lift_is_open else due.runs, raised=reached)
     return [
@@ -125,14 +129,15 @@ def _is_open(bench: Bench, measurement: Measurement) -> bool:
 
 
 def _baseline_outlook(bench: Bench, baseline: Plan, plan: Plan) -> Outlook:
-    own = unshared(beside(baseline, plan), plan)
+    own = unshared(beside(bench, baseline, plan), plan)
     outlook = bench.foresee(own, bench.all_stored(own), pairs_of(bench, plan, own))
     # The usual reasons compare with the latest result, which this version is not.
+    by_key = {stored.planned.key: stored for stored in bench.all_stored(own)}
     steps = tuple(
         step
         if stored.trial or stored.lookup.passed_over
         else replace(step, reason="that version has no such trial yet")
-        for step, stored in zip(outlook.steps, bench.all_stored(own), strict=True)
+        for step, stored in zip(outlook.steps, by_key.values(), strict=True)
     )
     name = f"{plan.skill} (baseline {(baseline.commit or baseline.version)[:8]})"
     return replace(outlook, skill=name, steps=steps)

@@ -10,6 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from skill_evals.errors import SetupError
+from skill_evals.planning.borrowing import note_version
 from skill_evals.planning.pairs import StoredPair
 from skill_evals.planning.plan import (
     Plan,
@@ -102,6 +103,7 @@ class Runner:
             return self.run([plan])[0]
         with self._attending():
             if step is AGENT_RUNS:
+                note_version(self.bench.store, plan)
                 give_up_pruned(self._pairs(plan))
             self._do([step], self._survey(plan, arm)[0])
             if step is JUDGE_GRADES:
@@ -145,7 +147,7 @@ class Runner:
 
     def evaluate(self, plan: Plan) -> Evaluation:
         """From what is stored, and without recording it."""
-        bench, baseline = self.bench, self._baseline(plan)
+        bench, baseline = self.bench, self._baselines.get(_evaluation(plan))
         measured = rounds.measure_baseline(bench, baseline, plan) if baseline else None
         earlier = list(earlier_samples(bench, plan, baseline))
         found = decide(measure(bench, plan), bench.project.settings.gate, measured, earlier)
@@ -177,6 +179,7 @@ class Runner:
         short, the verdict is that of the round before."""
         bench, name = self.bench, f"{asked.skill} on {asked.target}"
         plan = rounds.due_round(bench, replace(asked, raised={}))
+        reached = self._reached(plan)
         yield plan
         while plan.max_runs and self._started.get(plan.id) and not self._new_sample(plan):
             if following := rounds.next_round(bench, plan):
@@ -187,6 +190,8 @@ class Runner:
             if whole := rounds.round_before_the_cut(bench, plan):
                 yield (plan := whole)
             break
+        if not self._reached(plan) <= reached:  # a later repeat has opened what changed
+            yield plan
 
         whole = plan
         while rounds.most_runs(bench.project) and (baseline := self._baseline(plan)):
@@ -204,7 +209,12 @@ class Runner:
 
     def _baseline(self, plan: Plan) -> Plan | None:
         found = self._baselines.get(_evaluation(plan))
-        return rounds.beside(found, plan) if found else None
+        return rounds.beside(self.bench, found, plan) if found else None
+
+    def _reached(self, plan: Plan) -> set[str]:
+        """The cases in which the baseline needs trials of its own."""
+        baseline = self._baseline(plan)
+        return {case.id for case in rounds.unshared(baseline, plan).cases} if baseline else set()
 
     # Starting and waiting
 
@@ -231,6 +241,8 @@ class Runner:
         ours, theirs = [], []
         for plan in plans:
             save_plan(bench.store, plan)
+            for side in filter(None, (plan, self._baselines.get(_evaluation(plan)))):
+                note_version(bench.store, replace(side, sample=plan.sample))
             ours.append((plan.id, plan))
             if baseline := self._baseline(plan):
                 remember_baseline(bench.store, plan, baseline)

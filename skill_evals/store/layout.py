@@ -11,6 +11,8 @@ RECORDS = {
     "samples": "planning.plan:Sample",
     "left-samples": "planning.plan:Sample",
     "conditions": "list[planning.conditions:Draw]",
+    "versions": "list[planning.borrowing:Version]",
+    "draws": "dict[str, planning.borrowing:Drawn]",
     "settled": "planning.stored:_Note",
     "baselines": "str",
     "environments": "sandbox.environments:Resolved",
