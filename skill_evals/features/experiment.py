@@ -102,10 +102,10 @@ class Experiment:
         """The with-skill arm of a variant. With no changes, its trials are those of `run`."""
         original, targets, target = self.original, self._targets, self.original.target
         wanted = [case for case in original.cases if cases is None or case.id in cases]
+        suite = replace(self.suite, skill=edited(self.suite.skill, self.edits(changes)))
         planner = Planner(
             self.project,
-            replace(self.suite, skill=edited(self.suite.skill, self.edits(changes))),
-            self._siblings,
+            *self._inputs.as_installed(suite, self._siblings),
             targets.harness(target),
             targets.identity(target),
             targets.sandbox(target),

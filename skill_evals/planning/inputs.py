@@ -1,7 +1,7 @@
 """Reads a plan's input files once, so that a later edit cannot be filed under its keys."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from io import BufferedReader, BytesIO
 from pathlib import Path, PurePosixPath
@@ -10,11 +10,12 @@ from typing import IO, cast
 import msgspec
 
 from skill_evals.cases.frontmatter import FENCED
-from skill_evals.cases.model import InputFile, Skill
+from skill_evals.cases.model import InputFile, Skill, Suite
 from skill_evals.cases.skills import read_by_hooks
 from skill_evals.documents import MAX_BYTES, parse_yaml
 from skill_evals.errors import InputError
 from skill_evals.harnesses.base import Harness
+from skill_evals.planning.forms import Forms
 from skill_evals.planning.repositories import Repositories
 from skill_evals.planning.whole import installed_files
 from skill_evals.records import digest, encode
@@ -30,11 +31,17 @@ MOST_HELD = 2_000_000
 class Inputs:
     """Nothing is written until `save`, since planning alone writes nothing."""
 
-    def __init__(self, secrets: Secrets) -> None:
-        self.secrets = secrets
+    def __init__(self, secrets: Secrets, forms: Forms | None = None) -> None:
+        self.secrets, self._forms = secrets, forms
         self.repositories = Repositories(secrets)
         self._blobs = Blobs(secrets)
         self._entries: dict[Path | bytes, Entry] = {}
+
+    def as_installed(
+        self, suite: Suite, siblings: Sequence[Skill] = ()
+    ) -> tuple[Suite, Sequence[Skill]]:
+        """Without their harmless changes."""
+        return self._forms.of(suite, siblings, self.secrets) if self._forms else (suite, siblings)
 
     def tree(self, files: Iterable[InputFile], under: str = "") -> Tree:
         return {str(PurePosixPath(under, file.path)): self._entry(file) for file in files}
@@ -58,6 +65,8 @@ class Inputs:
     def save(self, store: Store) -> None:
         self._blobs.save(store)
         self.repositories.save(store)
+        if self._forms:
+            self._forms.save()
 
     def as_listed(self, installed: Tree, hooks: str = "") -> str:
         """A hash of all that a trigger sees: what skills are listed by, and what hooks read."""

@@ -20,6 +20,8 @@ from skill_evals.grading.registry import build_check
 from skill_evals.grading.viewing import Viewer
 from skill_evals.harnesses.base import Box, Harness, Identity
 from skill_evals.harnesses.registry import default_harness, open_harness, small_model, split_targets
+from skill_evals.planning.forms import Forms
+from skill_evals.planning.line_endings import Checkouts
 from skill_evals.planning.outlook import Outlook, foresee, nothing_to_do
 from skill_evals.planning.pairs import StoredPair
 from skill_evals.planning.plan import Plan, PlannedCheck, PlannedTrial, load_plan
@@ -57,6 +59,7 @@ class Bench:
         self.redrawn: dict[tuple[str, str], str] = {}
         # The evaluations, by `judge_model_name`, whose judge has turned out to be another model.
         self.judge_moved: set[str] = set()
+        self.forms = cache(partial(Forms, self.store, checkouts=Checkouts()))
         self.judge_costs = JudgeCosts(self.store)
         self.tally = Tally()
         self.pool = Pool(settings.jobs)

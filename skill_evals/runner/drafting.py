@@ -88,8 +88,10 @@ def draft_plan(
     _require_support(cases, harness, sandbox.kind, project.settings.network)
     require_something_installed(suite.skill, harness)
     declared_values({*project.settings.secrets, *(n for case in cases for n in case.secrets)})
-    inputs = Inputs(suite_secrets(project, suite))
+    inputs = Inputs(suite_secrets(project, suite), bench.forms(suite.skill.name))
     siblings = siblings_of(suite, project) if siblings is None else siblings
+    as_read = suite, siblings
+    suite, siblings = inputs.as_installed(*as_read)
     identity = targets.identity(target)
     sample = sample or current_sample(store, suite.skill.name, str(harness.target))
 
@@ -107,7 +109,7 @@ def draft_plan(
         renderers = installed_renderers(store) if targets.judge.sees_images else None
         plan = replace(plan, judge=judge, judge_identity=judged_by, renderers=renderers)
     plan = replace(plan, setup=_setup(plan, suite, inputs))
-    commit = _commit(project, store, plan, suite, siblings) if to_run else None
+    commit = _commit(project, store, plan, *as_read) if to_run else None
     return Draft(replace(plan, commit=commit), inputs)
 
 

@@ -13,6 +13,7 @@ RECORDS = {
     "conditions": "list[planning.conditions:Draw]",
     "versions": "list[planning.borrowing:Version]",
     "draws": "dict[str, planning.borrowing:Drawn]",
+    "forms": "planning.forms:Measured",
     "settled": "planning.stored:_Note",
     "baselines": "str",
     "environments": "sandbox.environments:Resolved",
