@@ -1,7 +1,7 @@
 """The commands that measure skills: `plan`, `run`, `estimate` and `snapshot`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from skill_evals.reports.text import printable
 if TYPE_CHECKING:
     from skill_evals.cases.model import Taken
     from skill_evals.features.fix import Retried
+    from skill_evals.planning.plan import Plan
     from skill_evals.runner.bench import Bench
     from skill_evals.runner.outcome import Run
     from skill_evals.runner.selection import Selection
@@ -123,14 +124,17 @@ def run(
 
     project = options.project(paths, **flags)
     with Bench(project) as bench:
-        selection = select(bench, paths, globs, fresh=fresh, baseline=baseline, taken=taken)
+        wanted = fix or fix_attempts
+        retries = _would_retry(bench, fix_attempts) if wanted else None
+        selection = select(
+            bench, paths, globs, fresh=fresh, baseline=baseline, taken=taken, wants_more=retries
+        )
         console.show_problems(selection)
         for path in filter(None, (markdown, junit)):
             console.prepare_output(path, project, selection.suites)
         attended = console.agree(bench, selection.outlooks(bench), yes=yes)
         with console.progress(bench.tally):
             run = carry_out(bench, selection, attended=attended)
-        wanted = fix or fix_attempts
         retried = _retry_failures(bench, run, fix_attempts, yes=yes) if wanted else None
     kept = _kept_flags(selection, globs, flags)
     for note in runs.note_lines(run):
@@ -157,6 +161,12 @@ def _kept_flags(selection: "Selection", globs: tuple[str, ...], flags: dict[str,
             typed = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
             words += [f"--{name.replace('_', '-')}", typed]
     return words
+
+
+def _would_retry(bench: "Bench", attempts: int | None) -> "Callable[[Plan], bool]":
+    from skill_evals.features.fix import DEFAULT_ATTEMPTS, Retrier
+
+    return Retrier(bench, (), attempts or DEFAULT_ATTEMPTS).would_retry
 
 
 def _retry_failures(bench: "Bench", run: "Run", attempts: int | None, *, yes: bool) -> "Retried":

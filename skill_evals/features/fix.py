@@ -15,6 +15,7 @@ from skill_evals.reports.text import case_name, one_line
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.measuring import measure
 from skill_evals.runner.outcome import Run, run_of
+from skill_evals.runner.rounds import as_asked, due_round
 from skill_evals.runner.runner import ModelChangedError, Runner
 from skill_evals.shortening import brief
 from skill_evals.traces.trace import SECRET_MARK
@@ -134,6 +135,11 @@ class Retrier:
             payers=bench.payers(outlooks),
         )
 
+    def would_retry(self, plan: Plan) -> bool:
+        """Whether a task that failed in the stored trials of `plan` lacks an attempt."""
+        due = due_round(self._bench, as_asked(plan, self._bench.project.settings))
+        return any(waiting for _, waiting in self._tasks(measure(self._bench, due), due))
+
     def retry(self) -> None:
         """An attempt that meets a cap or an error is left for the next run."""
         runner, tried = Runner(self._bench), set[str]()
@@ -169,8 +175,10 @@ class Retrier:
         tasks = (task for measurement in self._measurements for task in self._tasks(measurement))
         return [waiting for _, waiting in tasks if waiting]
 
-    def _tasks(self, measurement: Measurement) -> Iterator[tuple[TaskFix, Waiting | None]]:
-        plan = load_plan(self._bench.store, measurement.plan)
+    def _tasks(
+        self, measurement: Measurement, plan: Plan | None = None
+    ) -> Iterator[tuple[TaskFix, Waiting | None]]:
+        plan = plan or load_plan(self._bench.store, measurement.plan)
         assert plan, "a plan is saved before it is measured"
         planned = {case.id: case for case in plan.cases}
         for case in measurement.cases:

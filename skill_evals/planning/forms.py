@@ -186,7 +186,8 @@ class Forms:
         if found := self._store.get(self._name, Measured):
             return found
         self._is_unsaved = True
-        files, manifests = set(), {}
+        files: set[str] = set()
+        manifests: dict[str, str] = {}
         for path, entry in _entries(self._store, self._subject):
             files.add(_mark(entry.blob, entry.executable))
             if path.endswith(_MANIFEST_NAMES) and entry.size <= MAX_BYTES:

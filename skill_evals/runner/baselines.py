@@ -140,6 +140,7 @@ class Baselines:
         return draft_plan(
             bench.project, bench, bench.targets, earlier.with_cases_of(suite), plan.target,
             self._globs, plan.sample, to_run=False, siblings=earlier.siblings,
+            version=plan.harness_version,
         )  # fmt: skip
 
     def _paired(
@@ -201,7 +202,7 @@ class Baselines:
             return draft
         again = draft_plan(
             bench.project, bench, bench.targets, rebound, plan.target, self._globs, plan.sample,
-            to_run=False,
+            to_run=False, version=plan.harness_version,
         )  # fmt: skip
         notes = (*plan.notes, "checks run the baseline's copy of the skill's scripts")
         return Draft(replace(again.plan, commit=plan.commit, notes=notes), again.inputs)

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -59,6 +59,9 @@ class Bench:
         self.redrawn: dict[tuple[str, str], str] = {}
         # The evaluations, by `judge_model_name`, whose judge has turned out to be another model.
         self.judge_moved: set[str] = set()
+        # For an evaluation that is kept on another version of its harness: saves and gives its
+        # plan and baseline for the installed one.
+        self.successors: dict[tuple[str, str], Callable[[], tuple[Plan, Plan | None]]] = {}
         self.forms = cache(partial(Forms, self.store, checkouts=Checkouts()))
         self.judge_costs = JudgeCosts(self.store)
         self.tally = Tally()

@@ -20,6 +20,7 @@ from skill_evals.grading.viewing import installed_renderers
 from skill_evals.harnesses.base import Harness
 from skill_evals.planning.borrowing import with_loans
 from skill_evals.planning.commits import committed_as
+from skill_evals.planning.forms import Forms
 from skill_evals.planning.inputs import Inputs
 from skill_evals.planning.plan import Plan, Sample, current_sample, open_sample, save_plan
 from skill_evals.planning.planner import Planner
@@ -68,6 +69,12 @@ def suite_secrets(project: Project, suite: Suite) -> Secrets:
     return Secrets({name: os.environ.get(name, "") for name in names})
 
 
+def version_now(project: Project, suite: Suite) -> str:
+    """The hash that a result of the skill's files, as they are, would name them by."""
+    inputs = Inputs(suite_secrets(project, suite), Forms(Store(project.state), suite.skill.name))
+    return inputs.version(inputs.as_installed(suite)[0].skill)
+
+
 def draft_plan(
     project: Project,
     bench: Bench,
@@ -79,9 +86,11 @@ def draft_plan(
     *,
     to_run: bool = True,
     siblings: Sequence[Skill] | None = None,
+    version: str | None = None,
 ) -> Draft:
-    """In the evaluation's current sample and among today's siblings, unless others are given.
-    Only a plan that is `to_run` needs its commit, which is slow to find."""
+    """In the evaluation's current sample, among today's siblings and for the installed `version`
+    of the harness, unless others are given. Only a plan that is `to_run` needs its commit, which
+    is slow to find."""
     store = bench.store
     harness, sandbox = targets.harness(target), targets.sandbox(target)
     cases = [case for case in suite.cases if is_wanted(case.id, case.tags, globs)]
@@ -93,6 +102,7 @@ def draft_plan(
     as_read = suite, siblings
     suite, siblings = inputs.as_installed(*as_read)
     identity = targets.identity(target)
+    identity = replace(identity, version=version) if version else identity
     sample = sample or current_sample(store, suite.skill.name, str(harness.target))
 
     def planned() -> Plan:

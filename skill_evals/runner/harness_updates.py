@@ -4,7 +4,8 @@ Whatever needs one is planned for the installed version, in both arms and in its
 launcher starts no trial for any other.
 """
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from skill_evals.runner import rounds
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.drafting import Draft
 from skill_evals.verdicts import history
+from skill_evals.verdicts.gate import counted
 
 RECENT_RESULTS = 20
 MOST_VERSIONS = 3
@@ -25,10 +27,11 @@ class Drafted(NamedTuple):
     baseline: Draft | None = None
 
     def outlooks(self, bench: Bench) -> list[Outlook]:
-        return rounds.outlooks(bench, self.draft.plan, self.baseline and self.baseline.plan)
+        baseline = self.baseline.plan if self.baseline else None
+        return rounds.outlooks(bench, self.draft.plan, baseline)
 
     def save(self, bench: Bench) -> tuple[Plan, Plan | None]:
-        baseline = self.baseline and self.baseline.save(bench.store)
+        baseline = self.baseline.save(bench.store) if self.baseline else None
         return self.draft.save(bench.store), baseline
 
 
@@ -36,7 +39,7 @@ def as_measured(
     bench: Bench,
     installed: Drafted,
     drafted_for: Callable[[str], Drafted],
-    wants_more: Callable[[Plan], bool] = lambda plan: False,
+    wants_more: Callable[[Plan], bool] | None = None,
 ) -> Drafted:
     """For the latest version of the harness on which all its trials are stored; else `installed`.
     The latest comes first so that two machines with different versions show one result.
@@ -53,19 +56,35 @@ def as_measured(
         if is_later and _is_stored(bench, installed):
             break
         earlier = drafted_for(version)
-        if _is_stored(bench, earlier) and not wants_more(earlier.draft.plan):
+        if _is_stored(bench, earlier) and not (wants_more and wants_more(earlier.draft.plan)):
             bench.successors[plan.skill, plan.target] = lambda: installed.save(bench)
             return earlier
     return installed
 
 
-def with_successor(bench: Bench, kept: list[Outlook], installed: Drafted) -> list[Outlook]:
+def with_successor(bench: Bench, kept: list[Outlook], installed: Drafted | None) -> list[Outlook]:
     """Where more rounds may follow, the most that they can cost is that of starting again."""
-    if not any(outlook.at_most for outlook in kept):
+    if installed is None or not any(outlook.at_most for outlook in kept):
         return kept
     return [
         replace(outlook, at_most=again.at_most or again)
         for outlook, again in zip(kept, installed.outlooks(bench), strict=True)
+    ]
+
+
+def version_lines(
+    plans: Iterable[Plan], passed_over: Mapping[tuple[str, str], Drafted]
+) -> list[str]:
+    """One for each target and version that results are kept on."""
+    kept: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for plan in plans:
+        if installed := passed_over.get((plan.skill, plan.target)):
+            now = installed.draft.plan.harness_version
+            kept[plan.target, plan.harness_version, now].append(plan.skill)
+    return [
+        f"{', '.join(skills) if len(skills) <= 3 else counted(len(skills), 'skill')} on {target}: "
+        f"measured on version {then} of the harness; --fresh measures on {now}, which is installed"
+        for (target, then, now), skills in kept.items()
     ]
 
 

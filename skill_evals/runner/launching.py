@@ -33,6 +33,8 @@ class Launcher:
         self._models: dict[str, str] = {}
         # The sample that each plan, by `scope`, has had to make way for.
         self.replaced: dict[str, Sample] = {}
+        # By skill and target, the keys that were asked for on a version that is not installed.
+        self.outdated: dict[tuple[str, str], list[str]] = {}
 
     def expect_model(self, plan: Plan) -> None:
         """New trials must come from the models that answered in the stored ones."""
@@ -63,6 +65,11 @@ class Launcher:
     def _run(self, planned: PlannedTrial) -> Outcome:
         bench, plan = self.bench, planned.plan
         setup_scope = digest(scope(plan), planned.spec.stage)
+        if why := other_version(plan, bench.targets.identity(plan.target).version):
+            self.outdated.setdefault((plan.skill, plan.target), []).append(planned.key)
+            if (plan.skill, plan.target) not in bench.successors:
+                bench.tally.note(f"{plan.skill} on {plan.target}: {why}")
+            return "skipped"
         if obstacle := self._obstacle(planned):
             note_error(bench.store, planned.key, LastError(f"missing: {obstacle}"))
             return "error"
@@ -102,6 +109,9 @@ class Launcher:
     def _attempt(self, planned: PlannedTrial, pay: Pay) -> None:
         bench, plan, spec = self.bench, planned.plan, planned.spec
         harness = bench.targets.harness(plan.target)
+        if why := other_version(plan, harness.identity().version):  # it has just updated itself
+            pay(0.0)
+            raise SetupError(why)
         secrets = bench.secrets(spec.stage, harness.login().secrets)
         user = bench.user(planned, secrets)
         try:
@@ -177,6 +187,16 @@ class Launcher:
             str(path / "SKILL.md" if any(p.is_relative_to(path) for p in programs) else path)
             for path in self.bench.private(plan)
         ]
+
+
+def other_version(plan: Plan, installed: str) -> str:
+    """Why this machine's harness must not run the plan's trials, if it must not."""
+    if installed == plan.harness_version:
+        return ""
+    return (
+        f"trials are planned for version {plan.harness_version} of the harness, and {installed} "
+        "is installed here; run again to measure on that, or pin a version in the target"
+    )
 
 
 def _models_in(planned: PlannedTrial, trial: Trial | None) -> dict[str, str]:

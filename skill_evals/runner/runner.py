@@ -63,7 +63,7 @@ class Runner:
         self, bench: Bench, baselines: Mapping[tuple[str, str], Plan] | None = None
     ) -> None:
         self.bench = bench
-        self._baselines = baselines or {}
+        self._baselines = dict(baselines or {})
         self._launcher = Launcher(bench)
         # All the work of the current call, and by a plan's id the part that it waits for.
         self._submitted: list[Future[None]] = []
@@ -170,6 +170,8 @@ class Runner:
     def _course(self, asked: Plan) -> Course:
         """It starts again only once, since a provider may go back and forth between models."""
         plan = yield from self._rounds(asked)
+        if successor := self._successor(plan):
+            plan = yield from self._rounds(replace(successor, max_runs=asked.max_runs))
         if sample := self._new_sample(plan):
             plan = yield from self._rounds(self._moved(plan, sample))
         return plan
@@ -206,6 +208,20 @@ class Runner:
             _log.info(said, name, following.most_runs)
             yield (plan := following)
         return whole
+
+    def _successor(self, plan: Plan) -> Plan | None:
+        """For the installed harness, if a plan that was kept on another needs a trial after all."""
+        bench, evaluation = self.bench, _evaluation(plan)
+        if evaluation not in self._launcher.outdated or evaluation not in bench.successors:
+            return None
+        said = "%s on %s: it needs new trials, so both arms move to the installed harness"
+        _log.info(said, *evaluation)
+        for key in self._launcher.outdated.pop(evaluation):
+            bench.tally.forget(key)
+        self._moved(plan, plan.sample)
+        successor, baseline = bench.successors.pop(evaluation)()
+        self._baselines |= {evaluation: baseline} if baseline else {}
+        return successor
 
     def _baseline(self, plan: Plan) -> Plan | None:
         found = self._baselines.get(_evaluation(plan))

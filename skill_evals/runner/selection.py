@@ -1,8 +1,9 @@
 """From the paths and flags of a command to the drafts that it asks for."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
@@ -11,13 +12,13 @@ from msgspec.structs import replace
 from skill_evals.cases.model import Problem, Suite, Taken
 from skill_evals.errors import InputError
 from skill_evals.planning.outlook import Outlook
-from skill_evals.planning.plan import current_sample, fresh_sample, renewal
+from skill_evals.planning.plan import Plan, current_sample, fresh_sample, renewal
 from skill_evals.planning.suites import load_suites
-from skill_evals.runner import rounds
 from skill_evals.runner.baselines import Baselines
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.dependencies import missing_dependencies
 from skill_evals.runner.drafting import Draft, draft_plan, is_wanted
+from skill_evals.runner.harness_updates import Drafted, as_measured, version_lines, with_successor
 from skill_evals.runner.outcome import Unevaluated
 from skill_evals.shipped import manual
 from skill_evals.verdicts import history
@@ -34,6 +35,8 @@ class Selection:
     # For each skill that has no cases, those that its baseline had.
     lost: dict[Path, tuple[str, ...]] = field(default_factory=dict)
     orphans: list[Unevaluated] = field(default_factory=list)
+    # For each evaluation that is kept on another version of its harness, that for the installed.
+    passed_over: dict[tuple[str, str], Drafted] = field(default_factory=dict)
 
     @property
     def broken(self) -> list[Suite]:
@@ -45,12 +48,17 @@ class Selection:
         found = (Unevaluated(skill.name, self.lost.get(skill.folder, ())) for skill in bare)
         return [*found, *self.orphans]
 
+    @property
+    def version_lines(self) -> list[str]:
+        return version_lines([draft.plan for draft in self.drafts], self.passed_over)
+
     def outlooks(self, bench: Bench) -> list[Outlook]:
         """Each evaluation's, then its baseline's where that has trials of its own."""
         found = []
-        for plan in (draft.plan for draft in self.drafts):
-            baseline = self.baselines.get((plan.skill, plan.target))
-            found += rounds.outlooks(bench, plan, baseline.plan if baseline else None)
+        for draft in self.drafts:
+            of = draft.plan.skill, draft.plan.target
+            own = Drafted(draft, self.baselines.get(of)).outlooks(bench)
+            found += with_successor(bench, own, self.passed_over.get(of))
         return [outlook for outlook in found if outlook.steps]
 
 
@@ -63,8 +71,10 @@ def select(
     baseline: str | None = None,
     to_run: bool = True,
     taken: Taken | None = None,
+    wants_more: Callable[[Plan], bool] | None = None,
 ) -> Selection:
-    """A skill with an error gets no draft, and does not keep the others from theirs."""
+    """A skill with an error gets no draft, and does not keep the others from theirs. `wants_more`
+    says whether the command will need trials beyond a plan's own."""
     targets = bench.targets
     selection = Selection()
     folders: dict[str, Path] = {}
@@ -93,8 +103,26 @@ def select(
                 suite, problems=(*problems, Problem("error", "", error.message, error.hint))
             )
         selection.suites.append(suite)
-    if baseline is not None:
-        _add_baselines(bench, selection, paths, baseline, globs)
+    suites = {os.path.relpath(s.skill.folder, bench.project.root): s for s in selection.suites}
+    baselines = None if baseline is None else Baselines(bench, baseline, globs)
+
+    def paired(draft: Draft) -> Drafted:
+        suite = suites[draft.plan.path]
+        return Drafted(*baselines.pair(suite, draft)) if baselines else Drafted(draft)
+
+    def drafted_for(plan: Plan, version: str) -> Drafted:
+        asked = (targets, suites[plan.path], plan.target, globs)
+        return paired(draft_plan(bench.project, bench, *asked, to_run=to_run, version=version))
+
+    for place, draft in enumerate(selection.drafts):
+        chosen = installed = paired(draft)
+        if not fresh:
+            chosen = as_measured(bench, installed, partial(drafted_for, draft.plan), wants_more)
+        of, selection.drafts[place] = (draft.plan.skill, draft.plan.target), chosen.draft
+        selection.baselines |= {of: chosen.baseline} if chosen.baseline else {}
+        selection.passed_over |= {} if chosen is installed else {of: installed}
+    if baselines:
+        _add_losses(selection, paths, baselines)
     if not (selection.drafts or selection.broken or any(u.lost for u in selection.unevaluated)):
         ids = [case.id for suite in selection.suites for case in suite.cases]
         if ids:
@@ -119,15 +147,7 @@ def _renewing(bench: Bench, draft: Draft) -> Draft:
     return Draft(replace(plan, sample=renewal(current, plan, model)), draft.inputs)
 
 
-def _add_baselines(
-    bench: Bench, selection: Selection, paths: Sequence[Path], wanted: str, globs: Sequence[str]
-) -> None:
-    suites = {os.path.relpath(s.skill.folder, bench.project.root): s for s in selection.suites}
-    baselines = Baselines(bench, wanted, globs)
-    for place, draft in enumerate(selection.drafts):
-        selection.drafts[place], earlier = baselines.pair(suites[draft.plan.path], draft)
-        if earlier:
-            selection.baselines[draft.plan.skill, draft.plan.target] = earlier
+def _add_losses(selection: Selection, paths: Sequence[Path], baselines: Baselines) -> None:
     for suite in selection.suites:
         if not (suite.cases or suite.has_error) and not _still_has_evals(suite, selection):
             selection.lost[suite.skill.folder] = baselines.lost_cases(suite)

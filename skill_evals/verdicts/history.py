@@ -25,6 +25,7 @@ class Mark(Record, frozen=True):
     sample: str
     renewed: dict[str, str] = {}
     rest: str = ""
+    harness_version: str = ""
 
 
 class _Marked(Record, frozen=True):
@@ -99,6 +100,12 @@ def marks(store: Store, skill: str, target: str) -> list[Mark]:
     """The oldest first."""
     found = (store.get(name, _MarkedResult) for name in names(store, skill, target))
     return [one.evaluation.measurement for one in found if one]
+
+
+def last_marks(store: Store, skill: str, target: str, most: int) -> Iterator[Mark]:
+    """The newest first. Each is read only when it is asked for."""
+    found = (store.get(name, _MarkedResult) for name in names(store, skill, target)[::-1][:most])
+    return (one.evaluation.measurement for one in found if one)
 
 
 def names(store: Store, skill: str | None = None, target: str | None = None) -> list[str]:
