@@ -44,7 +44,12 @@ class Earlier(Ours):
     """Installed from this repository's history, the first time that it is asked for."""
 
     name, commit = "skill-evals-0.2.0", "4db7d9e"
-    program = user_cache_path("skill-evals-benchmarks") / f"skill-evals-at-{commit}" / "bin" / "skill-evals"
+    program = (
+        user_cache_path("skill-evals-benchmarks")
+        / f"skill-evals-at-{commit}"
+        / "bin"
+        / "skill-evals"
+    )
 
     def __init__(self, root: Path, env: dict[str, str]) -> None:
         super().__init__(root, env)

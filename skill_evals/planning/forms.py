@@ -135,10 +135,10 @@ class Forms:
         if content is None:
             return self._large(file, is_stray=is_stray)
         contents = [content]
-        if has_crlf and (place := _place(file, folder)):
+        if has_crlf and b"\r\n" in content and (place := _place(file, folder)):
             if self._checkouts.converted(place):
                 contents.append(content.replace(b"\r\n", b"\n"))
-            elif b"\r\n" in content:  # committing it may turn it into one that git converts
+            else:  # committing it may turn it into one that git converts
                 self._note(_mark(_hash(content, secrets), file.executable and not is_stray))
         modes = [file.executable, False] if is_stray else [file.executable]
         forms = list(product(contents, modes))
