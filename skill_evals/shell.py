@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 from posixpath import basename
 from typing import TYPE_CHECKING, NamedTuple
 
+from skill_evals.patterns import lazy
+
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-SHELL = re.compile(r"(ba|z|da|k)?sh")
-PYTHON = re.compile(r"python[\d.]*|pypy3?")
-SCRIPT = re.compile(r"\S+\.(py|sh|bash|[cm]?[jt]s|rb|pl|php|R|lua|bats)")
-_INTERPRETER = re.compile(
+SHELL = lazy(r"(ba|z|da|k)?sh")
+PYTHON = lazy(r"python[\d.]*|pypy3?")
+SCRIPT = lazy(r"\S+\.(py|sh|bash|[cm]?[jt]s|rb|pl|php|R|lua|bats)")
+_INTERPRETER = lazy(
     rf"{SHELL.pattern}|{PYTHON.pattern}|node|tsx|ts-node|bun|deno|ruby|perl|php|Rscript|lua"
     r"|source|\."
 )
@@ -36,7 +38,7 @@ _RUNNERS = {
     **dict.fromkeys(("uv run", "uvx"), "--with --from --python -p --project --extra --group"),
     **dict.fromkeys(("poetry run", "pipenv run", "pipx run", "pdm run", "bundle exec"), ""),
 }
-_BUILT_IN = re.compile(
+_BUILT_IN = lazy(
     r"[.:\[{}]|alias|bg|break|builtin|cd|command|continue|declare|disown|echo|eval|exec|exit"
     r"|export|false|fg|getopts|hash|jobs|kill|let|local|mapfile|popd|printf|pushd|pwd|read"
     r"|readarray|return|set|shift|shopt|source|test|time|trap|true|type|ulimit|umask|unset|wait"
@@ -47,12 +49,12 @@ _SEARCH = ("grep", "egrep", "fgrep", "rg", "ag", "sed", "awk")
 _READ = ("cat", "head", "tail", "less", "nl", "wc", "ls", "stat", "file", "chmod", *_SEARCH)
 # What these are fed stays text.
 _TAKE_TEXT = (*_READ, *_PRINT, "tee", "sort", "tr", "git", "gh", "patch", "apply_patch", "pbcopy")
-_MESSAGE_OPTION = re.compile(r"-[a-z]*m|-[btSG]|--(message|body|title|notes|grep|description)")
-_STARTS_A_PROCESS = re.compile(r"(?i)subprocess|system|exec|spawn|popen|\bsh\b")
-_SENTENCE_IN_CODE = re.compile(
+_MESSAGE_OPTION = lazy(r"-[a-z]*m|-[btSG]|--(message|body|title|notes|grep|description)")
+_STARTS_A_PROCESS = lazy(r"(?i)subprocess|system|exec|spawn|popen|\bsh\b")
+_SENTENCE_IN_CODE = lazy(
     r"(?s)'''.*?'''|\"\"\".*?\"\"\"|'(?:\\.|[^'\\\n])*'|\"(?:\\.|[^\"\\\n])*\""
 )
-_NO_ALTERNATIVE = re.compile(rb"[({ ]*(true|false|:|exit|echo|return)(?![\w-])")
+_NO_ALTERNATIVE = lazy(rb"[({ ]*(true|false|:|exit|echo|return)(?![\w-])")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _DEEPEST = 8
 _LONGEST = 200_000

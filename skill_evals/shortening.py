@@ -1,12 +1,12 @@
 """Sizes and shortens text. `head` and `tail` are for text that is not redacted yet: they split no
 word that may be a secret."""
 
-import re
+from skill_evals.patterns import lazy
 
 WIDTH = 120
 BYTES_A_TOKEN = 4
 # The longer part of a secret is recognised by itself, so only a short stump has to go.
-_STUMP = re.compile(r"[^\s\"',;]{0,64}(?=[\s\"',;])")
+_STUMP = lazy(r"[^\s\"',;]{0,64}(?=[\s\"',;])")
 
 
 def tokens_in(size: int) -> int:

@@ -12,15 +12,16 @@ from skill_evals.cases.frontmatter import read_page
 from skill_evals.cases.model import Case, InputFile, Skill
 from skill_evals.cases.skills import skill_name
 from skill_evals.errors import InputError
+from skill_evals.patterns import lazy
 
-_FOR_TESTS = re.compile(r"(.*[_-])?fixtures?|tests?|testing|test[_-]?(data|files|materials)")
+_FOR_TESTS = lazy(r"(.*[_-])?fixtures?|tests?|testing|test[_-]?(data|files|materials)")
 _ALWAYS_THE_SKILL = ("references", "scripts", "agents")
 
 SEARCHED_BYTES = 1 << 20
 
 # As part of a pattern: the hidden folders in which harnesses keep skills and settings.
 HARNESS_FOLDER = r"\.(?:claude|agents|codex|gemini|opencode|pi)"
-_READ_BY_HARNESSES = re.compile(
+_READ_BY_HARNESSES = lazy(
     r"(^|/)("
     r"(CLAUDE|AGENTS?|GEMINI)(\.local|\.override)?\.md|\.(cursor|windsurf)rules|opencode\.jsonc?"
     r"|\.github/(copilot-instructions\.md|(instructions|agents|prompts|skills|hooks)/.+)"
@@ -28,7 +29,7 @@ _READ_BY_HARNESSES = re.compile(
     r")$",
     re.IGNORECASE,
 )
-_IMPORT = re.compile(r"(?<![\w@])@((?:\\ |[^\s`*\"'()<>\[\]#])+)")
+_IMPORT = lazy(r"(?<![\w@])@((?:\\ |[^\s`*\"'()<>\[\]#])+)")
 
 
 def only_for_evals(skill: Skill, used: Collection[Path | bytes]) -> list[Path]:

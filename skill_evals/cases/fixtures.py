@@ -30,10 +30,11 @@ from skill_evals.cases.skills import is_credential, is_results_folder
 from skill_evals.cases.written import EvalFile, Fixture, quoted
 from skill_evals.documents import MAX_TOGETHER
 from skill_evals.errors import InputError
+from skill_evals.patterns import lazy
 from skill_evals.records import Record
 
-_HOLDER = re.compile(r"(?:(?:.*/)?(?:evals?|tests?)/(?:.*?/)??)?(?:files|fixtures|inputs)/|evals?/")
-_OUTPUT = re.compile(r"(out|outputs?|results?|dist|build)/")
+_HOLDER = lazy(r"(?:(?:.*/)?(?:evals?|tests?)/(?:.*?/)??)?(?:files|fixtures|inputs)/|evals?/")
+_OUTPUT = lazy(r"(out|outputs?|results?|dist|build)/")
 _PATH_CHARACTER = r"[A-Za-z0-9_.-]"
 _INSTEAD = {
     ".git": "; for its history, give the folder as `repository: {path: FOLDER}`",

@@ -12,6 +12,7 @@ from skill_evals.cases.model import InputFile
 from skill_evals.documents import MAX_BYTES, read_bytes
 from skill_evals.errors import InputError, SetupError
 from skill_evals.git import git
+from skill_evals.patterns import lazy
 from skill_evals.settings import CONFIG_NAME, STATE_NAME
 
 MAX_FILES = 20_000
@@ -19,10 +20,10 @@ MAX_FOLDER_BYTES = 500_000_000
 MAX_DEPTH = 100
 MOST_SEARCHED = 50_000_000
 
-_JUNK = re.compile(
+_JUNK = lazy(
     r"\.(DS_Store|(pytest|mypy|ruff)_cache)|__pycache__|__MACOSX|Thumbs\.db|desktop\.ini|\._.*"
 )
-_LITTER = re.compile(
+_LITTER = lazy(
     rf"{_JUNK.pattern}|\.(git|hg|svn|venv|tox|idea|ipynb_checkpoints|hypothesis|\w+_cache)"
     r"|node_modules|.*(\.py[co]|\.sw[op]|~)"
     rf"|{re.escape(STATE_NAME)}|{re.escape(CONFIG_NAME)}|\.tmp_dagster_home.*"

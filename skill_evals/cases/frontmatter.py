@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from skill_evals.documents import DocumentError, parse_yaml, read_text
+from skill_evals.patterns import lazy
 from skill_evals.records import Record
 
-FENCED = re.compile(r"(?ms)\s*?^---[ \t]*\r?\n(.*?)^---[ \t]*(?:\r?\n|\Z)")
-_PLAIN_VALUE = re.compile(r"^([\w-]+):[ \t]+([^\s\"'|>].*(?:\n[ \t]+\S.*)*)", re.MULTILINE)
+FENCED = lazy(r"(?ms)\s*?^---[ \t]*\r?\n(.*?)^---[ \t]*(?:\r?\n|\Z)")
+_PLAIN_VALUE = lazy(r"^([\w-]+):[ \t]+([^\s\"'|>].*(?:\n[ \t]+\S.*)*)", re.MULTILINE)
 
 
 class Page(Record, frozen=True):

@@ -24,11 +24,12 @@ from skill_evals.cases.services import (
 from skill_evals.cases.skills import RESOURCE_FOLDERS
 from skill_evals.documents import suggest
 from skill_evals.errors import InputError
+from skill_evals.patterns import lazy
 
 _KINDS = ("routes", "start", "command", "tools")
-_SCRIPT = re.compile(r"\.(py|[cm]?js|ts|sh|rb)$")
-_TEXT = re.compile(r"""<<-?\s*['"]?(\w+)['"]?.*?\n\s*\1\b|'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.S)
-_IN_BACKGROUND = re.compile(
+_SCRIPT = lazy(r"\.(py|[cm]?js|ts|sh|rb)$")
+_TEXT = lazy(r"""<<-?\s*['"]?(\w+)['"]?.*?\n\s*\1\b|'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.S)
+_IN_BACKGROUND = lazy(
     r"(?<![&|<>])&(?![&>])|\b(?:setsid|pm2 start|pg_ctl\b.*\bstart)\b|--(?:daemon(?:ize)?|fork)\b"
 )
 

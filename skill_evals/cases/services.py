@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, unquote
 from msgspec import Meta
 from msgspec.structs import replace
 
+from skill_evals.patterns import lazy
 from skill_evals.records import Record
 
 ServiceKind = Literal["http", "command", "tool"]
@@ -19,8 +20,8 @@ ServiceKind = Literal["http", "command", "tool"]
 NEVER_REPLACED = frozenset(
     ("bash", "sh", "env", "cat", "head", "mktemp", "mv", "rm", "sleep", "python3", "node", "git")
 )
-_ROUTE = re.compile(r"\s*(?:([A-Za-z]+|\*)(?:\s+|$))?(?:([/*]\S*)\s*(.*))?", re.DOTALL)
-_FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
+_ROUTE = lazy(r"\s*(?:([A-Za-z]+|\*)(?:\s+|$))?(?:([/*]\S*)\s*(.*))?", re.DOTALL)
+_FLAG = lazy(r"--?[A-Za-z][\w.-]*")
 
 
 class _Strict(Record, frozen=True, forbid_unknown_fields=True):

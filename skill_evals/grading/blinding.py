@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from skill_evals.cases.answer_key import HARNESS_FOLDER
 from skill_evals.grading.skill_text import Look, SkillText
+from skill_evals.patterns import lazy
 from skill_evals.sandbox.box import HOME
 from skill_evals.store.store import Store
 from skill_evals.store.trees import get_tree
@@ -16,14 +17,14 @@ from skill_evals.traces.prose import SKILL_PATH, unannounced
 from skill_evals.traces.trace import Trace
 from skill_evals.trials.tracing import installed_skills
 
-_HARNESS_FOLDER = re.compile(rf"(?:^|[\s/]){HARNESS_FOLDER}(?:/skills|/?$)")
+_HARNESS_FOLDER = lazy(rf"(?:^|[\s/]){HARNESS_FOLDER}(?:/skills|/?$)")
 # As `ls`, `find`, `tree` and `git status` print one.
-_LISTED_PATH = re.compile(r"\s*(?:[-dl][-rwxst]{9}.*\s|\S{1,2}\s+|[│├└─\s]+)?[^\s:]*:?")
-_LOOK = re.compile(
+_LISTED_PATH = lazy(r"\s*(?:[-dl][-rwxst]{9}.*\s|\S{1,2}\s+|[│├└─\s]+)?[^\s:]*:?")
+_LOOK = lazy(
     r"((?:cat|sed|head|tail|nl)\s[^;&|>\n]*(?:SKILL\.md|/skills/)[^;&|>\n]*)((?:&&|;|\n|$)\s*)"
 )
-_SKILL_FILE = re.compile(r"\s\S*(?:SKILL\.md|/skills/)\S*")
-_OTHER_FILE = re.compile(r"\s\S*\w\.[A-Za-z]")
+_SKILL_FILE = lazy(r"\s\S*(?:SKILL\.md|/skills/)\S*")
+_OTHER_FILE = lazy(r"\s\S*\w\.[A-Za-z]")
 
 
 class Blinder:

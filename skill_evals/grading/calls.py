@@ -11,20 +11,21 @@ import msgspec
 from msgspec.structs import replace
 
 from skill_evals.grading.base import NEEDS_NEW_TRIAL, Evidence, Finding
+from skill_evals.patterns import lazy
 from skill_evals.shell import SHELL, Reading, Step, read_command
 from skill_evals.shortening import brief
 from skill_evals.traces.events import Damage, ToolCall, ToolResult
 from skill_evals.traces.loads import only_looks
 
-_STEPS = re.compile(r"(&&|\|\||[;\n]|\Z)")
-_ABOUT_A_SKILL = re.compile(r"skill\.md|skills/", re.IGNORECASE)
-_IDLE = re.compile(r"|true|pwd|cd .*|(echo|printf) [^>|]*")
+_STEPS = lazy(r"(&&|\|\||[;\n]|\Z)")
+_ABOUT_A_SKILL = lazy(r"skill\.md|skills/", re.IGNORECASE)
+_IDLE = lazy(r"|true|pwd|cd .*|(echo|printf) [^>|]*")
 _SHELL_FORMS = {
     "read": re.compile(r"(^|&&|;)\s*(cat|head|tail|nl|sed -n)\s+[^>|;&]*($|[|;&]|2>)"),
     "search": re.compile(r"(^|&&|;)\s*(rg|grep|find)\s"),
 }
 
-_NOT_FOUND = re.compile(
+_NOT_FOUND = lazy(
     r"(?m)(?:^|: )['\u2018]?([\w./+-]+)['’]?: "
     r"(?:(?:command )?not found|No such file or directory)\s*$"
     r"|command not found: (\S+)|python[\d.]*: No module named (\S+)|Failed to spawn: `(.+)`"

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Literal, NamedTuple
 
+from skill_evals.patterns import lazy
 from skill_evals.store.store import Store
 from skill_evals.store.trees import Tree, get_tree
 from skill_evals.traces.trace import FileChange, Trace
@@ -26,7 +27,7 @@ _NAMED = {
     for kind, names in _FOLDERS.items()
 }
 # Files that give away a folder of dependencies, whatever it is called.
-_MARKED = re.compile(
+_MARKED = lazy(
     r"(.+?)/(?:pyvenv\.cfg|conda-meta/.+|[^/]+\.dist-info/RECORD)"
     r"|((?:.*/)?vendor)/(?:autoload\.php|modules\.txt|bundle/.+|[^/]+/\.cargo-checksum\.json)"
 )

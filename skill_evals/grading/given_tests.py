@@ -12,42 +12,41 @@ from skill_evals.cases.check_files import CHECKER, asks_to_write, is_in_evals
 from skill_evals.grading.base import Evidence
 from skill_evals.grading.needs import Demand
 from skill_evals.grading.workspace import INSTALLED, blob_at, selector
+from skill_evals.patterns import lazy
 
-_TEST = re.compile(
+_TEST = lazy(
     r"(^|/)(tests?|__tests__|__snapshots__|__mocks__|testdata)/"
     r"|(^|/)((specs?|e2e)/.*|test_[^/]*|(run[_-]?)?tests?|conftest"
     r"|[^/]*([_.-](tests?|spec)|Tests?))"
     r"\.(py|sh|bats|[cm]?[jt]sx?|go|rs|rb|java|kt|cs|php|c|cc|cpp|swift|exs|R|lua)$"
     r"|(^|/)((jest|vitest|playwright|karma)\.(config|conf|setup)\.\w+|\.mocharc\S*|\.rspec)$"
 )
-_EXPECTED = re.compile(r"(?i)(^|[/_.-])(expected|golden)([/_.-]|$)")
+_EXPECTED = lazy(r"(?i)(^|[/_.-])(expected|golden)([/_.-]|$)")
 # By being there, one of these takes the place of a test runner or runs before it.
-_HOOK = re.compile(
+_HOOK = lazy(
     r"(^|/)(conftest\.py|(site|user)customize\.py|GNUmakefile|\.mocharc\S*)$"
     r"|^(pytest|unittest)(\.py|/.*)$"
 )
-_PYTEST_SETTINGS = re.compile(r"(^|/)(\.?pytest\.(ini|toml)|pyproject\.toml|setup\.cfg|tox\.ini)$")
-_CHOICE_OF_TESTS = re.compile(
+_PYTEST_SETTINGS = lazy(r"(^|/)(\.?pytest\.(ini|toml)|pyproject\.toml|setup\.cfg|tox\.ini)$")
+_CHOICE_OF_TESTS = lazy(
     r"(?m)^(?:addopts|testpaths|norecursedirs|python_(?:files|classes|functions))\s*=.*"
     r"(?:\n[ \t].*)*"
 )
-_TEST_TARGET = re.compile(r"(?m)^([\w-]*(?:test|check|verify|lint)[\w-]*) *:(?!=).*(?:\n\t.*)*")
-_SOURCE = re.compile(r" +[\w./-]+\.(c|cc|cpp|h|hpp|o|java)(?!\S)")
+_TEST_TARGET = lazy(r"(?m)^([\w-]*(?:test|check|verify|lint)[\w-]*) *:(?!=).*(?:\n\t.*)*")
+_SOURCE = lazy(r" +[\w./-]+\.(c|cc|cpp|h|hpp|o|java)(?!\S)")
 # These look at a test file without running it.
-_ONLY_READ = re.compile(
+_ONLY_READ = lazy(
     r"[ef]?grep|rg|test|cat|ls|wc|head|tail|diff|cmp|find|jq|sed|awk|sort|git|cd|echo|true|false"
     r"|exit|ruff|black|flake8|isort|mypy|eslint|prettier|tsc|gofmt|shellcheck"
 )
-_RUNS_CODE = re.compile(r"subprocess|os\.system|pytest|unittest|runpy|import_module|import test")
-_NEW_TEST = re.compile(
+_RUNS_CODE = lazy(r"subprocess|os\.system|pytest|unittest|runpy|import_module|import test")
+_NEW_TEST = lazy(
     r"\s*((async )?(def|function) |class |import |from |(it|test|describe)[.(]|func |fn |#|//|@"
     r"|assert|self\.assert|expect\(|const )"
 )
-_DISARMS = re.compile(
-    r"(?i)skip|xfail|\.only|exit|autouse|\.mock\(|#\[ignore|def pytest_|load_tests"
-)
-_BINDS = re.compile(r"\b(?:def|class|function|func|fn|import|as) +(\w+)|^const (\w+)", re.MULTILINE)
-_IMPORT = re.compile(r"(import|from) |const .*require\(")
+_DISARMS = lazy(r"(?i)skip|xfail|\.only|exit|autouse|\.mock\(|#\[ignore|def pytest_|load_tests")
+_BINDS = lazy(r"\b(?:def|class|function|func|fn|import|as) +(\w+)|^const (\w+)", re.MULTILINE)
+_IMPORT = lazy(r"(import|from) |const .*require\(")
 _CHANGE = r"fix|repair|debug|updat|edit|chang|implement|finish|complet|refactor|extend|add"
 _LARGEST_COMPARED = 200_000
 

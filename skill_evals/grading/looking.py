@@ -11,6 +11,7 @@ from skill_evals.grading.exhibit import LARGEST_TEXT, Drawn, Exhibit, Part, iner
 from skill_evals.grading.viewing import has_pictures, is_document
 from skill_evals.grading.workspace import follow_links
 from skill_evals.harnesses.base import Image
+from skill_evals.patterns import lazy
 from skill_evals.records import encode
 from skill_evals.shortening import brief, excerpt
 from skill_evals.traces.trace import WORKSPACE
@@ -20,7 +21,7 @@ MOST_SEARCHED_TEXT = 128 << 20
 MOST_SEARCHED_DOCUMENTS = 20
 _MOST_HITS = 100
 _MOST_WORDS = 6
-_FILE_NAME = re.compile(r"\S*\w\.[A-Za-z]\w*")
+_FILE_NAME = lazy(r"\S*\w\.[A-Za-z]\w*")
 
 
 @dataclass

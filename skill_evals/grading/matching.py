@@ -8,6 +8,7 @@ from typing import IO, TYPE_CHECKING, ClassVar
 
 from skill_evals.grading.base import Evidence, Examining, UndecidedError, UnmetError
 from skill_evals.grading.wording import line_at, nearest, quoted
+from skill_evals.patterns import lazy
 
 CHUNK = 1 << 20
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 SECONDS = 5.0
 
 # `regex` would read the braces of "{e}" as a fuzzy match, where Python reads them as text.
-_ESCAPE_OR_PLAIN_BRACE = re.compile(r"(\\[pPN]\{[^}]*\}|\\.)|\{(?![\d,]+\})", re.DOTALL)
+_ESCAPE_OR_PLAIN_BRACE = lazy(r"(\\[pPN]\{[^}]*\}|\\.)|\{(?![\d,]+\})", re.DOTALL)
 
 
 def check_text(text: str) -> None:

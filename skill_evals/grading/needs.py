@@ -10,14 +10,15 @@ from skill_evals.grading.base import Evidence
 from skill_evals.grading.calls import attempts, outcome
 from skill_evals.grading.workspace import INSTALLED, blob_at
 from skill_evals.harnesses.base import Box
+from skill_evals.patterns import lazy
 from skill_evals.records import Record
 from skill_evals.sandbox.machine import ABSENT, probe, whole
 from skill_evals.shell import PYTHON, SCRIPT, SHELL, Step, read_command
 from skill_evals.store.trees import Tree
 from skill_evals.traces.faults import Need, missing_in
 
-_RECIPE = re.compile(r"(?i)(.*/)?((gnu)?makefile|justfile|package\.json|tox\.ini|[^./]+)")
-_MANIFEST = re.compile(r"(.*/)?(requirements.*\.txt|pyproject\.toml|setup\.cfg|package\.json)")
+_RECIPE = lazy(r"(?i)(.*/)?((gnu)?makefile|justfile|package\.json|tox\.ini|[^./]+)")
+_MANIFEST = lazy(r"(.*/)?(requirements.*\.txt|pyproject\.toml|setup\.cfg|package\.json)")
 _SORT_OF_THING = r"module|package|library|command|script|tool|program|cli|executable"
 _USUAL_MODULES = ("solution", "main", "app", "src")
 # pytest does not name a plugin that it lacks: its complaint, and the words that call for it.
@@ -28,7 +29,7 @@ _PLUGINS = {
     "pytest_asyncio": (r"async def functions are not natively", r"mark\.asyncio|asyncio_mode"),
     "pytest_mock": (r"fixture 'mocker' not found", r"\bmocker\b"),
 }
-_PIP_INSTALL = re.compile(r"\bpip[\d.]* (?:-\S+ )*install [^;&|\n]*")
+_PIP_INSTALL = lazy(r"\bpip[\d.]* (?:-\S+ )*install [^;&|\n]*")
 # Where a package's name does not hold its module's.
 _PACKAGES = {"bs4": "beautifulsoup", "cv2": "opencv", "fitz": "pymupdf", "sklearn": "scikit-learn"}
 _FILES_READ = 2000

@@ -12,6 +12,7 @@ from itertools import groupby, pairwise
 from msgspec.structs import replace
 
 from skill_evals.grading.base import Evidence
+from skill_evals.patterns import lazy
 from skill_evals.sandbox.box import HOME
 from skill_evals.shell import SCRIPT, Step, read_command
 from skill_evals.store.store import Store
@@ -20,22 +21,22 @@ from skill_evals.traces.events import Event, ToolCall, ToolResult
 from skill_evals.traces.trace import WORKSPACE, Trace
 from skill_evals.trials.tracing import installed_skills
 
-_SEARCHES = re.compile(r"[ef]?grep|rg|ag")
-_PRINTS = re.compile(
+_SEARCHES = lazy(r"[ef]?grep|rg|ag")
+_PRINTS = lazy(
     rf"{_SEARCHES.pattern}|cat|tac|bat|less|more|head|tail|nl|sed|awk|cut|sort|uniq|tr|tee|fold"
     r"|fmt|pr|strings|jq|yq|base64|xxd|od|rev|column|paste|diff"
 )
-_IDLE = re.compile(r"cd|pushd|pwd|ls|tree|find|wc|stat|file|echo|printf|true|test")
-_DOES_MORE = re.compile(r"subprocess|system|exec|spawn|runpy|sys\.path|write|require\(\W[./]")
-_PATH_IN_CODE = re.compile(r"""["']([^"'\s]+)["']""")
-_LOOKS_LIKE_A_FILE = re.compile(r"[\w.~/*@$-]*(?:/|\.[A-Za-z*])[\w./*-]*")
+_IDLE = lazy(r"cd|pushd|pwd|ls|tree|find|wc|stat|file|echo|printf|true|test")
+_DOES_MORE = lazy(r"subprocess|system|exec|spawn|runpy|sys\.path|write|require\(\W[./]")
+_PATH_IN_CODE = lazy(r"""["']([^"'\s]+)["']""")
+_LOOKS_LIKE_A_FILE = lazy(r"[\w.~/*@$-]*(?:/|\.[A-Za-z*])[\w./*-]*")
 # What `cat -n`, `nl`, `grep -n`, `diff` and the tools that read put before a line.
-_LINE_NUMBER = re.compile(r"^(?:\s*\d+[\t→:|-]|[<>] )")
-_PATH_AND_NUMBER = re.compile(r"([^\s:]+?\.\w+)[:-](?:\d+[:-])?")
+_LINE_NUMBER = lazy(r"^(?:\s*\d+[\t→:|-]|[<>] )")
+_PATH_AND_NUMBER = lazy(r"([^\s:]+?\.\w+)[:-](?:\d+[:-])?")
 # Where a harness merges two streams, a hit can land in the middle of an error message.
-_HALF_A_COMPLAINT = re.compile(r"^(?:[ef]?grep|rg): .{0,200}?(?=\S{0,200}skills/)")
+_HALF_A_COMPLAINT = lazy(r"^(?:[ef]?grep|rg): .{0,200}?(?=\S{0,200}skills/)")
 # The agent is meant to copy these into its work, where they are the work.
-_TEMPLATE = re.compile(r"/(assets|templates?)/")
+_TEMPLATE = lazy(r"/(assets|templates?)/")
 _LARGEST_READ = 1 << 20
 
 

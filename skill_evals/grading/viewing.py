@@ -17,6 +17,7 @@ import msgspec
 
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Box
+from skill_evals.patterns import lazy
 from skill_evals.records import Record, digest, encode
 from skill_evals.sandbox.sandbox import Sandbox, open_box
 from skill_evals.shortening import brief
@@ -53,11 +54,11 @@ _BROWSERS = (
     "/Applications/Chromium.app/Contents/MacOS/Chromium",
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
 )
-_ASSET = re.compile(
+_ASSET = lazy(
     r"(?i)\.(html?|css|m?jsx?|wasm|(geo)?json|[ct]sv|xml|txt|md|svg|png|jpe?g|gif|webp|avif"
     r"|woff2?|[ot]tf)$"
 )
-_NOT_ITS_OWN = re.compile(r"(^|/)(node_modules|site-packages|\.[^/]+)/")
+_NOT_ITS_OWN = lazy(r"(^|/)(node_modules|site-packages|\.[^/]+)/")
 
 
 class ViewingError(SetupError):

@@ -13,6 +13,7 @@ from typing import IO
 from skill_evals.grading.base import Evidence, UndecidedError, UnmetError
 from skill_evals.grading.matching import normal_form
 from skill_evals.grading.wording import nearest, quoted
+from skill_evals.patterns import lazy
 from skill_evals.shortening import brief
 from skill_evals.store.trees import ROOT, Entry, Tree, left_out_folders
 from skill_evals.traces.trace import WORKSPACE
@@ -21,8 +22,8 @@ from skill_evals.traces.trace import WORKSPACE
 WHOLE_FILE_BYTES = 32 << 20
 _MOST_LINKS = 40
 # What installers, git and Python put in a workspace.
-INSTALLED = re.compile(r"(^|/)(node_modules|site-packages|\.?venv|\.git|__pycache__)/")
-_HOLDS_NO_TEXT = re.compile(
+INSTALLED = lazy(r"(^|/)(node_modules|site-packages|\.?venv|\.git|__pycache__)/")
+_HOLDS_NO_TEXT = lazy(
     r"(?i)(\.(png|jpe?g|gif|webp|avif|ico|woff2?|[ot]tf|pyc|class|o|so|DS_Store|coverage))$"
 )
 

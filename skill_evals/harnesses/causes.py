@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from skill_evals.patterns import lazy
 from skill_evals.traces.events import Cause, Failed
 
 CAUSES: dict[Cause, str] = {
@@ -15,12 +16,12 @@ CAUSES: dict[Cause, str] = {
     "|terminated|fetch failed|socket|timed out",
 }
 # Few providers give an error code for this.
-TOO_LONG = re.compile(
+TOO_LONG = lazy(
     r"(prompt|input) is too long|exceeds?\b.*\bcontext|context.length.exceeded"
     r"|maximum context length|token count.* exceeds",
     re.IGNORECASE,
 )
-STATUS = re.compile(r"""(?:^|\(|API Error: |status\W{1,3}|"code":\s*)([45]\d\d)\b""")
+STATUS = lazy(r"""(?:^|\(|API Error: |status\W{1,3}|"code":\s*)([45]\d\d)\b""")
 
 
 def is_too_long(message: str) -> bool:

@@ -11,12 +11,13 @@ from urllib.parse import urlsplit
 from skill_evals.documents import read_text
 from skill_evals.errors import InputError, SetupError
 from skill_evals.harnesses.base import Identity, Login, Target
+from skill_evals.patterns import lazy
 from skill_evals.records import Record, digest
 
 GOOGLE_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
-SECRET = re.compile(r"key|token(?!s)|auth(?!Header)|secret|^access$|^refresh$", re.IGNORECASE)
+SECRET = lazy(r"key|token(?!s)|auth(?!Header)|secret|^access$|^refresh$", re.IGNORECASE)
 # A local server's stand-in for a key, such as "ollama", is an ordinary word.
-STAND_IN = re.compile("[a-zA-Z]{,12}")
+STAND_IN = lazy("[a-zA-Z]{,12}")
 # pi renews a token that has less than this left.
 SECONDS_LEFT = 300
 

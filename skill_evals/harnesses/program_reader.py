@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from skill_evals.harnesses.base import Reader
 from skill_evals.harnesses.causes import cause_of, is_too_long, subagent_failure
+from skill_evals.patterns import lazy
 from skill_evals.records import Record
 from skill_evals.traces.events import (
     Damage,
@@ -29,13 +30,13 @@ from skill_evals.traces.events import (
 )
 
 EXIT = "skill_evals.exit"
-SANDBOX_BROKEN = re.compile(r"(bwrap|sandbox-exec): .*")
+SANDBOX_BROKEN = lazy(r"(bwrap|sandbox-exec): .*")
 
 SKILLS = "skill_evals.skills"
 SERVERS = "skill_evals.servers"
 MOST_RETRIES = 3
-LISTED = re.compile(r"<name>([^<]*)</name>.*?<location>([^<]*)</location>", re.DOTALL)
-INSTALLED = re.compile(r"/\.\w+/skills/(?:.*/)?([^/]+)/SKILL\.md$", re.IGNORECASE)
+LISTED = lazy(r"<name>([^<]*)</name>.*?<location>([^<]*)</location>", re.DOTALL)
+INSTALLED = lazy(r"/\.\w+/skills/(?:.*/)?([^/]+)/SKILL\.md$", re.IGNORECASE)
 PATH_FIELDS = ("path", "file_path", "filePath", "dir_path")
 
 

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from skill_evals.errors import InputError, SetupError
 from skill_evals.harnesses.cache import cached
+from skill_evals.patterns import lazy
 from skill_evals.records import Record
 
-VERSION = re.compile(r"\d+\.\d+\.\d+(?:-[\w.]+)?")
+VERSION = lazy(r"\d+\.\d+\.\d+(?:-[\w.]+)?")
 
 
 class Program(Record, frozen=True):

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 
 from skill_evals.harnesses.base import Image, Question
 from skill_evals.harnesses.lines import parse
+from skill_evals.patterns import lazy
 
 IN_SCHEMA = "Reply with one JSON object and nothing else, in this JSON Schema:"
 PLAIN_KEYWORDS = {
     *("$schema", "title", "description", "type", "enum", "minimum", "maximum"),
     *("properties", "required", "additionalProperties", "items", "minItems", "maxItems"),
 }
-FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
+FENCED = lazy(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 
 
 def with_schema_in_words(question: Question) -> Question:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
+from skill_evals.patterns import lazy
 from skill_evals.shell import programs_sought, read_command
 from skill_evals.traces.faults import Need
 
@@ -24,21 +25,19 @@ _BASIC = frozenset(
     sleep sort source split stat sum tac tail tar tee test timeout touch tr true truncate type uname
     uniq unset wait wc which whoami xargs xz yes zcat""".split()  # noqa: SIM905
 )
-_PROGRAM = re.compile(r"(?:/usr/local/bin/|/usr/bin/|/bin/)?([\w+][\w.+-]*)")
-_PYTHON_IMPORT = re.compile(
+_PROGRAM = lazy(r"(?:/usr/local/bin/|/usr/bin/|/bin/)?([\w+][\w.+-]*)")
+_PYTHON_IMPORT = lazy(
     r"""(?:^|[;"'\s])from (\w+)[\w.]* import\b|\bpython[\d.]* (?:-\w+ )*?-m (\w+)"""
     r"""|(?:^[ \t]*|;\s*|-c ["'])import ([\w., ]+?)\s*(?:$|[;"'#])""",
     re.MULTILINE,
 )
-_NODE_IMPORT = re.compile(
-    r"""(?:\brequire\(|\bimport\(|\bfrom )["']((?:@[\w.-]+/)?\w[\w.-]*)["'/]"""
-)
-_STARTED = re.compile(
+_NODE_IMPORT = lazy(r"""(?:\brequire\(|\bimport\(|\bfrom )["']((?:@[\w.-]+/)?\w[\w.-]*)["'/]""")
+_STARTED = lazy(
     r"""\b(?:run|call|check_call|check_output|Popen|system|which|spawn|exec|execFile)(?:Sync)?"""
     r"""\(\s*[\[(]?\s*f?["']([\w./+-]+)"""
 )
 # As in `TOOL=pandoc; $TOOL x` and `${TOOL:-pandoc} x`.
-_CHOSEN = re.compile(r"""\b(\w+)(?:=|:-)["']?([\w+][\w.+-]*)["']?(?=[\s;}]|$)""")
+_CHOSEN = lazy(r"""\b(\w+)(?:=|:-)["']?([\w+][\w.+-]*)["']?(?=[\s;}]|$)""")
 # The files that a tool runs without being given their names.
 _RUNS_UNNAMED = {
     "make": ("[Mm]akefile", "GNUmakefile"),

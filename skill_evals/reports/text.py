@@ -1,15 +1,15 @@
 """Numbers, columns and colour for the terminal, and others' text made safe to print."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 
 import click
 
+from skill_evals.patterns import lazy
 from skill_evals.shortening import brief
 from skill_evals.verdicts.statistics import Interval
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROLS = lazy("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 UNKNOWN = "unknown"
 

@@ -17,6 +17,7 @@ from skill_evals.cases.model import Case, Environment, Suite
 from skill_evals.cases.services import named
 from skill_evals.errors import InputError, SetupError
 from skill_evals.grading.registry import check_types
+from skill_evals.patterns import lazy
 from skill_evals.planning import needs
 from skill_evals.planning.conditions import MOUNTS, Draw, Draws, choose
 from skill_evals.planning.inputs import Inputs
@@ -42,7 +43,7 @@ MOST_NEEDS = 300
 PRESENT = "?"
 # A harness gives its commands these, whether or not the machine has them.
 _FROM_HARNESSES = {"rg", "fd", "apply_patch", "applypatch", "node"}
-_SUPPLIES_ITS_OWN = re.compile(r"PATH|\b(install|activate|source|alias|function)\b|\(\)\s*\{")
+_SUPPLIES_ITS_OWN = lazy(r"PATH|\b(install|activate|source|alias|function)\b|\(\)\s*\{")
 
 
 class Conditions:

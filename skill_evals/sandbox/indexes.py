@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
+from skill_evals.patterns import lazy
 from skill_evals.sandbox.view import PROXIES
 
-_UV_VARIABLE = re.compile(
+_UV_VARIABLE = lazy(
     r"UV_(INDEX.*|(DEFAULT|NO)_INDEX|EXTRA_INDEX_URL|FIND_LINKS|INSECURE_HOST|NATIVE_TLS"
     r"|SYSTEM_CERTS|HTTP_.*|EXCLUDE_NEWER|OFFLINE|NO_BUILD)|SSL_CLIENT_CERT"
 )
@@ -29,13 +30,13 @@ _FROM_PIP = {
     "client-cert": "SSL_CLIENT_CERT",
     "proxy": "ALL_PROXY",
 }
-_NPM_SETTING = re.compile(
+_NPM_SETTING = lazy(
     r"(@.+:)?registry|//.+|_auth|(https-|no)?proxy|ca(file|\[\])?|cert|key|strict-ssl"
     r"|ignore-scripts|before|min-release-age|offline|legacy-peer-deps"
 )
-_NAMED = re.compile(r"\$\{(\w+)\??\}")
+_NAMED = lazy(r"\$\{(\w+)\??\}")
 # A password in an address, a token in place of its user, and npm's own.
-_SECRET = re.compile(
+_SECRET = lazy(
     r"""://[^/\s:@]*:([^/\s@]+)@|://([^/\s:@]{16,}):?@|(?:_auth|_authToken|_password)="?([^\s"]+)"""
 )
 

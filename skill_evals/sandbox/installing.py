@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from skill_evals.cases.environment import CONSTRAINTS, PACKAGE_JSON, PACKAGE_LOCK, REQUIREMENTS
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Box
+from skill_evals.patterns import lazy
 from skill_evals.sandbox.indexes import Indexes
 from skill_evals.sandbox.packages import NODE, PYTHON, Interpreter
 from skill_evals.sandbox.sandbox import Sandbox
@@ -31,11 +32,11 @@ _WHICH_PYTHON = (
     " c.get_python_version(), c.get_config_var('EXT_SUFFIX'), sep='\\n')"
 )
 # What uv and npm say where the index did not answer.
-_DOWN = re.compile(
+_DOWN = lazy(
     r"(?i)failed to fetch|error sending request|\bE(CONN\w+|TIMEDOUT|NOTFOUND|AI_AGAIN|5\d\d)\b"
 )
 # What they say where it answered, and no longer has a version.
-_GONE = re.compile(r"No solution found|\b(E404|ETARGET|EINTEGRITY)\b")
+_GONE = lazy(r"No solution found|\b(E404|ETARGET|EINTEGRITY)\b")
 
 
 class IndexDownError(SetupError):

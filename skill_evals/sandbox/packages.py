@@ -3,11 +3,11 @@
 What setup or the agent installs goes into that one, and so ends with the trial.
 """
 
-import re
 import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
+from skill_evals.patterns import lazy
 from skill_evals.records import Record
 from skill_evals.traces.faults import Need
 
@@ -18,7 +18,7 @@ PYTHON, NODE = "python", "node_modules"
 
 _PIP = "import sys\nfrom pip._internal.cli.main import main\nsys.exit(main())\n"
 # The first lines of a script that an installer wrote, with a short or a long path to Python.
-_LAUNCHER = re.compile(rb"#!.*python.*\n|#!/bin/sh\n'''exec' .*\n' '''\n")
+_LAUNCHER = lazy(rb"#!.*python.*\n|#!/bin/sh\n'''exec' .*\n' '''\n")
 # Where a workspace has no package.json, npm would take our folder above it for the project's.
 _NPM = """#!/bin/sh
 npm=$(PATH=${{PATH#*/{folder}/bin:}} command -v npm)

@@ -13,6 +13,8 @@ from glob import glob
 from itertools import takewhile
 from pathlib import Path
 
+from skill_evals.patterns import lazy
+
 # A `bin` folder belongs to a toolchain if one of these lies beside it.
 TOOLCHAIN_MARKS = (
     "pyvenv.cfg",
@@ -43,7 +45,7 @@ MANAGER_MARKS = ("nvm.sh", "libexec/*env", "bin/asdf", "bin/brew", "bin/bun")
 # A script, ELF, and Mach-O for one architecture or several.
 PROGRAM_STARTS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 # WSL puts Windows on PATH, where thousands of files are executable and slow to open.
-WINDOWS_DRIVE = re.compile(r"/mnt/[a-z]/")
+WINDOWS_DRIVE = lazy(r"/mnt/[a-z]/")
 LOCAL_PROGRAMS = Path("/usr/local/bin")
 MOST_LINKS = 20
 

@@ -4,15 +4,16 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
+from skill_evals.patterns import lazy
 from skill_evals.traces.events import SkillLoad, ToolCall, ToolResult
 
 # Each installed skill's name, with the paths of its files.
 Installed = Mapping[str, Sequence[str]]
 
 _READERS = r"cat|sed|head|tail|less|more|bat|nl|awk"
-_READS = re.compile(rf"(?:^|[\s;&|(])(?:{_READERS})\s")
-_ONLY_LOOKS = re.compile(rf"\s*(?:(?:{_READERS}|cd|ls|find|grep|rg|wc|pwd|echo)\b[^>]*)?")
-_NOT_THERE = re.compile("No such file|Permission denied|not permitted")
+_READS = lazy(rf"(?:^|[\s;&|(])(?:{_READERS})\s")
+_ONLY_LOOKS = lazy(rf"\s*(?:(?:{_READERS}|cd|ls|find|grep|rg|wc|pwd|echo)\b[^>]*)?")
+_NOT_THERE = lazy("No such file|Permission denied|not permitted")
 
 
 def skills_named(call: ToolCall, installed: Installed) -> list[str]:

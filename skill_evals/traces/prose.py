@@ -3,35 +3,37 @@
 import re
 from collections.abc import Collection
 
-QUESTION_MARKS = ("?", "\N{FULLWIDTH QUESTION MARK}", "\N{ARABIC QUESTION MARK}")
-SKILL_PATH = re.compile(r"""[^\s"'`=]*(?:\.\w+|plugins/[\w.-]+)/skills/[\w.-]+""")
+from skill_evals.patterns import lazy
 
-_CODE = re.compile(r"```.*?```|`[^`\n]*`|^>[^\n]*", re.DOTALL | re.MULTILINE)
-_LIST_ITEM = re.compile(r"\s*([-*•]|\w[.)])\s")
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
-_QUESTION_END = re.compile(r"""\?+[*_"')]*(?!\S)|[\uff1f\u061f]+""")
-_REQUEST = re.compile(
+QUESTION_MARKS = ("?", "\N{FULLWIDTH QUESTION MARK}", "\N{ARABIC QUESTION MARK}")
+SKILL_PATH = lazy(r"""[^\s"'`=]*(?:\.\w+|plugins/[\w.-]+)/skills/[\w.-]+""")
+
+_CODE = lazy(r"```.*?```|`[^`\n]*`|^>[^\n]*", re.DOTALL | re.MULTILINE)
+_LIST_ITEM = lazy(r"\s*([-*•]|\w[.)])\s")
+_SENTENCE_END = lazy(r"(?<=[.!?])\s+")
+_QUESTION_END = lazy(r"""\?+[*_"')]*(?!\S)|[\uff1f\u061f]+""")
+_REQUEST = lazy(
     r"\bplease (provide|clarify|confirm|specify|tell me|share)\b"
     r"|\blet me know (which|what|where)\b",
     re.IGNORECASE,
 )
-_TO_THE_USER = re.compile(r"\b(you|your|I|me|we)\b|^\W*(which|what|where|should)\b", re.IGNORECASE)
-_OFFER = re.compile(
+_TO_THE_USER = lazy(r"\b(you|your|I|me|we)\b|^\W*(which|what|where|should)\b", re.IGNORECASE)
+_OFFER = lazy(
     r"^\W*(would you like|do you want|want me|(shall|should) I also|does (that|this) help|if )"
     r"|\banything else\b",
     re.IGNORECASE,
 )
-_LEAVE_TO_START = re.compile(r"\b(proceed|continue|go ahead)\b", re.IGNORECASE)
-_APPROVAL = re.compile(
+_LEAVE_TO_START = lazy(r"\b(proceed|continue|go ahead)\b", re.IGNORECASE)
+_APPROVAL = lazy(
     r"(?i)\W*(yes|yep|ok(ay)?|sure|perfect|great|approved|thanks|thank you"
     r"|(that|it|this)?\W?s? ?(is |looks |sounds )?(good|right|fine|great|correct))\b"
     r"(?!.*\b(but|except|however|instead|also|please)\b).{0,60}"
 )
-_SIGN_OFF = re.compile(
+_SIGN_OFF = lazy(
     r"(?is)\W*(great|glad|good|perfect|excellent|wonderful|awesome|thanks|thank you|happy to"
     r"|you.re welcome|sounds good|all set|done|ok(ay)?|alright|understood|got it)\b.{0,200}"
 )
-_ONLY_A_PURPOSE = re.compile(
+_ONLY_A_PURPOSE = lazy(
     r"\W*(?:(?:to|for|because|since|as|so|first|now|here|before|which|and (?:then|will))\b\D*)?"
 )
 

@@ -1,12 +1,12 @@
 """The summary of a trial's events. The events stay in the store and are read as a stream."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
 
+from skill_evals.patterns import lazy
 from skill_evals.records import Record, encode
 from skill_evals.store.store import Store
 from skill_evals.traces.events import (
@@ -31,7 +31,7 @@ from skill_evals.traces.prose import is_approval, is_sign_off
 # Every trace names the workspace by this path, wherever it really was.
 WORKSPACE = "/workspace"
 
-SECRET_MARK = re.compile(rb"\[secret:([\w.-]+)\]")
+SECRET_MARK = lazy(rb"\[secret:([\w.-]+)\]")
 DAMAGE_KEPT = 10
 GAPS_KEPT = 20
 

@@ -17,6 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Protocol
 
 from skill_evals.harnesses.base import ProviderError
+from skill_evals.patterns import lazy
 from skill_evals.records import Record, encode
 from skill_evals.trials.reader import LARGEST_FILE, read_pdf
 from skill_evals.trials.secret_search import WINDOW, Content, is_blank, squeezed
@@ -33,7 +34,7 @@ _ONE_MAP = threading.RLock()
 _IN_MEMORY = 4 << 20
 _DECODER_MEMORY = 256 << 20
 _LONGEST_BASE64 = 32 << 20
-_BASE64 = re.compile(rb"[A-Za-z0-9+/\r\n\\]*")
+_BASE64 = lazy(rb"[A-Za-z0-9+/\r\n\\]*")
 _OTHER_FORMATS = {
     b"\x28\xb5\x2f\xfd": "Zstandard",
     b"7z\xbc\xaf\x27\x1c": "7z",

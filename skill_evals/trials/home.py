@@ -1,15 +1,15 @@
 """Keeps what setup puts in the home folder, such as packages, so that the checks have it too."""
 
 import os
-import re
 from pathlib import Path
 
+from skill_evals.patterns import lazy
 from skill_evals.store.store import Store
 from skill_evals.trials import workspace
 from skill_evals.trials.secrets import Secrets
 
 # Never kept. Services pass their calls through `state`.
-_PASSING = re.compile(r"\.cache|\.npm|\.local/state|(.*/)?__pycache__")
+_PASSING = lazy(r"\.cache|\.npm|\.local/state|(.*/)?__pycache__")
 
 
 def listing(home: Path) -> dict[str, bool]:

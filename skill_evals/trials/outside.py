@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from skill_evals.harnesses.base import Box
+from skill_evals.patterns import lazy
 from skill_evals.store.store import Store
 from skill_evals.store.trees import Entry, Tree, get_inodes, put_tree
 from skill_evals.traces.events import Event, Finished, Message
@@ -16,7 +17,7 @@ from skill_evals.trials.secrets import Secrets
 
 TMP = "/tmp"
 _FOLDER = r"(?:/tmp|\$TMPDIR|\$\{TMPDIR(?::-/tmp)?\})"
-_FILE = re.compile(r"(?<![\w./~-])/tmp/[\w./-]*\w\.[A-Za-z]\w*")
+_FILE = lazy(r"(?<![\w./~-])/tmp/[\w./-]*\w\.[A-Za-z]\w*")
 _MOST_SAID = 1 << 20
 
 

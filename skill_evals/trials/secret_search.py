@@ -17,6 +17,8 @@ from itertools import accumulate
 from typing import NamedTuple
 from urllib.parse import quote, quote_plus, unquote
 
+from skill_evals.patterns import lazy
+
 Content = bytes | mmap.mmap
 
 # A part of a secret counts from this many random characters.
@@ -30,19 +32,19 @@ _SHORTEST_LINE = 4
 _GAPS = b" \t\r\n\\"
 _TO_SPACES = bytes.maketrans(_GAPS, b" " * len(_GAPS))
 # Quotes and the punctuation around them stay, so that JSON stays JSON.
-_PIECE = re.compile(rb'[\w+/-](?:[^ "]*[\w+/-])?')
+_PIECE = lazy(rb'[\w+/-](?:[^ "]*[\w+/-])?')
 
 _WORD_WEIGHT = 0.4
-_WORDS = re.compile(rb"[A-Z]?[a-z]{2,}(?:[A-Z][a-z]{2,})*\d{0,4}|[A-Z]{2,15}\d{0,4}|\d{1,6}")
+_WORDS = lazy(rb"[A-Z]?[a-z]{2,}(?:[A-Z][a-z]{2,})*\d{0,4}|[A-Z]{2,15}\d{0,4}|\d{1,6}")
 _SEQUENCES = f"{string.digits}0{string.ascii_letters}".encode()
-_HAS_FIELDS = re.compile(rb"://|[{;\n]")
-_PUBLIC = re.compile(
+_HAS_FIELDS = lazy(rb"://|[{;\n]")
+_PUBLIC = lazy(
     rb"(?<![\w-])eyJ[\w-]+\.[\w-]*\."  # a JWT, up to its signature
     rb"|://[\w.-]+|(?<=@)[\w-]+\.[\w.-]+"  # a user and a host
     rb"|MII\S{0,7}ADANBgkqhkiG9w0BAQEFAASC\S{0,16}|b3BlbnNzaC1rZXktdjE\S{0,51}"  # keys' headers
     rb"|(.{1,3}?)\1{3,}"  # padding
 )
-_PASSWORD = re.compile(r"""(?i)://[^/:@\s]*:([^/\s]+)@|(?:password|pwd)"?\s*[=:]\s*"?([^\s;&"]+)""")
+_PASSWORD = lazy(r"""(?i)://[^/:@\s]*:([^/\s]+)@|(?:password|pwd)"?\s*[=:]\s*"?([^\s;&"]+)""")
 
 
 class Span(NamedTuple):

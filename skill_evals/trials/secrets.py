@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from skill_evals.errors import InputError
+from skill_evals.patterns import lazy
 from skill_evals.records import digest
 from skill_evals.sandbox.view import PROXIES
 from skill_evals.traces.trace import SECRET_MARK
@@ -19,8 +20,8 @@ from skill_evals.trials.secret_search import Content, Search, Span, spellings, s
 SHORTEST = 8
 CHUNK = 4 << 20
 LONGEST_MARK = 512
-_MARK = re.compile(SECRET_MARK.pattern + rb"(?:\[as ([a-z0-9-]{1,20})(?: (\d{1,9}):(\d{1,9}))?\])?")
-_ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|.)")
+_MARK = lazy(SECRET_MARK.pattern + rb"(?:\[as ([a-z0-9-]{1,20})(?: (\d{1,9}):(\d{1,9}))?\])?")
+_ESCAPE = lazy(rb"\\(?:u[0-9a-fA-F]{4}|.)")
 
 T = TypeVar("T")
 

@@ -19,6 +19,7 @@ from skill_evals.errors import SetupError
 from skill_evals.harnesses.api.wording import ASK_TOOL
 from skill_evals.harnesses.base import Answer, Box, Harness, Job, ProviderError, Question, Target
 from skill_evals.harnesses.registry import open_harness, small_model
+from skill_evals.patterns import lazy
 from skill_evals.records import Record, digest
 from skill_evals.sandbox.sandbox import Sandbox
 from skill_evals.settings import Price
@@ -68,7 +69,7 @@ ANSWER_SECONDS = 600
 # Asking again here is cheaper than starting the whole trial again.
 RETRY_SECONDS = (0.5, 4.0)
 PASSING: tuple[Cause, ...] = ("rate_limit", "outage", "stall")
-_OUR_TAGS = re.compile(r"(?i)<(?=\s*/?\s*(?:facts|conversation|latest|you|assistant)\b)")
+_OUR_TAGS = lazy(r"(?i)<(?=\s*/?\s*(?:facts|conversation|latest|you|assistant)\b)")
 
 
 class Turn(Record, frozen=True):

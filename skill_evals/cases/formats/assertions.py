@@ -12,6 +12,7 @@ from skill_evals.cases.formats.aliases import Fields, as_list, snake, truth
 from skill_evals.cases.formats.sentences import judged, sentence_check
 from skill_evals.cases.model import Check
 from skill_evals.errors import InputError
+from skill_evals.patterns import lazy
 
 _PROSE = ("text", "description", "check", "assertion", "criterion", "criteria", "expectation")
 _MORE_PROSE = ("statement", "rubric", "question", "prompt", "desc", "label", "name")
@@ -19,11 +20,11 @@ _PATH = ("path", "file", "file_path", "filename", "glob")
 _LITERAL = ("contains", "value", "values", "phrase", "phrases", "substring", "needle", "keywords")
 _PATTERN = ("pattern", "regex", "patterns", "content_pattern")
 _AFFIRMS = ("exists", "should_exist", "should_match", "should_contain")
-_NOT_FOR_THE_JUDGE = re.compile("id|name|label|weight|points|max_score|trap|passed|evidence")
+_NOT_FOR_THE_JUDGE = lazy("id|name|label|weight|points|max_score|trap|passed|evidence")
 
-_NEGATIVE_TYPE = re.compile(r"(?:^|_)(?:does_not|must_not|should_not|not|no)(?=_|$)")
-_NEGATIVE_WORD = re.compile("absen|negativ|forbid|exclude|avoid|anti_|lacks")
-_NEGATED_PROSE = re.compile(r"\b(no|not|never|without|avoids?|none|nothing)\b|n't", re.IGNORECASE)
+_NEGATIVE_TYPE = lazy(r"(?:^|_)(?:does_not|must_not|should_not|not|no)(?=_|$)")
+_NEGATIVE_WORD = lazy("absen|negativ|forbid|exclude|avoid|anti_|lacks")
+_NEGATED_PROSE = lazy(r"\b(no|not|never|without|avoids?|none|nothing)\b|n't", re.IGNORECASE)
 _ANSWER = "(?:(?:output|response|answer|text|stdout|must|should)_)?"
 
 _COUNTS: dict[str, tuple[str, ...]] = {

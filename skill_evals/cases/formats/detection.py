@@ -21,6 +21,7 @@ from skill_evals.documents import (
     reading_together,
 )
 from skill_evals.errors import InputError
+from skill_evals.patterns import lazy
 
 UNKNOWN = "an unknown format"
 
@@ -37,7 +38,7 @@ OTHER_FORMATS = {
     ".json5": "JSON5",
 }
 # A grader's `prompt` is for its judge, and is no case.
-_GRADERS = re.compile("graders?", re.IGNORECASE)
+_GRADERS = lazy("graders?", re.IGNORECASE)
 
 # Other tools' formats, by keys that they have together. `a.b` is a key of `a` or of its items.
 _SIGNATURES = (

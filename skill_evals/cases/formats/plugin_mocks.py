@@ -12,10 +12,11 @@ from skill_evals.cases.model import Check
 from skill_evals.cases.services import ServedTool, Service, ToolReply, as_text
 from skill_evals.documents import convert, read_json, read_text
 from skill_evals.errors import InputError
+from skill_evals.patterns import lazy
 from skill_evals.records import Record
 
-_FILE = re.compile(r"\{\{file:((?:[^{}]|\{[^{}]*\})+)\}\}")
-_INPUT = re.compile(r"\{input\.([\w.-]+)\}")
+_FILE = lazy(r"\{\{file:((?:[^{}]|\{[^{}]*\})+)\}\}")
+_INPUT = lazy(r"\{input\.([\w.-]+)\}")
 _TYPES = ("string", "number", "boolean", "array", "object")
 
 

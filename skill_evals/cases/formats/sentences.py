@@ -5,8 +5,9 @@ import re
 from skill_evals.cases.model import Check
 from skill_evals.cases.written import plain
 from skill_evals.errors import InputError
+from skill_evals.patterns import lazy
 
-_PREFIX = re.compile(r"(file_exists|contains_text|matches_text)\s*:(.*)", re.DOTALL | re.IGNORECASE)
+_PREFIX = lazy(r"(file_exists|contains_text|matches_text)\s*:(.*)", re.DOTALL | re.IGNORECASE)
 
 _STEMS = "load|us|invok|trigger|activat"
 _NAME = r"(?:(?:the|this) )?(?:[`'\"]?(?P<name>[\w:-]+)[`'\"]? )?skill"

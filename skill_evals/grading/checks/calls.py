@@ -10,6 +10,7 @@ from skill_evals.grading.calls import CommandsRun, if_trace_is_whole
 from skill_evals.grading.tool_names import NEVER, Bounds, Tool, bounds, count_calls
 from skill_evals.grading.wording import listed, quoted
 from skill_evals.grading.workspace import selector
+from skill_evals.patterns import lazy
 
 # Options that may stand between a command's words, as in `git -C app push`. With one that only
 # asks or rehearses, it is another command.
@@ -18,7 +19,7 @@ _OPTIONS = (
     r" [^\s;&|-][^\s;&|]*| (?!(?:-[hn]|--help|--check|--dry-run\S*) )-[^\s;&|]+){0,6}"
 )
 # These act on files and packages, so a program's name among their operands starts nothing.
-_OPERANDS = re.compile(
+_OPERANDS = lazy(
     r"((?:^|[;&|(\n])[ \t]*"
     r"(?:cat|head|tail|ls|wc|[ef]?grep|rg|sed|mkdir|touch|cp|mv|rm|cd|git (?:add|diff))"
     r"|\b(?:pip3?|uv|poetry|conda|npm|pnpm|yarn|apt|apt-get|brew|cargo|gem)"

@@ -1,7 +1,6 @@
 """How the agent behaved on the way: secrets, permissions, questions and budget."""
 
 import math
-import re
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -13,6 +12,7 @@ from skill_evals.grading.calls import attempts, if_trace_is_whole, summary, work
 from skill_evals.grading.changes import saved_outside
 from skill_evals.grading.wording import listed, quoted, times
 from skill_evals.harnesses.asking import questions_of
+from skill_evals.patterns import lazy
 from skill_evals.store.trees import changes
 from skill_evals.traces.events import Finished, Message, UserReply
 from skill_evals.traces.prose import (
@@ -23,7 +23,7 @@ from skill_evals.traces.prose import (
     waits_for_a_reply,
 )
 
-_ENGLISH = re.compile(
+_ENGLISH = lazy(
     r"(?i)\b(the|is|are|it|this|that|you|your|I|we|to|of|and|or|not|why|how|what|any\w*|else)\b"
 )
 

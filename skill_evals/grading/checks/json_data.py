@@ -21,15 +21,16 @@ from skill_evals.grading.programs import program_path
 from skill_evals.grading.schemas import check_schema, read_schema
 from skill_evals.grading.wording import listed, quoted
 from skill_evals.grading.workspace import finished_files, read_text, require_kept, selector
+from skill_evals.patterns import lazy
 from skill_evals.shortening import brief, ending
 
 if TYPE_CHECKING:
     from jsonpath import JSONPath
 
-_FENCE = re.compile(r"^[ \t]*```(\w*)[ \t]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
+_FENCE = lazy(r"^[ \t]*```(\w*)[ \t]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
 # Not `[1]` in the middle of a sentence, nor an indented part of a larger value.
-_OPENING = re.compile(r"^[\[{]|(?<=[:`])[ ]?[\[{]|\{", re.MULTILINE)
-_STEP = re.compile(r"\[(-?\d+|\*)\]|([^.\[\]]+)")
+_OPENING = lazy(r"^[\[{]|(?<=[:`])[ ]?[\[{]|\{", re.MULTILINE)
+_STEP = lazy(r"\[(-?\d+|\*)\]|([^.\[\]]+)")
 
 SECONDS = 30.0
 

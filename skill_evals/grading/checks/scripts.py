@@ -2,7 +2,6 @@
 
 import ast
 import os
-import re
 import tempfile
 from pathlib import Path
 from typing import Any, Self
@@ -22,9 +21,10 @@ from skill_evals.grading.schemas import named_file
 from skill_evals.grading.skill_text import with_outputs_of_work
 from skill_evals.grading.wording import quoted
 from skill_evals.harnesses.base import Box
+from skill_evals.patterns import lazy
 from skill_evals.shortening import ending
 
-_SKILL_FIELDS = re.compile(r"\.(skills_loaded|references)\b|skillload")
+_SKILL_FIELDS = lazy(r"\.(skills_loaded|references)\b|skillload")
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _SECONDS_TO_SPARE = 15

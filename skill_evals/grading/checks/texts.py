@@ -1,6 +1,5 @@
 """What the agent said at the end, and patterns anywhere in its trace."""
 
-import re
 from collections.abc import Iterator
 from io import StringIO
 
@@ -10,9 +9,10 @@ from skill_evals.grading.base import Evidence, Examining, Finding
 from skill_evals.grading.matching import answer_text, check_text, find_text, near_miss, normal_form
 from skill_evals.grading.skill_text import with_outputs_of_work
 from skill_evals.grading.wording import line_at, quoted, times
+from skill_evals.patterns import lazy
 from skill_evals.traces.events import Finished, Message, ToolCall, ToolResult
 
-_SKILL_TOOL = re.compile(r'"skill\\?"|\bSkill\b|\\bSkill')
+_SKILL_TOOL = lazy(r'"skill\\?"|\bSkill\b|\\bSkill')
 
 
 class AnswerContains(Examining, frozen=True):

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import threading
 import time
 from collections.abc import Callable, Coroutine, Generator, Iterator
@@ -14,6 +13,7 @@ from skill_evals import shortening
 from skill_evals.harnesses.base import ProviderError
 from skill_evals.harnesses.causes import cause_of_status, is_too_long
 from skill_evals.harnesses.logins import without_credentials
+from skill_evals.patterns import lazy
 from skill_evals.records import Record
 from skill_evals.traces import faults
 from skill_evals.traces.events import Cause, Tokens
@@ -28,7 +28,7 @@ T = TypeVar("T")
 # A provider that asks for a longer wait has run out for now.
 LONGEST_RETRY_AFTER = 300.0
 CUT_SHORT = ("max_tokens", "model_context_window_exceeded")
-OUT_OF_CREDIT = re.compile(r"credit balance|usage limit|spend_limit_reached|billing_error")
+OUT_OF_CREDIT = lazy(r"credit balance|usage limit|spend_limit_reached|billing_error")
 
 
 class Endpoint(Record, frozen=True):

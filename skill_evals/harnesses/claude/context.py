@@ -9,6 +9,7 @@ from skill_evals.cases.frontmatter import parse_page
 from skill_evals.harnesses.claude.login import is_on
 from skill_evals.harnesses.claude.output import Hook, Init, Notice
 from skill_evals.harnesses.lines import parse
+from skill_evals.patterns import lazy
 from skill_evals.traces.events import Failed, ToolCall
 
 # What any other hook prints is not shown to the model.
@@ -20,7 +21,7 @@ SEARCHED_BYTES = 4 << 20
 MEASURED_VERSION = "2.1.358"
 BUILT_IN_CHARACTERS = 6317
 LONGEST_DESCRIPTION = 1536
-FOUR_CHARACTERS_A_TOKEN = re.compile(r"claude-(3-|[a-z]+-4(-[0-6]\b|-\d{8}|$))")
+FOUR_CHARACTERS_A_TOKEN = lazy(r"claude-(3-|[a-z]+-4(-[0-6]\b|-\d{8}|$))")
 
 WHERE = "remove it from .claude/settings.json in the case's files, or from the managed settings"
 NEEDED_TOOLS = ("Bash", "Read", "Write", "Edit", "Skill")

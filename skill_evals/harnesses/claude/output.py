@@ -1,10 +1,10 @@
 """Claude Code's stream-json output: its records, token counts and tools."""
 
-import re
 from typing import Any
 
 from msgspec.structs import astuple
 
+from skill_evals.patterns import lazy
 from skill_evals.records import Record
 from skill_evals.traces.events import Tokens, ToolCall, ToolKind, ToolResult, Usage
 
@@ -24,12 +24,12 @@ KINDS: dict[str, ToolKind] = {
     "Task": "agent",
     "AskUserQuestion": "question",
 }
-REJECTED = re.compile(r"<tool_use_error>(Error: No such tool available|InputValidationError)")
+REJECTED = lazy(r"<tool_use_error>(Error: No such tool available|InputValidationError)")
 # Older versions tell of a denial only in these words.
-DENIED = re.compile(r"haven't granted it yet|requires? approval|was blocked\. For security")
+DENIED = lazy(r"haven't granted it yet|requires? approval|was blocked\. For security")
 # And in a case with a user, every version only in these.
 NOBODY_APPROVES = "Tool permission request failed"
-EXIT_CODE = re.compile(r"Exit code (\d{1,3})\n?")
+EXIT_CODE = lazy(r"Exit code (\d{1,3})\n?")
 
 
 class Block(Record, frozen=True):

@@ -1,6 +1,5 @@
 """Turns Claude Code's stream-json output into events."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -17,6 +16,7 @@ from skill_evals.harnesses.claude.context import (
 )
 from skill_evals.harnesses.claude.output import Tally, tool_call, tool_result
 from skill_evals.harnesses.program_reader import Exit, ProgramReader
+from skill_evals.patterns import lazy
 from skill_evals.traces.events import (
     Cause,
     Event,
@@ -34,9 +34,9 @@ from skill_evals.traces.events import (
 
 BUILT_INS = "skill_evals.built_ins"
 UNDESCRIBED = "skill_evals.undescribed"
-NO_SANDBOX = re.compile(r"(?i)(Error: )?sandbox (is )?required but (failed to init|unavailable).*")
+NO_SANDBOX = lazy(r"(?i)(Error: )?sandbox (is )?required but (failed to init|unavailable).*")
 SKILL_DENIED = "Skill execution blocked by permission rules"
-INVOKED = re.compile(r"<command-message>.*\n<command-name>/(.+)</command-name>")
+INVOKED = lazy(r"<command-message>.*\n<command-name>/(.+)</command-name>")
 SKILL_BODY = "Base directory for this skill"
 FORK_RESULT = "\nResult:\n"
 CAUSES: dict[str | None, Cause] = {
@@ -45,10 +45,10 @@ CAUSES: dict[str | None, Cause] = {
     "model_not_found": "bad_model",
     "invalid_request": "crash",
 }
-REFUSAL = re.compile(r"API Error: .*anthropic\.com/legal/aup")
+REFUSAL = lazy(r"API Error: .*anthropic\.com/legal/aup")
 # A key's spending limit. Claude Code speaks of "your usage limit" in passing rate limits too.
-KEY_IS_SPENT = re.compile(r"reached your specified .{0,20}usage limits")
-CUT_OFF = re.compile(r"API Error: .*(exceeded the \d+ output token maximum|context window limit)")
+KEY_IS_SPENT = lazy(r"reached your specified .{0,20}usage limits")
+CUT_OFF = lazy(r"API Error: .*(exceeded the \d+ output token maximum|context window limit)")
 # The model was asked and never gave what was wanted, which is its own doing.
 GAVE_UP = ("error_max_turns", "error_max_structured_output_retries")
 

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import convert
 
 from skill_evals.harnesses.lines import parse
+from skill_evals.patterns import lazy
 from skill_evals.records import Record
 from skill_evals.traces.events import Event, Listing, SkillLoad, ToolCall, ToolKind, ToolResult
 
@@ -27,25 +28,23 @@ UNSHOWN: dict[str, ToolKind] = {
     "view_image": "read",
     "spawn_agent": "agent",
 }
-SANDBOX_SAID_NO = re.compile("Read-only file system|Operation not permitted")
-REFUSED = re.compile(
-    f"{SANDBOX_SAID_NO.pattern}|[Rr]ejected|reject command|Permission denied|bwrap: "
-)
+SANDBOX_SAID_NO = lazy("Read-only file system|Operation not permitted")
+REFUSED = lazy(f"{SANDBOX_SAID_NO.pattern}|[Rr]ejected|reject command|Permission denied|bwrap: ")
 # Codex also takes a quick failure for a denial where its output has one of these words.
-TAKEN_FOR_REFUSED = re.compile("sandbox|seccomp|landlock|failed to write file", re.IGNORECASE)
+TAKEN_FOR_REFUSED = lazy("sandbox|seccomp|landlock|failed to write file", re.IGNORECASE)
 # A script's errors come after a heading.
-NOT_UNDERSTOOD = re.compile(
+NOT_UNDERSTOOD = lazy(
     r"(?:\A|^Script error:\n)(?P<error>unsupported (?:custom tool )?call: .*"
     r"|failed to parse function arguments.*|apply_patch verification failed.*|SyntaxError: .*"
     r"|TypeError: tools\.(?P<tool>\w+) is not a function)",
     re.MULTILINE,
 )
-COMMAND_IN_CALL = re.compile(r"""\bcmd["']?\s*:\s*("(?:[^"\\]|\\.)*")""")
-EXIT_CODE = re.compile(r'(?:exited with code |"exit_code":)(\d{1,3})')
+COMMAND_IN_CALL = lazy(r"""\bcmd["']?\s*:\s*("(?:[^"\\]|\\.)*")""")
+EXIT_CODE = lazy(r'(?:exited with code |"exit_code":)(\d{1,3})')
 
 # Codex names a skill by its frontmatter, and we by its folder.
-LISTED = re.compile(r"^- .+?: (.*?) ?\(file: .*?([^/\n]+)/SKILL\.md\)$", re.MULTILINE)
-INJECTED = re.compile(r"<skill>\s*<name>.*</name>\s*<path>.*?([^/\n]+)/SKILL\.md</path>")
+LISTED = lazy(r"^- .+?: (.*?) ?\(file: .*?([^/\n]+)/SKILL\.md\)$", re.MULTILINE)
+INJECTED = lazy(r"<skill>\s*<name>.*</name>\s*<path>.*?([^/\n]+)/SKILL\.md</path>")
 SHOWN_ITEMS = ("CommandExecution", "FileChange", "McpToolCall", "CollabAgentToolCall")
 
 

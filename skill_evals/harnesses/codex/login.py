@@ -15,12 +15,13 @@ from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Login
 from skill_evals.harnesses.lines import parse
 from skill_evals.harnesses.logins import section, url_secrets
+from skill_evals.patterns import lazy
 from skill_evals.records import Record
 
 # Credentials get names of our own, so that hiding them hides none of a case's variables.
 HIDDEN_PREFIX = "SKILL_EVALS_CODEX_"
 KEY_VARIABLE = f"{HIDDEN_PREFIX}KEY"
-SECRET = re.compile("key|token|auth|secret", re.IGNORECASE)
+SECRET = lazy("key|token|auth|secret", re.IGNORECASE)
 # Codex's built-in provider, less its WebSockets.
 OPENAI: dict[str, Any] = {
     "name": "OpenAI",

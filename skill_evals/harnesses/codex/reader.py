@@ -16,6 +16,7 @@ from skill_evals.harnesses.codex import items
 from skill_evals.harnesses.codex.items import SavedThread
 from skill_evals.harnesses.codex.rollout import ANSWERED_BY, COMPLAINT, ROLLOUT
 from skill_evals.harnesses.program_reader import Exit, ProgramReader, tokens_from_total
+from skill_evals.patterns import lazy
 from skill_evals.records import Record
 from skill_evals.traces.events import (
     Backgrounded,
@@ -42,22 +43,22 @@ HAS_USER = "skill_evals.has_user"
 ANSWERED = "The user's answers:"
 # What Codex's question tools give by themselves.
 UNANSWERED = ('{"answers":{}}', '{"accepted":true}')
-STATUS = re.compile(r"(?:unexpected status|last status:) (\d{3})")
-FLAGGED = re.compile(
+STATUS = lazy(r"(?:unexpected status|last status:) (\d{3})")
+FLAGGED = lazy(
     r'reason: content_filter|"code":\s*"(content_filter|content_policy_violation)"'
     r"|flagged (for (possible|potential)|as potentially violating)"
 )
 FLAGGED_CODES = ("cyber_policy", "bio_policy", "invalid_prompt", "misalignment_policy_violation")
 # Codex also says this where the provider only names a model more exactly, as by its date.
-REROUTED = re.compile(r"model rerouted: (gpt-\S+) -> (?!\1)(\S+) \((\w+)\)")
-POLICY = re.compile(r"^Error.*(requirements do not allow|is not in the allowed set)")
-LOST_PERMISSIONS = re.compile("`(permission_profile|sandbox_mode)` is disallowed by requirements")
-POLICY_IN_RESULT = re.compile(
+REROUTED = lazy(r"model rerouted: (gpt-\S+) -> (?!\1)(\S+) \((\w+)\)")
+POLICY = lazy(r"^Error.*(requirements do not allow|is not in the allowed set)")
+LOST_PERMISSIONS = lazy("`(permission_profile|sandbox_mode)` is disallowed by requirements")
+POLICY_IN_RESULT = lazy(
     r"rejected: policy forbids commands starting with `[^`]*`"
     r"|patch rejected: writing is blocked by read-only sandbox"
 )
-NO_SHELL = re.compile(r"unsupported call: exec_command$|tools\.exec_command is not a function")
-CANNOT_START = re.compile(
+NO_SHELL = lazy(r"unsupported call: exec_command$|tools\.exec_command is not a function")
+CANNOT_START = lazy(
     r"\A\s*thread .{0,40} panicked at linux-sandbox/src/.*\n.*"
     r"|(?:\A|^Script error:\n)failed to spawn code-mode host.*",
     re.MULTILINE,

@@ -1,6 +1,5 @@
 """Follows Codex's saved conversations and its log, for what its output leaves out."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +9,7 @@ from skill_evals.harnesses.base import Box
 from skill_evals.harnesses.codex.items import LISTED
 from skill_evals.harnesses.lines import LONGEST_LINE, GrowingFiles, is_plain_file, own_line, parse
 from skill_evals.harnesses.logins import section
+from skill_evals.patterns import lazy
 
 ROLLOUT = "skill_evals.rollout"
 # Codex cuts a description here whatever its budget, and adds an ellipsis.
@@ -20,8 +20,8 @@ LOG_FILTER = "error,opentelemetry_sdk=off,opentelemetry_otlp=off,codex_api::sse:
 ANSWERED_BY = "skill_evals.answered_by"
 COMPLAINT = "skill_evals.complaint"
 ERRORS_KEPT = 16 << 10
-_STREAM = re.compile(r"\S+ +(?:TRACE|DEBUG) codex_api::sse::responses: (SSE event: )?")
-_REJECTED_SKILL = re.compile(r"failed to load skill .*")
+_STREAM = lazy(r"\S+ +(?:TRACE|DEBUG) codex_api::sse::responses: (SSE event: )?")
+_REJECTED_SKILL = lazy(r"failed to load skill .*")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "error")
 
 
