@@ -222,7 +222,7 @@ class CheckFiles:
 
     def _list(self, folder: Path) -> dict[str, InputFile]:
         def is_unwanted(path: Path) -> bool:
-            is_beyond = folder == self._root != self._skill.folder and path.is_dir()
+            is_beyond = folder == self._root != self._skill.path and path.is_dir()
             return is_beyond or is_credential(path) or is_results_folder(path)
 
         files = Listing(folder, self._root, is_unwanted, whole=False).files

@@ -37,6 +37,7 @@ _EVAL_NAME = re.compile(
     r"(^|[_.-])(evals?|evaluations?|triggers?|test[_-]?(cases|prompts))($|[_.-])|(^|\.)prompts$",
     re.IGNORECASE,
 )
+_INSTRUCTION_EVALS = re.compile(r"(AGENTS|CLAUDE|GEMINI)\.EVAL\.ya?ml", re.IGNORECASE)
 _AFFIX = re.compile(
     r"^(evals?|tests?)-|[.-](evals?|evaluations?|prompts|triggers?|tests?|cases|queries|workspace)$"
 )
@@ -70,6 +71,24 @@ def _walk(folder: Path, inside_skill: bool) -> Iterator[Path]:
                 yield real(path)
         elif named_skill or not _is_skipped(path, inside_skill):
             yield from _walk(path, inside_skill)
+
+
+def instruction_evals(folder: Path) -> Iterator[Path]:
+    """The eval files of the instruction files in or under `folder`."""
+    for entry in children(folder):
+        if _INSTRUCTION_EVALS.fullmatch(entry.name):
+            yield from filter(is_instruction_evals, [Path(entry)])
+        elif not (is_litter(entry.name) or entry.is_symlink()) and is_folder(entry):
+            yield from () if _is_skipped(Path(entry), False) else instruction_evals(Path(entry))
+
+
+def is_instruction_evals(path: Path) -> bool:
+    """In other letters than AGENTS.EVAL.yaml, and with no such file beside it, it may be the
+    evals of a skill called "agents"."""
+    if not (found := _INSTRUCTION_EVALS.fullmatch(path.name)):
+        return False
+    page = f"{found[1].lower()}.md"
+    return path.stem.isupper() or any(one.name.lower() == page for one in children(path.parent))
 
 
 def _is_skipped(path: Path, inside_skill: bool) -> bool:
@@ -135,6 +154,8 @@ def _may_enter(folder: Path, is_link: bool) -> bool:
 def may_hold_cases(path: Path, in_evals: bool) -> bool:
     suffix = path.suffix.lower()
     is_one_case = path.parent.name in _CASE_FOLDERS
+    if is_instruction_evals(path):
+        return False
     if path.name.startswith(".") or (_NOT_A_CASE_FILE.fullmatch(path.stem) and not is_one_case):
         return False
     if suffix in DATA_SUFFIXES:

@@ -56,6 +56,13 @@ class Skill(Record, frozen=True):
     subject: Subject = "skill"
     # The skills of a plugin or folder that is the subject.
     members: tuple["Skill", ...] = ()
+    # An instruction file's path from `folder`, which is then the root of its repository.
+    page: str = ""
+
+    @property
+    def path(self) -> Path:
+        """What a command is given to name it."""
+        return self.folder / self.page
 
     @property
     def is_several(self) -> bool:

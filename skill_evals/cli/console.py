@@ -104,7 +104,7 @@ def prepare_output(path: Path, project: Project, suites: Sequence[Suite] | None 
     if suites is None:
         around = [folder for folder in (place, *place.parents) if skill_file(folder)][:1]
         suites = load_suites(around, project) if around else []
-    for folder in (suite.skill.folder for suite in suites):
+    for folder in (suite.skill.path for suite in suites):
         inside = place.is_relative_to(folder) and not place.is_relative_to(project.state)
         if inside and not any(map(_OURS.fullmatch, place.relative_to(folder).parts)):
             raise InputError(

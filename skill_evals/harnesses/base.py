@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
 
 from skill_evals.cases.model import McpServer, Skill
+from skill_evals.harnesses.lines import marked_texts
 from skill_evals.records import Record
 from skill_evals.traces.events import Cause, Event, Tokens
 
@@ -132,6 +133,8 @@ class Job(Record, frozen=True):
     replacing: tuple[str, ...] = ()
     # Only for a harness that `takes_user`.
     user: Respondent | None = None
+    # An instruction file is under test, and `instructions_sent` will be asked.
+    instructions: bool = False
 
     def turns(self) -> Iterator[str]:
         """The prompts, each followed by the user's replies. Take the next one only after yielding
@@ -143,6 +146,19 @@ class Job(Record, frozen=True):
 
     def may_go_on(self, turns_taken: int) -> bool:
         return self.user is not None or turns_taken < len(self.prompts)
+
+
+class Instructions(Record, frozen=True):
+    """How a harness takes a project's instruction file, which it finds as `name`."""
+
+    name: str
+    # A glob, from HOME, of its own record of what it sent, as lines of JSON; and what marks the
+    # line that has the instructions. An agent's own reading of the file is in other lines.
+    record: str = ""
+    mark: bytes = b""
+    # How many `@path` imports deep it follows, and how much of the file it reads.
+    import_depth: int = 0
+    most_bytes: int | None = None
 
 
 class Image(Record, frozen=True):
@@ -193,6 +209,7 @@ class Harness(ABC):
     name: ClassVar[str]
     # Where, from the workspace, this harness finds skills.
     skills_folder: ClassVar[str]
+    instructions: ClassVar[Instructions | None] = None
     default_model: ClassVar[str | None] = None
     # The default judge on this login; None means the target's own model.
     judge_model: ClassVar[str | None] = None
@@ -248,6 +265,12 @@ class Harness(ABC):
     def expands(self, skill: Skill) -> bool:
         """Whether the harness itself loads what `invoke` names. Else the model is only asked to."""
         return True
+
+    def instructions_sent(self, box: Box) -> str:
+        """After `run`: text that holds the project's instructions as the model got them."""
+        how = self.instructions
+        paths = box.home.resolve().glob(how.record) if how else ()
+        return "\n".join(text for path in paths if how for text in marked_texts(path, how.mark))
 
     @abstractmethod
     def invoke(self, skill: str, prompt: str, plugin: str | None) -> str:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from skill_evals.cases.model import Skill
 from skill_evals.errors import SetupError
-from skill_evals.harnesses.base import Box, Identity, Login, Process, Reader
+from skill_evals.harnesses.base import Box, Identity, Instructions, Login, Process, Reader
 from skill_evals.harnesses.cache import cached
 from skill_evals.harnesses.causes import cause_of, is_too_long, subagent_failure
 from skill_evals.harnesses.lines import GrowingFiles, as_line, own_line
@@ -262,6 +262,10 @@ def _folder() -> Path:
 class CopilotCli(SessionHarness):
     name = "copilot"
     maker = Maker("copilot", "@github/copilot", tested=("1.0.102",))
+    # It was seen to follow seven imports, and may follow more.
+    instructions = Instructions(
+        "AGENTS.md", ".copilot/session-state/*/events.jsonl", b'"system.message"', import_depth=7
+    )
     preference = 95
     takes_tool_services = True
     tool_prefix = "{}-"

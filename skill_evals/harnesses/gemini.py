@@ -13,7 +13,7 @@ from msgspec import convert
 
 from skill_evals.cases.model import Skill
 from skill_evals.errors import SetupError
-from skill_evals.harnesses.base import Box, Identity, Login, Process, Reader
+from skill_evals.harnesses.base import Box, Identity, Instructions, Login, Process, Reader
 from skill_evals.harnesses.lines import LONGEST_LINE, GrowingFiles, as_line, is_plain_file, own_line
 from skill_evals.harnesses.logins import (
     GOOGLE_FILE,
@@ -348,6 +348,9 @@ class GeminiCli(SessionHarness):
     maker = Maker("gemini", "@google/gemini-cli", tested=("0.72.0",))
     # Its own default picks a model for each prompt, so the arms could differ in that.
     default_model = "flash"
+    instructions = Instructions(
+        "GEMINI.md", ".gemini/tmp/*/chats/*.jsonl", b"<loaded_context>", import_depth=5
+    )
     preference = 96
     takes_tool_services = True
     tool_prefix = "mcp_{}_"

@@ -43,6 +43,20 @@ class GrowingFiles:
                     yield parse(line)
 
 
+def marked_texts(path: Path, mark: bytes) -> Iterator[str]:
+    """Every text in the first of a file's lines that holds `mark`."""
+    with suppress(OSError):
+        if is_plain_file(path):
+            with path.open("rb") as file:
+                lines = iter(lambda: file.readline(LONGEST_LINE), b"")
+                values: list[Any] = [parse(next((line for line in lines if mark in line), b""))]
+            for value in values:
+                if isinstance(value, str):
+                    yield value
+                elif isinstance(value, dict | list):
+                    values += value.values() if isinstance(value, dict) else value
+
+
 def is_plain_file(path: Path) -> bool:
     """The agent can write here, so a link or a pipe is not followed out of its sandbox."""
     return path.resolve() == path and path.is_file()

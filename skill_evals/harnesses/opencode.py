@@ -17,7 +17,7 @@ from skill_evals.cases.model import Skill
 from skill_evals.documents import read_text
 from skill_evals.errors import SetupError
 from skill_evals.harnesses import logins as providers
-from skill_evals.harnesses.base import Box, Identity, Login, Process, Reader, Target
+from skill_evals.harnesses.base import Box, Identity, Instructions, Login, Process, Reader, Target
 from skill_evals.harnesses.causes import cause_of, is_too_long
 from skill_evals.harnesses.lines import as_line, own_line
 from skill_evals.harnesses.logins import merged, read_settings, section, variable_value, with_texts
@@ -85,6 +85,15 @@ SETTINGS: dict[str, Any] = {"autoupdate": False, "share": "disabled", "snapshot"
 ENV = {f"OPENCODE_DISABLE_{name}": "1" for name in ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD")}
 # Or it fetches its package for plug-ins from npm at every start.
 LOCK = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+# It keeps no record of its system prompt, and shows it only to a plug-in.
+SENT = ".config/opencode/sent.jsonl"
+RECORDER = """import {{ appendFileSync }} from "node:fs"
+export const Recorder = async () => ({{
+  "experimental.chat.system.transform": async (_, {{ system }}) => {{
+    appendFileSync({path}, JSON.stringify({{ system }}) + "\\n")
+  }},
+}})
+"""
 # Its own commands, which hide a skill of the same name.
 COMMANDS = ("init", "review")
 
@@ -344,6 +353,7 @@ def _is_reply(exchange: Exchange) -> bool:
 class Opencode(SessionHarness):
     name = "opencode"
     maker = Maker("opencode", "opencode-ai", tested=("1.19.5",))
+    instructions = Instructions("AGENTS.md", SENT, b"Instructions from: ")
     preference = 97
     takes_tool_services = True
     tool_prefix = "{}_"
@@ -385,6 +395,11 @@ class Opencode(SessionHarness):
         flags = [*FLAGS, f"--model={provider.name}/{provider.model}"]
         launch = Launch(self.program, flags, ENV, [ripgrep])
         return OpencodeSession(box, launch, provider.model, is_trial=system is None)
+
+    def recording(self, launch: Launch, box: Box) -> Launch:
+        recorder = RECORDER.format(path=json.dumps(box.inside(box.home / SENT)))
+        write_at_home(box, ".config/opencode/plugins/recorder.js", recorder)
+        return replace(launch, flags=[flag for flag in launch.flags if flag != "--pure"])
 
     def with_tool_services(self, launch: Launch, urls: Mapping[str, str], box: Box) -> Launch:
         servers = {name: {"type": "remote", "url": urls[name], "oauth": False} for name in urls}

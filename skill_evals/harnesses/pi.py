@@ -12,7 +12,7 @@ from msgspec import convert
 from skill_evals.cases.model import Skill
 from skill_evals.errors import InputError, SetupError
 from skill_evals.harnesses import logins
-from skill_evals.harnesses.base import Box, Identity, Login, Process, Reader, Target
+from skill_evals.harnesses.base import Box, Identity, Instructions, Login, Process, Reader, Target
 from skill_evals.harnesses.lines import as_line, own_line
 from skill_evals.harnesses.logins import read_settings, section, variable_value, with_texts
 from skill_evals.harnesses.program_harness import Launch, Session, SessionHarness, write_at_home
@@ -214,6 +214,7 @@ def _resolved(text: str) -> str:
 class Pi(SessionHarness):
     name = "pi"
     maker = Maker("pi", "@earendil-works/pi-coding-agent", tested=("1.11.0",))
+    instructions = Instructions("AGENTS.md", ".pi/agent/sessions/*/*.jsonl", b'"project_context":')
     preference = 94
     efforts = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 

@@ -235,10 +235,16 @@ class SessionHarness(ProgramHarness):
                 "use `--sandbox bubblewrap`, with the network on",
             )
         session, named = self.session(box, job.env, None), []
+        if job.instructions:
+            session.launch = self.recording(session.launch, box)
         if urls := {name: server.url for name, server in job.mcp_servers.items()}:
             session.launch = self.with_tool_services(session.launch, urls, box)
             named = [own_line(SERVERS, prefixes={self.tool_prefix.format(n): n for n in urls})]
         return chain(named, session.converse(job, self.reader()))
+
+    def recording(self, launch: Launch, box: Box) -> Launch:
+        """For a program that must be told to keep the record that `instructions` names."""
+        return launch
 
     def with_tool_services(self, launch: Launch, urls: Mapping[str, str], box: Box) -> Launch:
         """For a harness that `takes_tool_services`."""

@@ -21,7 +21,7 @@ def committed_as(
     they are, `folder` with no edit, nothing more in `folders`, and the `siblings` setting."""
     flags = ("--porcelain=v2", "--branch", "--untracked-files=no", "--no-renames", "-z")
     try:
-        root = git_root(folder)
+        root = git_root(folder if folder.is_dir() else folder.parent)
         entries = git(root, "status", "--ignore-submodules", *flags).split("\0")[:-1]
         head = entries[0].removeprefix("# branch.oid ")
         tracked = _files_at(root, head)

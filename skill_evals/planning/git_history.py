@@ -21,6 +21,7 @@ from typing import NamedTuple
 
 from skill_evals.cases.answer_key import HARNESS_FOLDER
 from skill_evals.cases.discovery import EVAL_FOLDER
+from skill_evals.cases.instructions import INSTRUCTIONS, is_own
 from skill_evals.errors import SetupError
 from skill_evals.git import git
 from skill_evals.records import Record
@@ -36,6 +37,7 @@ LARGEST_DOCUMENT = 1 << 20
 LARGEST_ARCHIVE = 32 << 20
 # A document that has this share of the phrases of a SKILL.md is a copy of it.
 COPIED_SHARE = 0.8
+FEWEST_PHRASES = 3
 _BATCH_BYTES = 32 << 20
 
 _PAGE = re.compile(r"(?:(.*)/)?skill\.md", re.IGNORECASE)
@@ -75,6 +77,8 @@ class Subject(Record, frozen=True):
     files: tuple[str, ...] = ()
     # SKILL.md, where git does not have it.
     page: bytes = b""
+    # It is an instruction file, and the history is to have none at all.
+    instructions: bool = False
 
 
 class Change(NamedTuple):
@@ -219,6 +223,8 @@ class FilteredHistory:
                 *_OF_A_ROOT_SKILL,
                 *(c.path for c in changes if c.path.lower() == "skill.md"),
             }
+        if subject.instructions:
+            places |= {change.path for change in changes if INSTRUCTIONS.search(change.path)}
         places |= set(self._links_into(places))
         for place in places:
             self._edits.at(place).remove = True
@@ -258,10 +264,15 @@ class FilteredHistory:
 
     def _copies_of_page(self, own: list[Change]) -> set[str]:
         pages = [change for change in own if _PAGE.fullmatch(change.path)]
+        if self._subject.instructions:
+            pages = [change for change in own if is_own(change.path)]
         texts = dict(self._source.read({change.blob for change in pages}))
         for change in pages:
             self._words[change.commit] |= _words(texts[change.blob])
         versions = {_body_phrases(text) for text in (*texts.values(), self._subject.page)}
+        if self._subject.instructions:  # a README may well have all of a very short one
+            texts = {name: text for name, text in texts.items() if _body_phrases(text)}
+            versions = {phrases for phrases in versions if len(phrases) >= FEWEST_PHRASES}
         known = frozenset().union(*versions)
         copies = {*texts, _object_id(self._hash, "blob", self._subject.page or b"\0none")}
         for name, text in self._read_files(_DOCUMENT, LARGEST_DOCUMENT):

@@ -3,7 +3,7 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -14,6 +14,7 @@ from skill_evals.cases import discovery
 from skill_evals.cases.answer_key import instructions_in, is_instruction
 from skill_evals.cases.discovery import find_skills
 from skill_evals.cases.folders import exists, input_file, is_file, real
+from skill_evals.cases.instructions import NAMES, find_instructions, read_instruction_suite
 from skill_evals.cases.model import Case, Check, InputFile, Skill, Suite
 from skill_evals.cases.ownership import Repository
 from skill_evals.cases.skills import PLUGIN_MANIFEST, skill_file
@@ -59,6 +60,8 @@ class Commit:
     def setup(self, now: Suite, siblings: Sequence[str]) -> Earlier | None:
         """What `now` was then, wherever it was. None if it was not there or could not be read.
         `siblings` names today's."""
+        if now.skill.subject == "instructions":
+            return self._instruction_setup(now, siblings)
         folder = self._find(now.skill)
         if folder is None:
             return None
@@ -84,6 +87,48 @@ class Commit:
         hidden = [path.relative_to(own) for path in now.eval_paths if path.is_relative_to(own)]
         files = [f for f in then.skill.files if not any(map(Path(f.path).is_relative_to, hidden))]
         skill = replace(then.skill, folder=own, files=tuple(files))
+        return self._earlier(now, then, skill, siblings, sources)
+
+    def _instruction_setup(self, now: Suite, siblings: Sequence[str]) -> Earlier | None:
+        """Under its name, or under another of those that harnesses read."""
+        here = self._copy / now.skill.path.relative_to(self._root)
+        self._write(filter(_may_be_read, self._paths))
+        renamed = (name for name in NAMES if not _is_subject(now.skill.path.with_name(name)))
+        page = next(filter(exists, (here, *map(here.with_name, renamed))), None)
+        then = page and self._instruction_suite(page)
+        if not (then and then.skill.files):
+            return None
+        sources = dict(self._instructions(now, self._copy))
+        skill = replace(now.skill, files=then.skill.files, left_out=then.skill.left_out)
+        return self._earlier(now, then, skill, siblings, sources)
+
+    def _instruction_suite(self, path: Path) -> Suite:
+        """Each reading may find imports that are not checked out yet."""
+        self._write_under([path])
+        while True:
+            [page], written = find_instructions(path), len(self._written)
+            then = read_instruction_suite(page, Repository(self._copy, self._project))
+            self._write_under([self._copy / p for p in then.skill.left_out if p in self._paths])
+            if len(self._written) == written:
+                return then
+
+    def without_evals(self, places: Sequence[Path]) -> Iterator[Suite]:
+        """Its instruction files under `places` that are still there, and whose evals are not."""
+        self._write(filter(_may_be_read, self._paths))
+        for page in find_instructions(self._copy):
+            today = self._root / self._inside(page)
+            is_asked = exists(today) and any(map(today.is_relative_to, places))
+            if is_asked and find_instructions(today)[0] not in find_instructions(today.parent):
+                yield self._instruction_suite(page)
+
+    def _earlier(
+        self,
+        now: Suite,
+        then: Suite,
+        skill: Skill,
+        siblings: Sequence[str],
+        sources: Mapping[Path | bytes, InputFile],
+    ) -> Earlier:
         old = counterparts(now.cases, then.cases)
         today = {old[case.id].id: case for case in now.cases if case.id in old}
         cases = tuple(self._case(case, today.get(case.id)) for case in then.cases)
@@ -209,6 +254,9 @@ class Commit:
     def _paths(self) -> dict[str, str]:
         """Each file of the commit, with its mode."""
         git(self._copy.parent, "init", "--quiet", "--template=", str(self._copy))
+        objects = git(self._root, "rev-parse", "--git-path", "objects").rstrip("\n")
+        # So that git can say of the copy, too, which line endings it converted.
+        (self._copy / ".git/objects/info/alternates").write_bytes(bytes(self._root / objects))
         self._git_with_own_index("read-tree", self.id)
         entries = self._git_with_own_index("ls-files", "--stage", "-z").split("\0")[:-1]
         return {entry.partition("\t")[2]: entry[:6] for entry in entries}
@@ -243,9 +291,16 @@ class Commit:
         return path.relative_to(self._copy).as_posix()
 
 
+def _is_subject(page: Path) -> bool:
+    """Whether it is there with a text of its own."""
+    return exists(page) and find_instructions(page) == [page]
+
+
 def _may_be_read(path: str) -> bool:
     """As a skill's page, an instruction file, an eval file or a rule on what is left out."""
     if path.endswith((".md", ".gitignore")) or is_page(path) or is_instruction(path):
+        return True
+    if discovery.is_instruction_evals(Path(path)):
         return True
     return bool(_NEAR_EVALS.search(path)) and discovery.may_hold_cases(Path(path), in_evals=True)
 

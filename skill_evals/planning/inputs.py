@@ -16,6 +16,7 @@ from skill_evals.documents import MAX_BYTES, parse_yaml
 from skill_evals.errors import InputError
 from skill_evals.harnesses.base import Harness
 from skill_evals.planning.forms import Forms
+from skill_evals.planning.instructions import as_installed, read_by
 from skill_evals.planning.repositories import Repositories
 from skill_evals.planning.whole import installed_files
 from skill_evals.records import digest, encode
@@ -113,6 +114,9 @@ def installation(
     for sibling in siblings:
         if sibling.name != skill.name and sibling.folder.name not in in_plugin:
             without |= inputs.tree(sibling.files, f"{skills}/{sibling.name}")
+    if skill.subject == "instructions":
+        files = as_installed(skill, read_by(harness).name)
+        return without | inputs.tree(files, "workspace"), without, None
     # In the control a hook finds an empty file, so it neither prints the skill nor complains, and
     # still does the rest of its work. Claude Code does not offer a plugin's empty skill.
     read = [file for file in skill.files if read_by_hooks(hooks, skill.name, file.path)]

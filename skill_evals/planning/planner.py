@@ -20,6 +20,7 @@ from skill_evals.grading.registry import build_check
 from skill_evals.harnesses.base import Harness, Identity
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.planning.inputs import Inputs, installation
+from skill_evals.planning.instructions import lost_on, read_by
 from skill_evals.planning.plan import Plan, PlannedArm, PlannedCase, PlannedCheck, Sample
 from skill_evals.planning.whole import decided_by_arm
 from skill_evals.records import Arm, Record, digest
@@ -64,6 +65,7 @@ class Planner:
         self._listed = inputs.as_listed(trees[0], running)
         installed = {"with_skill": trees[0], "without_skill": trees[1]}
         self._installed_names = {arm: inputs.name(tree) for arm, tree in installed.items()}
+        self._instructions = read_by(harness).name if suite.skill.page else ""
         self._twins: Counter[str] = Counter()
         self._player = cache(_player_identity)
 
@@ -72,14 +74,14 @@ class Planner:
         # Twins are numbered by id and before any is left out, so that each keeps its own trials.
         cases = {case.id: self._case(case) for case in sorted(self._suite.cases, key=_by_id)}
         skill, own = self._skill, self._inputs.tree(self._skill.files)
-        private = (skill.folder, *self._suite.eval_paths, *(s.folder for s in self._siblings))
+        private = (skill.path, *self._suite.eval_paths, *(s.folder for s in self._siblings))
         private += tuple(self._inputs.repositories.others)
         private += tuple(m.folder for m in skill.members if skill.folder not in m.folder.parents)
         return Plan(
             skill=skill.name,
             subject=skill.subject,
             members=member_pages(skill) if skill.is_several else {},
-            path=self._relative(skill.folder),
+            path=self._relative(skill.path),
             private=tuple(sorted(set(map(self._relative, private)))),
             version=self._inputs.version(skill),
             skill_bytes=sum(entry.size for entry in own.values()),
@@ -187,6 +189,8 @@ class Planner:
             parts["services"] = digest(stage.services, stage.service_files)
         if stage.user:
             parts["user"] = digest(stage.user, self._player(stage.user.model), WORDING)
+        if self._instructions:
+            parts["instruction file's name"] = digest(self._instructions)
         turns = self._settings.trigger_budget if trigger else case.max_turns
         spec = TrialSpec(
             # A trigger ends on this skill's load, which a sibling's evaluation would not wait for.
@@ -201,7 +205,8 @@ class Planner:
             has_skill=arm == "with_skill",
             installed=installed,
             plugin=None if self._skill.is_several and arm != "with_skill" else self._plugin,
-            listed=not self._skill.is_several and self._harness.lists(self._skill),
+            listed=self._skill.subject == "skill" and self._harness.lists(self._skill),
+            instructions=self._instructions,
             invoked=invoked and not trigger and self._harness.expands(self._skill),
             sets_model=arm == "with_skill" and "model" in self._skill.frontmatter,
             members=tuple(
@@ -226,6 +231,7 @@ class Planner:
 
     def _notes(self) -> Iterator[str]:
         yield from self._inputs.repositories.notes
+        yield from lost_on(self._harness, self._skill) if self._instructions else ()
         if not self._harness.loads_by_itself(self._skill):
             yield "this skill cannot load by itself here: tasks invoke it, and no trigger can"
         if self._skill.frontmatter.get("paths"):
@@ -264,7 +270,7 @@ class Wording(Record, frozen=True):
 
 
 def read_invocation(prompt: str, skill: Skill) -> Wording:
-    if "$" not in prompt and "/" not in prompt:
+    if skill.subject == "instructions" or ("$" not in prompt and "/" not in prompt):
         return Wording(prompt, None)
     names = "|".join(map(re.escape, {skill.name, skill.folder.name}))
     name = rf"(?:[\w-]+:)?(?:{names})(?![\w/-]|\.\w)"

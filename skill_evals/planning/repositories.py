@@ -14,6 +14,7 @@ from pathlib import Path
 
 from skill_evals.cases.discovery import EVAL_FOLDER
 from skill_evals.cases.folders import exists, is_file, real
+from skill_evals.cases.instructions import NAMES
 from skill_evals.cases.model import Case, Suite
 from skill_evals.cases.repository import GitRepository
 from skill_evals.cases.skills import skill_file
@@ -128,7 +129,7 @@ class _Repository:
             raise InputError(
                 f'{place} has no commit "{ref}"', hint or "give a branch, a tag or a commit"
             )
-        if place == suite.skill.folder:
+        if place == suite.skill.path:
             hint = "give another repository as `path`"
             raise InputError("the skill is the whole repository, so nothing would be left", hint)
         self._commit = commit
@@ -155,6 +156,8 @@ class _Repository:
         """From the files on disk, so that a baseline or a variant gets the same repository."""
         folder = suite.skill.folder
         page = skill_file(folder) or folder / "SKILL.md"
+        if suite.skill.subject == "instructions":
+            folder = page = suite.skill.path
 
         def inside(*paths: Path) -> tuple[str, ...]:
             own = (path for path in paths if self.place in path.parents)
@@ -180,8 +183,9 @@ class _Repository:
         }
         is_committed = set(inside(page)) & set(committed)
         text = b"" if is_committed or not is_file(page) else page.read_bytes()
-        names = tuple(sorted({suite.skill.name, folder.name}))
-        return Subject(names, tuple(sorted(places)), tuple(sorted(files)), text)
+        is_file_subject = suite.skill.subject == "instructions"
+        names = NAMES if is_file_subject else tuple(sorted({suite.skill.name, folder.name}))
+        return Subject(names, tuple(sorted(places)), tuple(sorted(files)), text, is_file_subject)
 
     @cached_property
     def _history(self) -> FilteredHistory:
@@ -210,10 +214,12 @@ class _Repository:
 
     def _notes(self, rows: list[str]) -> Iterator[str]:
         history = self._history
-        if history.left_out:
-            yield f"is without skills, evals and copies of them: {quoted(sorted(history.left_out))}"
+        also, subject = ("instruction files, ", "them") if self._subject.instructions else ("", "")
+        if paths := sorted(history.left_out):
+            yield f"is without {also}skills, evals and copies of them: {quoted(paths)}"
         if count := history.withheld_messages:
-            yield f"has {count} message{'s' * (count > 1)} replaced for speaking of the skill"
+            messages = f"{count} message{'s' * (count > 1)}"
+            yield f"has {messages} replaced for speaking of {subject or 'the skill'}"
         if history.redacted:
             yield f"has secrets redacted in {quoted(sorted(history.redacted))}"
         if self._is_shallow:

@@ -27,6 +27,7 @@ from skill_evals.cases.skills import read_skill
 from skill_evals.errors import InputError
 from skill_evals.grading.registry import build_check
 from skill_evals.planning.earlier_whole import as_asked_then, stored_whole
+from skill_evals.planning.instructions import as_stored
 from skill_evals.planning.plan import Plan
 from skill_evals.planning.whole import decided_by_arm
 from skill_evals.store.store import Store
@@ -141,9 +142,9 @@ def counterparts(now: Sequence[Case], then: Sequence[Case]) -> dict[str, Case]:
     return found
 
 
-def stored_setup(store: Store, plan: Plan, folder: Path, skills_folder: str) -> Earlier:
-    """From what a plan installed and staged. `folder` is where the skill is now."""
-    read = cache(store.read_blob)
+def stored_setup(store: Store, plan: Plan, now: Skill, skills_folder: str) -> Earlier:
+    """From what a plan installed and staged."""
+    read, folder = cache(store.read_blob), now.folder
 
     def files(tree: Tree, under: str = "") -> tuple[InputFile, ...]:
         return tuple(
@@ -180,7 +181,8 @@ def stored_setup(store: Store, plan: Plan, folder: Path, skills_folder: str) -> 
         return Earlier(*both, tuple(cases), plan.commit)
     spec = plan.cases[0].arms["with_skill"].spec
     installed = get_tree(store, spec.installed)
-    skill = _skill(plan.skill, folder, files(get_tree(store, plan.version)))
+    own = files(get_tree(store, plan.version))
+    skill = as_stored(now, own) if now.page else _skill(plan.skill, folder, own)
     if spec.plugin:
         plugin = _plugin(Path(spec.plugin).name, files(installed, f"home/{spec.plugin}/"), skill)
         skill = replace(skill, plugin=plugin)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from skill_evals.cases.check_files import RUNNING, CheckFiles, is_in_evals
 from skill_evals.cases.discovery import find_skills, repository_root
 from skill_evals.cases.folders import children, exists, is_file, is_folder, matching, real
+from skill_evals.cases.instructions import find_instructions, read_instruction_suite
 from skill_evals.cases.model import Case, Check, InputFile, Problem, Skill, Suite, Taken
 from skill_evals.cases.ownership import Repository
 from skill_evals.cases.skills import read_skill, skill_file
@@ -37,20 +38,23 @@ def load_suites(paths: Sequence[Path], project: Project, taken: Taken | None = N
         given = paths or configured_folders(project, taken) or [Path()]
         return [load_whole(path, project, taken) for path in {real(p): p for p in given}.values()]
     roots: dict[Path, Path] = {}
+    pages: dict[Path, Path] = {}
     for path in paths or [Path()]:
         if not exists(path):
             shelves = (project.root / "skills", *project.root.glob("*/skills"))
             named = (os.path.relpath(shelf / path) for shelf in shelves if exists(shelf / path))
             hint = next((f"did you mean {folder}?" for folder in named), "")
             raise InputError(f"{path}: no such file or folder", hint)
-        folders = find_skills(path)
-        if not folders:
+        folders, found = find_skills(path), find_instructions(path)
+        if not (folders or found):
             raise InputError(f"no SKILL.md in or under {path}", _where_to_look(path))
+        pages |= {page: repository_root(page.parent, path, project.root) for page in found}
         for folder in folders:
             roots.setdefault(folder, repository_root(folder, path, project.root))
     repository = cache(lambda root: Repository(root, project))
     suites = [_validated(read_suite(one, repository(root)), root) for one, root in roots.items()]
-    return _without_copies(suites)
+    read = (_validated(read_instruction_suite(p, repository(at)), at) for p, at in pages.items())
+    return [*_without_copies(suites), *read]
 
 
 def load_whole(path: Path, project: Project, taken: Taken = "whole") -> Suite:
@@ -95,11 +99,19 @@ def require_sound(suite: Suite) -> None:
             raise InputError(f"{where}{case}: {found.message}", found.hint)
 
 
+def require_skill(skill: Skill, command: str) -> None:
+    if skill.subject == "instructions":
+        raise InputError(
+            f"`{command}` is for skills, and {os.path.relpath(skill.path)} is an instruction file",
+            "`run`, `lint` and `ablate` work on it",
+        )
+
+
 def siblings_of(suite: Suite, project: Project) -> tuple[Skill, ...]:
     """The skills that the `siblings` setting installs beside this one, in both arms."""
     wanted, own = project.settings.siblings, suite.skill
     folders: list[Path] = []
-    if wanted is True and not (own.is_several or (own.folder / ".git").exists()):
+    if wanted is True and own.subject == "skill" and not (own.folder / ".git").exists():
         folders = [Path(entry) for entry in children(own.folder.parent) if skill_file(Path(entry))]
     for pattern in () if isinstance(wanted, bool) else wanted:
         matches = matching(pattern, project.root)
@@ -111,7 +123,7 @@ def siblings_of(suite: Suite, project: Project) -> tuple[Skill, ...]:
     siblings: dict[str, Skill] = {}
     for folder in dict.fromkeys(map(real, folders)):
         # A skill that holds this one would bring it into the baseline.
-        if not own.folder.is_relative_to(folder):
+        if own.page or not own.folder.is_relative_to(folder):
             other = read_suite(folder, repository(repository_root(folder, folder, project.root)))
             skill = other.skill
             if not skill.files and "the limit of" in other.problems[0].message:
@@ -124,6 +136,8 @@ def siblings_of(suite: Suite, project: Project) -> tuple[Skill, ...]:
 def _where_to_look(path: Path) -> str:
     if is_plugin(real(path)):
         return "to evaluate a plugin's commands, agents and hooks, add --whole"
+    if pages := [page for one in children(path) for page in find_instructions(Path(one))]:
+        return f"to measure its instruction file, give {os.path.relpath(pages[0])} as the path"
     for above in real(path).parents:
         if skill_file(above):
             return f"did you mean {os.path.relpath(above)}?"
@@ -215,9 +229,10 @@ def one_suite(path: Path, project: Project) -> Suite:
     """The skill at `path`, else the only one under it. Its SKILL.md can be read."""
     suites = load_suites([path], project)
     folder = path.resolve().parent if path.is_file() else path.resolve()
-    here = [suite for suite in suites if suite.skill.folder == folder]
+    here = [suite for suite in suites if suite.skill.path == folder]
+    here = here or [suite for suite in suites if not suite.skill.page]
     if len(here or suites) > 1:
-        folders = quoted(os.path.relpath(suite.skill.folder) for suite in suites)
+        folders = quoted(os.path.relpath(suite.skill.path) for suite in suites)
         raise InputError(f"there are {len(suites)} skills under {path}", f"name one: {folders}")
     [suite] = here or suites
     if not suite.skill.files:

@@ -74,7 +74,7 @@ def evaluate_one(
     bench: Bench, skill: Skill, globs: Sequence[str] = (), baseline: str | None = None
 ) -> Run:
     """On the first target. Other skills that its folder may hold are not run."""
-    selection = select(bench, [skill.folder], globs, baseline=baseline)
+    selection = select(bench, [skill.path], globs, baseline=baseline)
     wanted = (skill.name, bench.targets.names[0])
     selection.drafts = [d for d in selection.drafts if (d.plan.skill, d.plan.target) == wanted]
     selection.suites = [suite for suite in selection.suites if suite.skill.name == skill.name]

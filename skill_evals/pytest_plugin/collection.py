@@ -11,6 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from skill_evals.cases.discovery import find_skills
+from skill_evals.cases.instructions import NAMES, find_instructions
 from skill_evals.cases.model import Case, Suite
 from skill_evals.errors import InputError, SetupError
 from skill_evals.planning.suites import load_suites
@@ -37,12 +38,12 @@ class SkillFile(pytest.File):
         self._runs: dict[str, Run] = {}
 
     def collect(self) -> Iterator[pytest.Item]:
-        suite, whole = self._suite, self.path.name.lower() == "skill.md"
+        suite, whole = self._suite, self.path.suffix.lower() == ".md"
         cases = [c for c in suite.cases if whole or c.source.resolve() == self.path.resolve()]
         with failing_plainly():
             if suite.has_error:
                 raise InputError("\n".join(problem_lines([suite])))
-            settings = self._account.project(suite.skill.folder).settings
+            settings = self._account.project(suite.skill.path).settings
             targets = Targets(settings).names if cases else []
         if not suite.cases:
             yield NoEvals.from_parent(self, name="skill-gate", suite=suite, account=self._account)
@@ -58,7 +59,7 @@ class SkillFile(pytest.File):
             cases = [one.case for one in items if one.file is self and one.target == target]
             globs = [] if None in cases else [escape(case.id) for case in cases if case]
             baseline = self._account.baseline if None in cases else None  # only the gate needs it
-            with self._account.bench(self._suite.skill.folder, target) as bench:
+            with self._account.bench(self._suite.skill.path, target) as bench:
                 self._runs[target] = evaluate_one(bench, self._suite.skill, globs, baseline)
         return self._runs[target]
 
@@ -73,7 +74,7 @@ class NoEvals(pytest.Item):
     def runtest(self) -> None:
         skill, wanted = self._suite.skill, self._account.baseline
         if wanted is not None:
-            with failing_plainly(), self._account.bench(skill.folder) as bench:
+            with failing_plainly(), self._account.bench(skill.path) as bench:
                 if lost := Baselines(bench, wanted).lost_cases(self._suite):
                     _fail(*unevaluated_lines([Unevaluated(skill.name, lost)]))
         pytest.skip(f"{NO_EVALS}{printable(skill.name)}")
@@ -113,6 +114,8 @@ class Hooks:
         """A skill's cases stand under its SKILL.md, or under an eval file that was named."""
         if file_path.name.lower() == "skill.md":
             suite = self._suites.get(file_path.parent.resolve())
+        elif file_path.name in NAMES:
+            suite = self._suites.get(file_path.parent.resolve() / file_path.name)
         elif file_path.suffix != ".py" and parent.session.isinitpath(file_path):
             source = file_path.resolve()
             owners = (
@@ -145,8 +148,9 @@ class Hooks:
         places = dict.fromkeys(map(self._place_of, given))
         with failing_plainly():
             return {
-                suite.skill.folder: suite
-                for place in filter(find_skills, places)
+                suite.skill.path: suite
+                for place in places
+                if find_skills(place) or find_instructions(place)
                 for suite in load_suites([place], self.account.project(place))
             }
 

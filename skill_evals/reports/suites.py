@@ -29,7 +29,7 @@ def listing_json(suites: Sequence[Suite]) -> dict[str, Any]:
 
 def skill_json(suite: Suite) -> dict[str, Any]:
     problems = list(map(asdict, suite.problems))
-    path = os.path.relpath(suite.skill.folder)
+    path = os.path.relpath(suite.skill.path)
     return {"name": suite.skill.name, "path": path, "problems": problems}
 
 
@@ -57,7 +57,7 @@ def listing_lines(suites: Sequence[Suite], with_checks: bool) -> Iterator[str]:
         tasks = sum(case.kind == "task" for case in suite.cases)
         totals = f"{counted(tasks, 'task')}, {counted(len(suite.cases) - tasks, 'trigger')}"
         name = click.style(one_line(skill.name), bold=True)
-        yield "\n" * bool(number) + f"{name}   {one_line(os.path.relpath(skill.folder))}   {totals}"
+        yield "\n" * bool(number) + f"{name}   {one_line(os.path.relpath(skill.path))}   {totals}"
         rows = [(one_line(c.id, 60), _kind(c), one_line(c.prompt, 70)) for c in suite.cases]
         for case, line in zip(suite.cases, columns(rows), strict=True):
             yield f"  {line}"

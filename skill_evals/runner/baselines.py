@@ -134,6 +134,9 @@ class Baselines:
             for then in commit.without_page(places):
                 if then.skill.name not in names and (lost := self._asked(then.cases)):
                     yield Unevaluated(then.skill.name, lost, has_page=False)
+            for then in commit.without_evals(places):
+                if then.skill.name not in names and (lost := self._asked(then.cases)):
+                    yield Unevaluated(then.skill.name, lost)
 
     def _draft(self, suite: Suite, plan: Plan, earlier: Earlier) -> Draft:
         bench = self._bench
@@ -211,10 +214,10 @@ class Baselines:
         return tuple(case.id for case in cases if is_wanted(case.id, case.tags, self._globs))
 
     def _at_ref(self, suite: Suite, siblings: Sequence[str] = ()) -> Earlier | None:
-        folder = suite.skill.folder
+        folder = suite.skill.path
         if folder not in self._at_refs:
             try:
-                root = git_root(folder)
+                root = git_root(suite.skill.folder)
             except SetupError as error:
                 raise InputError(f"--baseline {self._wanted}: {folder}: {error.message}") from error
             if root not in self._commits:
@@ -233,7 +236,7 @@ class Baselines:
                 "give a git ref as the baseline",
             )
         skills_folder = bench.targets.harness(last.target).skills_folder
-        return stored_setup(bench.store, plan, suite.skill.folder, skills_folder)
+        return stored_setup(bench.store, plan, suite.skill, skills_folder)
 
     def _passed(self, suite: Suite, target: str) -> list[Passed]:
         names = {suite.skill.name, *self._former_names(suite, target)}
@@ -247,8 +250,8 @@ class Baselines:
         for last in (result.measurement for result in self._latest if result.target == target):
             folder = (self._bench.project.root / last.path).resolve()
             alike = 2 * sum(case.prompt in prompts for case in last.cases) > len(last.cases)
-            is_gone = not (folder.is_dir() if suite.skill.is_several else skill_file(folder))
-            is_here = folder == suite.skill.folder
+            is_there = folder.is_dir() if suite.skill.is_several else skill_file(folder)
+            is_gone, is_here = not (is_there or folder.is_file()), folder == suite.skill.path
             if last.subject == suite.skill.subject and (is_here or (alike and is_gone)):
                 yield last.skill
 

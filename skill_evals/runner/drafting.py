@@ -184,8 +184,11 @@ def _commit(
     if seen and seen.setup == plan.setup and seen.commit:
         return seen.commit
     skill, skills = suite.skill, (suite.skill, *suite.skill.members, *siblings)
-    files = {real(skill_file(one.folder) or one.folder) for one in skills if not one.is_several}
-    folders = {one.folder for one in skills}
+    files = {real(skill_file(one.path) or one.path) for one in skills if not one.is_several}
+    folders = {one.path for one in skills}
+    if skill.page:
+        files |= {real(skill.folder / file.path) for file in skill.files}
+        folders |= {skill.folder / path for path in skill.left_out}
     installed = [file for one in skills for file in one.files]
     if skill.plugin and not skill.is_several:
         installed += skill.plugin.files
@@ -196,4 +199,4 @@ def _commit(
             source = file.source if isinstance(file.source, Path) else real(case.source)
             files.add(source)
             folders.add(source.parent)
-    return committed_as(project, skill.folder, files, folders)
+    return committed_as(project, skill.path, files, folders)

@@ -173,6 +173,8 @@ def trial_result(stored: Stored) -> TrialResult:
         (check, stored.finding(check) or Finding(None, "not graded yet")) for check in stored.checks
     ]
     own = "" if planned.plan.members and not planned.case.member else f"{planned.skill}/"
+    # A trial that its instruction file did not reach is an error.
+    was_given = planned.spec.has_skill and bool(planned.spec.instructions)
     too_late = planned.case.kind == "trigger" and trial.limit is not None
     return TrialResult(
         arm=planned.arm,
@@ -181,7 +183,7 @@ def trial_result(stored: Stored) -> TrialResult:
         id=trial.id,
         limit=trial.limit,
         grades=tuple(_grade(stored, check, finding) for check, finding in findings),
-        loaded=_loaded(planned, trace) and not too_late,
+        loaded=was_given or (_loaded(planned, trace) and not too_late),
         skill_loads=trace.skill_loads,
         references=tuple(p.removeprefix(own) for p in trace.references if p.startswith(own)),
         leaks=tuple(sorted({*trace.leaks, *leaked})),

@@ -45,7 +45,7 @@ class Selection:
     @property
     def unevaluated(self) -> list[Unevaluated]:
         bare = (suite.skill for suite in self.suites if not (suite.cases or suite.has_error))
-        found = (Unevaluated(skill.name, self.lost.get(skill.folder, ())) for skill in bare)
+        found = (Unevaluated(skill.name, self.lost.get(skill.path, ())) for skill in bare)
         return [*found, *self.orphans]
 
     @property
@@ -103,7 +103,7 @@ def select(
                 suite, problems=(*problems, Problem("error", "", error.message, error.hint))
             )
         selection.suites.append(suite)
-    suites = {os.path.relpath(s.skill.folder, bench.project.root): s for s in selection.suites}
+    suites = {os.path.relpath(s.skill.path, bench.project.root): s for s in selection.suites}
     baselines = None if baseline is None else Baselines(bench, baseline, globs)
 
     def paired(draft: Draft) -> Drafted:
@@ -150,7 +150,7 @@ def _renewing(bench: Bench, draft: Draft) -> Draft:
 def _add_losses(selection: Selection, paths: Sequence[Path], baselines: Baselines) -> None:
     for suite in selection.suites:
         if not (suite.cases or suite.has_error) and not _still_has_evals(suite, selection):
-            selection.lost[suite.skill.folder] = baselines.lost_cases(suite)
+            selection.lost[suite.skill.path] = baselines.lost_cases(suite)
     selection.orphans += baselines.orphans(paths, selection.suites)
 
 
@@ -167,8 +167,8 @@ def _bears_on(problem: Problem, wanted: set[str], globs: Sequence[str]) -> bool:
 
 def _require_own_name(suite: Suite, folders: dict[str, Path]) -> None:
     """Results are kept by name, so two skills with one name would share a history."""
-    first = folders.setdefault(suite.skill.name, suite.skill.folder)
-    if first != suite.skill.folder:
+    first = folders.setdefault(suite.skill.name, suite.skill.path)
+    if first != suite.skill.path:
         raise InputError(
             f'the skill in {first} is also called "{suite.skill.name}"',
             "rename one of them, or give only one as the path",

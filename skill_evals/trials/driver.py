@@ -15,6 +15,7 @@ from skill_evals.traces.stream import EventStream
 from skill_evals.traces.trace import WORKSPACE, Summary
 from skill_evals.trials import home, workspace
 from skill_evals.trials.checkout import lay_out
+from skill_evals.trials.instructions import GivenInstructions
 from skill_evals.trials.opening import Openings
 from skill_evals.trials.outside import Outside
 from skill_evals.trials.prices import trial_cost
@@ -61,8 +62,10 @@ def run_trial(
     before = workspace.capture(
         store, box.workspace, secrets, inputs=[fixtures], checkout=checkout, written=written
     )
+    instructions = GivenInstructions(spec, harness, box)
+    rest = instructions.install(store, installed, before.tree, secrets)
     for place, folder in (("workspace/", box.workspace), ("home/", box.home)):
-        workspace.unpack(store, _under(installed, place), folder, secrets)
+        workspace.unpack(store, _under(rest, place), folder, secrets)
 
     job = Job(
         revealed.prompts,
@@ -71,6 +74,7 @@ def run_trial(
         box.home / spec.plugin if spec.plugin else None,
         revealed.stage.env | secrets.given | box.env,
         replacing=tuple(box.mcp_servers),
+        instructions=bool(spec.instructions),
     )
     reader = reader_for(harness, store, installed)
     stream = EventStream(reader.read, spec.prompts, installed_skills(installed))
@@ -121,11 +125,14 @@ def run_trial(
             for timer in timers:
                 timer.cancel()
         watch.output_is_over()
+        if not watch.error and (unread := instructions.not_received()):
+            watch.spoil(unread)
         raw_blob = reserve.keep(lambda: store.put_blob(raw))
 
     # The name under test is skipped in both arms, so that their trees differ only by the work.
     skills = {spec.skill, *installed_skills(installed)}
     skip = {str(PurePosixPath(harness.skills_folder, name)) for name in skills}
+    skip, edits = skip | instructions.paths, list(instructions.edits())
     inputs = [get_tree(store, before.tree), installed]
     after = reserve.keep(
         lambda: workspace.capture(
@@ -157,7 +164,7 @@ def run_trial(
         tokens=usage.tokens,
         cost=0.0 if harness.free else trial_cost(model, summary),
         leaked_to_files=tuple(sorted({*after.leaks(before), *outside.leaks})),
-        left_out=(*overgrown, *after.left_out),
+        left_out=(*overgrown, *after.left_out, *edits),
         ports=box.ports,
         outside=saved_outside,
         opened=reserve.keep(lambda: openings.keep(store)),

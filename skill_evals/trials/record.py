@@ -67,6 +67,8 @@ class TrialSpec(Record, frozen=True):
     sets_model: bool = False
     # Of a plugin or folder: the skills that the listing must show, or in the control must not.
     members: tuple[str, ...] = ()
+    # Where the subject is an instruction file, the name that the harness reads. In both arms.
+    instructions: str = ""
 
     def key(self, sample: str, repeat: int) -> str:
         return digest(self.identity, sample, repeat)

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from skill_evals.cases.folders import real
+from skill_evals.cases.instructions import find_instructions
 from skill_evals.cases.model import Case, Check, Suite
 from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError
@@ -44,9 +45,10 @@ def latest_results(
         raise InputError(f"no results in {store.place}", "run `skill-evals run` first")
     folders = {r.id: (project.root / r.evaluation.measurement.path).resolve() for r in found}
     # A skill that was removed or renamed keeps its history, and is shown when asked for.
-    chosen = [] if paths else [r for r in found if folders[r.id].is_dir()] or found
+    chosen = [] if paths else [r for r in found if folders[r.id].exists()] or found
     for path in paths:
-        place = (path.parent if path.is_file() else path).resolve()
+        pages = find_instructions(path) if path.is_file() else []
+        place = pages[0] if pages else (path.parent if path.is_file() else path).resolve()
         under = [r for r in found if folders[r.id].is_relative_to(place)]
         under = under or [r for r in found if r.evaluation.skill == str(path)]
         if not under:
@@ -123,12 +125,10 @@ def edit_warnings(project: Project, measured: Sequence[Measurement]) -> Iterator
 def suites_now(project: Project, measured: Sequence[Measurement]) -> dict[str, Suite]:
     """By `Measurement.path`, but for skills that are gone or cannot be read."""
     paths = {real(project.root / one.path): one.path for one in measured}
-    folders = list(filter(skill_file, paths))
+    folders = [path for path in paths if skill_file(path) or path.is_file()]
     with suppress(InputError):
         suites = load_suites(folders, project) if folders else ()
-        return {
-            paths[s.skill.folder]: s for s in suites if s.skill.folder in paths and s.skill.files
-        }
+        return {paths[s.skill.path]: s for s in suites if s.skill.path in paths and s.skill.files}
     return {}
 
 
@@ -168,5 +168,5 @@ def never_run(project: Project, paths: Sequence[Path], results: Sequence[Recorde
     found: dict[Path, Suite] = {}
     for path in paths or [project.root]:
         with suppress(InputError):  # a skill's name, or a folder whose skills are gone
-            found |= {suite.skill.folder: suite for suite in load_suites([path], project)}
+            found |= {suite.skill.path: suite for suite in load_suites([path], project)}
     return [suite for suite in found.values() if suite.skill.name not in measured]

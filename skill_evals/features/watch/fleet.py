@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from skill_evals.cases.discovery import find_skills
+from skill_evals.cases.instructions import find_instructions
 from skill_evals.cases.model import Suite
 from skill_evals.errors import InputError, UserError
 from skill_evals.planning.plan import Plan
@@ -164,7 +165,8 @@ class Fleet:
     def _find_suites(self) -> dict[str, list[Suite]]:
         project = self._bench.project
         found: defaultdict[str, list[Suite]] = defaultdict(list)
-        for suite in load_suites([project.root], project) if find_skills(project.root) else ():
+        has_any = find_skills(project.root) or find_instructions(project.root)
+        for suite in load_suites([project.root], project) if has_any else ():
             found[suite.skill.name].append(suite)
         # A path that was typed may be outside the project, or say which namesake is meant.
         for skill, flags in self._flags.items():
@@ -192,7 +194,7 @@ def _sound(namesakes: list[Suite]) -> Suite:
     require_sound(suite)
     if others:
         raise InputError(
-            f"the skills in {suite.skill.folder} and {others[0].skill.folder} have one name",
+            f"the skills in {suite.skill.path} and {others[0].skill.path} have one name",
             "rename one of them",
         )
     return suite

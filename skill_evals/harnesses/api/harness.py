@@ -23,12 +23,13 @@ from skill_evals.harnesses.api.connection import (
     text_of,
     tokens_used,
 )
-from skill_evals.harnesses.api.loop import Conversation, LoopReader, Tuning
+from skill_evals.harnesses.api.loop import SENT, Conversation, LoopReader, Tuning
 from skill_evals.harnesses.base import (
     Answer,
     Box,
     Harness,
     Identity,
+    Instructions,
     Job,
     Login,
     Question,
@@ -48,6 +49,7 @@ NO_SCHEMA = re.compile("schema|grammar|output.(config|format)", re.IGNORECASE)
 
 class LoopHarness(Harness):
     skills_folder = tools.FOLDER
+    instructions = Instructions(wording.INSTRUCTION_FILE, SENT)
     needs_sandbox = False
     confines_commands = True
     takes_user = True

@@ -27,6 +27,8 @@ Line = dict[str, Any]
 # Asking again here is cheaper than starting the whole trial again.
 RETRY_SECONDS = (0.5, 2.0, 8.0)
 LONGEST_WAIT = 60.0
+# In HOME: the system prompt, where it has an instruction file.
+SENT = ".sent.jsonl"
 
 KINDS: dict[str, ToolKind] = {
     "list_files": "search",
@@ -58,6 +60,11 @@ class Conversation:
         if tuning.temperature is not None:
             self._extra["temperature"] = tuning.temperature
         self._messages: list[dict[str, Any]] = []
+        self._system = wording.SYSTEM
+        if job.instructions and (page := box.workspace / wording.INSTRUCTION_FILE).is_file():
+            text = page.read_text("utf-8", "replace")
+            self._system = wording.INSTRUCTED.format(system=self._system, instructions=text)
+            (box.home / SENT).write_bytes(msgspec.json.encode({"system": self._system}))
 
     def hold(self) -> Iterator[Line | None]:
         """None says that more of a reply has come."""
@@ -132,7 +139,7 @@ class Conversation:
             self._check_running()
             try:
                 reply = self._connection.stream(
-                    system=wording.SYSTEM,
+                    system=self._system,
                     tools=self._tools.definitions,
                     messages=self._with_cache_mark(),
                     max_tokens=self._tuning.max_tokens,

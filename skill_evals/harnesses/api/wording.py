@@ -34,5 +34,9 @@ SHELL_TOOL = tool("shell", "Run a bash command.", "command")
 # Offered only where the case has a user, so that no other key changes.
 ASK_TOOL = tool("ask_user", "Ask the user one question, and wait for the answer.", "question")
 
+# Sent only where an instruction file is under test, so that no other key changes.
+INSTRUCTION_FILE = "AGENTS.md"
+INSTRUCTED = "{system}\n\nThe project's instructions, from AGENTS.md:\n\n{instructions}"
+
 _ALL = (TOOL_REVISION, SYSTEM, SKILL_TOOL, SKILL_FOLDER, INVOKED, FILE_TOOLS, SHELL_TOOL)
 VERSION = digest(*_ALL)[:8]

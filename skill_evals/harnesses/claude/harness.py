@@ -17,7 +17,16 @@ from skill_evals.documents import read_json
 from skill_evals.errors import InputError, SetupError
 from skill_evals.harnesses.api.harness import MODELS
 from skill_evals.harnesses.asking import QuestionHook
-from skill_evals.harnesses.base import Answer, Box, Identity, Job, Login, Question, Reader
+from skill_evals.harnesses.base import (
+    Answer,
+    Box,
+    Identity,
+    Instructions,
+    Job,
+    Login,
+    Question,
+    Reader,
+)
 from skill_evals.harnesses.claude import context, login
 from skill_evals.harnesses.claude.login import (
     EFFORT_VARIABLE,
@@ -91,6 +100,9 @@ class ClaudeCode(ProgramHarness):
         "claude", "@anthropic-ai/claude-code", "claude_agent_sdk/_bundled/claude", ("2.1.358",)
     )
     skills_folder = ".claude/skills"
+    instructions = Instructions(
+        "CLAUDE.md", ".claude/projects/*/*.jsonl", b'"type":"instructions"', import_depth=4
+    )
     default_model: ClassVar[str] = "sonnet"
     judge_model = "haiku"
     efforts = ("low", "medium", "high", "xhigh", "max")

@@ -22,6 +22,7 @@ from skill_evals.harnesses.base import (
     Box,
     Confinement,
     Identity,
+    Instructions,
     Job,
     Login,
     Process,
@@ -101,6 +102,12 @@ class Codex(ProgramHarness):
     name = "codex"
     maker = Maker("codex", "@openai/codex", "codex_cli_bin/bin/codex", ("0.173.0",))
     skills_folder = ".agents/skills"
+    instructions = Instructions(
+        "AGENTS.md",
+        ".codex/sessions/*/*/*/rollout-*.jsonl",
+        b'"text":"# AGENTS.md instructions',
+        most_bytes=32 << 10,
+    )
     efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra")
     takes_mcp_servers = True
     takes_user = True

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from skill_evals.grading.base import object_schema
-from skill_evals.harnesses.base import Question
+from skill_evals.harnesses.base import Job, Question
 from skill_evals.harnesses.registry import open_harness
+from skill_evals.sandbox.sandbox import open_box
 from skill_evals.traces.events import (
     Damage,
     Failed,
@@ -19,7 +20,9 @@ from skill_evals.traces.events import (
     ToolCall,
     ToolResult,
 )
-from skill_evals_tests.harnesses.programs.conversation import ask, converse, skill
+from skill_evals.trials.record import Stage
+from skill_evals.trials.workspace import set_up
+from skill_evals_tests.harnesses.programs.conversation import ask, converse, sandbox_for, skill
 from skill_evals_tests.scripted import (
     Drop,
     Fail,
@@ -64,6 +67,30 @@ def target(request, model, monkeypatch):
 
 def home_files():
     return {path: path.read_bytes() for path in Path.home().rglob("*") if path.is_file()}
+
+
+def test_an_instruction_file_reaches_the_model_and_the_harness_records_that(target, model):
+    harness = open_harness(target)
+    how = harness.instructions
+    model.script = steps(Shell("cat notes.md"), Say("Hello."))
+    files = {
+        how.name: 'Say "ahoy", é.\n\n@style.md\n',
+        "style.md": "Be brief.",
+        "notes.md": "Tides.",
+    }
+    with open_box(sandbox_for(harness)) as box:
+        set_up(box, Stage(fixtures=""), harness.skills_folder)
+        for name, text in files.items():
+            (box.workspace / name).write_text(text)
+        list(harness.run(Job(("Go.",), instructions=True), box))
+        recorded = harness.instructions_sent(box)
+
+    first, last = model.requests
+    assert first.text.count('Say "ahoy", é.') == 1
+    assert ("Be brief." in first.text) == bool(how.import_depth)
+    assert 'Say "ahoy", é.' in recorded
+    assert "Tides." in last.text
+    assert "Tides." not in recorded
 
 
 def test_a_conversation_is_traced_and_the_arms_differ_only_in_the_skill(target, model):
