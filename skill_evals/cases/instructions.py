@@ -138,7 +138,8 @@ def _read(page: Path, bare: Skill, hidden: Collection[Path]) -> Skill:
     if not read_text(source).strip():
         raise DocumentError(page, "it is empty, so there is nothing to measure")
     start = source.relative_to(root).as_posix()
-    files, waiting, left_out = {start: read_bytes(source)}, [start], {}
+    files, waiting = {start: read_bytes(source)}, [start]
+    left_out: dict[str, None] = {}
     for path in waiting:
         for target in _imports_of(path, files[path], is_page=path == start):
             if target in files or target in left_out:

@@ -98,7 +98,7 @@ def test_the_control_has_none_in_the_repository_its_history_or_the_files(author)
         "./docs/style.md:Keep every greeting brief.",
     }
     assert '{"name": "then"}' in theirs
-    assert author.show(ran.trials("ada")[0])["files"] == []
+    assert author.show(ran.trials("ada")[0])["trace"]["files_changed"] == []
 
 
 def test_a_setup_that_leaves_an_instruction_file_is_an_error(author):
@@ -118,7 +118,7 @@ def test_the_agents_edit_to_the_file_is_reported_and_is_not_its_work(author):
 
     for arm in ("with_skill", "without_skill"):
         [trial] = ran.trials("ada", arm)
-        assert [one["path"] for one in author.show(trial)["files"]] == ["out.txt"]
+        assert [one["path"] for one in author.show(trial)["trace"]["files_changed"]] == ["out.txt"]
         assert "change to AGENTS.md was not kept" in trial["damage"][0]
 
 
