@@ -47,13 +47,15 @@ def ablate(
 ) -> None:
     """Find which sections and reference files a skill needs, and propose a shorter one.
 
+    Of an instruction file, the parts are its paragraphs.
+
     Exits 3 if a cap or an error cut it short, which the same command resumes, and 4 if
     there is not enough evidence.
 
     \b
     Examples:
       skill-evals ablate skills/triage --max-cost 20
-      skill-evals ablate skills/triage --apply
+      skill-evals ablate AGENTS.md --apply
     """
     from skill_evals.cli import console
     from skill_evals.features.ablate import output
@@ -110,10 +112,12 @@ def improve(path: Path, applies: bool, yes: bool, as_json: bool, **flags: Any) -
     from skill_evals.features.experiment import open_experiment
     from skill_evals.features.improve.output import improvement_json, improvement_text
     from skill_evals.features.improve.rewrite import Options, Rewrite
+    from skill_evals.planning.suites import one_suite, require_skill
     from skill_evals.runner.bench import Bench
 
     own = {name: flags.pop(name) for name in Options.__struct_fields__}
     with Bench(options.project([path], **flags)) as bench:
+        require_skill(one_suite(path, bench.project).skill, "improve")
         experiment = open_experiment(bench, path)
         rewrite = Rewrite(experiment, Options(**{name: v for name, v in own.items() if v}))
         console.agree_to_experiment(bench, rewrite.forecast(), yes=yes)

@@ -15,7 +15,7 @@ from skill_evals.grading.base import object_schema
 from skill_evals.grading.judge import Judge
 from skill_evals.harnesses.base import ProviderError, Question
 from skill_evals.planning.planner import invokes
-from skill_evals.planning.suites import load_suites, loads_by_itself, offered
+from skill_evals.planning.suites import load_suites, loads_by_itself, offered, require_skill
 from skill_evals.records import Record
 from skill_evals.reports.text import case_name, columns, dollars, one_line
 from skill_evals.runner.bench import Bench
@@ -74,6 +74,8 @@ class Estimate(Record, frozen=True):
 def suites_to_estimate(bench: Bench, paths: Sequence[Path], globs: Sequence[str]) -> list[Suite]:
     """Those with an error, and those with a trigger that leaves the choice to the agent."""
     suites = load_suites(paths, bench.project)
+    if all(suite.skill.subject == "instructions" for suite in suites):
+        require_skill(suites[0].skill, "estimate")
     wanted = [suite for suite in suites if suite.has_error or _open_triggers(suite, globs)]
     if not wanted:
         raise InputError(

@@ -19,6 +19,7 @@ from skill_evals.features.review.opinions import narrate
 from skill_evals.harnesses.registry import read_target
 from skill_evals.planning.plan import load_plan
 from skill_evals.planning.stored import judge_model
+from skill_evals.planning.suites import require_skill
 from skill_evals.records import ARMS, Record
 from skill_evals.reports.notes import baseline_lines
 from skill_evals.reports.text import interval, one_line
@@ -259,6 +260,17 @@ class Drift(Record, frozen=True):
         wholes = (self.comparison.tasks, self.comparison.triggers)
         leaner = self.tokens is not None and self.tokens.high < -TOKEN_ALLOWANCE
         return bool(self.comparison.named("better")) or "better" in wholes or leaner
+
+
+def leave_out_instructions(bench: Bench, selection: Selection) -> None:
+    """A snapshot beside an instruction file would be in the repository that its cases work in."""
+    skills = [suite for suite in selection.suites if suite.skill.subject != "instructions"]
+    for suite in (one for one in selection.suites if one not in skills):
+        if not skills:
+            require_skill(suite.skill, "snapshot")
+        bench.tally.note(f"{suite.skill.name} is left out: an instruction file has no snapshot")
+    selection.suites = skills
+    selection.drafts = [d for d in selection.drafts if d.plan.subject != "instructions"]
 
 
 def require_snapshots(bench: Bench, selection: Selection) -> None:

@@ -47,6 +47,8 @@ def edited(skill: Skill, edits: Sequence[Edit]) -> Skill:
         else:
             old = files.get(edit.path)
             files[edit.path] = InputFile(edit.path, edit.after, bool(old and old.executable))
+    if skill.subject == "instructions":
+        return replace(skill, files=tuple(files.values()))
     page = parse_page(text_of(files[PAGE].read()), skill.folder / PAGE)
     description = page.fields.get("description")
     return replace(

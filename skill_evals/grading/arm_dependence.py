@@ -4,6 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 from skill_evals.cases.answer_key import HARNESS_FOLDER
+from skill_evals.cases.instructions import NAMES, is_own
 from skill_evals.cases.model import Case, Skill
 from skill_evals.grading.base import CheckType
 
@@ -26,6 +27,9 @@ def only_with_skill(check: CheckType, skill: Skill, case: Case) -> bool:
         return False
     text = _unescaped(check.mentions())
     given = " ".join([*(file.path for file in case.files), *case.setup, case.prompt])
+    if skill.subject == "instructions":
+        own = (*NAMES, *(file.path for file in skill.files if is_own(file.path)))
+        return any(name in text for name in own)
     paths = (PurePosixPath(file.path) for file in skill.files)
     # By its bare name only a script counts: a skill's template often shares the output's name.
     names = (

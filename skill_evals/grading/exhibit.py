@@ -17,6 +17,7 @@ from typing import NamedTuple
 from skill_evals.grading.base import Evidence
 from skill_evals.grading.blinding import Blinder
 from skill_evals.grading.changes import diff, fold, places, saved_outside
+from skill_evals.grading.instruction_text import InstructionText
 from skill_evals.grading.viewing import has_pictures, is_document
 from skill_evals.harnesses.base import Image
 from skill_evals.records import encode
@@ -141,7 +142,7 @@ class Exhibit:
         self.task, self.answer = "\n\n".join(prompts), evidence.trace.answer
         self._blind, self._first_image = blind, first_image
         if blind:
-            self.answer = self._blinder().text(self.answer)
+            self.answer = self._blinder().text(InstructionText(evidence).text(self.answer))
         self._has_services = any(isinstance(event, ServiceCall) for event in evidence.events())
         self.images: list[Image] = []
         steps = self._shown_steps()
@@ -179,7 +180,9 @@ class Exhibit:
 
     def steps(self) -> Iterator[tuple[Event, str]]:
         events = self.evidence.events()
-        return _steps(self._blinder().events(events) if self._blind else events, self.answer)
+        if self._blind:
+            events = self._blinder().events(InstructionText(self.evidence).events(events))
+        return _steps(events, self.answer)
 
     def read(self, path: str, most: int, tree: Tree | None = None) -> Part:
         """A file's text, or a note in its place. Of a long one, `most` bytes at each end."""

@@ -5,7 +5,9 @@ from functools import cache
 
 from msgspec.structs import replace
 
+from skill_evals.cases.nouns import nouns
 from skill_evals.errors import InputError
+from skill_evals.features.ablate.paragraphs import Paragraphs
 from skill_evals.features.ablate.parts import Outline, Part, mentions
 from skill_evals.features.ablate.search import LEAK, Ask, Cut, Seen, Task, UnmeasuredError
 from skill_evals.features.ablate.study import Finding, Findings, study
@@ -37,6 +39,10 @@ class Ablation(Record, frozen=True):
     edits: tuple[Edit, ...]
 
     @property
+    def kind(self) -> str:
+        return "file" if self.parts[0].kind == "paragraph" else "skill"
+
+    @property
     def rows(self) -> list[tuple[Part, Finding]]:
         return list(zip(self.parts, self.findings.parts, strict=True))
 
@@ -49,7 +55,11 @@ class Ablator:
     def __init__(self, experiment: Experiment, budget: int, margin: float) -> None:
         """`margin` is in points."""
         self._experiment, self._budget, self._margin = experiment, budget, margin / 100
-        self._outline = Outline(experiment.files, _used_by_others(experiment))
+        self._outline = (
+            Paragraphs(experiment.files)
+            if experiment.suite.skill.subject == "instructions"
+            else Outline(experiment.files, _used_by_others(experiment))
+        )
         self._trials = _Trials(experiment, self._outline)
         skill = experiment.original.skill
         if not experiment.scored_tasks:
@@ -63,10 +73,11 @@ class Ablator:
     def forecast(self) -> Forecast:
         kinds = [part.kind for part in self._outline.parts]
         parts = [counted(kinds.count(kind), kind) for kind in dict.fromkeys(kinds)]
+        subject = nouns(self._experiment.original)
         steps = (
-            f"measure the skill and the control on {counted(len(self._trials.tasks), 'task')}",
+            f"measure {subject.the} and the control on {counted(len(self._trials.tasks), 'task')}",
             f"take out {' and '.join(parts)}, the largest first",
-            "test the shorter skill, and each part that seems to matter, on fresh trials",
+            f"test the shorter {subject.kind}, and each part that seems to matter, on fresh trials",
         )
         cap = self._experiment.bench.ledger.max_trials
         return self._experiment.forecast(
@@ -113,7 +124,7 @@ def _used_by_others(experiment: Experiment) -> set[str]:
 class _Trials:
     """A `Measure`. Triggers are left out, since no cut changes what they see."""
 
-    def __init__(self, experiment: Experiment, outline: Outline) -> None:
+    def __init__(self, experiment: Experiment, outline: Outline | Paragraphs) -> None:
         self._experiment, self._outline = experiment, outline
         watched = (_watched(case) for case in experiment.original.cases if case.kind == "task")
         self.tasks = [task for task in watched if task]

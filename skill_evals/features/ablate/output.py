@@ -15,10 +15,10 @@ from skill_evals.verdicts.gate import counted
 
 _COLOURS = {"needed": "green", "harmful": "red", "safe_to_cut": "cyan", "not_known": "yellow"}
 _OBSTACLES = {
-    "never_loads": ("the skill never loaded", "Fix its description first."),
-    "scores_zero": ("the skill scores 0", "`skill-evals diagnose` says what to fix first."),
+    "never_loads": ("the {} never loaded", "Fix its description first."),
+    "scores_zero": ("the {} scores 0", "`skill-evals diagnose` says what to fix first."),
     "no_lift": (
-        "the skill was not shown to beat the control",
+        "the {} was not shown to beat the control",
         "`skill-evals run --runs auto` can settle whether it does.",
     ),
 }
@@ -27,7 +27,7 @@ _OBSTACLES = {
 def headline(found: Ablation) -> str:
     findings = found.findings
     if findings.ending in _OBSTACLES:
-        return f"not ablated, since {_OBSTACLES[findings.ending][0]}"
+        return f"not ablated, since {_OBSTACLES[findings.ending][0].format(found.kind)}"
     if not findings.cut:
         all_needed = all(part.label == "needed" for part in findings.parts)
         return "every part is needed" if all_needed else "no cut was confirmed"
@@ -70,9 +70,10 @@ def conclusions(found: Ablation) -> Iterator[str]:
     findings = found.findings
     margin = f"{findings.margin * 100:.3g} points"
     if findings.lift:
-        yield f"The whole skill's lift is {interval(findings.lift, ' points')}."
+        yield f"The whole {found.kind}'s lift is {interval(findings.lift, ' points')}."
     if findings.ending in _OBSTACLES:
-        yield f"Every part of such a skill would show no effect. {_OBSTACLES[findings.ending][1]}"
+        advice = _OBSTACLES[findings.ending][1]
+        yield f"Every part of such a {found.kind} would show no effect. {advice}"
     if findings.cut and findings.change:
         change = interval(findings.change, " points")
         yield f"On fresh trials the cut changes the score by {change}."
@@ -80,7 +81,7 @@ def conclusions(found: Ablation) -> Iterator[str]:
         tasks = "this task" if len(found.tasks) == 1 else f"these {len(found.tasks)} tasks"
         yield f"That holds for {tasks} on this target only: a part that no task needs looks unused."
         if any(part.label == "needed" for part in findings.parts):
-            yield "Needed: in the shorter skill, where a part that said the same may be gone."
+            yield f"Needed: in the shorter {found.kind}, where a part that said the same may be gone."
     elif findings.change:
         change = interval(findings.change, " points")
         yield f"The cut that was tested changes the score by {change}, and may lose something."

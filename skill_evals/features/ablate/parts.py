@@ -27,7 +27,7 @@ _TEXT = ("paragraph_open", "tr_open", "definition")
 class Part(Record, frozen=True):
     """A section is the text from its heading to the next one of any level. `line` is from 1."""
 
-    kind: Literal["section", "reference"]
+    kind: Literal["section", "reference", "paragraph"]
     name: str
     tokens: int
     line: int | None = None

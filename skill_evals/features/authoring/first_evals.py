@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from skill_evals.cases.folders import children
+from skill_evals.cases.instructions import evals_path
 from skill_evals.cases.model import Skill, Suite
 from skill_evals.errors import InputError, SetupError
 from skill_evals.features.authoring import drafts, eval_file
@@ -28,7 +29,8 @@ class FirstEvals(Record, frozen=True):
 
 def suite_without_evals(bench: Bench, path: Path) -> Suite:
     suite = one_suite(path, bench.project)
-    taken = [entry for entry in children(suite.skill.folder) if entry.name.lower() == "eval.yaml"]
+    file = _eval_file(suite.skill)
+    taken = [entry for entry in children(file.parent) if entry.name.lower() == file.name.lower()]
     if suite.cases or taken:
         where = os.path.relpath(suite.cases[0].source if suite.cases else taken[0])
         raise InputError(
@@ -40,24 +42,30 @@ def suite_without_evals(bench: Bench, path: Path) -> Suite:
 
 def write_first_evals(bench: Bench, skill: Skill, *, use_model: bool | None) -> FirstEvals:
     """With `use_model` None, a model drafts them if one answers; else they are a scaffold."""
-    page, path = SkillPage(skill), skill.folder / eval_file.NAME
+    page, path = SkillPage(skill), _eval_file(skill)
     cases, comment = drafts.scaffold(page), drafts.COMMENT
+    if skill.subject == "instructions":
+        cases, comment = drafts.instruction_scaffold(page), drafts.INSTRUCTION_COMMENT
     drafted_by, no_model = None, ""
     if use_model is not False:
         try:
             target = bench.targets.names[0]
             cases = _drafted(bench, target, skill, page)
-            drafted_by, comment = target, drafts.MODEL_COMMENT.format(target=target)
+            drafted_by, comment = target, drafts.MODEL_COMMENT.format(target, page.file)
         except (SetupError, ProviderError, HaltedError) as error:
             no_model = error.message if isinstance(error, SetupError) else str(error)
             if use_model:
                 hint = "`skill-evals init --no-model` writes a scaffold instead"
                 raise SetupError(f"no model drafted the evals: {no_model}", hint) from error
     # With `paths`, Claude Code offers it only once the agent has touched a matching file.
-    if not loads_by_itself(skill) or skill.frontmatter.get("paths"):
+    if skill.page or not loads_by_itself(skill) or skill.frontmatter.get("paths"):
         cases = [case for case in cases if case.is_task]
     eval_file.create(path, comment, cases)
     return FirstEvals(path, tuple(cases), drafted_by, no_model)
+
+
+def _eval_file(skill: Skill) -> Path:
+    return evals_path(skill.path) if skill.page else skill.folder / eval_file.NAME
 
 
 def _drafted(bench: Bench, target: str, skill: Skill, page: SkillPage) -> list[NewCase]:
