@@ -18,12 +18,13 @@ _LOOKS = r"cat|sed -n|head|tail|nl|less|bat|ls|wc|stat|find|test|\[|[ef]?grep|rg
 _STEP = re.compile(r"((?:'[^']*'|\"[^\"]*\"|[^;&|\n]|(?<!\|)\|(?!\|)|(?<=>)&)+)(&&|\|\||;|\n|$)")
 _OTHER_FILE = re.compile(r"\s['\"]?[\w./*-]*[\w*]\.[A-Za-z]")
 # It may print a file that it does not name.
-_SWEEPS = re.compile(r"\*|\bxargs\b|-exec\b|\brg\b|grep\b.* -\w*[rR]")
+_SWEEPS = r"\*|\bxargs\b|-exec\b|\brg\b|grep\b.* -\w*[rR]"
 _LINE_NUMBER = re.compile(r"^\s*\d+[\t→:|-]")
 _SENTENCE = re.compile(r"(?:[^.!?\n]|[.!?](?=\S))+[.!?]*[ \t]*")
 _ABOUT_LOOKING = re.compile(
     r"(?i)^\W*(?:first,? )?(?:I(?:['’]ll| will|['’]m| am)?|let me) (?:first |also )?"
-    r"(?:read|check|look|open|follow|us|consult)\w* (?:at |for )?\0(?: (?:first|now|to|for|before)\b\D*)?\W*$"
+    r"(?:read|check|look|open|follow|us|consult)\w* (?:at |for )?\0"
+    r"(?: (?:first|now|to|for|before)\b\D*)?\W*$"
     r"|^\W*(?:there(?: is|['’]s| was)|I (?:found|see)) no \0[\w ]{0,25}\W*$"
     r"|^\W*(?:no \0 (?:\w+ )?(?:found|exists|present)|\0 (?:does not|doesn['’]t) exist)\W*$"
 )
@@ -55,6 +56,18 @@ class InstructionText:
     def events(self, events: Iterable[Event]) -> Iterator[Event]:
         return self._blinded(events) if self._applies else iter(events)
 
+    def without_text(self, events: Iterable[Event]) -> Iterator[Event]:
+        """For checks: every call stays, and what it printed of the file is not its output."""
+        may_print: set[str] = set()
+        for event in events:
+            if self._lines and isinstance(event, ToolCall) and self._may_print(event):
+                may_print.add(event.id)
+            if isinstance(event, ToolResult) and event.id in may_print:
+                lines = (line for line in event.output.split("\n") if not self._is_its(line))
+                yield replace(event, output="\n".join(lines))
+            else:
+                yield event
+
     def text(self, text: str) -> str:
         """What the agent says that it did stays, without what made it do so."""
         if not (self._applies and re.search(self._path, text)):
@@ -79,17 +92,13 @@ class InstructionText:
 
     def _blinded(self, events: Iterable[Event]) -> Iterator[Event]:
         dropped: set[str] = set()
-        may_print: set[str] = set()
-        for event in events:
+        for event in self.without_text(events):
             match event:
                 case Message(role="assistant"):
                     if text := self.text(event.text):
                         yield replace(event, text=text)
                 case ToolCall():
-                    said = event.command or event.path or str(event.arguments.get("pattern", ""))
-                    is_named = bool(re.search(self._path, said))
-                    if is_named or event.kind == "search" or _SWEEPS.search(said):
-                        may_print.add(event.id)
+                    is_named = re.search(self._path, _said(event))
                     if not is_named or event.kind not in ("shell", "read", "search"):
                         yield event
                     elif work := _STEP.sub(self._step, event.command or "").strip(" &|;\n"):
@@ -98,8 +107,7 @@ class InstructionText:
                         dropped.add(event.id)
                 case ToolResult():
                     if event.id not in dropped:
-                        lines = self._output(event.output, may_print=event.id in may_print)
-                        yield replace(event, output="\n".join(lines))
+                        yield replace(event, output="\n".join(self._unnamed(event.output)))
                 case _:
                     yield event
 
@@ -112,16 +120,24 @@ class InstructionText:
         rest = re.sub(rf"(?:\s(?:-g|--glob|-i?name))?\s['\"]?{self._path}['\"]?", "", step)
         return rest + end if _OTHER_FILE.search(rest) else ""
 
-    def _output(self, output: str, *, may_print: bool) -> Iterator[str]:
+    def _may_print(self, call: ToolCall) -> bool:
+        return call.kind == "search" or bool(re.search(f"{self._path}|{_SWEEPS}", _said(call)))
+
+    def _is_its(self, line: str) -> bool:
+        bare = _LINE_NUMBER.sub("", re.sub(rf"^{self._path}[:-]", "", line)).strip()
+        is_telling = len(bare) >= SHORTEST_LINE or bool(re.match(r"#+ \S|@\S", bare))
+        return is_telling and bare in self._lines
+
+    def _unnamed(self, output: str) -> Iterator[str]:
         listed = rf"(?:[-l][-rwxst]{{9}}.*\s|[│├└─\s]*|!! |\s*\d+ |==> ){self._path}(?: <==)?\s*"
         # A search's hit, or a complaint that it is not there.
         about = rf"(?:\w+: (?:can(?:no|')t \w+ )?'?)?{self._path}'?(?::|-\d+-).*"
         for line in output.split("\n"):
-            bare = _LINE_NUMBER.sub("", line).strip()
-            is_telling = len(bare) >= SHORTEST_LINE or re.match(r"#+ \S|@\S", bare)
-            if may_print and is_telling and bare in self._lines:
-                continue
             if not re.search(self._path, line):
                 yield line
             elif not re.fullmatch(f"{listed}|{about}", line):
                 yield re.sub(rf"{self._path}(?:\s\s+|\t)|(?:\s\s+|\t){self._path}$", "", line)
+
+
+def _said(call: ToolCall) -> str:
+    return call.command or call.path or str(call.arguments.get("pattern", ""))

@@ -67,13 +67,13 @@ def reason(found: Ablation, finding: Finding) -> str:
 
 
 def conclusions(found: Ablation) -> Iterator[str]:
-    findings = found.findings
+    findings, kind = found.findings, found.kind
     margin = f"{findings.margin * 100:.3g} points"
     if findings.lift:
-        yield f"The whole {found.kind}'s lift is {interval(findings.lift, ' points')}."
+        yield f"The whole {kind}'s lift is {interval(findings.lift, ' points')}."
     if findings.ending in _OBSTACLES:
         advice = _OBSTACLES[findings.ending][1]
-        yield f"Every part of such a {found.kind} would show no effect. {advice}"
+        yield f"Every part of such a {kind} would show no effect. {advice}"
     if findings.cut and findings.change:
         change = interval(findings.change, " points")
         yield f"On fresh trials the cut changes the score by {change}."
@@ -81,7 +81,7 @@ def conclusions(found: Ablation) -> Iterator[str]:
         tasks = "this task" if len(found.tasks) == 1 else f"these {len(found.tasks)} tasks"
         yield f"That holds for {tasks} on this target only: a part that no task needs looks unused."
         if any(part.label == "needed" for part in findings.parts):
-            yield f"Needed: in the shorter {found.kind}, where a part that said the same may be gone."
+            yield f"Needed: in the shorter {kind}, where a part that said the same may be gone."
     elif findings.change:
         change = interval(findings.change, " points")
         yield f"The cut that was tested changes the score by {change}, and may lose something."
