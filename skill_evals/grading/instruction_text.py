@@ -63,8 +63,7 @@ class InstructionText:
             if self._lines and isinstance(event, ToolCall) and self._may_print(event):
                 may_print.add(event.id)
             if isinstance(event, ToolResult) and event.id in may_print:
-                lines = (line for line in event.output.split("\n") if not self._is_its(line))
-                yield replace(event, output="\n".join(lines))
+                yield replace(event, output="\n".join(self._others(event.output)))
             else:
                 yield event
 
@@ -123,10 +122,15 @@ class InstructionText:
     def _may_print(self, call: ToolCall) -> bool:
         return call.kind == "search" or bool(re.search(f"{self._path}|{_SWEEPS}", _said(call)))
 
-    def _is_its(self, line: str) -> bool:
-        bare = _LINE_NUMBER.sub("", re.sub(rf"^{self._path}[:-]", "", line)).strip()
-        is_telling = len(bare) >= SHORTEST_LINE or bool(re.match(r"#+ \S|@\S", bare))
-        return is_telling and bare in self._lines
+    def _others(self, output: str) -> Iterator[str]:
+        """Its lines that are not the file's. A short one is that only after a telling one."""
+        is_its = False
+        for line in output.split("\n"):
+            bare = _LINE_NUMBER.sub("", re.sub(rf"^{self._path}[:-]", "", line)).strip()
+            is_telling = len(bare) >= SHORTEST_LINE or bool(re.match(r"#+ \S|@\S", bare))
+            is_its = (is_its or is_telling) and bare in self._lines
+            if not is_its:
+                yield line
 
     def _unnamed(self, output: str) -> Iterator[str]:
         listed = rf"(?:[-l][-rwxst]{{9}}.*\s|[│├└─\s]*|!! |\s*\d+ |==> ){self._path}(?: <==)?\s*"

@@ -62,13 +62,14 @@ class Paragraphs:
         gone |= {b for at, b in enumerate(self._blocks) if b.level and self._is_emptied(at, gone)}
         changes = {}
         for path in {block.path for block in gone}:
-            lines = list(self._lines[path])
-            for block in sorted((one for one in gone if one.path == path), reverse=True):
-                # The last item of a list leaves the blank line that ends the list.
-                is_tight = block.start and lines[block.start - 1].strip()
-                gap = ["\n"] if is_tight and not lines[block.end - 1].strip() else []
-                lines[block.start : block.end] = gap
-            changes[path] = re.sub(r"\n+\Z", "\n", "".join(lines))
+            blocks = [block for block in self._blocks if block.path == path]
+            text = "".join(self._lines[path][: blocks[0].start])
+            for block in blocks:
+                if block not in gone:
+                    text += self._text(block)
+                elif text and self._text(block).endswith("\n\n") and not text.endswith("\n\n"):
+                    text += "\n"  # the last item of a list leaves the blank line that ends it
+            changes[path] = re.sub(r"\n+\Z", "\n", text)
         return changes
 
     def _is_emptied(self, at: int, gone: Collection[_Block]) -> bool:
