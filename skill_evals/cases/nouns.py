@@ -1,5 +1,6 @@
 """What messages and reports call each kind of subject."""
 
+import re
 from pathlib import PurePosixPath
 from typing import NamedTuple, Protocol
 
@@ -12,6 +13,12 @@ class Nouns(NamedTuple):
     kind: str
     the: str
     to_fix: str
+
+    def worded(self, sentence: str) -> str:
+        """One of our sentences about a skill, as it reads for this subject."""
+        if self.kind == "instruction file":
+            sentence = re.sub(r"\b[Tt]he body\b", lambda _: self.to_fix, sentence)
+        return re.sub(r"\bthe skill\b", lambda _: self.the, sentence)
 
 
 class Measured(Protocol):

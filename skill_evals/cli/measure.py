@@ -284,7 +284,7 @@ def snapshot(
     """
     from skill_evals.api import carry_out
     from skill_evals.cli import console
-    from skill_evals.features.snapshots import require_snapshots
+    from skill_evals.features.snapshots import leave_out_instructions, require_snapshots
     from skill_evals.reports import runs
     from skill_evals.runner.bench import Bench
     from skill_evals.runner.outcome import run_of
@@ -294,6 +294,7 @@ def snapshot(
         raise click.UsageError("a snapshot holds every case, so --case goes only with --check")
     with Bench(options.project(paths, **flags)) as bench:
         selection = select(bench, paths, globs, fresh=fresh)
+        leave_out_instructions(bench, selection)
         console.show_problems(selection)
         if check:
             require_snapshots(bench, selection)

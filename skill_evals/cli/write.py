@@ -44,6 +44,7 @@ def init(
     \b
     Examples:
       skill-evals init skills/triage
+      skill-evals init AGENTS.md
       skill-evals init --example feature-flags
     """
     if example is not None:
@@ -63,13 +64,15 @@ def init(
     if first.no_model:
         click.echo(printable(f"no model drafted these: {first.no_model}"), err=True)
     tasks = sum(case.is_task for case in first.cases)
-    what = f"{counted(tasks, 'task')} and {counted(len(first.cases) - tasks, 'trigger')}"
-    how = "made from the skill's own words, so they are biased in its favour"
+    what = counted(tasks, "task")
+    what += "" if skill.page else f" and {counted(len(first.cases) - tasks, 'trigger')}"
+    kind = "file" if skill.page else "skill"
+    how = f"made from the {kind}'s own words, so they are biased in its favour"
     if first.drafted_by:
         how = f"written by {first.drafted_by} ({dollars(bench.tally.cost)})"
     click.echo(printable(f"wrote {os.path.relpath(first.path)}: {what}"))
     click.echo(printable(f"They are drafts, {how}. Read them, and remove `draft: true`."))
-    click.echo(f"next: {_run_command(skill.folder, targets)}")
+    click.echo(f"next: {_run_command(skill.path, targets)}")
 
 
 def _copy(name: str, into: Path) -> None:
@@ -134,13 +137,14 @@ def import_(
     from skill_evals.cli import console
     from skill_evals.features.authoring.eval_file import as_items
     from skill_evals.features.authoring.importing import import_cases
-    from skill_evals.planning.suites import one_suite
+    from skill_evals.planning.suites import one_suite, require_skill
     from skill_evals.trials.tally import Tally
     from skill_evals.verdicts.gate import counted
 
     project = options.project([skill])
     with console.progress(Tally()):
         suite = one_suite(skill, project)
+        require_skill(suite.skill, "import")
         found = import_cases(
             transcripts, suite, project, every=every, should_trigger=should_trigger, replay=replay
         )

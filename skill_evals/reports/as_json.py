@@ -26,6 +26,7 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
 
     return {
         "skill": measurement.skill,
+        "subject": measurement.subject,
         "target": measurement.target,
         "verdict": evaluation.verdict,
         "score": by_arm("score"),

@@ -42,7 +42,9 @@ def run_markdown(run: Run, root: Path, kept: Sequence[str] = ()) -> str:
     if missing := [*run_missing_lines(run.evaluations)]:
         blocks.append(_fenced("\n".join(missing)[:10_000]))
     if rows := [*map(_lost_row, lost), *map(_row, ranked)]:
-        blocks.append("\n".join([*_HEADER, *rows[:_MOST_ROWS]]))
+        only_skills = all(one.measurement.subject == "skill" for one in ranked)
+        header = "\n".join(_HEADER).replace("Skill", "Skill" if only_skills else "Subject")
+        blocks.append("\n".join([header, *rows[:_MOST_ROWS]]))
     if run.unevaluated:
         blocks.append(_fenced("\n".join(unevaluated_lines(run.unevaluated))[:10_000]))
     if faults := [*problem_lines(run.broken), *note_lines(run)]:

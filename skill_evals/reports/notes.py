@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from skill_evals.cases.nouns import nouns
 from skill_evals.records import Arm
 from skill_evals.reports.text import (
     case_name,
@@ -52,7 +53,8 @@ def missing_lines(measurement: Measurement) -> list[str]:
     lines = []
     for need, count in counts.most_common(_MOST_NAMED):
         # An agent with nothing to go on may have made the name up.
-        arm, doubt = ("", "") if need in with_skill else (" without the skill", "if it is real, ")
+        control = f" without {nouns(measurement).the}", "if it is real, "
+        arm, doubt = ("", "") if need in with_skill else control
         where = counted(count, "trial") + arm
         lines.append(f"missing in {where}: the {one_line(str(need))}; {doubt}{need.remedy}")
     more = len(counts) - _MOST_NAMED
@@ -242,7 +244,7 @@ def observation_lines(measurement: Measurement) -> Iterator[str]:
     patterns = advice.check_patterns(measurement)
     if counts := Counter(found.pattern for found in patterns):
         parts = [f"{counts[name]} {words}" for name, words in _PATTERNS.items() if counts[name]]
-        yield f"checks that pass: {', '.join(parts)}"
+        yield nouns(measurement).worded(f"checks that pass: {', '.join(parts)}")
     for name in ("only_without", "always_fails"):
         named = [
             f'"{one_line(found.text, 40)}" ({case_name(found.case, 32)})'
@@ -296,8 +298,8 @@ def _refusal_notes(measurement: Measurement) -> Iterator[str]:
         what = "a check has no result in" if is_grade else "the provider refused"
         cases = _some([case_name(case, 32) for case in dict.fromkeys(c for c, _ in refused)])
         yield (
-            f"{what} {counted(len(refused), 'trial')} {arm.removesuffix('_skill')} the skill "
-            f"({cases}): {one_line(why, 120)}"
+            f"{what} {counted(len(refused), 'trial')} {arm.removesuffix('_skill')} "
+            f"{nouns(measurement).the} ({cases}): {one_line(why, 120)}"
         )
 
 
@@ -331,9 +333,8 @@ def next_step(evaluation: Evaluation) -> tuple[str, tuple[str, ...]]:
         return "no check passes in either arm: read a trial before paying for more repeats", ()
     found = advice.to_settle(evaluation)
     if found is None:
-        return (
-            "too small a difference to settle: add tasks that the agent fails without the skill"
-        ), ()
+        control = f"without {nouns(evaluation.measurement).the}"
+        return f"too small a difference to settle: add tasks that the agent fails {control}", ()
     cost = "cost unknown" if found.cost is None else f"about {dollars(found.cost)}"
     cost += f" and up to {counted(found.judge_calls, 'judge call')}" if found.judge_calls else ""
     max_runs = evaluation.measurement.max_runs

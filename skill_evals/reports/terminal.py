@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import click
 
+from skill_evals.cases.nouns import nouns
 from skill_evals.reports import notes, text
 from skill_evals.reports.text import case_name, columns, one_line, printable
 from skill_evals.verdicts import scores
@@ -86,11 +87,13 @@ def _verdict(evaluation: Evaluation) -> str:
 def _gate_lines(evaluation: Evaluation) -> Iterator[str]:
     if stopped := notes.stop_line(evaluation):
         yield stopped
-    if evaluation.gate.reasons != (PLACE_UNPROVEN,):  # which the headline has just said
+    subject = nouns(evaluation.measurement)
+    said = [subject.worded(PLACE_UNPROVEN.text)]  # by the headline
+    if [reason.text for reason in evaluation.gate.reasons] != said:
         yield from (f"- {one_line(reason.text, 400)}" for reason in evaluation.gate.reasons)
     yield from notes.waiver_lines(evaluation)
     if evaluation.savings:
-        yield f"clearly lower with the skill: {', '.join(evaluation.savings)}"
+        yield f"clearly lower with {subject.the}: {', '.join(evaluation.savings)}"
 
 
 def _arm_lines(evaluation: Evaluation) -> list[str]:
@@ -223,11 +226,13 @@ def case_lines(measurement: Measurement) -> list[str]:
 
 def _remarks(case: CaseResult, measurement: Measurement) -> Iterator[_Remark]:
     if errors := [trial for trial in case.trials if scores.outcome(case, trial) == "error"]:
-        words = f"{counted(len(errors), 'error')}: {_error(errors[0])}"
+        words = f"{counted(len(errors), 'error')}: {_error(errors[0], measurement)}"
         yield _Remark("~" if case.known_issue else "!", words, errors[0])
     refused = [trial for trial in case.trials if scores.outcome(case, trial) == "refused"]
     if refused:
-        yield _Remark("~" if case.known_issue else "!", _why_refused(refused[0]), refused[0])
+        yield _Remark(
+            "~" if case.known_issue else "!", _why_refused(refused[0], measurement), refused[0]
+        )
     done = [t for t in case.arm("with_skill") if t.status == "done" and t not in refused]
     if leaky := [trial for trial in case.arm("with_skill") if trial.leaks]:
         yield _Remark("✗", f"leaked {one_line(', '.join(leaky[0].leaks))}", leaky[0])
@@ -243,8 +248,8 @@ def _remarks(case: CaseResult, measurement: Measurement) -> Iterator[_Remark]:
         yield from _unscored_remarks(done)
 
 
-def _error(trial: TrialResult) -> str:
-    arm = "without the skill, " if trial.arm == "without_skill" else ""
+def _error(trial: TrialResult, measurement: Measurement) -> str:
+    arm = f"without {nouns(measurement).the}, " if trial.arm == "without_skill" else ""
     undecided = next((grade for grade in trial.grades if grade.passed is None), None)
     if trial.status == "done" and undecided:
         check = one_line(undecided.text, 60)
@@ -252,8 +257,8 @@ def _error(trial: TrialResult) -> str:
     return arm + one_line(trial.error, 240)
 
 
-def _why_refused(trial: TrialResult) -> str:
-    arm = "without the skill, " if trial.arm == "without_skill" else ""
+def _why_refused(trial: TrialResult, measurement: Measurement) -> str:
+    arm = f"without {nouns(measurement).the}, " if trial.arm == "without_skill" else ""
     open_grades = (grade.evidence for grade in trial.grades if grade.refused)
     return arm + one_line(next(open_grades, f"the provider refused ({trial.refusal})"), 240)
 
@@ -285,6 +290,8 @@ def _task_remark(
         words = f"{failure}; the sandbox lacks the {one_line(str(trial.missing[0]), 60)}"
     elif trial.unanswered:
         words = f"{failure}; it {one_line(trial.unanswered, 200)}"
+    elif measurement.subject == "instructions":
+        words = f"{failure}: look at {one_line(nouns(measurement).to_fix)}"
     elif trial.loaded:
         words = f"loaded the skill, then {failure}: look at the body"
     else:

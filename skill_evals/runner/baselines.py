@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from skill_evals.cases.folders import real
 from skill_evals.cases.model import Case, Suite
+from skill_evals.cases.nouns import nouns
 from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError, SetupError
 from skill_evals.git import git_root
@@ -99,7 +100,7 @@ class Baselines:
         if self._wanted != PREVIOUS:
             if earlier := self._at_ref(suite, plan.siblings):
                 return self._paired(suite, draft, earlier, self._draft(suite, plan, earlier))
-            return _alone(draft, f"{self._wanted} has no readable version of the skill")
+            return _alone(draft, f"{self._wanted} has no readable version of {nouns(plan).the}")
         own: list[Measurement] = []
         for passed in self._passed(suite, plan.target):
             earlier = self._stored(suite, passed)
@@ -278,7 +279,7 @@ def _what_changed(plan: Plan, baseline: Plan) -> Iterator[str]:
 
 
 def _alone(draft: Draft, why: str) -> tuple[Draft, None]:
-    notes = (*draft.plan.notes, f"{why}, so the skill stands alone")
+    notes = (*draft.plan.notes, f"{why}, so {nouns(draft.plan).the} stands alone")
     return Draft(replace(draft.plan, notes=notes), draft.inputs), None
 
 

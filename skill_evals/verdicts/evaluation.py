@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from skill_evals.cases.nouns import nouns
 from skill_evals.records import Arm, Record
 from skill_evals.settings import GateRules
 from skill_evals.verdicts import arms, gate, refusals, samples, scores, stopping
@@ -132,7 +133,8 @@ def waived(found: Evaluation) -> tuple[Reason, ...]:
     strict = replace(found, rules=GateRules(preferred=found.rules.preferred))
     if not found.gate.passed or found.rules == strict.rules:
         return ()
-    return Gate((*_facts(strict), *_objections(strict))).failures
+    failures = Gate((*_facts(strict), *_objections(strict))).failures
+    return tuple(replace(r, text=nouns(found.measurement).worded(r.text)) for r in failures)
 
 
 def exit_status(evaluations: Iterable[Evaluation]) -> int:
@@ -234,7 +236,8 @@ def _as_counted(
         baseline_preference=against,
         baseline_pairs=baseline.pairs if baseline else (),
     )
-    reached = Gate((*_facts(found), *(unknown or _objections(found))))
+    reasons, subject = (*_facts(found), *(unknown or _objections(found))), nouns(measurement)
+    reached = Gate(tuple(replace(one, text=subject.worded(one.text)) for one in reasons))
     is_open = rules.no_regression and reached.is_unproven and stop != "cut_short"
     return replace(found, gate=reached, undecided=_undecided(found) if is_open else ())
 
@@ -286,7 +289,7 @@ def _among_samples(
         text = (
             f"an earlier sample of this version failed ({failed[0].gate.failures[0].text}), which "
             f"stands until the others have {samples.OUTWEIGHED_BY} times its repeats: "
-            "fix the skill, or raise --runs"
+            f"fix {nouns(found.measurement).the}, or raise --runs"
         )
         return replace(found, gate=Gate((*reasons, Reason("unproven", text))), undecided=())
     reached = Gate(tuple(reasons))

@@ -34,6 +34,8 @@ class ContextCost(Record, frozen=True):
 def skill_text(store: Store, measurement: Measurement, member: str = "") -> SkillText | None:
     """None where the store no longer has it. A plugin or folder has only its members'."""
     with suppress(LostBlobError):
+        if measurement.subject == "instructions":
+            return _instructions(store, measurement)
         files = _files(store, measurement, member) if member or not measurement.members else {}
         if "SKILL.md" in files:
             page = store.read_blob(files["SKILL.md"].blob).decode("utf-8-sig", errors="replace")
@@ -43,6 +45,13 @@ def skill_text(store: Store, measurement: Measurement, member: str = "") -> Skil
                 head[1].removesuffix("\n") if head else "", page[head.end() if head else 0 :], sizes
             )
     return None
+
+
+def _instructions(store: Store, measurement: Measurement) -> SkillText:
+    """With its imports, as one body."""
+    files = sorted(get_tree(store, measurement.version).items())
+    texts = (store.read_blob(file.blob).decode("utf-8-sig", "replace") for _, file in files)
+    return SkillText("", "\n\n".join(texts), {})
 
 
 def context_cost(text: SkillText) -> ContextCost:

@@ -18,7 +18,7 @@ _WORDS = {
     "regressed": "regressed",
     "suspected": "a change is suspected",
     "incomplete": "could not be measured",
-    "caught_up": "the model has caught up: consider retiring this skill",
+    "caught_up": "the model has caught up: consider retiring it",
     "improved": "improved",
     "unchanged": "unchanged",
 }

@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element, tostring
 import leather
 from markupsafe import Markup
 
+from skill_evals.cases.nouns import nouns
 from skill_evals.records import ARMS
 from skill_evals.reports.text import interval, points
 from skill_evals.verdicts import scores
@@ -143,7 +144,8 @@ def cost_chart(evaluation: Evaluation, on_all_targets: Sequence[Evaluation]) -> 
     chart.add_y_scale(0, 100)
     chart.set_y_axis(_axis("{:.0f}%".format, (0, 25, 50, 75, 100)))
     _add(chart, drawn)
-    label = f"Score against {'tokens' if in_tokens else 'cost'}, with and without the skill"
+    subject = nouns(evaluation.measurement).the
+    label = f"Score against {'tokens' if in_tokens else 'cost'}, with and without {subject}"
     return CostChart(_svg(chart, label), in_tokens, list(means))
 
 

@@ -12,6 +12,7 @@ import msgspec
 from markupsafe import Markup
 
 from skill_evals.cases.model import Suite
+from skill_evals.cases.nouns import nouns
 from skill_evals.errors import InputError
 from skill_evals.features import fix as fixes
 from skill_evals.features import history as versions
@@ -106,6 +107,7 @@ def _template() -> jinja2.Template:
         headings=HEADINGS,
         improvements=improvements,
         notes=notes,
+        nouns=nouns,
         advice=advice,
         text=text,
         versions=versions,
