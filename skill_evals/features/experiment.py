@@ -17,6 +17,7 @@ from skill_evals.cases.model import Suite
 from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError
 from skill_evals.features.variants import PAGE, Changes, Edit, edited, edits_of, text_of
+from skill_evals.planning.borrowing import with_loans
 from skill_evals.planning.plan import Plan, Sample
 from skill_evals.planning.planner import Planner
 from skill_evals.planning.suites import one_suite, require_sound, siblings_of
@@ -141,6 +142,8 @@ class Experiment:
         store = self.bench.store
         store.create()
         self._inputs.save(store)
+        # All before any runs, so variants that are confirmed side by side share no trial.
+        plans = [with_loans(store, plan) for plan in plans]
         measurements = self._runner.measure(plans, like=self._measured)
         self._measured += measurements
         return measurements

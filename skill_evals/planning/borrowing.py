@@ -188,14 +188,16 @@ class _Slot(NamedTuple):
 
 def _slots(plan: Plan) -> Iterator[_Slot]:
     @cache
-    def shelf(sample: str) -> str:
-        return sharded("versions", digest(plan.skill, plan.target, plan.harness_version, sample))
+    def shelf(skill: str, sample: str) -> str:
+        return sharded("versions", digest(skill, plan.target, plan.harness_version, sample))
 
     for case in plan.cases:
         sample = plan.sample.of(case.key)
         for arm, one in case.arms.items():
             version = Version(f"{case.kind}-{arm}", one.parts["skill"], one.spec.installed)
-            yield _Slot(case, arm, one.spec, case.draw(plan.sample), shelf(sample), version)
+            # A member's trials are those of its own evaluation, and so are its loans.
+            skill = (arm == "with_skill" and case.member) or plan.skill
+            yield _Slot(case, arm, one.spec, case.draw(plan.sample), shelf(skill, sample), version)
 
 
 class _Offer(NamedTuple):
@@ -224,12 +226,12 @@ class _Lending:
         """By the names of the slots, which are of one kind and in one arm."""
         offers: dict[str, _Offer] = {}
         used: dict[str, _Slot] = {}
-        nearest = {slot.shelf: slot for slot in slots}
-        lenders = {shelf: self._lenders(slot) for shelf, slot in nearest.items()}
+        nearest = {slot.record(slot.version): slot for slot in slots}
+        lenders = {own: self._lenders(slot) for own, slot in nearest.items()}
         by_place = cache(lambda name: {one.place: one for one in self._record(name).values()})
         for slot in slots:
             place = slot.place
-            for name in lenders[slot.shelf]:
+            for name in lenders[slot.record(slot.version)]:
                 drawn = by_place(name).get(place)
                 if drawn and (offer := self._offer(drawn, slot.spec)):
                     offers[slot.case.id], used[name] = offer, slot
@@ -248,8 +250,8 @@ class _Lending:
         # Twins may have changed places since an earlier decision, and must not share a trial.
         taken = {
             lent
-            for slot in nearest.values()
-            for drawn in self._record(slot.record(slot.version)).values()
+            for own in nearest
+            for drawn in self._record(own).values()
             for lent in (drawn.loan.lent if drawn.loan else ())
         }
         loans: dict[str, Loan | None] = {}
