@@ -105,7 +105,7 @@ def outlooks(bench: Bench, plan: Plan, baseline: Plan | None) -> list[Outlook]:
     if most is None or all(outlook.is_done for outlook in now):
         return now
     own = unshared(beside(bench, baseline, due), plan)
-    reached = {case.id: most for case in own.cases if case.is_repeated or case.member}
+    reached = {case.id: most for case in own.cases if case.is_repeated}
     lift_is_open = due.max_runs and not due.raised and _is_open(bench, found.measurement)
     last = replace(due, runs=most if lift_is_open else due.runs, raised=reached)
     return [

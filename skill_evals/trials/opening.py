@@ -313,7 +313,7 @@ class _Kernel:
         masks = dict.fromkeys(folders, flags.OPEN | flags.MOVE_SELF | self._writes)
         masks |= dict.fromkeys(files, flags.OPEN | flags.ONESHOT | self._touches)
         masks |= dict.fromkeys(pages, flags.OPEN | self._touches)
-        self._folders, self._inotify = folders, INotify()
+        self._folders, self._inotify, self._is_closed = folders, INotify(), False
         try:
             self._paths = {self._inotify.add_watch(root / p, mask): p for p, mask in masks.items()}
         except OSError:
@@ -322,7 +322,7 @@ class _Kernel:
 
     def events(self) -> Iterator[tuple[str, bool]]:
         """Each path that was opened or touched, or with True a folder that was written to."""
-        for event in () if self._inotify.closed else self._inotify.read(timeout=0):
+        for event in () if self._is_closed else self._inotify.read(timeout=0):
             path = self._paths.get(event.wd, "")
             if event.mask & self._losses or (path in self._folders and event.mask & self._moved):
                 raise _LostTrackError
@@ -332,4 +332,6 @@ class _Kernel:
                 yield path, False
 
     def close(self) -> None:
-        self._inotify.close()
+        """The kernel takes some milliseconds over it, which no trial need wait for."""
+        self._is_closed = True
+        threading.Thread(target=self._inotify.close, daemon=True).start()
