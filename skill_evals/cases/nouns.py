@@ -38,6 +38,6 @@ def nouns(of: Measured) -> Nouns:
         case "instructions":
             return Nouns("instruction file", PurePosixPath(of.path).name, of.path)
         case "whole":
-            return Nouns("plugin", "the plugin", "what it loaded")
+            return Nouns("plugin or folder", "the whole set", "what it loaded")
         case "routing":
             return Nouns("library", "the library", "the descriptions")

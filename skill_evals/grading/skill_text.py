@@ -12,6 +12,7 @@ from itertools import groupby, pairwise
 from msgspec.structs import replace
 
 from skill_evals.grading.base import Evidence
+from skill_evals.grading.instruction_text import InstructionText
 from skill_evals.patterns import lazy
 from skill_evals.sandbox.box import HOME
 from skill_evals.shell import SCRIPT, Step, read_command
@@ -223,7 +224,7 @@ class SkillText:
 def with_outputs_of_work(evidence: Evidence) -> Iterator[tuple[Event, bool]]:
     """Each event with no skill's text in a tool's output, and whether it only concerns a skill."""
     text, looks = SkillText(evidence.store, evidence.trace, evidence.installed), {}
-    for event in evidence.events():
+    for event in InstructionText(evidence).without_text(evidence.events()):
         if isinstance(event, ToolCall):
             looks[event.id] = text.see(event)
             yield event, looks[event.id].only

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from skill_evals.cases.model import CaseKind
+from skill_evals.cases.nouns import nouns
 from skill_evals.grading.pairs import ORDERS
 from skill_evals.planning.pairs import PRUNED, StoredPair, paired
 from skill_evals.planning.plan import Plan, PlannedTrial
@@ -212,7 +213,7 @@ def _what_changed(planned: PlannedTrial, previous: Plan | None, drawn_anew: str 
     if not part and same[0].conditions != planned.case.conditions:
         return drawn_anew or "the mounts or programs changed"
     if part:
-        return f"the {part} changed"
+        return nouns(plan).worded(f"the {part} changed")
     return "more repeats" if planned.repeat > previous.runs else "not run yet"
 
 

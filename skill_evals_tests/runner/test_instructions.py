@@ -98,7 +98,7 @@ def test_the_control_has_none_in_the_repository_its_history_or_the_files(author)
         "./docs/style.md:Keep every greeting brief.",
     }
     assert '{"name": "then"}' in theirs
-    assert author.show(ran.trials("ada")[0])["trace"]["files_changed"] == []
+    assert "files_changed" not in author.show(ran.trials("ada")[0])["trace"]
 
 
 def test_a_setup_that_leaves_an_instruction_file_is_an_error(author):
@@ -208,6 +208,17 @@ def test_a_breaking_edit_fails_against_the_baseline_whose_trials_are_reused(auth
     assert ran.evaluation["baseline"]["tasks"] == "worse"
     assert ran.evaluation["baseline"]["version"] == passed.evaluation["version"]
     assert all("Be polite" in request.text for request in ran.launches)
+
+
+def test_an_edit_to_an_import_borrows_no_trial_although_no_tool_opened_it(author):
+    author.configure(targets=["api"], runs=1, siblings=["skills/*"])
+    author.skill(name="waver", body="Wave.")
+    instruct(author, f"{PAGE}@docs/style.md\n")
+    author.write("docs/style.md", "Be brief.")
+    author.run("AGENTS.md")
+    author.write("docs/style.md", "Be very brief.")
+
+    assert author.reasons("AGENTS.md") == {"AGENTS.md changed"}
 
 
 def test_a_renamed_file_is_compared_with_what_it_was(author):
