@@ -155,7 +155,8 @@ def _next_step(evaluation: Evaluation, root: Path | None, kept: Sequence[str]) -
     words, flags = notes.next_step(evaluation)
     if flags:
         path = os.path.relpath(root / measurement.path) if root else measurement.path
-        command = ["skill-evals", "run", path, "--target", measurement.target, *kept, *flags]
+        command = ["skill-evals", "run", path, *measurement.flags, "--target", measurement.target]
+        command += [*kept, *flags]
         lacks_cases = measurement.partial and "--case" not in kept
         yield f"{words}{', with the same --case' if lacks_cases else ''}:"
         yield f"  {printable(shlex.join(command))}"
@@ -292,6 +293,10 @@ def _task_remark(
         words = f"{failure}; it {one_line(trial.unanswered, 200)}"
     elif measurement.subject == "instructions":
         words = f"{failure}: look at {one_line(nouns(measurement).to_fix)}"
+    elif trial.loaded and (pages := measurement.pages_to_fix(case, trial)):
+        words = f"{failure}: look at {one_line(', '.join(pages), 200)}"
+    elif trial.loaded and measurement.subject == "whole":
+        words = f"{failure}: look at its hooks and agents"
     elif trial.loaded:
         words = f"loaded the skill, then {failure}: look at the body"
     else:
@@ -321,15 +326,20 @@ def _failure(trial: TrialResult) -> str:
 
 
 def _why_not_loaded(case: CaseResult, trial: TrialResult, measurement: Measurement) -> str:
-    if reasons := failed_loads(trial, measurement.skill):
+    names = measurement.skills_for(case)
+    if reasons := [reason for name in names for reason in failed_loads(trial, name)]:
         return f"tried to load the skill and could not: {one_line(reasons[0])}"
     if trial.limit == "output":
         return "used up its output before it loaded the skill"
     if case.explicit:
         return "did not load the skill, though asked by name"
-    other = taker(trial, measurement.skill)
+    if measurement.members and not case.member:
+        return "loaded none of its skills"
+    other = taker(trial, names[0])
     what = f"loaded {one_line(other, 40)} instead" if other else "did not load the skill"
-    return what + _blame(case, measurement)
+    blame = _blame(case, measurement)
+    pages = measurement.pages_to_fix(case, trial) if blame else []
+    return what + blame + "".join(f" in {one_line(page)}" for page in pages[:1])
 
 
 def _blame(case: CaseResult, measurement: Measurement) -> str:

@@ -154,6 +154,11 @@ class Measurement(Record, frozen=True):
     # Of a plugin or folder: the file of each skill and command by its name, from `path`.
     members: dict[str, str] = {}
 
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """What `run` needs beside `path` to take the same subject."""
+        return (f"--{self.subject}",) if self.subject in ("whole", "routing") else ()
+
     def skills_for(self, case: CaseResult) -> tuple[str, ...]:
         """Those of which one should load in this case."""
         return (case.member,) if case.member else (*self.members,) or (self.skill,)

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 import yaml
 
+import skill_evals
 from skill_evals_tests.author import JUDGED, POSITIVE, TASK, greeter
 from skill_evals_tests.scripted import CallTool, LoadSkill, Say, Shell
 from skill_evals_tests.scripted.programs import TARGETS, log_in_everywhere
@@ -249,3 +250,23 @@ def test_a_plugins_commands_scripts_and_agents_reach_neither_a_check_nor_the_jud
     assert scores(ran) == {"hail": [0.5, 0]}
     [shown] = [question.prompt for question in ran.questions if "toot" in question.prompt]
     assert not re.search("crew|Ship ho|/hail", shown)
+
+
+def test_what_to_fix_names_the_members_file(crew):
+    crew.skill(body="Say nothing.")
+    crew.skill([LEAVE | {"prompt": "Bid Ada farewell"}], name="parter", body=PARTING)
+
+    text = crew.cli("run", "--whole").stdout
+
+    assert ": look at skills/greeter/SKILL.md\n" in text
+    assert ": look at skills/greeter/SKILL.md, skills/parter/SKILL.md\n" in text
+    assert "look at the description in skills/parter/SKILL.md" in text
+    assert "skill-evals run . --whole --target" in text
+    [found] = skill_evals.diagnose(crew.root, ask=False).values()
+    assert {one.case: (one.bucket, one.files) for one in found}["parter/ada"] == (
+        "description",
+        ("skills/parter/SKILL.md",),
+    )
+    assert "case greeter/ada" in crew.cli("show", "greeter/ada", "--arm", "with").stdout
+    assert "crew+whole" in crew.cli("history", ".").stdout
+    assert "works on one skill at a time" in crew.cli("ablate", "--whole").stderr
