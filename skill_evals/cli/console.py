@@ -104,7 +104,10 @@ def prepare_output(path: Path, project: Project, suites: Sequence[Suite] | None 
     if suites is None:
         around = [folder for folder in (place, *place.parents) if skill_file(folder)][:1]
         suites = load_suites(around, project) if around else []
-    for folder in (suite.skill.path for suite in suites):
+    subjects = (suite.skill for suite in suites)
+    # Of a folder that is no plugin, only the skills are installed.
+    installed = (one.members if one.is_several and not one.plugin else [one] for one in subjects)
+    for folder in (skill.path for skills in installed for skill in skills):
         inside = place.is_relative_to(folder) and not place.is_relative_to(project.state)
         if inside and not any(map(_OURS.fullmatch, place.relative_to(folder).parts)):
             raise InputError(

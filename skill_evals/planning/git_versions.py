@@ -15,7 +15,8 @@ from skill_evals.cases.answer_key import instructions_in, is_instruction
 from skill_evals.cases.discovery import find_skills
 from skill_evals.cases.folders import exists, input_file, is_file, real
 from skill_evals.cases.instructions import NAMES, find_instructions, read_instruction_suite
-from skill_evals.cases.model import Case, Check, InputFile, Skill, Suite
+from skill_evals.cases.members import taken_as
+from skill_evals.cases.model import Case, Check, InputFile, Skill, Suite, Taken
 from skill_evals.cases.ownership import Repository
 from skill_evals.cases.skills import PLUGIN_MANIFEST, skill_file
 from skill_evals.cases.suite import read_suite
@@ -23,9 +24,10 @@ from skill_evals.errors import InputError, SetupError
 from skill_evals.git import git
 from skill_evals.grading.registry import build_check
 from skill_evals.planning.commits import is_page, is_versioned, settings_at
+from skill_evals.planning.earlier_whole import in_place_of
 from skill_evals.planning.setups import Earlier, counterparts
-from skill_evals.planning.suites import siblings_of
-from skill_evals.settings import Project, open_project
+from skill_evals.planning.suites import load_whole, siblings_of
+from skill_evals.settings import CONFIG_NAME, Project, open_project
 
 _LINK, _SUBMODULE = "120000", "160000"
 _TOO_LARGE = "the limit of"
@@ -62,6 +64,8 @@ class Commit:
         `siblings` names today's."""
         if now.skill.subject == "instructions":
             return self._instruction_setup(now, siblings)
+        if taken := taken_as(now.skill.name):
+            return self._whole_setup(now, taken, siblings)
         folder = self._find(now.skill)
         if folder is None:
             return None
@@ -88,6 +92,42 @@ class Commit:
         files = [f for f in then.skill.files if not any(map(Path(f.path).is_relative_to, hidden))]
         skill = replace(then.skill, folder=own, files=tuple(files))
         return self._earlier(now, then, skill, siblings, sources)
+
+    def _whole_setup(self, now: Suite, taken: Taken, siblings: Sequence[str]) -> Earlier | None:
+        """In its place, or where its skills have moved from."""
+        folder = self._whole_folder(now.skill)
+        shelved = [one for one in self._skills if one.is_relative_to(folder)]
+        # A plain folder may be a large repository, of which only the skills are wanted.
+        has_more = now.skill.plugin or self._inside(folder / PLUGIN_MANIFEST) in self._paths
+        self._write_under([folder] if has_more or not shelved else shelved)
+        modules = [self._root / p for p in self._under(folder) if self._paths[p] == _SUBMODULE]
+        sources = (file.source for file in now.skill.files if isinstance(file.source, Path))
+        if any(source.is_relative_to(module) for source in sources for module in modules):
+            return None  # a baseline without a submodule's files would be weaker
+        instructions = dict(self._instructions(now, folder))
+        plain = replace(self._project, settings=replace(self._project.settings, evals={}))
+        # The configuration may name eval files that the commit lacks.
+        for project in (self._project, plain):
+            try:
+                then = load_whole(folder, project, taken)
+            except InputError:
+                return None
+            if why := next((p.message for p in then.problems if _TOO_LARGE in p.message), ""):
+                raise self._refusal(now, why)
+            if not any(one.message.startswith(CONFIG_NAME) for one in then.problems):
+                break
+        if not then.skill.files:
+            return None
+        skill = in_place_of(now, then.skill)
+        return self._earlier(now, then, skill, siblings, instructions)
+
+    def _whole_folder(self, whole: Skill) -> Path:
+        here = self._copy / whole.folder.relative_to(self._root)
+        for member in () if self._under(here) else whole.members:
+            if member.folder.is_relative_to(whole.folder) and (then := self._find(member)):
+                above = (then, *then.parents)[len(member.folder.relative_to(whole.folder).parts)]
+                return above if above.is_relative_to(self._copy) else here
+        return here
 
     def _instruction_setup(self, now: Suite, siblings: Sequence[str]) -> Earlier | None:
         """Under its name, or under another of those that harnesses read."""

@@ -12,12 +12,13 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from skill_evals.cases.discovery import EVAL_FOLDER
+from skill_evals.cases.discovery import EVAL_FOLDER, find_skills
 from skill_evals.cases.folders import exists, is_file, real
 from skill_evals.cases.instructions import NAMES
 from skill_evals.cases.model import Case, Suite
 from skill_evals.cases.repository import GitRepository
 from skill_evals.cases.skills import skill_file
+from skill_evals.cases.whole import parts_of
 from skill_evals.cases.written import quoted
 from skill_evals.errors import InputError, SetupError
 from skill_evals.git import git, git_root
@@ -129,7 +130,7 @@ class _Repository:
             raise InputError(
                 f'{place} has no commit "{ref}"', hint or "give a branch, a tag or a commit"
             )
-        if place == suite.skill.path:
+        if place == suite.skill.path and (skill_file(place) or not suite.skill.is_several):
             hint = "give another repository as `path`"
             raise InputError("the skill is the whole repository, so nothing would be left", hint)
         self._commit = commit
@@ -158,6 +159,7 @@ class _Repository:
         page = skill_file(folder) or folder / "SKILL.md"
         if suite.skill.subject == "instructions":
             folder = page = suite.skill.path
+        folders = parts_of(folder, self.place) if suite.skill.is_several else [folder]
 
         def inside(*paths: Path) -> tuple[str, ...]:
             own = (path for path in paths if self.place in path.parents)
@@ -167,13 +169,15 @@ class _Repository:
         # Beside an eval file are its fixtures, graders and expected outputs.
         holders = (up for path in evals for up in Path(path).parents)
         places = {
-            *inside(folder),
+            *inside(*folders),
             *evals,
             *(str(u) for u in holders if EVAL_FOLDER.fullmatch(u.name)),
         }
         listed = ("ls-tree", "-r", "-z", "--name-only", self._head or self._commit, "--")
         committed = (
-            self._source.git(*listed, *inside(folder)).split("\0")[:-1] if self._head else []
+            self._source.git(*listed, *inside(*folders)).split("\0")[:-1]
+            if self._head and inside(*folders)
+            else []
         )
         within = tuple(f"{path}/" for path in evals)
         files = {
@@ -185,6 +189,8 @@ class _Repository:
         text = b"" if is_committed or not is_file(page) else page.read_bytes()
         is_file_subject = suite.skill.subject == "instructions"
         names = NAMES if is_file_subject else tuple(sorted({suite.skill.name, folder.name}))
+        if suite.skill.is_several:
+            names = tuple(sorted({suite.skill.name, *(one.name for one in find_skills(folder))}))
         return Subject(names, tuple(sorted(places)), tuple(sorted(files)), text, is_file_subject)
 
     @cached_property

@@ -2,13 +2,16 @@
 
 import json
 import re
-import subprocess
 
 import pytest
 import yaml
 
 import skill_evals
+from skill_evals.features.watch.fleet import Fleet
+from skill_evals.runner.bench import Bench
+from skill_evals.settings import open_project
 from skill_evals_tests.author import JUDGED, POSITIVE, TASK, greeter
+from skill_evals_tests.git import commit
 from skill_evals_tests.scripted import CallTool, LoadSkill, Say, Shell
 from skill_evals_tests.scripted.programs import TARGETS, log_in_everywhere
 
@@ -48,11 +51,6 @@ def sailor(request):
 
 def own_cases(author, *cases):
     author.write("EVAL.yaml", yaml.safe_dump({"cases": list(cases)}))
-
-
-def git(author, *arguments):
-    identity = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
-    subprocess.run(["git", *identity, *arguments], cwd=author.root, check=True, capture_output=True)
 
 
 def scores(ran):
@@ -165,16 +163,14 @@ def test_a_check_runs_the_scripts_of_several_members_in_both_arms(crew):
     assert scores(crew.run("--whole", "--case", "both")) == {"both": [1, 1]}
 
 
-@pytest.mark.parametrize("baseline", ["previous"])
+@pytest.mark.parametrize("baseline", ["previous", "HEAD"])
 def test_breaking_one_member_fails_the_gate_against_a_baseline(crew, baseline):
     crew.configure(targets=["api"], runs=3)
     crew.skill([TASK])
     crew.skill(
         [LEAVE, LEAVE | {"name": "bo", "prompt": "Take leave of Bo"}], name="parter", body=PARTING
     )
-    git(crew, "init")
-    git(crew, "add", ".")
-    git(crew, "commit", "-m", "first")
+    commit(crew.root)
     assert crew.run("--whole").exit_code == 0
     crew.skill(name="parter", body="Say nothing.")
 
@@ -270,3 +266,31 @@ def test_what_to_fix_names_the_members_file(crew):
     assert "case greeter/ada" in crew.cli("show", "greeter/ada", "--arm", "with").stdout
     assert "crew+whole" in crew.cli("history", ".").stdout
     assert "works on one skill at a time" in crew.cli("ablate", "--whole").stderr
+
+
+def test_the_watch_pays_for_a_whole_only_once_the_settings_list_it(crew):
+    def watched():
+        with Bench(open_project(crew.root)) as bench:
+            return {member.skill: member.watched for member in Fleet(bench).members}
+
+    crew.run("--whole", "--case", "both")
+    assert watched() == {"greeter": True, "parter": True, "crew+whole": False}
+    crew.configure(targets=["api"], runs=1, whole=["."])
+    assert watched()["crew+whole"]
+
+    crew.write("commands/hail.md", "Another")
+    assert "`skill-evals run --whole` measures it again" in crew.cli("report").stderr
+
+
+def test_a_checkout_of_the_plugins_own_repository_holds_none_of_it(crew):
+    crew.model.script = lambda request: (
+        Shell("git grep -i -e ship -e ahoy -e cook HEAD") if request.step == 0 else Say("Done")
+    )
+    crew.write("notes.txt", "Ada is the cook")
+    own_cases(crew, BOTH | {"repository": {"ref": "HEAD"}})
+    commit(crew.root)
+
+    seen = [r.tool_results for r in crew.run("--whole", "--case", "both").requests if r.step]
+
+    assert len(seen) == 2
+    assert all("the cook" in str(one) and ".md" not in str(one) for one in seen)

@@ -11,13 +11,14 @@ from msgspec.structs import replace
 
 from skill_evals.cases.folders import real
 from skill_evals.cases.instructions import find_instructions
-from skill_evals.cases.model import Case, Check, Suite
+from skill_evals.cases.members import taken_as
+from skill_evals.cases.model import Case, Check, Subject, Suite
 from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError
 from skill_evals.harnesses.registry import asked_targets, is_among
 from skill_evals.planning.inputs import Inputs
 from skill_evals.planning.plan import PlannedCase, load_plan
-from skill_evals.planning.suites import load_suites
+from skill_evals.planning.suites import configured_suites, load_suites
 from skill_evals.records import encode
 from skill_evals.reports.text import one_line
 from skill_evals.runner.drafting import suite_secrets
@@ -114,22 +115,29 @@ def edit_warnings(project: Project, measured: Sequence[Measurement]) -> Iterator
     suites = suites_now(project, measured)
     stale: dict[tuple[str, Edited], list[str]] = {}
     for one in measured:
-        if what := edited(project, suites.get(one.path), one):
+        if what := edited(project, suites.get((one.path, one.subject)), one):
             stale.setdefault((one.skill, what), []).append(one.target)
     for (skill, what), targets in stale.items():
         subject = f"{skill} has" if what == "skill" else f"the evals of {skill} have"
         words = f"{subject} been edited since its result on {', '.join(targets)}"
-        yield f"warning: {one_line(words, 400)}; `skill-evals run` measures it again"
+        flag = f" --{taken}" if (taken := taken_as(skill)) else ""
+        yield f"warning: {one_line(words, 400)}; `skill-evals run{flag}` measures it again"
 
 
-def suites_now(project: Project, measured: Sequence[Measurement]) -> dict[str, Suite]:
-    """By `Measurement.path`, but for skills that are gone or cannot be read."""
+def suites_now(
+    project: Project, measured: Sequence[Measurement]
+) -> dict[tuple[str, Subject], Suite]:
+    """By a measurement's `path` and `subject`, but for those that are gone or cannot be read."""
     paths = {real(project.root / one.path): one.path for one in measured}
     folders = [path for path in paths if skill_file(path) or path.is_file()]
+    suites: list[Suite] = []
     with suppress(InputError):
-        suites = load_suites(folders, project) if folders else ()
-        return {paths[s.skill.path]: s for s in suites if s.skill.path in paths and s.skill.files}
-    return {}
+        suites += load_suites(folders, project) if folders else ()
+    for path, taken in {(one.path, taken_as(one.skill)) for one in measured}:
+        with suppress(InputError):
+            suites += load_suites([project.root / path], project, taken) if taken else ()
+    found = (suite for suite in suites if suite.skill.path in paths and suite.skill.files)
+    return {(paths[suite.skill.path], suite.skill.subject): suite for suite in found}
 
 
 def edited(project: Project, suite: Suite | None, measurement: Measurement) -> Edited | None:
@@ -169,4 +177,5 @@ def never_run(project: Project, paths: Sequence[Path], results: Sequence[Recorde
     for path in paths or [project.root]:
         with suppress(InputError):  # a skill's name, or a folder whose skills are gone
             found |= {suite.skill.path: suite for suite in load_suites([path], project)}
-    return [suite for suite in found.values() if suite.skill.name not in measured]
+    listed = configured_suites(paths or [project.root], project)
+    return [suite for suite in (*found.values(), *listed) if suite.skill.name not in measured]

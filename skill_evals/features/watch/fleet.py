@@ -9,10 +9,11 @@ from typing import Any
 
 from skill_evals.cases.discovery import find_skills
 from skill_evals.cases.instructions import find_instructions
+from skill_evals.cases.members import taken_as
 from skill_evals.cases.model import Suite
 from skill_evals.errors import InputError, UserError
 from skill_evals.planning.plan import Plan
-from skill_evals.planning.suites import load_suites, require_sound
+from skill_evals.planning.suites import configured_suites, load_suites, require_sound
 from skill_evals.records import Record, digest
 from skill_evals.runner.bench import Bench, Targets
 from skill_evals.runner.drafting import Draft, draft_plan
@@ -126,6 +127,7 @@ class Fleet:
         self._flags: defaultdict[str, dict[str, Flags]] = defaultdict(dict)
         for flags in bench.store.records("flags", Flags):
             self._flags[flags.skill][flags.target] = flags
+        self._listed = configured_suites([bench.project.root], bench.project)
         self.suites = self._find_suites()
         self.members: list[Member] = []
         self.problems: dict[str, str] = {}
@@ -166,14 +168,15 @@ class Fleet:
         project = self._bench.project
         found: defaultdict[str, list[Suite]] = defaultdict(list)
         has_any = find_skills(project.root) or find_instructions(project.root)
-        for suite in load_suites([project.root], project) if has_any else ():
+        for suite in (*(load_suites([project.root], project) if has_any else ()), *self._listed):
             found[suite.skill.name].append(suite)
         # A path that was typed may be outside the project, or say which namesake is meant.
         for skill, flags in self._flags.items():
             paths = {project.root / one.path for one in flags.values()}
             if len(found.get(skill, ())) != 1 and len(paths) == 1:
                 with suppress(InputError):
-                    typed = [s for s in load_suites([*paths], project) if s.skill.name == skill]
+                    read = load_suites([*paths], project, taken_as(skill))
+                    typed = [suite for suite in read if suite.skill.name == skill]
                     found |= {skill: typed[:1]} if typed else {}
         return dict(found)
 
@@ -182,7 +185,9 @@ class Fleet:
         if not suite.cases:
             return []
         targets = self.targets_of(suite.skill.name)
-        return [self._member(suite, target, watched=on) for target, on in targets.items()]
+        # One look at a folder as a whole does not commit the project to paying for it every night.
+        is_kept = not suite.skill.is_several or any(suite is one for one in self._listed)
+        return [self._member(suite, t, watched=on and is_kept) for t, on in targets.items()]
 
     def _member(self, suite: Suite, target: str, *, watched: bool) -> Member:
         flags, project = self._flags.get(suite.skill.name, {}).get(target), self._bench.project

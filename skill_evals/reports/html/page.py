@@ -60,7 +60,7 @@ def render(project: Project, results: Sequence[Recorded], never_run: Sequence[Su
             project,
             store,
             result,
-            suites.get(result.evaluation.measurement.path),
+            suites.get((result.evaluation.measurement.path, result.evaluation.measurement.subject)),
             [one for one in evaluations if one.skill == result.evaluation.skill],
         )
         for result in results
