@@ -34,6 +34,10 @@ from skill_evals.records import Record, encode
 REQUIREMENTS, CONSTRAINTS = "python/requirements.in", "python/constraints.in"
 PACKAGE_JSON, PACKAGE_LOCK = "node/package.json", "node/package-lock.json"
 DOCKERFILE, CONTEXT = "docker/Dockerfile", "docker/context"
+# Beside a Dockerfile: the `Container` that its trials work in.
+CONTAINER = "docker/container.json"
+# In the home folder of the with-skill arm: the archive that `Container.skills` unpacks.
+SKILLS_ARCHIVE = ".task-skills.tar"
 
 _ARCHIVE = r"\.(?:whl|zip|tgz|tar(?:\.gz)?)"
 _OPTION = re.compile(r"(-[rcfe]|--(?:requirement|constraint|find-links|editable))[ =]*(.+)")
@@ -57,6 +61,19 @@ class WrittenEnvironment(Record, frozen=True, forbid_unknown_fields=True):
     node: tuple[str, ...] | str = ()
     programs: tuple[Program, ...] | Program = ()
     dockerfile: str = ""
+
+
+class Container(Record, frozen=True):
+    """The agent works anywhere in one container, and the checks get all that it left there.
+    What is empty here is the image's own."""
+
+    workdir: str = ""
+    user: str = ""
+    checks_user: str = ""
+    memory_mb: int = 0
+    # Each path in the folder of skills that the Dockerfile copies, and where to. The image is
+    # built without them, so that the control can share it.
+    skills: tuple[tuple[str, str], ...] = ()
 
 
 class EnvironmentReader:
@@ -156,7 +173,7 @@ class EnvironmentReader:
         text, folder = read_text(file), file.parent
         yield InputFile(DOCKERFILE, text.encode())
         page = real(self._skill / "SKILL.md")
-        copied = dict.fromkeys(map(os.path.normpath, _copied(text)))
+        copied = dict.fromkeys(map(os.path.normpath, copied_by(text)))
         names = {
             name for pattern in (*copied, ".dockerignore") for name in matching(pattern, folder)
         }
@@ -262,7 +279,7 @@ def _packed_name(archive: Path) -> str:
     raise InputError(f'"{archive.name}" is not a Node package', "make it with `npm pack`")
 
 
-def _copied(dockerfile: str) -> Iterator[str]:
+def copied_by(dockerfile: str) -> Iterator[str]:
     """Globs of what it takes from its folder. A variable stands for any name."""
     text = re.sub(r"\\[ \t]*\n", " ", re.sub(r"(?m)^[ \t]*#.*\n", "", dockerfile))
     sources: list[object] = []

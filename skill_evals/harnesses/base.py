@@ -94,6 +94,10 @@ class Box(Protocol):
     @property
     def own_sandbox(self) -> Confinement | None: ...
 
+    @property
+    def shares_workspace(self) -> bool:
+        """False where commands work in a container's own files, which only a command can reach."""
+
     def inside(self, path: Path) -> str:
         """A path under `workspace` or `home`, as a process in the box sees it."""
 

@@ -127,6 +127,7 @@ class FolderBox:
 
     # Whether a folder can be shown at another place than its own.
     _can_mount = True
+    shares_workspace = True
 
     def __init__(self, folder: Path, view: View) -> None:
         self.workspace = folder / "workspace"
@@ -193,6 +194,9 @@ class FolderBox:
             self.stopped.set()
             for child in self._children:
                 child.kill()
+
+    def close(self) -> None:
+        """Gives back what it holds besides its folder."""
 
     @contextmanager
     def _child(

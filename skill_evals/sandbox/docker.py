@@ -12,6 +12,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from msgspec.structs import replace
 
@@ -24,14 +25,13 @@ from skill_evals.settings import DockerRules
 from skill_evals.shipped import manual
 
 ANSWER_SECONDS = 120
-CONFINED = (
+ALWAYS = (
     *("--pull", "never"),
-    *("--cap-drop", "ALL"),
-    *("--security-opt", "no-new-privileges"),
     # The engine's log would keep all the output, secrets included.
     *("--log-driver", "none"),
-    *("--read-only", "--init", "--no-healthcheck"),
+    *("--init", "--no-healthcheck"),
 )
+CONFINED = ("--cap-drop", "ALL", "--security-opt", "no-new-privileges", "--read-only")
 
 # Holds the script that sets the variables, which the engine and its command line never see.
 START = "/run/start"
@@ -67,7 +67,9 @@ def mount(*fields: str) -> str:
 
 
 @contextmanager
-def container(rules: DockerRules, flags: Sequence[str], argv: Sequence[str]) -> Iterator[str]:
+def container(
+    rules: DockerRules, flags: Sequence[str], argv: Sequence[str], held: Sequence[str] = CONFINED
+) -> Iterator[str]:
     """The name of a container that is yet to start, and is removed however this process ends."""
     name = f"skill-evals-{uuid.uuid4().hex}"
     limits = [f"--memory={rules.memory}", f"--memory-swap={rules.memory}"]
@@ -81,7 +83,7 @@ def container(rules: DockerRules, flags: Sequence[str], argv: Sequence[str]) -> 
         start_new_session=True,
     ) as remover:
         assert remover.stdin
-        flags = [f"--name={name}", *CONFINED, *limits, *flags, f"--entrypoint={argv[0]}"]
+        flags = [f"--name={name}", *ALWAYS, *held, *limits, *flags, f"--entrypoint={argv[0]}"]
         ask("create", *flags, rules.image, *argv[1:], holding=[remover.stdin.fileno()])
         yield name
 
@@ -95,11 +97,11 @@ def ran_out_of_memory(name: str, exit_code: int) -> bool:
     return killed == "true"
 
 
-def ask(*arguments: str, holding: Sequence[int] = ()) -> str:
+def ask(*arguments: str, holding: Sequence[int] = (), given: IO[bytes] | None = None) -> str:
     try:
         done = subprocess.run(
             [client(), *arguments],
-            stdin=subprocess.DEVNULL,
+            stdin=given or subprocess.DEVNULL,
             capture_output=True,
             text=True,
             errors="replace",
@@ -152,7 +154,7 @@ class DockerBox(FolderBox):
         uid, gid = self._user
         start = Path(tempfile.mkdtemp(dir=self._folder))
         path = ":".join(map(self.inside, self._first_on_path))
-        (start / "script").write_bytes(os.fsencode(_script(line, self._env | dict(env), path)))
+        (start / "script").write_bytes(script(line, self._env | dict(env), path))
         (start / "input").write_bytes(stdin)
         # Node and git fail for a user who has no name.
         (start / "passwd").write_text(
@@ -181,15 +183,20 @@ class DockerBox(FolderBox):
         writable |= {"/tmp": self._folder / "tmp", START: start, "/etc/passwd": start / "passwd"}
         for inside, path in writable.items():
             yield mount("type=bind", f"src={path}", f"dst={inside}")
-        for inside, path, shown in confine.layers(self._view, needs, self._placed):
-            if shown:
-                yield mount("type=bind", f"src={path}", f"dst={inside}", "readonly")
-            else:
-                mask = ["type=tmpfs"] if path.is_dir() else ["type=bind", "src=/dev/null"]
-                yield mount(*mask, f"dst={inside}")
+        yield from (layer(*one) for one in confine.layers(self._view, needs, self._placed))
 
 
-def _script(line: str, env: Mapping[str, str], first_on_path: str) -> str:
+def layer(inside: str, path: Path, shown: bool) -> str:
+    if shown:
+        return mount("type=bind", f"src={path}", f"dst={inside}", "readonly")
+    mask = ["type=tmpfs"] if path.is_dir() else ["type=bind", "src=/dev/null"]
+    return mount(*mask, f"dst={inside}")
+
+
+def script(
+    line: str, env: Mapping[str, str], first_on_path: str, start: str = START, started: str = ""
+) -> bytes:
+    """It writes its process id to `started`, and reads its input in the folder `start`."""
     for name in env:
         if not VARIABLE.fullmatch(name):
             raise SetupError(
@@ -198,4 +205,6 @@ def _script(line: str, env: Mapping[str, str], first_on_path: str) -> str:
             )
     exports = [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
     path = f'export PATH="{first_on_path}:$PATH"'
-    return "\n".join(("set -e", *exports, path, f": > {START}/started", f"{line} < {START}/input"))
+    started = started or f"{start}/started"
+    lines = ("set -e", *exports, path, f"echo $$ > {started}", f"{line} < {start}/input")
+    return os.fsencode("\n".join(lines))

@@ -14,14 +14,17 @@ from contextlib import AbstractContextManager, suppress
 from functools import cache, partial
 from pathlib import Path
 
+from msgspec.json import decode
 from msgspec.structs import replace
 
 from skill_evals.cases.environment import (
     CONSTRAINTS,
+    CONTAINER,
     DOCKERFILE,
     PACKAGE_JSON,
     PACKAGE_LOCK,
     REQUIREMENTS,
+    Container,
 )
 from skill_evals.cases.model import Environment
 from skill_evals.errors import SetupError
@@ -232,7 +235,9 @@ class Environments:
         with self._building:
             if resolved.docker:
                 rules = self._built_image(resolved, resolved.docker)
-                return replace(sandbox, kind="docker", docker=rules)
+                own = resolved.files.get(CONTAINER)
+                container = decode(self._store.read_blob(own.blob), type=Container) if own else None
+                return replace(sandbox, kind="docker", docker=rules, container=container)
             python = self._python(sandbox) if resolved.python else None
             if python and python.kind != resolved.python:
                 raise SetupError(f"this machine's Python {python.release} is of another kind")

@@ -12,7 +12,7 @@ from io import BufferedReader
 from pathlib import Path
 from typing import cast
 
-from skill_evals.cases.environment import CONTEXT, DOCKERFILE
+from skill_evals.cases.environment import CONTAINER, CONTEXT, DOCKERFILE
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Box
 from skill_evals.records import digest
@@ -69,6 +69,8 @@ def build(store: Store, files: Tree, rules: DockerRules, indexes: Indexes) -> st
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / CONTEXT).mkdir(parents=True)
+        if CONTAINER in files:  # it may copy this, and the control must find nothing there
+            (folder / CONTEXT / "skills").mkdir()
         write_files(folder, {path: store.read_blob(entry.blob) for path, entry in files.items()})
         for path in (folder / CONTEXT).rglob("*"):
             entry = files.get(str(path.relative_to(folder)))

@@ -4,15 +4,17 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 
+from skill_evals.cases.environment import Container
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Box, Harness
 from skill_evals.records import Record
 from skill_evals.sandbox import scratch
 from skill_evals.sandbox.box import LocalBox
+from skill_evals.sandbox.container import ContainerBox
 from skill_evals.sandbox.docker import DockerBox
 from skill_evals.sandbox.packages import Packages
 from skill_evals.sandbox.view import container_view, machine_view
@@ -31,6 +33,7 @@ class Sandbox(Record, frozen=True):
     # Mounts by their destinations, which lead from the home folder.
     in_home: dict[str, Path] = {}
     packages: Packages | None = None
+    container: Container | None = None
 
 
 def choose_sandbox(asked: SandboxKind | None, harness: Harness) -> str:
@@ -87,12 +90,15 @@ def open_box(
     view = (container_view if sandbox.docker else machine_view)(sandbox.hidden, mounts)
     folder = scratch.new_folder(scratch.scratch_root(view.hidden, short=sandbox.kind == "native"))
     try:
-        box = (
-            DockerBox(sandbox.docker, view, folder, env or {}, network=network)
-            if sandbox.docker
-            else LocalBox(sandbox.kind, view, folder, env or {}, network=network)
-        )
-        box.furnish(sandbox.in_home, sandbox.packages)
-        yield box
+        box: ContainerBox | DockerBox | LocalBox
+        if sandbox.docker and sandbox.container:
+            box = ContainerBox(sandbox.docker, sandbox.container, view, folder, env or {}, network)
+        elif sandbox.docker:
+            box = DockerBox(sandbox.docker, view, folder, env or {}, network=network)
+        else:
+            box = LocalBox(sandbox.kind, view, folder, env or {}, network=network)
+        with closing(box):
+            box.furnish(sandbox.in_home, sandbox.packages)
+            yield box
     finally:
         scratch.remove(folder)

@@ -69,6 +69,10 @@ class RestoredBox:
     def own_sandbox(self) -> Confinement | None:
         return self._box.own_sandbox
 
+    @property
+    def shares_workspace(self) -> bool:
+        return self._box.shares_workspace
+
     def inside(self, path: Path) -> str:
         return self._box.inside(path)
 
@@ -107,7 +111,8 @@ class RestoredBox:
         """An index knows files by inode, so `git diff-index` would take every copy for an edit.
         Gives the placeholders that git now takes for edits."""
         folders = [f"./{index.removesuffix('.git/index')}" for index in indexes[:MOST_REPOSITORIES]]
-        if not (folders and self.confined):  # git obeys the agent's configuration
+        # Git obeys the agent's configuration.
+        if not (folders and self.confined and self.shares_workspace):
             return set()
         refresh = "-c core.fsmonitor=false -c core.hooksPath=/dev/null update-index -q --refresh"
         commands = (f"git -C {shlex.quote(folder)} {refresh}" for folder in folders)

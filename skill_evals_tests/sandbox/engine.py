@@ -33,6 +33,10 @@ PROGRAMS = [
     "head",
     "tr",
     "cksum",
+    "base64",
+    "dirname",
+    "xargs",
+    "tee",
 ]
 # Loaded by the harnesses and by Python's packages, and not by the programs above.
 LIBRARIES = r"lib(stdc\+\+|gcc_s|pthread|rt|dl|m|util|z|atomic)\.so\.\d+"

@@ -1,7 +1,9 @@
 """The tools of one conversation: files, the shell and the skills in the workspace."""
 
+import base64
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice
 from pathlib import Path
@@ -51,12 +53,16 @@ class Files:
             raise ValueError(f"{path} is not a regular file")
         return real
 
-    def read_file(self, path: str, offset: int = 0) -> str:
+    def _read(self, path: str, offset: int, size: int) -> bytes:
         with self.locate(path).open("rb") as file:
             file.seek(offset)
-            content = file.read(self._output_size)
-            if not file.read(1):
-                return content.decode(errors="replace")
+            return file.read(size)
+
+    def read_file(self, path: str, offset: int = 0) -> str:
+        content = self._read(path, offset, self._output_size + 1)
+        if len(content) <= self._output_size:
+            return content.decode(errors="replace")
+        content = content[:-1]
         # Whole lines or words, because the stump of a secret would not be redacted.
         end = content.rfind(b"\n") + 1 or len(
             shortening.head(content.decode("latin-1"), len(content) - 1)
@@ -75,14 +81,14 @@ class Files:
         return f"Wrote {path}"
 
     def list_files(self, path: str = ".") -> str:
-        names = list(islice(self._walk(self.locate(path)), MOST_LISTED + 1))
+        names = list(islice(self._walk(path), MOST_LISTED + 1))
         if len(names) > MOST_LISTED:
             names[-1] = "[there are more: list one folder]"
         return "\n".join(names).encode(errors="replace").decode() or "[no files]"
 
-    def _walk(self, top: Path) -> Iterator[str]:
+    def _walk(self, path: str) -> Iterator[str]:
         """Nearest first, so that one deep folder cannot crowd out the rest."""
-        folders = [top]
+        folders = [self.locate(path)]
         for folder in folders:
             for entry in sorted(folder.iterdir()):
                 name = entry.relative_to(self._root).as_posix()
@@ -92,6 +98,36 @@ class Files:
                 yield f"{name}/"
                 if not entry.name.startswith("."):
                     folders.append(entry)
+
+
+class ContainerFiles(Files):
+    """Anywhere in a container that the agent has to itself."""
+
+    def __init__(self, box: Box, output_size: int) -> None:
+        super().__init__(box, output_size)
+        self._box = box
+
+    def _read(self, path: str, offset: int, size: int) -> bytes:
+        part = f"tail -c +{max(offset, 0) + 1} < $file | head -c {size} | base64"
+        check = "[ -f $file ] && [ -r $file ] || { echo There is no such file to read; exit 1; }"
+        return base64.b64decode(self._run(path, f"{check}; {part}"))
+
+    def write_file(self, path: str, content: str) -> str:
+        encoded = base64.b64encode(content.encode()).decode()
+        self._run(path, f'mkdir -p -- "$(dirname -- $file)" && base64 -d > $file <<< "{encoded}"')
+        return f"Wrote {path}"
+
+    def _walk(self, path: str) -> Iterator[str]:
+        listing = f"ls -Ap -- $file | head -n {MOST_LISTED + 1}"
+        names = self._run(path, f"ls -d -- $file/ > /dev/null && {listing}").splitlines()
+        return (os.path.normpath(f"{path}/{name}") + "/" * name.endswith("/") for name in names)
+
+    def _run(self, path: str, command: str) -> str:
+        given = f"set -f; IFS=; file={shlex.quote(path or '.')}"
+        result = self._box.run_command(f"{given}; {command}", COMMAND_SECONDS)
+        if result.exit_code != 0:
+            raise ValueError(result.output.strip() or "The tool failed")
+        return result.output
 
 
 class InstalledSkill(Record, frozen=True):
@@ -168,7 +204,7 @@ class Tools:
         self, box: Box, skills: list[InstalledSkill], output_size: int, user: Respondent | None
     ) -> None:
         self._box, self._output_size, self._user = box, output_size, user
-        self._files = Files(box, output_size)
+        self._files = (Files if box.shares_workspace else ContainerFiles)(box, output_size)
         self.skills = tool_names([skill for skill in skills if skill.loads_by_itself])
         own = [*wording.FILE_TOOLS, *([wording.SHELL_TOOL] if box.confined else [])]
         own += [wording.ASK_TOOL] if user else []

@@ -24,6 +24,7 @@ from skill_evals import shortening
 from skill_evals.cases.model import McpServer
 from skill_evals.cases.services import Service, named, variable_stem
 from skill_evals.harnesses.base import Box, CommandResult, Confinement, Process, ProviderError
+from skill_evals.sandbox.container import ContainerBox
 from skill_evals.sandbox.view import base_environment
 from skill_evals.store.store import Store
 from skill_evals.store.trees import get_tree
@@ -98,6 +99,10 @@ class ServedBox:
         return self._box.own_sandbox
 
     @property
+    def shares_workspace(self) -> bool:
+        return self._box.shares_workspace
+
+    @property
     def mcp_servers(self) -> dict[str, McpServer]:
         served = (name for name in named(self._services, "tool") if name in self.ports)
         return {name: McpServer(url=f"http://{HOST}:{self.ports[name]}/mcp") for name in served}
@@ -114,6 +119,11 @@ class ServedBox:
 
     def stop(self) -> None:
         self._box.stop()
+
+    def gather(self) -> None:
+        """Once the agent has ended: puts all its work in the workspace."""
+        if isinstance(self._box, ContainerBox):
+            self._box.gather()
 
     def start_agent(
         self, argv: Sequence[str], env: Mapping[str, str], stdin: bytes, needs: Sequence[Path] = ()
