@@ -275,7 +275,9 @@ def read_invocation(prompt: str, skill: Skill) -> Wording:
     names = "|".join(map(re.escape, {skill.name, skill.folder.name}))
     name = rf"(?:[\w-]+:)?(?:{names})(?![\w/-]|\.\w)"
     words = skill.name.replace("-", " ")
-    plain = re.sub(rf"(^\s*|{_BEFORE_SLASH})/{name}|(?<![\w$])()\${name}", rf"\1\2{words}", prompt)
+    plain = re.sub(
+        rf"(^\s*|{_BEFORE_SLASH})/{name}|(?<![\w$])()\${name}", rf"\1\g<2>{words}", prompt
+    )
     if plain == prompt:
         return Wording(prompt, None)
     leading = re.match(rf"\s*[$/]{name}\s*", prompt)

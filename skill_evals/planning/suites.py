@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from skill_evals.cases.check_files import RUNNING, CheckFiles, is_in_evals
 from skill_evals.cases.discovery import find_skills, repository_root
 from skill_evals.cases.folders import children, exists, is_file, is_folder, matching, real
+from skill_evals.cases.harbor import find_tasks, is_task, read_task
 from skill_evals.cases.instructions import find_instructions, read_instruction_suite
 from skill_evals.cases.model import Case, Check, InputFile, Problem, Skill, Suite, Taken
 from skill_evals.cases.ownership import Repository
@@ -39,6 +40,7 @@ def load_suites(paths: Sequence[Path], project: Project, taken: Taken | None = N
         return [load_whole(path, project, taken) for path in {real(p): p for p in given}.values()]
     roots: dict[Path, Path] = {}
     pages: dict[Path, Path] = {}
+    tasks: dict[Path, None] = {}
     for path in paths or [Path()]:
         if not exists(path):
             shelves = (project.root / "skills", *project.root.glob("*/skills"))
@@ -46,7 +48,8 @@ def load_suites(paths: Sequence[Path], project: Project, taken: Taken | None = N
             hint = next((f"did you mean {folder}?" for folder in named), "")
             raise InputError(f"{path}: no such file or folder", hint)
         folders, found = find_skills(path), find_instructions(path)
-        if not (folders or found):
+        tasks |= dict.fromkeys(own := find_tasks(path))
+        if not (folders or found or own):
             raise InputError(f"no SKILL.md in or under {path}", _where_to_look(path))
         pages |= {page: repository_root(page.parent, path, project.root) for page in found}
         for folder in folders:
@@ -54,12 +57,16 @@ def load_suites(paths: Sequence[Path], project: Project, taken: Taken | None = N
     repository = cache(lambda root: Repository(root, project))
     suites = [_validated(read_suite(one, repository(root)), root) for one, root in roots.items()]
     read = (_validated(read_instruction_suite(p, repository(at)), at) for p, at in pages.items())
-    return [*_without_copies(suites), *read]
+    # A Harbor task's skills are measured by the task, unless they have cases of their own.
+    suites = [s for s in suites if s.cases or tasks.keys().isdisjoint(s.skill.folder.parents)]
+    return [*_without_copies(suites), *read, *(_validated(read_task(one), one) for one in tasks)]
 
 
 def load_whole(path: Path, project: Project, taken: Taken = "whole") -> Suite:
     """The plugin or folder of skills at `path`, as one subject."""
     folder = real(path)
+    if is_task(folder):
+        return _validated(read_task(folder), folder)
     if is_file(folder):
         raise InputError(f"{path} is a file, and --{taken} takes a plugin or a folder of skills")
     has_only_parts = is_plugin(folder) and not find_skills(folder)

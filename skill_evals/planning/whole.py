@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from skill_evals.cases.members import frontmatter_of, manifest_of, pages
+from skill_evals.cases.environment import SKILLS_ARCHIVE
 from skill_evals.cases.model import Case, InputFile, Skill
 from skill_evals.errors import InputError
 from skill_evals.grading.arm_dependence import only_with_skill
@@ -33,7 +34,8 @@ def installed_files(
         if file.path.startswith("skills/")
     )
     own = [file for one in whole.members for file in _under(f"{shelf}/{one.name}", one.files)]
-    return [*_under(shelf, shared), *own], others, None
+    archive = _under("home", (file for file in whole.files if file.path == SKILLS_ARCHIVE))
+    return [*_under(shelf, shared), *own, *archive], others, None
 
 
 def _under(folder: str, files: Iterable[InputFile]) -> list[InputFile]:

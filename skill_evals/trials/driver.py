@@ -128,6 +128,7 @@ def run_trial(
         if not watch.error and (unread := instructions.not_received()):
             watch.spoil(unread)
         raw_blob = reserve.keep(lambda: store.put_blob(raw))
+    reserve.keep(box.gather)
 
     # The name under test is skipped in both arms, so that their trees differ only by the work.
     skills = {spec.skill, *installed_skills(installed)}

@@ -100,13 +100,13 @@ def test_the_image_has_no_skill_however_the_dockerfile_copies_them(author, line,
     ],
 )
 def test_a_task_that_cannot_run_is_named_and_stops_no_other(author, config, said):
-    write_task(author)
+    write_task(author, name="3d-tides")
     write_task(author, config, name="odd")
 
     planned = author.cli("plan", "tasks", "--json")
 
     assert said in " ".join(planned.stderr.split())
-    assert [one["skill"] for one in json.loads(planned.stdout)["evaluations"]] == ["tides+whole"]
+    assert [one["skill"] for one in json.loads(planned.stdout)["evaluations"]] == ["3d-tides+whole"]
 
 
 FAILED = "=== 2 failed, 1 passed in 0.31s ==="
