@@ -368,7 +368,7 @@ def _changes(diff: str) -> tuple[dict[str, str], set[str]]:
 def _tops(changes: Mapping[str, str]) -> list[str]:
     """A few folders that hold all that is new, so that not the whole image is read."""
     above = {posixpath.dirname(path) for path in changes}
-    groups = defaultdict(list)
+    groups: dict[str, list[str]] = defaultdict(list)
     for path, how in sorted(changes.items()):
         if how == "A" or path not in above:
             is_at_the_top = path.count("/") == 1
