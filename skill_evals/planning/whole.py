@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from skill_evals.cases.members import frontmatter_of, manifest_of, pages
 from skill_evals.cases.environment import SKILLS_ARCHIVE
+from skill_evals.cases.members import frontmatter_of, manifest_of, pages
 from skill_evals.cases.model import Case, InputFile, Skill
 from skill_evals.errors import InputError
 from skill_evals.grading.arm_dependence import only_with_skill
