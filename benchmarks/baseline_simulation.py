@@ -62,12 +62,16 @@ def in_rounds(
     rates: tuple[Rates, Rates],
     scorer: Scorer = one_check,
     earlier: Sequence[Reading] = (),
+    candidate: str = "",
 ) -> tuple[Evaluation, Reading]:
     before, after = (draw(rng, side, DEFAULT_RUNS, scorer) for side in rates)
     runs = DEFAULT_RUNS
     while True:
         ours = replace(measurement(after), runs=DEFAULT_RUNS)
         baseline = replace(measurement(before), runs=runs, max_runs=DEFAULT_MAX_RUNS)
+        if candidate:  # with `--runs auto`
+            ours = replace(ours, max_runs=DEFAULT_MAX_RUNS)
+            baseline = replace(baseline, candidate=candidate)
         found = decide(ours, GateRules(), baseline, earlier)
         if not (raised := raised_repeats(found)):
             return found, Reading(ours, baseline)

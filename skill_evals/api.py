@@ -31,8 +31,8 @@ def evaluate(
 ) -> Run:
     """Evaluate the skills under `path`, running only what the store lacks.
 
-    `baseline` is `previous` or a git ref: repeats are then added until a loss is shown or
-    ruled out, unless `runs` is a number.
+    `baseline` is `previous`, a git ref or `./PATH`: repeats are then added until a loss is
+    shown or ruled out, unless `runs` is a number.
     With `whole`, `path` is a plugin or folder of skills, and all of it is set against none of it.
     `settings` are keys of skill-evals.yaml, such as `runs` (a number or "auto"), `judge`
     and `max_cost`.

@@ -49,8 +49,8 @@ cases = click.option(
 fresh = click.option("--fresh", is_flag=True, help="Draw the chosen cases anew; reuse no trial.")
 baseline = click.option(
     "--baseline",
-    metavar="previous|GIT_REF",
-    help="Pass only if a large loss since that version is ruled out.",
+    metavar="previous|GIT_REF|./PATH",
+    help="Compare with that version or candidate, and pass only if a large loss is ruled out.",
 )
 whole = click.option(
     "--whole",

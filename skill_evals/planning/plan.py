@@ -155,6 +155,8 @@ class Plan(Record, frozen=True):
     subject: Subject = "skill"
     # Of a plugin or folder: the file of each skill and command by its name, from `path`.
     members: dict[str, str] = {}
+    # Of a baseline that is another candidate: its path, as it was given.
+    candidate: str = ""
 
     @property
     def id(self) -> str:

@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from skill_evals.records import ARMS
 from skill_evals.verdicts import advice, arms, fields, scores, stopping
+from skill_evals.verdicts.across_targets import AcrossTargets
 from skill_evals.verdicts.advice import check_patterns, outliers
 from skill_evals.verdicts.arms import count_outcomes, is_time_apart
 from skill_evals.verdicts.evaluation import Evaluation, models, waived
@@ -79,6 +80,18 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
         "notes": list(measurement.notes),
         "cases": [_case(case) for case in measurement.cases],
     }
+
+
+def across_json(found: AcrossTargets) -> dict[str, Any]:
+    def named(place: int) -> dict[str, str]:
+        return {"target": found.cells[place].target, "arm": found.cells[place].arm}
+
+    contrasts = [
+        {**_plain(one), "first": named(one.first), "second": named(one.second)}
+        for one in found.contrasts
+    ]
+    cheapest = None if found.cheapest is None else named(found.cheapest)
+    return {**_plain(found), "contrasts": contrasts, "cheapest": cheapest}
 
 
 def _gate(gate: Gate) -> dict[str, Any]:

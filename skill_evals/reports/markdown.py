@@ -9,12 +9,14 @@ from pathlib import Path
 import click
 
 from skill_evals.reports import text
+from skill_evals.reports.across_targets import across_lines
 from skill_evals.reports.notes import win_rate_words
 from skill_evals.reports.runs import closing_line, note_lines, run_missing_lines, unevaluated_lines
 from skill_evals.reports.suites import problem_lines
 from skill_evals.reports.terminal import render
 from skill_evals.reports.text import one_line
 from skill_evals.runner.outcome import Run, Unevaluated
+from skill_evals.verdicts.across_targets import across_targets
 from skill_evals.verdicts.evaluation import Evaluation, waived
 from skill_evals.verdicts.gate import counted
 from skill_evals.verdicts.preference import Preference
@@ -45,6 +47,8 @@ def run_markdown(run: Run, root: Path, kept: Sequence[str] = ()) -> str:
         only_skills = all(one.measurement.subject == "skill" for one in ranked)
         header = "\n".join(_HEADER).replace("Skill", "Skill" if only_skills else "Subject")
         blocks.append("\n".join([header, *rows[:_MOST_ROWS]]))
+    if across := ["\n".join(across_lines(one)) for one in across_targets(run.evaluations)]:
+        blocks.append(_fenced("\n\n".join(across)[:10_000]))
     if run.unevaluated:
         blocks.append(_fenced("\n".join(unevaluated_lines(run.unevaluated))[:10_000]))
     if faults := [*problem_lines(run.broken), *note_lines(run)]:

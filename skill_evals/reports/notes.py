@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 from skill_evals.cases.nouns import nouns
 from skill_evals.records import Arm
@@ -93,7 +94,7 @@ def waiver_lines(evaluation: Evaluation) -> Iterator[str]:
 
 
 def baseline_lines(comparison: Comparison) -> Iterator[str]:
-    name = one_line(comparison.commit or comparison.version)[:8]
+    name = one_line(comparison.candidate or (comparison.commit or comparison.version)[:8])
     moved = [
         f"{kind} as a whole {change}"
         for kind, change in (("tasks", comparison.tasks), ("triggers", comparison.triggers))
@@ -112,6 +113,7 @@ def baseline_lines(comparison: Comparison) -> Iterator[str]:
             f"  change in {reached}: {points(change.estimate)} points "
             f"(99%: {points(change.low)} to {points(change.high)}){limit}"
         )
+        yield f"  {_both_sides(comparison)}"
     lower = [case for case in comparison.named("unchanged") if case.after < case.before]
     for label, cases in (
         ("worse", comparison.named("worse")),
@@ -123,6 +125,16 @@ def baseline_lines(comparison: Comparison) -> Iterator[str]:
             yield f"  {label}: {_some([_moved(case) for case in cases])}"
     if comparison.unmatched:
         yield f"  not in the baseline: {_some([case_name(c, 32) for c in comparison.unmatched])}"
+
+
+def _both_sides(comparison: Comparison) -> str:
+    cases = [case for case in comparison.cases if case.case in comparison.reached]
+    ours, theirs = fmean(case.after for case in cases), fmean(case.before for case in cases)
+    words = f"score {percent(ours)}, the baseline's {percent(theirs)}"
+    if cost := comparison.cost_change:
+        interval = f"99%: {points(cost.low)} to {points(cost.high)}"
+        words += f"; cost a trial {points(cost.estimate)}% ({interval})"
+    return words
 
 
 def preference_lines(evaluation: Evaluation) -> Iterator[str]:
@@ -318,8 +330,14 @@ def _description_unseen(target: str) -> str:
 def next_step(evaluation: Evaluation) -> tuple[str, tuple[str, ...]]:
     """What to do, if anything, and the flags of the `run` that does it, if one does."""
     # Against a baseline the question is what changed, which more repeats of both arms do not ask.
-    if evaluation.comparison:
-        return _to_decide(evaluation.comparison) if evaluation.undecided else "", ()
+    if against := evaluation.comparison:
+        if evaluation.undecided or against.is_open:
+            return _to_decide(against), ()
+        is_level = against.candidate and against.reached and against.tasks == "unchanged"
+        if is_level and evaluation.measurement.max_runs is None:
+            flags = ("--baseline", against.candidate, "--runs", "auto")
+            return "more rounds may show which is better", flags
+        return "", ()
     if evaluation.rules.preferred and evaluation.preference:
         if evaluation.gate.passed:
             return "", ()

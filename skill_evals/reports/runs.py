@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from skill_evals.reports.as_json import evaluation_json
+from skill_evals.reports.as_json import across_json, evaluation_json
 from skill_evals.reports.notes import missing_lines
 from skill_evals.reports.terminal import render
 from skill_evals.reports.text import dollars, one_line
 from skill_evals.runner.outcome import Run, Unevaluated
 from skill_evals.trials.tally import Tally
+from skill_evals.verdicts.across_targets import across_targets
 from skill_evals.verdicts.evaluation import Evaluation
 from skill_evals.verdicts.gate import counted
 
@@ -76,6 +77,7 @@ def note_lines(run: Run) -> Iterator[str]:
 def run_json(run: Run) -> dict[str, Any]:
     return {
         "evaluations": [evaluation_json(evaluation) for evaluation in run.evaluations],
+        "across_targets": [across_json(found) for found in across_targets(run.evaluations)],
         "trials": {"ran": run.ran, "reused": run.reused, "errors": run.errors},
         "not_started": run.skipped,
         "judge_calls": run.judge_calls,

@@ -11,8 +11,10 @@ import click
 
 from skill_evals.cases.nouns import nouns
 from skill_evals.reports import notes, text
+from skill_evals.reports.across_targets import across_lines
 from skill_evals.reports.text import case_name, columns, one_line, printable
 from skill_evals.verdicts import scores
+from skill_evals.verdicts.across_targets import across_targets
 from skill_evals.verdicts.arms import (
     Outcomes,
     Triggers,
@@ -44,7 +46,7 @@ def render(
     current folder. They repeat the flags in `kept`."""
     blocks = [block for evaluation in evaluations for block in _blocks(evaluation, root, kept)]
     if len(evaluations) > 1:
-        blocks.append(_matrix(evaluations))
+        blocks += [_matrix(evaluations), *map(across_lines, across_targets(evaluations))]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 

@@ -10,14 +10,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from skill_evals.cases.folders import real
-from skill_evals.cases.model import Case, Suite
+from skill_evals.cases.model import Case, Skill, Suite, Taken
 from skill_evals.cases.nouns import nouns
 from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError, SetupError
 from skill_evals.git import git_root
+from skill_evals.planning.candidate import Candidates, apart, is_path
 from skill_evals.planning.git_versions import Commit
 from skill_evals.planning.plan import Plan, load_plan, save_plan
 from skill_evals.planning.setups import Earlier, stored_setup
+from skill_evals.planning.suites import siblings_of
 from skill_evals.records import digest
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.drafting import Draft, draft_plan, is_wanted
@@ -87,16 +89,26 @@ def _fall(comparison: Comparison) -> float:
 
 
 class Baselines:
-    """Drafts the baselines of one command. `wanted` is `previous` or a git ref."""
+    """Drafts the baselines of one command. `wanted` is `previous`, a git ref or a path."""
 
-    def __init__(self, bench: Bench, wanted: str, globs: Sequence[str] = ()) -> None:
+    def __init__(
+        self, bench: Bench, wanted: str, globs: Sequence[str] = (), taken: Taken | None = None
+    ) -> None:
         self._bench, self._wanted, self._globs = bench, wanted, globs
         self._commits: dict[Path, Commit] = {}
         self._at_refs: dict[Path, Earlier | None] = {}
+        self._candidates = Candidates(wanted, bench.project, taken) if is_path(wanted) else None
+
+    def subjects_among(self, suites: list[Suite]) -> list[Suite]:
+        return self._candidates.subjects_among(suites) if self._candidates else suites
 
     def pair(self, suite: Suite, draft: Draft) -> tuple[Draft, Draft | None]:
         """Today's draft as it is to be compared, and its baseline if it has one."""
         plan = draft.plan
+        if self._candidates:
+            if rival := self._candidates.rival_of(suite):
+                return self._against(suite, draft, rival)
+            return _alone(draft, f"{self._wanted} has nothing of this name")
         if self._wanted != PREVIOUS:
             if earlier := self._at_ref(suite, plan.siblings):
                 return self._paired(suite, draft, earlier, self._draft(suite, plan, earlier))
@@ -115,7 +127,7 @@ class Baselines:
 
     def lost_cases(self, suite: Suite) -> tuple[str, ...]:
         """Those that the baseline had, of a skill that now has none."""
-        if not self._bench.project.settings.gate.no_regression:
+        if self._candidates or not self._bench.project.settings.gate.no_regression:
             return ()
         if self._wanted == PREVIOUS:
             passed = (self._passed(suite, target) for target in self._bench.targets.names)
@@ -139,6 +151,21 @@ class Baselines:
                 if then.skill.name not in names and (lost := self._asked(then.cases)):
                     yield Unevaluated(then.skill.name, lost)
 
+    def _against(self, suite: Suite, draft: Draft, rival: Skill) -> tuple[Draft, Draft]:
+        suite, other = apart(suite, siblings_of(suite, self._bench.project), rival)
+        draft = self._again(suite, draft, other.siblings)
+        then = self._draft(suite, draft.plan, other)
+        then = Draft(replace(then.plan, candidate=self._wanted), then.inputs)
+        return self._paired(suite, draft, other, then, siblings=other.siblings)
+
+    def _again(self, suite: Suite, draft: Draft, siblings: Sequence[Skill] | None) -> Draft:
+        bench, plan = self._bench, draft.plan
+        again = draft_plan(
+            bench.project, bench, bench.targets, suite, plan.target, self._globs, plan.sample,
+            to_run=False, siblings=siblings, version=plan.harness_version,
+        )  # fmt: skip
+        return Draft(replace(again.plan, commit=plan.commit), again.inputs)
+
     def _draft(self, suite: Suite, plan: Plan, earlier: Earlier) -> Draft:
         bench = self._bench
         return draft_plan(
@@ -154,8 +181,13 @@ class Baselines:
         earlier: Earlier,
         then: Draft,
         own_passes: Sequence[Measurement] = (),
+        siblings: Sequence[Skill] | None = None,
     ) -> tuple[Draft, Draft]:
-        draft = self._with_scripts_of(earlier, suite, draft)
+        # Or a change could pass by weakening the script that checks it.
+        if (rebound := earlier.with_own_scripts(suite)) != suite:
+            said = (*draft.plan.notes, "checks run the baseline's copy of the skill's scripts")
+            draft = self._again(rebound, draft, siblings)
+            draft = Draft(replace(draft.plan, notes=said), draft.inputs)
         plan = draft.plan
         gone, edited = earlier.dropped_by(suite), self._asked(earlier.edited_by(suite))
         changed = plan.setup != then.plan.setup
@@ -198,18 +230,6 @@ class Baselines:
         }
         lost = (c for c, text in gone if (c.prompt, text) not in graded)
         yield from (f"a check of {name}" for name in dict.fromkeys(self._asked(list(lost))))
-
-    def _with_scripts_of(self, earlier: Earlier, suite: Suite, draft: Draft) -> Draft:
-        """Or a change could pass by weakening the script that checks it."""
-        bench, plan, rebound = self._bench, draft.plan, earlier.with_own_scripts(suite)
-        if rebound == suite:
-            return draft
-        again = draft_plan(
-            bench.project, bench, bench.targets, rebound, plan.target, self._globs, plan.sample,
-            to_run=False, version=plan.harness_version,
-        )  # fmt: skip
-        notes = (*plan.notes, "checks run the baseline's copy of the skill's scripts")
-        return Draft(replace(again.plan, commit=plan.commit, notes=notes), again.inputs)
 
     def _asked(self, cases: Sequence[Case]) -> tuple[str, ...]:
         return tuple(case.id for case in cases if is_wanted(case.id, case.tags, self._globs))

@@ -57,6 +57,7 @@ def measure(bench: Bench, plan: Plan, baseline_for: Plan | None = None) -> Measu
         skill=plan.skill,
         subject=plan.subject,
         members=plan.members,
+        candidate=plan.candidate,
         path=plan.path,
         version=plan.version,
         target=plan.target,

@@ -139,8 +139,8 @@ def _baseline_outlook(bench: Bench, baseline: Plan, plan: Plan) -> Outlook:
         else replace(step, reason="that version has no such trial yet")
         for step, stored in zip(outlook.steps, by_key.values(), strict=True)
     )
-    name = f"{plan.skill} (baseline {(baseline.commit or baseline.version)[:8]})"
-    return replace(outlook, skill=name, steps=steps)
+    name = baseline.candidate or (baseline.commit or baseline.version)[:8]
+    return replace(outlook, skill=f"{plan.skill} (baseline {name})", steps=steps)
 
 
 def _calls_for_more(bench: Bench, plan: Plan) -> bool:

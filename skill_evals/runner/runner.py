@@ -204,7 +204,7 @@ class Runner:
             whole = plan
             if not (following := rounds.next_baseline_round(plan, self.evaluate(plan))):
                 break
-            said = "%s: a loss is neither shown nor ruled out, going on to %d repeats"
+            said = "%s: the comparison with the baseline is open, going on to %d repeats"
             _log.info(said, name, following.most_runs)
             yield (plan := following)
         return whole

@@ -80,7 +80,9 @@ def select(
     folders: dict[str, Path] = {}
     # One for all, so that two skills with the same task still share its control.
     sample = fresh_sample("asked for with --fresh") if fresh else None
-    for suite in load_suites(paths, bench.project, taken):
+    found = load_suites(paths, bench.project, taken)
+    baselines = None if baseline is None else Baselines(bench, baseline, globs, taken)
+    for suite in baselines.subjects_among(found) if baselines else found:
         wanted = {case.id for case in suite.cases if is_wanted(case.id, case.tags, globs)}
         problems = [problem for problem in suite.problems if _bears_on(problem, wanted, globs)]
         suite = replace(suite, problems=tuple(problems))
@@ -104,7 +106,6 @@ def select(
             )
         selection.suites.append(suite)
     suites = {os.path.relpath(s.skill.path, bench.project.root): s for s in selection.suites}
-    baselines = None if baseline is None else Baselines(bench, baseline, globs)
 
     def paired(draft: Draft) -> Drafted:
         suite = suites[draft.plan.path]

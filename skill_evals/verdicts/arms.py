@@ -99,6 +99,12 @@ def change(
     return method(ours, theirs, confidence)
 
 
+def costs(cases: Sequence[CaseResult], arm: Arm) -> list[list[float]]:
+    """By case. Empty where one is unknown, or is a refusal's, which does none of the work."""
+    refused = any(trial.refusal for case in cases for trial in case.arm(arm))
+    return [] if refused else _values(cases, arm, "cost")
+
+
 def savings(cases: Sequence[CaseResult], confidence: float = CONFIDENCE) -> tuple[Quantity, ...]:
     """What is clearly lower with the skill: significantly, and by a tenth or more."""
     if not any(trial.loaded for case in cases for trial in case.arm("with_skill")):

@@ -10,6 +10,7 @@ from skill_evals.cases.model import CaseKind
 from skill_evals.records import Arm, Record
 from skill_evals.traces.faults import Need
 from skill_evals.verdicts import scores, stopping
+from skill_evals.verdicts.arms import costs
 from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
 from skill_evals.verdicts.statistics import (
     Interval,
@@ -18,6 +19,7 @@ from skill_evals.verdicts.statistics import (
     chance_of_overall_fall,
     difference,
     largest_loss,
+    relative_change,
 )
 
 # `unsettled` is a steep fall, in too few repeats to rule out chance.
@@ -66,6 +68,12 @@ class Comparison(Record, frozen=True):
     max_runs: int | None = None
     # The reached tasks that the baseline fails for lack of these, so that no loss can show in them.
     lacking: dict[str, tuple[Need, ...]] = {}
+    # The baseline's path, where it is another candidate.
+    candidate: str = ""
+    # In the cost of a trial of the reached tasks, relative to the baseline's, at the same level.
+    cost_change: Interval | None = None
+    # Against another candidate, `--runs auto` has not yet shown which is better, and still may.
+    is_open: bool = False
 
     def named(self, change: Change) -> tuple[CaseChange, ...]:
         return tuple(case for case in self.cases if case.change == change)
@@ -90,6 +98,7 @@ class Match(Record, frozen=True):
     unknown: int
     # What the baseline's trials missed, where each missed something and all failed one check.
     lacking: tuple[Need, ...] = ()
+    old: CaseResult | None = None
 
     @property
     def pair(self) -> Pair:
@@ -111,11 +120,28 @@ def compare_with_baseline(measurement: Measurement, baseline: Measurement) -> Co
         else case
         for case in found.cases
     )
-    tasks = "worse" if found.change and found.change.high < 0 else found.tasks
-    lacking = {m.case.id: m.lacking for m in matches if m.lacking and m.case.id in found.reached}
+    tasks = found.tasks
+    if found.change and not found.change.low <= 0 <= found.change.high:
+        tasks = "worse" if found.change.high < 0 else "better"
+    reached = [match for match in matches if match.case.id in found.reached]
+    after, before = [match.after for match in reached], [match.before for match in reached]
+    most = measurement.max_runs if baseline.candidate and reached and tasks == "unchanged" else None
     return replace(
-        found, cases=tuple(cases), tasks=tasks, max_runs=baseline.max_runs, lacking=lacking
+        found,
+        cases=tuple(cases),
+        tasks=tasks,
+        max_runs=baseline.max_runs,
+        lacking={match.case.id: match.lacking for match in reached if match.lacking},
+        candidate=baseline.candidate,
+        cost_change=_cost_change(reached, stopping.confidence_at(baseline.runs)),
+        is_open=bool(most and stopping.look(after, before, most).stop is None),
     )
+
+
+def _cost_change(matches: Sequence[Match], confidence: float) -> Interval | None:
+    sides = [match.case for match in matches], [match.old for match in matches if match.old]
+    ours, theirs = (costs(cases, "with_skill") for cases in sides)
+    return relative_change(ours, theirs, confidence) if ours and theirs else None
 
 
 def compare_with_record(measurement: Measurement, record: Measurement) -> Comparison:
@@ -185,7 +211,8 @@ def match_cases(
         before = [_score(case, _as_required(trial, required), common) for trial in old.arm(arm)]
         after = [_score(case, trial, common) for trial in case.arm(arm) if trial.id not in shared]
         lacking = _lacking(old.arm(arm))
-        yield Match(case, scores.known(before), scores.known(after), before.count(None), lacking)
+        unknown = before.count(None)
+        yield Match(case, scores.known(before), scores.known(after), unknown, lacking, old)
 
 
 def _lacking(trials: Sequence[TrialResult]) -> tuple[Need, ...]:

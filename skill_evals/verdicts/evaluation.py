@@ -125,7 +125,8 @@ def raised_repeats(found: Evaluation) -> dict[str, int]:
     if comparison is None or comparison.max_runs is None or comparison.runs >= comparison.max_runs:
         return {}
     runs = next(runs for runs in stopping.rounds(comparison.max_runs) if runs > comparison.runs)
-    return dict.fromkeys(found.undecided, runs)
+    is_open = comparison.is_open and found.exit_status in (0, gate.EXIT_STATUS["unproven"])
+    return dict.fromkeys(comparison.reached if is_open else found.undecided, runs)
 
 
 def waived(found: Evaluation) -> tuple[Reason, ...]:

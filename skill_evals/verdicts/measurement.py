@@ -153,6 +153,8 @@ class Measurement(Record, frozen=True):
     subject: Subject = "skill"
     # Of a plugin or folder: the file of each skill and command by its name, from `path`.
     members: dict[str, str] = {}
+    # Of a baseline that is another candidate: its path, as it was given.
+    candidate: str = ""
 
     @property
     def flags(self) -> tuple[str, ...]:

@@ -23,6 +23,7 @@ from skill_evals.features.review.diagnosis import HEADINGS
 from skill_evals.features.review.feedback import load_feedback
 from skill_evals.features.review.inspection import suites_now
 from skill_evals.features.review.show import grade_remarks
+from skill_evals.reports import across_targets as across
 from skill_evals.reports import notes, text
 from skill_evals.reports.html import charts
 from skill_evals.reports.html import sections as grid
@@ -32,6 +33,7 @@ from skill_evals.reports.text import printable
 from skill_evals.settings import Project
 from skill_evals.store.store import Store
 from skill_evals.verdicts import advice, fields, history
+from skill_evals.verdicts.across_targets import across_targets
 from skill_evals.verdicts.gate import counted
 from skill_evals.verdicts.history import Recorded
 
@@ -71,6 +73,7 @@ def render(project: Project, results: Sequence[Recorded], never_run: Sequence[Su
     style, script = _static(_STYLES), _static(_SCRIPTS)
     return _template().render(
         rows=rows,
+        comparisons=across_targets(one.evaluation for one in sections if not one.edited),
         sections=sections,
         targets=sorted({one.target for one in evaluations}),
         trials=sum(trial.status != "missing" for trial in trials),
@@ -97,6 +100,7 @@ def _template() -> jinja2.Template:
     )
     environment.globals.update(
         ablations=ablations,
+        across=across,
         charts=charts,
         counted=counted,
         diff_text=diff_text,
