@@ -53,6 +53,8 @@ def show_problems(selection: Selection) -> None:
         click.echo(f"warning: no eval cases were found for {names}", err=True)
     for skill in (one for one in selection.unevaluated if one.lost):
         click.echo(f"warning: {one_line(skill.skill)}: {why_lost(skill)}", err=True)
+    for line in selection.version_lines:
+        click.echo(one_line(line, 400), err=True)
 
 
 def warn_if_stale(project: Project, results: Sequence[Recorded]) -> None:

@@ -89,7 +89,9 @@ def test_a_checkout_with_crlf_costs_nothing_and_is_no_edit(crew, configured):
 
     planned = json.loads(crew.cli("plan", "--json").stdout)["trials"]
     assert planned == {"run": 0, "grade": 0, "reuse": 3}
+    assert "edited" not in crew.cli("report").stderr
     assert crew.run().trials("ada") == first.trials("ada")
+    assert crew.run("--baseline", "HEAD").launches == []
 
 
 def test_an_edit_in_a_crlf_checkout_installs_what_git_will_hold(crew):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from skill_evals.features.watch.survey import Surveyor
 from skill_evals.harnesses.api import wording
 from skill_evals.planning.plan import load_plan
 from skill_evals.runner.bench import Bench
@@ -32,10 +33,11 @@ def test_only_the_skill_that_was_edited_moves_to_the_new_version(author, install
 
     kept = author.run()
     assert kept.requests == []
+    assert kept.stderr.count("measured on version 1.0.0") == 1
     assert "warning" not in author.cli("report").stderr
     assert len(author.sql("select * from verdicts")) == 2
 
-    author.skill(name="cook", body="Stir.")
+    author.skill(name="cook", description="Plans the meals.")
     edited = author.run()
     versions = {one["skill"]: one["harness_version"] for one in edited.json["evaluations"]}
     assert versions == {"cook": "2.0.0", "greeter": "1.0.0"}
@@ -141,3 +143,21 @@ def test_a_harness_that_updates_itself_midway_starts_no_more_trials(author, inst
 
     author.model.script = greeter
     assert len(author.run().launches) == 2
+
+
+def test_dagster_sees_nothing_stale_and_the_nightly_watch_moves_on(author, install):
+    def sighted():
+        with Bench(open_project(author.root)) as bench:
+            [one] = Surveyor().survey(bench).sightings
+        return one.inputs, one.version
+
+    author.configure(targets=["api"], runs=3)
+    author.skill([TASK])
+    author.run()
+    before = sighted()
+    install("2.0.0")
+    assert sighted() == before
+
+    author.cli("nightly")
+    ran = author.run()
+    assert (ran.launches, ran.evaluation["harness_version"]) == ([], "2.0.0")

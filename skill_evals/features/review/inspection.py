@@ -16,12 +16,11 @@ from skill_evals.cases.model import Case, Check, Subject, Suite
 from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError
 from skill_evals.harnesses.registry import asked_targets, is_among
-from skill_evals.planning.inputs import Inputs
 from skill_evals.planning.plan import PlannedCase, load_plan
 from skill_evals.planning.suites import configured_suites, load_suites
 from skill_evals.records import encode
 from skill_evals.reports.text import one_line
-from skill_evals.runner.drafting import suite_secrets
+from skill_evals.runner.drafting import suite_secrets, version_now
 from skill_evals.settings import Project
 from skill_evals.store.store import Store
 from skill_evals.trials.record import Trial, load_trial
@@ -146,7 +145,7 @@ def edited(project: Project, suite: Suite | None, measurement: Measurement) -> E
         return None
     secrets = suite_secrets(project, suite)
     with suppress(InputError):
-        if Inputs(secrets).version(suite.skill) != measurement.version:
+        if version_now(project, suite) != measurement.version:
             return "skill"
     plan = load_plan(Store(project.state), measurement.plan)
     if plan is None or suite.has_error:

@@ -17,6 +17,7 @@ from skill_evals.planning.suites import configured_suites, load_suites, require_
 from skill_evals.records import Record, digest
 from skill_evals.runner.bench import Bench, Targets
 from skill_evals.runner.drafting import Draft, draft_plan
+from skill_evals.runner.harness_updates import Drafted, as_measured
 from skill_evals.runner.rounds import as_asked, due_round
 from skill_evals.settings import Project, Runs, Settings, open_project
 from skill_evals.store.store import Store
@@ -155,14 +156,28 @@ class Fleet:
         typed = (target for target, flags in run_on if not flags.configured)
         return watched | {target: False for target in typed if target not in watched}
 
-    def draft(self, member: Member, globs: Sequence[str] = (), runs: Runs | None = None) -> Draft:
-        """With `runs: auto`, of the round that is due."""
+    def draft(
+        self,
+        member: Member,
+        globs: Sequence[str] = (),
+        runs: Runs | None = None,
+        *,
+        moving_on: bool = False,
+    ) -> Draft:
+        """With `runs: auto`, of the round that is due. If it needs no new trial it stays on the
+        version of the harness that it was measured on, unless it is `moving_on`."""
         bench, project = self._bench, member.project.overridden(runs=runs)
         targets = bench.targets if member.project is bench.project else Targets(project.settings)
-        draft = draft_plan(project, bench, targets, member.suite, member.target, globs)
-        if not draft.plan.cases:
-            raise InputError(f"no case of {member.skill} matches {', '.join(globs)}")
-        return Draft(due_round(bench, as_asked(draft.plan, project.settings)), draft.inputs)
+
+        def drafted(version: str | None = None) -> Drafted:
+            asked = (targets, member.suite, member.target, globs)
+            draft = draft_plan(project, bench, *asked, version=version)
+            if not draft.plan.cases:
+                raise InputError(f"no case of {member.skill} matches {', '.join(globs)}")
+            due = due_round(bench, as_asked(draft.plan, project.settings))
+            return Drafted(Draft(due, draft.inputs))
+
+        return (drafted() if moving_on else as_measured(bench, drafted(), drafted)).draft
 
     def _find_suites(self) -> dict[str, list[Suite]]:
         project = self._bench.project

@@ -164,7 +164,7 @@ def _visit_all(runner: Runner) -> Night:
     # One at a time, so that a cap leaves whole results behind and the next night resumes.
     for member in members:
         try:
-            plan = fleet.draft(member).save(bench.store)
+            plan = fleet.draft(member, moving_on=True).save(bench.store)
             entries.append(_visit(runner, plan, probes[member.target], len(members)))
         except InputError as error:
             problems[member.skill] = str(error)
