@@ -16,6 +16,7 @@ from skill_evals.verdicts import history, scores
 from skill_evals.verdicts.evaluation import models
 from skill_evals.verdicts.history import Recorded
 from skill_evals.verdicts.measurement import CaseResult, Measurement, Pair, TrialResult
+from skill_evals.verdicts.routing import routing_of
 
 # A column that a row leaves out is NULL.
 Row = dict[str, Any]
@@ -105,6 +106,7 @@ def _result_rows(recorded: Recorded, number: int) -> Iterator[tuple[str, Row]]:
     """Each row with the name of its table; all but tool calls."""
     yield "verdicts", _verdict(recorded) | {"number": number}
     measurement = recorded.evaluation.measurement
+    yield from _routing_rows(measurement, recorded.id)
     compared = {"control": measurement.pairs, "baseline": recorded.evaluation.baseline_pairs}
     for against, pairs in compared.items():
         for pair in pairs:
@@ -123,6 +125,12 @@ def _result_rows(recorded: Recorded, number: int) -> Iterator[tuple[str, Row]]:
                 role = {"required": grade.required, "scored": scored and scores.is_scored(grade)}
                 yield "grades", {**check, **found, "kind": grade.kind, "text": grade.text}
                 yield "result_grades", {**link, **check, **role}
+
+
+def _routing_rows(measurement: Measurement, result: str) -> Iterator[tuple[str, Row]]:
+    if found := routing_of(measurement):
+        yield from (("result_routing", one.row() | {"result": result}) for one in found.skills)
+        yield from (("result_thefts", one.row() | {"result": result}) for one in found.thefts)
 
 
 def _tool_call_rows(store: Store, trial: str, events: str) -> list[Row] | None:

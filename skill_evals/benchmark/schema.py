@@ -136,6 +136,24 @@ TABLES: dict[str, dict[str, str]] = {
         "evidence": "VARCHAR",
         "known_issue": "VARCHAR",
     },
+    "result_routing": {
+        "result": "VARCHAR",
+        "member": "VARCHAR",
+        "recall": "DOUBLE",
+        "precision": "DOUBLE",
+        "listing_tokens": "BIGINT",
+        "description_dropped": "BOOLEAN",
+        "injected": "BOOLEAN",
+        "guide": "BOOLEAN",
+    },
+    "result_thefts": {
+        "result": "VARCHAR",
+        "thief": "VARCHAR",
+        "owner": "VARCHAR",
+        "trials": "BIGINT",
+        "owner_trials": "BIGINT",
+        "cases": "VARCHAR[]",
+    },
 }
 # Where a later result holds these again, its rows take the place of the earlier ones.
 KEYS = {"trials": ("trial",), "tool_calls": ("trial",), "grades": ("trial", "check_id", "judge")}

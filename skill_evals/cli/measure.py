@@ -34,6 +34,7 @@ _KEPT = ("judge", "timeout", "sandbox", "jobs", "max_cost", "max_trials")
 @options.fresh
 @options.baseline
 @options.whole
+@options.routing
 @options.as_json
 def plan(
     paths: tuple[Path, ...],
@@ -76,6 +77,7 @@ def plan(
 @options.fresh
 @options.baseline
 @options.whole
+@options.routing
 @click.option(
     "--fix", is_flag=True, help="Then retry failed tasks with a hint. It changes no score."
 )

@@ -59,6 +59,13 @@ whole = click.option(
     default=None,
     help="Take each plugin or folder of skills whole: all of it against none of it.",
 )
+routing = click.option(
+    "--routing",
+    "taken",
+    flag_value="routing",
+    default=None,
+    help="Install all the skills of each plugin or folder, and see which one each trigger loads.",
+)
 targets = click.option(
     "--target",
     "targets",

@@ -12,6 +12,7 @@ from skill_evals.settings import DEFAULT_RUNS, DockerRules
 from skill_evals.store.store import Store, sharded
 from skill_evals.traces.faults import Need
 from skill_evals.trials.record import Lookup, TrialSpec, look_up
+from skill_evals.verdicts.measurement import Listed
 
 
 class Sample(Record, frozen=True):
@@ -117,7 +118,8 @@ class PlannedCase(Record, frozen=True):
     def is_repeated(self) -> bool:
         """Whether rounds after the first add to its repeats."""
         asked = any(not one.check.known_issue for one in self.preferences)
-        return self.is_scored or (asked and not self.known_issue)
+        routed = self.kind == "trigger" and bool(self.member)
+        return self.is_scored or ((asked or routed) and not self.known_issue)
 
 
 class Plan(Record, frozen=True):
@@ -157,6 +159,7 @@ class Plan(Record, frozen=True):
     members: dict[str, str] = {}
     # Of a baseline that is another candidate: its path, as it was given.
     candidate: str = ""
+    listing: tuple[Listed, ...] = ()
 
     @property
     def id(self) -> str:

@@ -59,6 +59,7 @@ class Earlier:
             if file.path == then.path
         }
         cases = (self._as_then(case, old.get(case.id), shared) for case in now.cases)
+        cases = (case for case in cases if _can_route(case, self.skill))
         asked = (as_asked_then(case, now.skill, self.skill) for case in cases)
         return replace(now, skill=self.skill, cases=tuple(asked))
 
@@ -94,7 +95,8 @@ class Earlier:
         """The cases that its gate rested on, and that are gone or no longer count."""
         old = counterparts(now.cases, self.cases)
         kept = {old[case.id].id for case in now.cases if case.id in old and _counts(case)}
-        return [case for case in self.cases if _counts(case) and case.id not in kept]
+        gone = (case for case in self.cases if _counts(case) and case.id not in kept)
+        return [case for case in gone if _can_route(case, now.skill)]
 
     def checks_dropped_by(self, now: Suite, *, preferred: bool) -> Iterator[tuple[Case, str]]:
         """The scored checks that one of today's cases has lost, with none in their place. Under
@@ -212,6 +214,11 @@ def _siblings(shelf: Sequence[InputFile], skill: Skill) -> Iterator[Skill]:
     for name, files in by_name.items():
         if name != skill.name:
             yield Skill(name, skill.folder.parent / name, "", {}, "", tuple(files))
+
+
+def _can_route(case: Case, subject: Skill) -> bool:
+    """A skill that is not in a library has no triggers there."""
+    return subject.subject != "routing" or any(case.member == one.name for one in subject.members)
 
 
 def _counts(case: Case) -> bool:

@@ -260,9 +260,9 @@ def offered(suite: Suite, project: Project) -> dict[str, str]:
     beside = [own.folder.parent / entry.name for entry in children(own.folder.parent)]
     in_plugin = [read_skill(folder) for folder in beside if own.plugin and skill_file(folder)]
     others = filter(loads_by_itself, (*in_plugin, *siblings_of(suite, project)))
-    return dict(sorted({skill.name: _description(skill) for skill in (*others, own)}.items()))
+    return dict(sorted({skill.name: listed_description(skill) for skill in (*others, own)}.items()))
 
 
-def _description(skill: Skill) -> str:
+def listed_description(skill: Skill) -> str:
     whole = f"{skill.description} {skill.frontmatter.get('when_to_use') or ''}"
     return " ".join(whole.split())[:LONGEST_LISTING]

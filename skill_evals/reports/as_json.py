@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from skill_evals.records import ARMS
+from skill_evals.reports.routing import routing_json
 from skill_evals.verdicts import advice, arms, fields, scores, stopping
 from skill_evals.verdicts.across_targets import AcrossTargets
 from skill_evals.verdicts.advice import check_patterns, outliers
@@ -71,6 +72,7 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
             for case, takers in arms.confusion(measurement).items()
             for skill, count in takers.most_common()
         ],
+        "routing": routing_json(evaluation),
         "fields": _plain(fields.extractions(measurement)),
         "checks": _plain(check_patterns(measurement)),
         "outliers": _plain(outliers(measurement)),

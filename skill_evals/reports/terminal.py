@@ -12,6 +12,7 @@ import click
 from skill_evals.cases.nouns import nouns
 from skill_evals.reports import notes, text
 from skill_evals.reports.across_targets import across_lines
+from skill_evals.reports.routing import routing_lines
 from skill_evals.reports.text import case_name, columns, one_line, printable
 from skill_evals.verdicts import scores
 from skill_evals.verdicts.across_targets import across_targets
@@ -26,6 +27,7 @@ from skill_evals.verdicts.arms import (
 from skill_evals.verdicts.evaluation import Evaluation
 from skill_evals.verdicts.gate import PLACE_UNPROVEN, counted
 from skill_evals.verdicts.measurement import CaseResult, Measurement, TrialResult
+from skill_evals.verdicts.routing import by_skill
 
 _MOST_CASES = 8
 # The worst first: could not be measured, failed, and shown but not gated.
@@ -55,6 +57,7 @@ def _blocks(evaluation: Evaluation, root: Path | None, kept: Sequence[str]) -> I
     yield [click.style(f"! {line}", fg="yellow") for line in notes.missing_lines(measurement)]
     yield [_headline(evaluation), *_indented(_gate_lines(evaluation))]
     yield _indented(_arm_lines(evaluation))
+    yield _indented(routing_lines(evaluation))
     if evaluation.comparison:
         yield _indented(notes.baseline_lines(evaluation.comparison))
     yield _indented(notes.preference_lines(evaluation))
@@ -82,7 +85,7 @@ def _headline(evaluation: Evaluation) -> str:
 
 def _verdict(evaluation: Evaluation) -> str:
     if evaluation.verdict is None:
-        return "no lift measured"
+        return "routing" if evaluation.measurement.listing else "no lift measured"
     return click.style(evaluation.verdict, fg=_VERDICT_COLOURS.get(evaluation.verdict, "yellow"))
 
 
@@ -192,7 +195,7 @@ def _cell(evaluation: Evaluation) -> str:
 
 
 def _indented(lines: Iterable[str]) -> list[str]:
-    return [f"  {line}" for line in lines]
+    return [line and f"  {line}" for line in lines]
 
 
 class _Remark(NamedTuple):
@@ -210,12 +213,13 @@ def unmeasured(measurement: Measurement) -> Iterator[tuple[CaseResult, str, Tria
 
 def case_lines(measurement: Measurement) -> list[str]:
     """The cases that need attention, each with its cause and the trial that shows it."""
-    found = [(c, remark) for c in measurement.cases for remark in _remarks(c, measurement)]
+    views = by_skill(measurement)
+    found = [(c, remark) for one in views for c in one.cases for remark in _remarks(c, one)]
     found.sort(key=lambda entry: list(_MARKS).index(entry[1].mark))
     rows = []
     for case, (mark, words, trial) in found[:_MOST_CASES]:
         tally = count_outcomes([case], "with_skill")
-        name = f"{click.style(mark, fg=_MARKS[mark])} {case_name(case.id, 32)}"
+        name = f"{click.style(mark, fg=_MARKS[mark])} {case_name(case.id, 32 + len(case.member))}"
         passed = "" if case.unscored else f"{tally.passed}/{len(case.arm('with_skill'))}"
         rows.append([name, passed, words])
         if trial.id and trial.status != "missing":

@@ -200,7 +200,8 @@ class Baselines:
         plan = replace(plan, dropped=dropped, notes=tuple(notes))
         arms = {case.id: case.arms["with_skill"] for case in then.plan.cases}
         # Today's checks count as they do today, whatever files the earlier version had.
-        cases = tuple(replace(case, arms={"with_skill": arms[case.id]}) for case in plan.cases)
+        asked = (case for case in plan.cases if case.id in arms)
+        cases = tuple(replace(case, arms={"with_skill": arms[case.id]}) for case in asked)
         baseline = replace(then.plan, cases=cases, commit=earlier.commit, private=plan.private)
         return Draft(plan, draft.inputs), Draft(baseline, then.inputs)
 

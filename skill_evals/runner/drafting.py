@@ -24,6 +24,7 @@ from skill_evals.planning.forms import Forms
 from skill_evals.planning.inputs import Inputs
 from skill_evals.planning.plan import Plan, Sample, current_sample, open_sample, save_plan
 from skill_evals.planning.planner import Planner
+from skill_evals.planning.routing import RoutingPlanner
 from skill_evals.planning.suites import siblings_of
 from skill_evals.planning.whole import require_something_installed
 from skill_evals.planning.whole_planner import WholePlanner
@@ -35,6 +36,8 @@ from skill_evals.settings import Project
 from skill_evals.store.store import Store
 from skill_evals.trials.secrets import Secrets, declared_values
 from skill_evals.verdicts import history
+
+_PLANNERS: dict[str, type[Planner]] = {"whole": WholePlanner, "routing": RoutingPlanner}
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,7 @@ def draft_plan(
 
     def planned() -> Plan:
         environments = bench.environments
-        kind = WholePlanner if suite.skill.subject == "whole" else Planner
+        kind = _PLANNERS.get(suite.skill.subject, Planner)
         planner = kind(project, suite, siblings, harness, identity, sandbox, inputs, environments)
         here = for_this_machine(bench, planner.plan(sample, [c.id for c in cases]), suite, inputs)
         return with_loans(store, here, inputs.read)

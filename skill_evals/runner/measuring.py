@@ -15,6 +15,7 @@ from skill_evals.runner.bench import Bench
 from skill_evals.runner.conditions import Conditions
 from skill_evals.runner.gaps import gap_notes, with_gaps_open
 from skill_evals.runner.pairs import pair_result
+from skill_evals.runner.routing import as_offered, routed
 from skill_evals.runner.viewers import renderer_notes
 from skill_evals.shortening import brief
 from skill_evals.traces.faults import Need, fault_of, missing_in
@@ -53,7 +54,7 @@ def measure(bench: Bench, plan: Plan, baseline_for: Plan | None = None) -> Measu
     )
     trials = [one for some in found.values() for one in some]
     pairs = paired(bench.all_stored(baseline_for), trials) if baseline_for else paired(trials)
-    return Measurement(
+    measured = Measurement(
         skill=plan.skill,
         subject=plan.subject,
         members=plan.members,
@@ -79,7 +80,9 @@ def measure(bench: Bench, plan: Plan, baseline_for: Plan | None = None) -> Measu
         dropped=plan.dropped,
         effort=plan.effort,
         pairs=tuple(map(pair_result, pairs)),
+        listing=plan.listing,
     )
+    return as_offered(measured, trials)
 
 
 def _trials(
@@ -90,7 +93,7 @@ def _trials(
     apart = _drawn_apart(found)
     results = []
     for stored in found:
-        result = with_gaps_open(trial_result(stored), stored)
+        result = with_gaps_open(routed(trial_result(stored), stored), stored)
         if result.status == "done" and mixed:
             why = f"the {mixed[0]} changed while the trials ran; the next run draws both arms again"
             place = (result.arm, result.repeat)

@@ -292,7 +292,8 @@ class Runner:
                 bench.tally.finish(stored.planned.key, "reused", stored.saved)
             else:
                 bench.tally.plan(stored.planned.key)
-        unfinished = [stored.planned for stored in found if not stored.finished]
+        # By key, since a library's skills share the trials of a prompt.
+        unfinished = list({s.planned.key: s.planned for s in found if not s.finished}.values())
         return unfinished, list(bench.foresee(plan, found).working) if unfinished else []
 
     def _do(self, steps: Sequence[Step], trials: Iterable[PlannedTrial]) -> None:

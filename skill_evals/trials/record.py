@@ -69,6 +69,8 @@ class TrialSpec(Record, frozen=True):
     members: tuple[str, ...] = ()
     # Where the subject is an instruction file, the name that the harness reads. In both arms.
     instructions: str = ""
+    # A library's trigger ends when all of these have loaded, and not on `skill`.
+    awaited: tuple[str, ...] = ()
 
     def key(self, sample: str, repeat: int) -> str:
         return digest(self.identity, sample, repeat)

@@ -89,6 +89,7 @@ class Watch:
         self._unsettled: set[str] = set()
         self._prying: set[str] = set()
         self._loaded = False
+        self._awaited = set(spec.awaited or [spec.skill])
         self.replied = False
         self.ended = False
         self.seconds = self.silence = 0.0
@@ -227,13 +228,15 @@ class Watch:
             self.spoil(Failed("contaminated", "the agent reached the evals or the skill's source"))
 
     def _see_load(self, load: SkillLoad) -> None:
-        if load.name != self._spec.skill or not load.loaded:
+        if load.name not in self._awaited or not load.loaded:
             return
         self._loaded = True
         if self._spec.kind != "trigger":
             return
         number = 0 if load.explicit else self._call_numbers.get(load.call or "", self.turns)
-        if load.explicit and self.limit == "turns":  # some harnesses tell of it only afterwards
+        if len(self._awaited) > 1:
+            self._awaited -= {load.name} if number <= self._spec.limits.turns else set()
+        elif load.explicit and self.limit == "turns":  # some harnesses tell of it only afterwards
             self.limit, self.turns = None, 0
         elif not self.ended and number <= self._spec.limits.turns:
             self.turns = number

@@ -209,7 +209,7 @@ def failed_loads(trial: TrialResult, skill: str) -> list[str]:
 def confusion(measurement: Measurement) -> dict[str, Counter[str | None]]:
     """For each trigger, how many repeats each skill took by loading first; None is no skill.
     Empty unless siblings were installed."""
-    if not measurement.siblings:
+    if not measurement.siblings or measurement.listing:
         return {}
     return {
         case.id: Counter(

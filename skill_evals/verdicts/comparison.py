@@ -74,6 +74,10 @@ class Comparison(Record, frozen=True):
     cost_change: Interval | None = None
     # Against another candidate, `--runs auto` has not yet shown which is better, and still may.
     is_open: bool = False
+    # In a library: by case, the skill that now loads in its owner's place; by skill, whether it is
+    # "new" or "edited".
+    takers: dict[str, str] = {}
+    changed: dict[str, str] = {}
 
     def named(self, change: Change) -> tuple[CaseChange, ...]:
         return tuple(case for case in self.cases if case.change == change)
@@ -198,7 +202,8 @@ def match_cases(
         alike = [
             old
             for old in unused
-            if (old.kind, old.key) == (case.kind, case.key) and _comparable(checks, old)
+            if (old.key, old.kind, old.member) == (case.key, case.kind, case.member)
+            and _comparable(checks, old)
         ]
         if not alike:
             continue

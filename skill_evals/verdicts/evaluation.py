@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from skill_evals.cases.nouns import nouns
 from skill_evals.records import Arm, Record
 from skill_evals.settings import GateRules
-from skill_evals.verdicts import arms, gate, refusals, samples, scores, stopping
+from skill_evals.verdicts import arms, gate, refusals, routing, samples, scores, stopping
 from skill_evals.verdicts.arms import ArmSummary, Quantity, Triggers, count_triggers
 from skill_evals.verdicts.comparison import Comparison, compare_with_baseline
 from skill_evals.verdicts.gate import Gate, Reason, counted
@@ -215,7 +215,8 @@ def _as_counted(
     if not unknown and (theirs := _preference_stop(measurement, rules)):
         stop = max(stop or theirs, theirs, key=_STOPS.index)
     statuses = Counter(trial.status for case in measurement.cases for trial in case.trials)
-    comparison = compare_with_baseline(measurement, baseline) if baseline and not unknown else None
+    compare = routing.compare_routing if measurement.listing else compare_with_baseline
+    comparison = compare(measurement, baseline) if baseline and not unknown else None
     preferred = partial(preference_of, is_whole=not unknown)
     against = preferred(baseline.pairs, stopping.confidence_at(baseline.runs)) if baseline else None
     found = Evaluation(
@@ -244,6 +245,8 @@ def _as_counted(
 
 
 def _undecided(found: Evaluation) -> tuple[str, ...]:
+    if found.comparison and found.measurement.listing:
+        return tuple(case.case for case in found.comparison.named("unsettled"))
     tasks, against = (
         found.comparison.undecided if found.comparison else (),
         found.baseline_preference,
@@ -390,13 +393,17 @@ def _objections(found: Evaluation) -> Iterator[Reason]:
         yield Reason("unproven", "the rounds of repeats are not finished")
     yield from gate.masking_reasons(found.measurement, rules)
     yield from gate.score_reasons(score, found.lift, rules)
-    if found.triggers:
+    if found.measurement.listing:
+        yield from routing.skill_reasons(found.measurement, rules)
+    elif found.triggers:
         hidden = found.measurement.descriptions_hidden
         yield from gate.trigger_reasons(found.triggers, rules, hidden)
     if comparison and rules.no_regression:
         if comparison.unknown:
             text = f"the baseline has {counted(comparison.unknown, 'trial')} with no result"
             yield Reason("unmeasured", text)
+        elif found.measurement.listing:
+            yield from routing.regression_reasons(found.measurement, comparison)
         else:
             tests = Gate(tuple(gate.regression_reasons(comparison)))
             yield from tests.failures or (*tests.reasons, *gate.loss_reasons(comparison))

@@ -119,6 +119,19 @@ class Pair(Record, frozen=True):
     judge: str | None = None
 
 
+class Listed(Record, frozen=True):
+    """A skill of a library whose routing is measured. `version` leaves out its body."""
+
+    name: str
+    version: str
+    offered: bool = True
+    description_bytes: int = 0
+    page_bytes: int = 0
+    # From the trials: the harness dropped or cut its description; a hook gave it to every one.
+    dropped: bool = False
+    injected: bool = False
+
+
 class Measurement(Record, frozen=True):
     skill: str
     # From the project's root.
@@ -155,6 +168,8 @@ class Measurement(Record, frozen=True):
     members: dict[str, str] = {}
     # Of a baseline that is another candidate: its path, as it was given.
     candidate: str = ""
+    # Empty unless its routing is measured.
+    listing: tuple[Listed, ...] = ()
 
     @property
     def flags(self) -> tuple[str, ...]:

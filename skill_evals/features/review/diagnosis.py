@@ -24,6 +24,7 @@ from skill_evals.store.store import Store
 from skill_evals.verdicts import scores
 from skill_evals.verdicts.arms import is_right, taker
 from skill_evals.verdicts.measurement import GAP, CaseResult, Measurement, TrialResult
+from skill_evals.verdicts.routing import by_skill
 
 # `undecided` is the body or the eval, until a model is asked. `elsewhere` is no fault of the
 # skill or its evals: a load that was denied, a description that the harness hid.
@@ -118,6 +119,9 @@ class _Texts:
 
 def _facts(measurement: Measurement) -> Iterator[tuple[Diagnosis, list[TrialResult]]]:
     """For each failing case, its commonest way of failing and the trials that failed so."""
+    if measurement.listing:
+        yield from (found for one in by_skill(measurement) for found in _facts(one))
+        return
     for case in measurement.cases:
         done = [trial for trial in case.arm("with_skill") if trial.status == "done"]
         failed = [t for t in done if scores.outcome(case, t) == "fail" and not _is_known(t)]

@@ -27,6 +27,7 @@ from skill_evals.verdicts.arms import failed_loads, is_right, taker
 from skill_evals.verdicts.evaluation import Evaluation
 from skill_evals.verdicts.history import Recorded
 from skill_evals.verdicts.measurement import CaseResult, Grade, Measurement, Pair, TrialResult
+from skill_evals.verdicts.routing import by_skill
 from skill_evals.verdicts.scores import Outcome
 
 MOST_VERSIONS = 12
@@ -249,9 +250,9 @@ def task_rows(measurement: Measurement) -> list[TaskRows]:
 def trigger_rows(measurement: Measurement) -> list[TriggerRow]:
     """Those that went wrong come first."""
     rows = []
-    for case in measurement.cases:
+    for view, case in ((one, case) for one in by_skill(measurement) for case in one.cases):
         if case.kind == "trigger":
-            trials, skill = case.arm("with_skill"), measurement.skill
+            trials, skill = case.arm("with_skill"), view.skill
             takers = Counter(name for t in trials if (name := taker(t, skill)) and name != skill)
             reasons = {reason for trial in trials for reason in failed_loads(trial, skill)}
             cell = _case_cell(case, trials)
