@@ -163,6 +163,7 @@ def _verdict(recorded: Recorded) -> Row:
         "recorded_at": recorded.at.replace(tzinfo=None).isoformat(),
         "version": measurement.version,
         "git_commit": measurement.commit,
+        "subject": measurement.subject,
         "skill_bytes": measurement.skill_bytes,
         "harness_version": measurement.harness_version,
         "model": ", ".join(models(measurement)) or None,

@@ -48,6 +48,7 @@ TABLES: dict[str, dict[str, str]] = {
         "win_rate_low": "DOUBLE",
         "win_rate_high": "DOUBLE",
         "baseline_win_rate": "DOUBLE",
+        "subject": "VARCHAR",
     },
     "trials": {
         "trial": "VARCHAR",

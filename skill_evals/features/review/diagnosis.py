@@ -9,6 +9,7 @@ import click
 import msgspec
 from msgspec.structs import replace
 
+from skill_evals.cases.nouns import nouns
 from skill_evals.errors import SetupError
 from skill_evals.features.review.opinions import (
     ask_opinion,
@@ -173,6 +174,8 @@ def _fact(measurement: Measurement, case: CaseResult, trial: TrialResult) -> tup
     wanted = case.should_trigger is not False
     if trial.loaded == wanted:
         start = "The skill loaded" if wanted else "The skill rightly stayed out"
+        if measurement.subject == "instructions":
+            start = f"The model had {nouns(measurement).the}"
         if trial.limit:
             return "body" if wanted else "elsewhere", (
                 f"{start}, and the agent used up its {trial.limit}."
@@ -203,9 +206,9 @@ def _fact(measurement: Measurement, case: CaseResult, trial: TrialResult) -> tup
 def diagnosis_lines(measurement: Measurement, diagnoses: Sequence[Diagnosis]) -> Iterator[str]:
     yield click.style(one_line(f"{measurement.skill} on {measurement.target}"), bold=True)
     if not diagnoses:
-        yield "  no finished case failed with the skill"
+        yield f"  no finished case failed with {nouns(measurement).the}"
     for found in diagnoses:
-        heading = click.style(HEADINGS[found.bucket], bold=True)
+        heading = click.style(nouns(measurement).worded(HEADINGS[found.bucket]), bold=True)
         fate = "did not pass" if found.bucket == "environment" else "failed"
         yield f"\n  {heading}: {case_name(found.case, 60)} {fate} {found.failed} of {found.done}"
         yield f"    {one_line(found.evidence, 400)}"

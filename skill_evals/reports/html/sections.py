@@ -101,7 +101,8 @@ class Section:
             return
         files = []
         if found.bucket in ("description", "body", "undecided") and not found.files:
-            files.append(skill_file(self.suite.skill.folder))
+            skill = self.suite.skill
+            files.append(skill.path if skill.page else skill_file(skill.folder))
         if found.bucket in ("environment", "eval", "undecided"):
             files += [case.source for case in self.suite.cases if case.id == found.case]
         yield from (os.path.relpath(file, self.project.root) for file in files if file)
