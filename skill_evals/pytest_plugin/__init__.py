@@ -18,7 +18,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--skill-evals", action="store_true", help=about)
     for name, metavar in (
         ("target", "T[,T...]"),
-        ("baseline", "previous|GIT_REF"),
+        ("baseline", "previous|GIT_REF|./PATH"),
         ("runs", "N"),
         ("max-cost", "USD"),
         ("max-trials", "N"),
