@@ -9,7 +9,7 @@ inputs:
     description: harness[:model][+effort], or several with commas. By default, those in skill-evals.yaml.
     default: ""
   baseline:
-    description: A git ref, `previous` or `none`. By default, the commit that the change builds on.
+    description: A git ref, `./PATH`, `previous` or `none`. By default, the commit that the change builds on.
     default: ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha || github.event.before }}
   max-cost:
     description: US dollars past which nothing is launched.
@@ -115,8 +115,8 @@ runs:
         if [ -n "$MAX_COST" ]; then command+=("--max-cost=$MAX_COST"); fi
 
         # The first push to a branch has a commit of zeros before it.
-        if [ "$BASELINE" = previous ]; then
-          command+=(--baseline=previous)
+        if [[ "$BASELINE" =~ ^(previous$|\.{0,2}/) ]]; then
+          command+=("--baseline=$BASELINE")
         elif [[ ! "$BASELINE" =~ ^(none|0*)$ ]]; then
           if ! git rev-parse --quiet --verify --end-of-options "$BASELINE^{commit}" >/dev/null; then
             fetch=(fetch --quiet --no-tags)
