@@ -16,6 +16,7 @@ from skill_evals.cases.skills import RESOURCE_FOLDERS, is_credential, is_results
 from skill_evals.documents import make_room
 from skill_evals.errors import InputError, SetupError
 from skill_evals.git import git
+from skill_evals.patterns import lazy
 from skill_evals.records import Record
 from skill_evals.shell import SCRIPT, read_command
 
@@ -24,17 +25,17 @@ Pool = Mapping[str, InputFile]
 
 # The checks that run something, with the parameter that says what.
 RUNNING = {"verify": "command", "smoke_test": "start", "python": "function"}
-CHECKER = re.compile(
+CHECKER = lazy(
     r"(?i)(?<![a-z])(check(s|er)?|verif(y|ier)|validat(e|or|ion)|grader?|lint|asserts?|scorer?)"
     r"(?![a-z])"
 )
 MOST_BYTES = 100_000_000
 _LARGEST_SCRIPT = 1 << 20
-_PATH = re.compile(r"(?<![\w.$}~/-])(?:\$\{?\w+\}?|[\w.~@+-]*)(?:/[\w.@+-]+)+")
-_WRITTEN_OR_TESTED = re.compile(r"""(?:>|(?:test|\[|!) -[efsdx])\s*["']?$""")
-_FOR_COMPARING = re.compile(r"(?i)^references/|schema|expected|golden")
+_PATH = lazy(r"(?<![\w.$}~/-])(?:\$\{?\w+\}?|[\w.~@+-]*)(?:/[\w.@+-]+)+")
+_WRITTEN_OR_TESTED = lazy(r"""(?:>|(?:test|\[|!) -[efsdx])\s*["']?$""")
+_FOR_COMPARING = lazy(r"(?i)^references/|schema|expected|golden")
 # What an agent may write or build without being told its name.
-_USUAL = re.compile(
+_USUAL = lazy(
     r"(.*/)?(main|app|index|server|manage|setup|cli|run|gradlew|mvnw|configure|a\.out|test\w*)"
     r"(\.\w+)?|(.*/)?(dist|build|target|out|bin|src|tests?|node_modules|\.?venv)/.*"
 )
@@ -64,7 +65,7 @@ class CheckFiles:
         self._listed, self._read = cache(self._list), cache(_check_file)
         self._tracked = cache(self._tracked_at)
         names = "|".join(map(re.escape, (skill.name, skill.folder.name)))
-        self._installed = re.compile(rf"(?:(?:.*/)?skills/(?:{names})|\$\{{?\w*SKILL_DIR\}}?)(/|$)")
+        self._installed = lazy(rf"(?:(?:.*/)?skills/(?:{names})|\$\{{?\w*SKILL_DIR\}}?)(/|$)")
 
     def bound(self, check: Check, case: Case) -> Check:
         """A validated check with its files, and with what grading must know of its case."""

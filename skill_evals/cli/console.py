@@ -5,7 +5,6 @@ It imports the runner, so a command imports it only once it is invoked.
 
 import logging
 import os
-import re
 import signal
 import sys
 import threading
@@ -21,6 +20,7 @@ from skill_evals.cases.folders import real
 from skill_evals.cases.model import Suite
 from skill_evals.cases.skills import skill_file
 from skill_evals.errors import InputError
+from skill_evals.patterns import lazy
 from skill_evals.planning.outlook import Outlook
 from skill_evals.planning.suites import load_suites
 from skill_evals.reports import plans
@@ -42,7 +42,7 @@ LARGE_COST = 10.0
 # In a log, a line is worth printing when it has changed, and now and then to show life.
 LOG_SECONDS = 2.0
 QUIET_SECONDS = 30.0
-_OURS = re.compile(r"skill-evals[.-].*\w")
+_OURS = lazy(r"skill-evals[.-].*\w")
 
 
 def show_problems(selection: Selection) -> None:

@@ -5,7 +5,6 @@ Answers are stored by question, so a record that changes by one character is pai
 
 import codecs
 import os
-import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from skill_evals.grading.changes import diff, fold, places, saved_outside
 from skill_evals.grading.instruction_text import InstructionText
 from skill_evals.grading.viewing import has_pictures, is_document
 from skill_evals.harnesses.base import Image
+from skill_evals.patterns import lazy
 from skill_evals.records import encode
 from skill_evals.shortening import excerpt
 from skill_evals.store.trees import Entry, Tree, get_tree
@@ -50,7 +50,7 @@ MOST_FILES = 60
 # The most of one file that is compared or searched.
 LARGEST_TEXT = 32 << 20
 _DULL = ("dependencies", "cache")
-_OUR_TAGS = re.compile(r"(?i)<(?=\s*/?\s*(?:record|task|steps|step|file|answer)\b)")
+_OUR_TAGS = lazy(r"(?i)<(?=\s*/?\s*(?:record|task|steps|step|file|answer)\b)")
 
 
 class Drawn(NamedTuple):

@@ -1,6 +1,5 @@
 """A baseline that is given as a path: another candidate, in the subject's place."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,13 +10,14 @@ from skill_evals.cases.folders import exists, is_file
 from skill_evals.cases.instructions import NAMES, read_instructions
 from skill_evals.cases.model import InputFile, Skill, Suite, Taken
 from skill_evals.errors import InputError
+from skill_evals.patterns import lazy
 from skill_evals.planning.earlier_whole import in_place_of
 from skill_evals.planning.setups import Earlier
 from skill_evals.planning.suites import load_suites, require_sound
 from skill_evals.settings import Project
 
 # No git ref starts so.
-_PATH = re.compile(r"/|\.\.?(/|$)")
+_PATH = lazy(r"/|\.\.?(/|$)")
 
 
 def is_path(baseline: str) -> bool:

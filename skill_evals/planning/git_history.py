@@ -10,7 +10,6 @@ import os
 import posixpath
 import re
 import string
-import tarfile
 import zipfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -24,6 +23,7 @@ from skill_evals.cases.discovery import EVAL_FOLDER
 from skill_evals.cases.instructions import INSTRUCTIONS, is_own
 from skill_evals.errors import SetupError
 from skill_evals.git import git
+from skill_evals.patterns import lazy
 from skill_evals.records import Record
 from skill_evals.settings import CONFIG_NAME, STATE_NAME
 from skill_evals.trials.archives import ArchiveSearch
@@ -40,31 +40,31 @@ COPIED_SHARE = 0.8
 FEWEST_PHRASES = 3
 _BATCH_BYTES = 32 << 20
 
-_PAGE = re.compile(r"(?:(.*)/)?skill\.md", re.IGNORECASE)
-_ALWAYS_HIDDEN = re.compile(
+_PAGE = lazy(r"(?:(.*)/)?skill\.md", re.IGNORECASE)
+_ALWAYS_HIDDEN = lazy(
     rf"(?:.*?/)??(?:(?:{HARNESS_FOLDER}|\.github|\.cursor)/skills|{re.escape(STATE_NAME)}"
     rf"|{re.escape(CONFIG_NAME)}|(?:[^/]*\.)?EVAL\.ya?ml|evals\.json|[^/]*\.skill$)(?=/|$)"
 )
 # What belongs to a skill whose folder is the repository's root.
 _OF_A_ROOT_SKILL = ("references", "scripts", "agents", "assets", "evals")
 # A project may hold these unchanged because it uses the skill, or by convention.
-_MEANT_TO_BE_COPIED = re.compile(
+_MEANT_TO_BE_COPIED = lazy(
     r"(^|/)((assets|templates?|evals?|tests?|fixtures|files)/|(licen[sc]e|notice|copying|\.)[^/]*$)",
     re.IGNORECASE,
 )
-_DOCUMENT = re.compile(
+_DOCUMENT = lazy(
     r"(?!.*\block\.).*(\.(md[cx]?|markdown|txt|rst|bak|orig|patch|diff|html?|xml|jsonl?|ya?ml|toml)"
     r"|rules)",
     re.IGNORECASE,
 )
-_ARCHIVE = re.compile(r".*\.(zip|whl|plugin|vsix|tgz|tar(\.(gz|bz2|xz))?)", re.IGNORECASE)
+_ARCHIVE = lazy(r".*\.(zip|whl|plugin|vsix|tgz|tar(\.(gz|bz2|xz))?)", re.IGNORECASE)
 # Markup ends a phrase and other punctuation is dropped, so that one reads the same in a quotation,
 # a patch, HTML or JSON.
 _MARKUP = b'\r"<>*`'
 _ENDS = bytes.maketrans(_MARKUP, b"\n" * len(_MARKUP))
 _DROPPED = f"{string.punctuation} \t".encode().translate(None, _MARKUP)
-_OF_SKILLS = re.compile(rb"(?<![a-z])(skills?|evals?)(?![a-z])", re.IGNORECASE)
-_SIGNATURE = re.compile(rb"\n(?:gpgsig|gpgsig-sha256|mergetag) .*(?:\n .*)*")
+_OF_SKILLS = lazy(rb"(?<![a-z])(skills?|evals?)(?![a-z])", re.IGNORECASE)
+_SIGNATURE = lazy(rb"\n(?:gpgsig|gpgsig-sha256|mergetag) .*(?:\n .*)*")
 
 
 class Subject(Record, frozen=True):
@@ -474,6 +474,8 @@ def _words(text: bytes) -> set[bytes]:
 
 
 def _members(archive: bytes) -> Iterator[str]:
+    import tarfile
+
     with suppress(Exception):  # a damaged archive can raise nearly anything
         if archive.startswith(b"PK\3\4"):
             yield from zipfile.ZipFile(io.BytesIO(archive)).namelist()

@@ -23,6 +23,7 @@ from skill_evals.cases.suite import read_suite
 from skill_evals.errors import InputError, SetupError
 from skill_evals.git import git
 from skill_evals.grading.registry import build_check
+from skill_evals.patterns import lazy
 from skill_evals.planning.commits import is_page, is_versioned, settings_at
 from skill_evals.planning.earlier_whole import in_place_of
 from skill_evals.planning.setups import Earlier, counterparts
@@ -31,7 +32,7 @@ from skill_evals.settings import CONFIG_NAME, Project, open_project
 
 _LINK, _SUBMODULE = "120000", "160000"
 _TOO_LARGE = "the limit of"
-_NEAR_EVALS = re.compile(r"eval|test|trigger|prompts", re.IGNORECASE)
+_NEAR_EVALS = lazy(r"eval|test|trigger|prompts", re.IGNORECASE)
 
 
 class Commit:

@@ -10,6 +10,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import click
 
 from skill_evals.cases.model import Suite
+from skill_evals.patterns import lazy
 from skill_evals.reports.notes import missing_lines, pair_counts, win_rate_words
 from skill_evals.reports.runs import why_lost
 from skill_evals.reports.suites import problem_lines
@@ -22,9 +23,9 @@ from skill_evals.verdicts.evaluation import Evaluation
 from skill_evals.verdicts.measurement import CaseResult, Pair
 from skill_evals.verdicts.preference import Preference
 
-_NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
+_NOT_XML = lazy("[\ud800-\udfff\ufffe\uffff]")
 # Jenkins and GitLab attach the file that such a line in a test's output names.
-_ATTACHMENT = re.compile(r"\[\[(?=ATTACHMENT|PROPERTY)", re.IGNORECASE)
+_ATTACHMENT = lazy(r"\[\[(?=ATTACHMENT|PROPERTY)", re.IGNORECASE)
 _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
+from skill_evals.patterns import lazy
 from skill_evals.records import Record, digest, encode
 from skill_evals.store.store import Store
 from skill_evals.verdicts.evaluation import Evaluation
 from skill_evals.verdicts.measurement import Measurement, TrialResult
 
-_NAME = re.compile(r"results/[^/]+/(?P<target>[^/]+)/[0-9]{8}-[^/]*")
+_NAME = lazy(r"results/[^/]+/(?P<target>[^/]+)/[0-9]{8}-[^/]*")
 
 
 class Recorded(Record, frozen=True):

@@ -38,13 +38,14 @@ from skill_evals.harnesses.base import (
 )
 from skill_evals.harnesses.logins import header_secrets, url_secrets, without_credentials
 from skill_evals.harnesses.questions import content_of, is_plain, value_in, with_schema_in_words
+from skill_evals.patterns import lazy
 
 ANTHROPIC_URL = "https://api.anthropic.com"
 CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 MODELS = {"haiku": "claude-haiku-5-5", "sonnet": "claude-sonnet-5-6", "opus": "claude-opus-5-6"}
 # A model's thinking counts towards max_tokens.
 THINKING_ROOM = 4096
-NO_SCHEMA = re.compile("schema|grammar|output.(config|format)", re.IGNORECASE)
+NO_SCHEMA = lazy("schema|grammar|output.(config|format)", re.IGNORECASE)
 
 
 class LoopHarness(Harness):

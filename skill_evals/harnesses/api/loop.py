@@ -1,6 +1,5 @@
 """The agent loop, which asks the model and runs the tools that it calls, and its reader."""
 
-import re
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -18,6 +17,7 @@ from skill_evals.harnesses.api.connection import (
 )
 from skill_evals.harnesses.api.tools import KILLED, Tools, find_skills, invoked_skill, was_killed
 from skill_evals.harnesses.base import Box, Job, Reader
+from skill_evals.patterns import lazy
 from skill_evals.records import Record
 from skill_evals.traces import events
 from skill_evals.traces.events import Event, Tokens, ToolKind
@@ -37,7 +37,7 @@ KINDS: dict[str, ToolKind] = {
     "shell": "shell",
     "ask_user": "question",
 }
-REJECTION = re.compile(r'There is no tool called |"\w+" must be given, with type ')
+REJECTION = lazy(r'There is no tool called |"\w+" must be given, with type ')
 
 
 class Tuning(Record, frozen=True):
