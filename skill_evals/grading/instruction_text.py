@@ -6,6 +6,7 @@ The control gets the same treatment, since a look that finds nothing tells the a
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
@@ -20,6 +21,7 @@ _OTHER_FILE = re.compile(r"\s['\"]?[\w./*-]*[\w*]\.[A-Za-z]")
 # It may print a file that it does not name.
 _SWEEPS = r"\*|\bxargs\b|-exec\b|\brg\b|grep\b.* -\w*[rR]"
 _LINE_NUMBER = re.compile(r"^\s*\d+[\t→:|-]")
+_LISTED_FOLDER = re.compile(r"^(?:d[-rwxst]{9}.*\s|[│├└─\s]*)(?:\./|/workspace/)?(\S+?)[/:]?$")
 _SENTENCE = re.compile(r"(?:[^.!?\n]|[.!?](?=\S))+[.!?]*[ \t]*")
 _ABOUT_LOOKING = re.compile(
     r"(?i)^\W*(?:first,? )?(?:I(?:['’]ll| will|['’]m| am)?|let me) (?:first |also )?"
@@ -47,6 +49,11 @@ class InstructionText:
         texts = (evidence.store.read_blob(e.blob).decode(errors="replace") for e in own.values())
         self._lines = {line.strip() for text in texts for line in text.splitlines()}
         paths = {*NAMES, *(path.removeprefix("workspace/") for path in own)}
+        # The folders that are there only because an import was installed in them.
+        folders = {str(above) for path in paths for above in PurePosixPath(path).parents[:-1]}
+        self._folders = {
+            f for f in folders if not any(p.startswith(f"{f}/") for p in evidence.after)
+        }
         # A bare name is an import's only where the workspace has no other file of that name.
         taken = set(map(posixpath.basename, evidence.after)) if own else set()
         paths |= set(map(posixpath.basename, paths)) - taken
@@ -63,7 +70,7 @@ class InstructionText:
             if self._lines and isinstance(event, ToolCall) and self._may_print(event):
                 may_print.add(event.id)
             if isinstance(event, ToolResult) and event.id in may_print:
-                yield replace(event, output="\n".join(self._others(event.output)))
+                yield replace(event, output="".join(self._others(event.output)))
             else:
                 yield event
 
@@ -125,7 +132,7 @@ class InstructionText:
     def _others(self, output: str) -> Iterator[str]:
         """Its lines that are not the file's. A short one is that only after a telling one."""
         is_its = False
-        for line in output.split("\n"):
+        for line in output.splitlines(keepends=True):
             bare = _LINE_NUMBER.sub("", re.sub(rf"^{self._path}[:-]", "", line)).strip()
             is_telling = len(bare) >= SHORTEST_LINE or bool(re.match(r"#+ \S|@\S", bare))
             is_its = (is_its or is_telling) and bare in self._lines
@@ -137,6 +144,8 @@ class InstructionText:
         # A search's hit, or a complaint that it is not there.
         about = rf"(?:\w+: (?:can(?:no|')t \w+ )?'?)?{self._path}'?(?::|-\d+-).*"
         for line in output.split("\n"):
+            if self._folders and _LISTED_FOLDER.sub(r"\1", line) in self._folders:
+                continue
             if not re.search(self._path, line):
                 yield line
             elif not re.fullmatch(f"{listed}|{about}", line):
