@@ -18,6 +18,7 @@ from pathlib import Path, PurePosixPath
 from msgspec.structs import replace
 
 from skill_evals.cases.folders import is_file, real
+from skill_evals.cases.frontmatter import FENCED
 from skill_evals.cases.model import Case, Check, CheckFile, InputFile, Skill, Suite
 from skill_evals.cases.skills import skill_file
 from skill_evals.documents import MAX_BYTES
@@ -136,10 +137,10 @@ class Forms:
             return self._large(file, is_stray=is_stray)
         contents = [content]
         if has_crlf and b"\r\n" in content and (place := _place(file, folder)):
-            if self._checkouts.converted(place):
-                contents.append(content.replace(b"\r\n", b"\n"))
-            else:  # committing it may turn it into one that git converts
+            if not self._checkouts.converted(place):  # once it is committed, it may be
                 self._note(_mark(_hash(content, secrets), file.executable and not is_stray))
+            elif not self._knows(_frontmatter_mark(file.path, content)):
+                contents.append(content.replace(b"\r\n", b"\n"))
         modes = [file.executable, False] if is_stray else [file.executable]
         forms = list(product(contents, modes))
         known = (one for one in forms[:-1] if self._knows(_mark(_hash(one[0], secrets), one[1])))
@@ -190,9 +191,10 @@ class Forms:
         manifests: dict[str, str] = {}
         for path, entry in _entries(self._store, self._subject):
             files.add(_mark(entry.blob, entry.executable))
-            if path.endswith(_MANIFEST_NAMES) and entry.size <= MAX_BYTES:
+            if path.endswith((*_MANIFEST_NAMES, "SKILL.md")) and entry.size <= MAX_BYTES:
                 with suppress(LostBlobError):
                     content = self._store.read_blob(entry.blob)
+                    files.update(filter(None, [_frontmatter_mark(path, content)]))
                     rest, versions = _without_version(path.rpartition("/")[2], content)
                     manifests |= {rest: content.decode()} if versions else {}
         return Measured(frozenset(files), manifests)
@@ -203,9 +205,11 @@ def _entries(store: Store, skill: str) -> Iterator[tuple[str, Entry]]:
     results = sorted(history.history(store, skill), key=lambda result: result.at)
     plans = (load_plan(store, result.evaluation.measurement.plan) for result in results)
     newest_first = [tree for plan in filter(None, plans) for tree in _trees(plan)][::-1]
-    for tree in reversed(dict.fromkeys(filter(None, newest_first))):
+    found: dict[tuple[str, Entry], None] = {}
+    for tree in dict.fromkeys(filter(None, newest_first)):
         with suppress(LostBlobError):
-            yield from get_tree(store, tree).items()
+            found |= dict.fromkeys(get_tree(store, tree).items())
+    return reversed(found)
 
 
 def _trees(plan: Plan) -> Iterator[str]:
@@ -218,6 +222,12 @@ def _trees(plan: Plan) -> Iterator[str]:
 
 def _mark(blob: str, executable: bool) -> str:
     return blob[:20] + "x" * executable
+
+
+def _frontmatter_mark(path: str, content: bytes) -> str:
+    """A trigger's key holds this much of a page, so an edit to the body must leave its form."""
+    found = FENCED.match(content.decode("latin-1")) if path.endswith("SKILL.md") else None
+    return f"head {digest(found[0])[:20]}" if found else ""
 
 
 def _as_stored(content: bytes, secrets: Secrets) -> bytes:

@@ -198,7 +198,6 @@ def test_a_case_about_the_version_gets_the_manifest_that_has_it(author):
 
 def test_a_store_of_0_4_0_keeps_its_trials_and_survives_a_release(crew, monkeypatch):
     crew.configure(targets=["claude"], runs=1)
-    crew.skill([WITH_FILE])
     release(crew, "1.2.0")
     commit()
     check_out_with_crlf(crew)
@@ -215,5 +214,8 @@ def test_a_store_of_0_4_0_keeps_its_trials_and_survives_a_release(crew, monkeypa
     shutil.rmtree(crew.root / ".skill-evals/store/results")
     release(crew, "1.4.0")
     assert crew.reasons() == set()
+    page = crew.root / SKILL / "SKILL.md"
+    page.write_bytes(page.read_bytes() + b"Be brief.\r\n")
+    assert json.loads(crew.cli("plan", "--json").stdout)["trials"]["run"] == 1
     release(crew, "1.4.0", description="For the crew.")
-    assert crew.reasons()
+    assert json.loads(crew.cli("plan", "--json").stdout)["trials"]["run"] == 3
