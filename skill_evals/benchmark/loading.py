@@ -13,10 +13,12 @@ from skill_evals.store.store import LostBlobError, Store
 from skill_evals.traces.events import ToolCall, ToolResult
 from skill_evals.traces.trace import Trace
 from skill_evals.verdicts import history, scores
+from skill_evals.verdicts.across_targets import AcrossTargets, Contrast, across_targets
 from skill_evals.verdicts.evaluation import models
 from skill_evals.verdicts.history import Recorded
 from skill_evals.verdicts.measurement import CaseResult, Measurement, Pair, TrialResult
 from skill_evals.verdicts.routing import routing_of
+from skill_evals.verdicts.statistics import Interval
 
 # A column that a row leaves out is NULL.
 Row = dict[str, Any]
@@ -39,14 +41,17 @@ def load(path: Path, store: Store, names: Sequence[str]) -> None:
         for view, query in VIEWS.items():
             database.execute(f"CREATE VIEW IF NOT EXISTS {view} AS {query}")
         batch: Batch = {table: {} for table in TABLES}
+        skills = set()
         for name in names:
             if recorded := store.get(name, history.Recorded):
+                skills.add(recorded.evaluation.skill)
                 for table, row in _result_rows(recorded, history.number(name)):
                     key = tuple(row[column] for column in KEYS.get(table, ()))
                     batch[table][key or len(batch[table])] = row
             if len(batch["result_trials"]) >= _BATCH_TRIALS or name == names[-1]:
                 _add(database, store, batch)
                 batch = {table: {} for table in TABLES}
+        _renew_contrasts(database, store, skills)
         database.commit()
         database.checkpoint()
 
@@ -56,6 +61,31 @@ def _add(database: duckdb.DuckDBPyConnection, store: Store, batch: Batch) -> Non
     calls = _count_calls(database, store, trials)
     for table, rows in batch.items():
         _insert(database, table, calls if table == "tool_calls" else list(rows.values()))
+
+
+def _renew_contrasts(database: duckdb.DuckDBPyConnection, store: Store, skills: set[str]) -> None:
+    rows: list[Row] = []
+    for skill in sorted(skills):
+        last = {name.rpartition("/")[0]: name for name in history.names(store, skill)}
+        if len(last) > 1:
+            database.execute("DELETE FROM contrasts WHERE skill = ?", [skill])
+            latest = (store.get(name, Recorded) for name in last.values())
+            for found in across_targets(one.evaluation for one in latest if one):
+                rows += (_contrast(found, one) for one in found.contrasts)
+    _insert(database, "contrasts", rows)
+
+
+def _contrast(found: AcrossTargets, pair: Contrast) -> Row:
+    row: Row = {"skill": found.skill, "tasks": len(found.tasks)}
+    for side, place in (("", pair.first), ("other_", pair.second)):
+        row |= {f"{side}target": found.cells[place].target, f"{side}arm": found.cells[place].arm}
+    return row | _interval("change", pair.score) | _interval("cost_change", pair.cost)
+
+
+def _interval(name: str, found: Interval | None) -> Row:
+    if found is None:
+        return {}
+    return {name: found.estimate, f"{name}_low": found.low, f"{name}_high": found.high}
 
 
 def _count_calls(database: duckdb.DuckDBPyConnection, store: Store, trials: list[Row]) -> list[Row]:
@@ -177,10 +207,10 @@ def _verdict(recorded: Recorded) -> Row:
         "gate_passed": evaluation.gate.passed,
         "gate_reasons": [reason.text for reason in evaluation.gate.reasons],
     }
-    if lift := evaluation.lift:
-        row.update(lift=lift.estimate, lift_low=lift.low, lift_high=lift.high)
-    if (found := evaluation.comparison) and found.change:
-        row.update(change=found.change.estimate, loss_ruled_out=found.loss_ruled_out)
+    row |= _interval("lift", evaluation.lift)
+    if found := evaluation.comparison:
+        row |= _interval("change", found.change)
+        row.update(loss_ruled_out=found.loss_ruled_out, candidate=found.candidate or None)
     if preference := evaluation.preference:
         row["preference"] = preference.verdict
         if rate := preference.rate:

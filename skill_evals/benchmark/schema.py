@@ -48,6 +48,9 @@ TABLES: dict[str, dict[str, str]] = {
         "win_rate_low": "DOUBLE",
         "win_rate_high": "DOUBLE",
         "baseline_win_rate": "DOUBLE",
+        "change_low": "DOUBLE",
+        "change_high": "DOUBLE",
+        "candidate": "VARCHAR",
         "subject": "VARCHAR",
     },
     "trials": {
@@ -154,6 +157,20 @@ TABLES: dict[str, dict[str, str]] = {
         "trials": "BIGINT",
         "owner_trials": "BIGINT",
         "cases": "VARCHAR[]",
+    },
+    "contrasts": {
+        "skill": "VARCHAR",
+        "target": "VARCHAR",
+        "arm": "VARCHAR",
+        "other_target": "VARCHAR",
+        "other_arm": "VARCHAR",
+        "tasks": "BIGINT",
+        "change": "DOUBLE",
+        "change_low": "DOUBLE",
+        "change_high": "DOUBLE",
+        "cost_change": "DOUBLE",
+        "cost_change_low": "DOUBLE",
+        "cost_change_high": "DOUBLE",
     },
 }
 # Where a later result holds these again, its rows take the place of the earlier ones.

@@ -105,6 +105,8 @@ def test_on_claude_code_and_codex_a_candidate_and_then_the_targets_are_compared(
     assert again.requests == [] and across["cheapest"] is None
     assert sorted(one["score"]["estimate"] for one in across["contrasts"]) == [0, 0, 1, 1, 1, 1]
     assert "greeter across targets, on 1 task" in author.cli("run", *flags).stdout
+    rows = author.sql("select change from contrasts order by change")
+    assert [row["change"] for row in rows] == [0, 0, 1, 1, 1, 1]
     author.cli("report", "skills/greeter", "--output", "report.html")
     assert "greeter across targets" in (author.root / "report.html").read_text()
 
