@@ -167,14 +167,14 @@ class Experiment:
 
 def open_experiment(bench: Bench, path: Path, globs: Sequence[str] = ()) -> Experiment:
     """On the one skill at `path`, and the one target."""
-    folder = one_suite(path, bench.project).skill.folder
+    folder = one_suite(path, bench.project).skill.path
     target, *others = bench.targets.names
     if others:
         raise InputError(
             f"an experiment runs on one target, and there are {len(others) + 1}",
             f"name one, as in --target {target}",
         )
-    [suite] = [one for one in select(bench, [path], globs).suites if one.skill.folder == folder]
+    [suite] = [one for one in select(bench, [path], globs).suites if one.skill.path == folder]
     require_sound(suite)
     experiment = Experiment(bench, suite, target, globs)
     if not experiment.original.cases:
@@ -210,7 +210,8 @@ def write_patch(experiment: Experiment, edits: Sequence[Edit], kind: str) -> Pat
     path = experiment.project.state / "patches" / f"{plan.skill}.{kind}.patch"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(diff(as_named, "" if plan.path.startswith("..") else plan.path))
+        under = os.path.relpath(folder, experiment.project.root)
+        path.write_bytes(diff(as_named, "" if under.startswith("..") else under))
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
     return path
