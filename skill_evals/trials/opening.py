@@ -206,9 +206,12 @@ class Openings:
             return
         later = self._answers > 0
         known = self._start_up[later]
-        if not later and any(early[page] < known.reads for page in self._pages):
+        # A plugin may also hold skills in places where its harness does not look.
+        usual = ("workspace/", f"home/{self._spec.plugin}/skills/")
+        pages = [page for page in self._pages if page.startswith(usual)]
+        if not later and any(early[page] < known.reads for page in pages):
             self._give_up()  # it starts in another way now, or its opens do not reach us
-        excused = dict.fromkeys(self._pages, known.reads)
+        excused = dict.fromkeys(pages, known.reads)
         level = [folder for folder in self._skills if folder.startswith("workspace/")]
         for times in known.listings:
             excused |= dict.fromkeys(level, times)

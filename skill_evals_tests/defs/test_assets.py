@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from pathlib import Path
 
 import dagster as dg
@@ -63,6 +64,16 @@ def test_an_unsynced_verdict_says_what_to_launch_and_scores_nothing(author, daem
     assert (run.trials, daemon.status("verdicts"), daemon.said()) == ([], "FAILED", before)
     assert "agent_runs lacks 1 trial. Launch the job `evaluate`." in run.failure
     assert not daemon.is_synced()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says what was opened")
+def test_an_edit_to_a_file_that_nobody_opened_is_synced_again_without_a_trial(author, daemon):
+    author.write("skills/greeter/references/songs.md", "Old songs.")
+    daemon.launch("evaluate")
+    author.write("skills/greeter/references/songs.md", "Newer songs.")
+    assert not daemon.is_synced()
+    assert daemon.launch("evaluate").trials == []
+    assert daemon.is_synced()
 
 
 def test_a_refused_key_fails_the_run_and_the_partition(author, daemon):
