@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from skill_evals.cases.answer_key import is_instruction
 from skill_evals.harnesses.registry import open_harness
+from skill_evals.patterns import lazy
 from skill_evals.planning.inputs import listed_part
 from skill_evals.planning.plan import Lent, Loan, Plan, PlannedCase, find_trial
 from skill_evals.records import Arm, Record, digest
@@ -40,7 +41,7 @@ MOST_VERSIONS = 200
 # A longer output or file is taken to name every file.
 MOST_SEARCHED = 32 << 20
 # A harness looks for these in a skill's folder by their names.
-_LOOKED_FOR = re.compile(r"(?i)(^|/)(\.|skill\.(md|json)$)|^(agents|hooks|commands)/")
+_LOOKED_FOR = lazy(r"(?i)(^|/)(\.|skill\.(md|json)$)|^(agents|hooks|commands)/")
 
 # Gives a blob's content, whether it is stored or only drafted.
 Read = Callable[[str], bytes]

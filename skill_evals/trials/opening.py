@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from skill_evals.patterns import lazy
 from skill_evals.records import Record, encode
 from skill_evals.store.store import LostBlobError, Store
 from skill_evals.store.trees import Tree
@@ -26,10 +27,10 @@ PAGE = "SKILL.md"
 MOST_SEARCHED = 4 << 20
 
 # These tell a file's size or mode without opening it, by a name that may be computed.
-_MEASURES = re.compile(r"(?<![\w-])(l?stat(Sync)?|du|getsize)(?![\w-])")
+_MEASURES = lazy(r"(?<![\w-])(l?stat(Sync)?|du|getsize)(?![\w-])")
 # A setting or a hook that starts an agent, whose loads no output shows.
-_STARTS_AGENT = re.compile(r'"agent"')
-_FORKS = re.compile(r"(?m)^\W?context\W+fork")
+_STARTS_AGENT = lazy(r'"agent"')
+_FORKS = lazy(r"(?m)^\W?context\W+fork")
 _SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 
 

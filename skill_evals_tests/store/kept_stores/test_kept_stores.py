@@ -55,6 +55,8 @@ def resolved(listed):
         return resolved(one) | resolved(other)
     if listed.startswith("list["):
         return list[resolved(listed[5:-1])]
+    if listed.startswith("dict[str, "):
+        return dict[str, resolved(listed[10:-1])]
     return pkgutil.resolve_name(f"skill_evals.{listed}" if ":" in listed else f"builtins:{listed}")
 
 
