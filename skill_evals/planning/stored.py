@@ -180,7 +180,9 @@ class Stored:
         plan, case = self.planned.plan, self.planned.case
         judged = (plan.judge_identity, plan.renderers, case.plain_prompts) if check.judged else None
         graded_by = (code, check.key, check.environment, judged)
-        return sharded("grades", digest(graded_by, plan.skill, self._graded))
+        # A member's own evaluation has this grade too, unless it turns on the judge or the subject.
+        skill = plan.skill if check.judged or check.depends_on_arm else self.planned.skill
+        return sharded("grades", digest(graded_by, skill, self._graded))
 
     def _note_name(self, check: PlannedCheck, *topic: str) -> str:
         """Of what the trials of a case tell one another about a check."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 import yaml
@@ -163,7 +164,7 @@ def test_a_check_runs_the_scripts_of_several_members_in_both_arms(crew):
     assert scores(crew.run("--whole", "--case", "both")) == {"both": [1, 1]}
 
 
-@pytest.mark.parametrize("baseline", ["previous", "HEAD"])
+@pytest.mark.parametrize("baseline", ["previous", "HEAD", "../old"])
 def test_breaking_one_member_fails_the_gate_against_a_baseline(crew, baseline):
     crew.configure(targets=["api"], runs=3)
     crew.skill([TASK])
@@ -171,6 +172,7 @@ def test_breaking_one_member_fails_the_gate_against_a_baseline(crew, baseline):
         [LEAVE, LEAVE | {"name": "bo", "prompt": "Take leave of Bo"}], name="parter", body=PARTING
     )
     commit(crew.root)
+    shutil.copytree(crew.root, crew.root.with_name("old"))
     assert crew.run("--whole").exit_code == 0
     crew.skill(name="parter", body="Say nothing.")
 
