@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from skill_evals.cases.folders import children, exists, is_folder, is_litter, real
-from skill_evals.cases.formats.detection import DATA_SUFFIXES, OTHER_FORMATS
+from skill_evals.cases.formats.detection import DATA_SUFFIXES, OTHER_FORMATS, is_vercel_eval
 from skill_evals.cases.formats.plugin_eval import case_file
 from skill_evals.cases.skills import RESOURCE_FOLDERS, is_results_folder, skill_file
 from skill_evals.cases.written import plain
@@ -22,7 +22,7 @@ TEST_FOLDER = re.compile(r"tests?|testing", re.IGNORECASE)
 MAX_DEPTH = 6
 
 _CASE_FOLDERS = ("tasks", "cases", "scenarios")
-_NOT_CASES = re.compile(
+NOT_CASES = re.compile(
     r"(.*[_-])?(fixtures?|files|inputs?|outputs?|results?|runs|reports?|snapshots?|baselines?)_*"
     r"|assets|expected|golden|mocks|schemas?|artifacts|transcripts|logs|workspaces?|iteration-\d+"
     r"|with(out)?_skill|test[_-]?data|projects?|repos?",
@@ -38,6 +38,13 @@ _EVAL_NAME = re.compile(
     re.IGNORECASE,
 )
 _INSTRUCTION_EVALS = re.compile(r"(AGENTS|CLAUDE|GEMINI)\.EVAL\.ya?ml", re.IGNORECASE)
+_STRAY = re.compile(r"(eval|trigger|queries|prompts).*\.(jsonl?|ya?ml|[ct]sv)$", re.IGNORECASE)
+_STRAY_DEPTH = 4
+_NO_STRAYS = re.compile(
+    r"vendor|third[_-]party|site-packages|venv|\.cache|\.?worktrees|bower_components|dist|build"
+    r"|target|out|templates?|(.*[_.-])?(archived?|backups?|old|deprecated|workspace)",
+    re.IGNORECASE,
+)
 _AFFIX = re.compile(
     r"^(evals?|tests?)-|[.-](evals?|evaluations?|prompts|triggers?|tests?|cases|queries|workspace)$"
 )
@@ -130,6 +137,9 @@ def files_under(folder: Path, in_evals: bool, depth: int = 0) -> Iterator[Path]:
     if in_evals and (case := case_file(folder)):
         yield case
         return
+    if in_evals and is_vercel_eval(folder / "PROMPT.md"):
+        yield folder / "PROMPT.md"
+        return
     for entry in children(folder):
         path = folder / entry.name
         if is_litter(entry.name):
@@ -148,7 +158,7 @@ def _may_enter(folder: Path, is_link: bool) -> bool:
     if case_file(folder) or folder.parent.name == "suites" or (folder / "evals.json").exists():
         return not (skill_file(folder) or folder.name in ("fixtures", "files", "results", "runs"))
     hidden = folder.name.startswith(".") and not EVAL_FOLDER.fullmatch(folder.name)
-    return not (hidden or _NOT_CASES.fullmatch(folder.name) or skill_file(folder))
+    return not (hidden or NOT_CASES.fullmatch(folder.name) or skill_file(folder))
 
 
 def may_hold_cases(path: Path, in_evals: bool) -> bool:
@@ -186,6 +196,22 @@ def places_beside(folder: Path) -> list[Path]:
         ) and not (skill_file(path) or entry.is_symlink()):
             found.append(path)
     return found
+
+
+def strays_under(folder: Path, depth: int = 0) -> Iterator[Path]:
+    """Files named like evals or triggers anywhere in a repository, but for inside its skills."""
+    entries = children(folder)
+    if depth and any(entry.name.lower() in ("skill.md", ".git") for entry in entries):
+        return
+    for entry in entries:
+        name = entry.name
+        if entry.is_symlink() or is_litter(name):
+            continue
+        if not entry.is_dir():
+            if _STRAY.search(name) and may_hold_cases(folder / name, in_evals=True):
+                yield folder / name
+        elif depth < _STRAY_DEPTH and not (NOT_CASES.fullmatch(name) or _NO_STRAYS.fullmatch(name)):
+            yield from strays_under(folder / name, depth + 1)
 
 
 def collections_in(folder: Path) -> list[Path]:

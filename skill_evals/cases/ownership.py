@@ -4,15 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from skill_evals.cases import discovery
 from skill_evals.cases.discovery import find_skills
-from skill_evals.cases.folders import is_folder, matching, real
+from skill_evals.cases.folders import children, is_file, is_folder, matching, real
 from skill_evals.cases.formats import agent_exam
-from skill_evals.cases.formats.detection import UNKNOWN, read_eval_file
+from skill_evals.cases.formats.detection import UNKNOWN, is_vercel_eval, read_eval_file
 from skill_evals.cases.frontmatter import read_page
 from skill_evals.cases.skills import (
     RESOURCE_FOLDERS,
@@ -22,6 +23,7 @@ from skill_evals.cases.skills import (
     skill_name,
 )
 from skill_evals.cases.written import EvalFile, WrittenCase, plain
+from skill_evals.documents import read_json
 from skill_evals.errors import InputError
 from skill_evals.records import Record
 from skill_evals.settings import CONFIG_NAME, Project
@@ -46,23 +48,27 @@ class Repository:
         self.name = cache(_name)
         self.skills_under = cache(find_skills)
         self._places_beside = cache(discovery.places_beside)
-        self._collections_in = cache(discovery.collections_in)
+        self.collections_in = cache(discovery.collections_in)
         self._files_in = cache(_files_in)
         self._by_name = cache(self._index)
-        self._read = cache(self._read_file)
+        self.read = cache(self._read_file)
+        self._strays = cache(self._find_strays)
+        self._spoken_for = cache(self._named_in)
+        self._authored = cache(self._names_authored)
 
     def names(self, folder: Path) -> set[str]:
         return {plain(self.name(folder)), plain(folder.name)}
 
     def evals_of(self, skill: Path) -> Evals:
         configured = self._configured(skill)
-        files = {real(path): self._read(path, skill) for path in configured}
+        files = {real(path): self.read(path, skill) for path in configured}
         places, unclaimed = [*configured], []
         for path, scope, place in self._around(skill):
             if real(path) not in files and not path.is_relative_to(self.project.state):
                 file, is_unclaimed = self._claim(path, scope, skill)
                 if file:
-                    files[real(path)] = file
+                    is_copy = any(_is_copy(file, other) for other in files.values())
+                    files[real(path)] = EvalFile(path) if is_copy else file
                 if is_unclaimed and not self._is_taken_whole(scope):
                     unclaimed.append(path)
                 is_outside = scope != skill
@@ -80,7 +86,7 @@ class Repository:
         paths = [path for place in places for path in self._files_in(place)]
         files = []
         for path in dict.fromkeys(p for p in paths if not p.is_relative_to(self.project.state)):
-            file = self._read(path, folder)
+            file = self.read(path, folder)
             is_marked = file.skills or file.parts or discovery.has_eval_name(path)
             if not (
                 path in configured
@@ -99,8 +105,13 @@ class Repository:
 
     def _claim_of(self, path: Path, scope: Path, skill: Path) -> EvalFile | None:
         if path in self._configured(skill):
-            return self._read(path, scope)
+            return self.read(path, scope)
         return self._claim(path, scope, skill)[0] if path.is_relative_to(scope) else None
+
+    def is_taken(self, path: Path, scope: Path) -> bool:
+        """Whether the file is some skill's by configuration, or by the name that it gives."""
+        is_stray = any(path in paths for paths in self._strays().values())
+        return (is_stray and not skill_file(scope)) or self._is_configured(path)
 
     def unread_beside(self, skill: Path) -> Iterator[Path]:
         """Evals folders above the skill that name no skill, and hold nothing that we read."""
@@ -108,7 +119,7 @@ class Repository:
         for path, scope, place in self._around(skill):
             if scope != skill and discovery.EVAL_FOLDER.fullmatch(place.name):
                 is_named = self._by_name(scope).keys() & discovery.names_in(path.relative_to(scope))
-                file = EvalFile(path) if is_named else self._read(path, scope)
+                file = EvalFile(path) if is_named else self.read(path, scope)
                 by_place.setdefault(place, []).append(file)
         for place, files in by_place.items():
             if all((file.unread and not file.skills) or file.error for file in files):
@@ -133,11 +144,53 @@ class Repository:
 
     def _around(self, skill: Path) -> Iterator[tuple[Path, Path, Path]]:
         """Each file that may be the skill's, the folder whose skills it serves, and its place."""
+        seen = set()
+        for path, scope, place in self._by_layout(skill):
+            seen.add(path)
+            yield path, scope, place
+        for name in sorted(self.names(skill)):
+            for path in self._strays().get(name, ()):
+                if path not in seen and skill in self._by_name(self.root).get(name, ()):
+                    yield path, self.root, path
+
+    def _find_strays(self) -> dict[str, list[Path]]:
+        """Eval files that name a skill, wherever they are, with the trigger sets beside them."""
+        found: dict[str, list[Path]] = {}
+        for path in discovery.strays_under(self.root):
+            if not path.is_relative_to(self.project.state):
+                file = self._with_neighbours_name(self.read(path, self.root), self.root)
+                for name in file.skills if has_whole_cases(file) else ():
+                    found.setdefault(plain(name), []).append(path)
+        return found
+
+    def _with_neighbours_name(self, file: EvalFile, scope: Path) -> EvalFile:
+        """A trigger set has no place for a name, so it is for the skill that its folder is for."""
+        names_nobody = not any(case.skills or case.expected_skill for case in file.cases)
+        if file.skills or not (names_nobody and _is_trigger_set(file)):
+            return file
+        if self._by_name(scope).keys() & discovery.names_in(file.path.relative_to(scope)):
+            return file
+        names = self._spoken_for(file.path.parent, scope)
+        return replace(file, skills=tuple(names)) if len(names) == 1 else file
+
+    def _named_in(self, folder: Path, scope: Path) -> set[str]:
+        names: set[str] = set()
+        for file in self._files_beside(folder, scope):
+            names |= set(map(plain, chain(file.skills, *(one.skills for one in file.cases))))
+            names |= self._by_name(scope).keys() & discovery.names_in(Path(file.path.name))
+        return names & self._by_name(scope).keys() if len(names) == 1 else set()
+
+    def _files_beside(self, folder: Path, scope: Path) -> Iterator[EvalFile]:
+        for path in (Path(entry) for entry in children(folder) if not is_folder(entry)):
+            if discovery.may_hold_cases(path, bool(discovery.EVAL_FOLDER.fullmatch(folder.name))):
+                yield self.read(path, scope)
+
+    def _by_layout(self, skill: Path) -> Iterator[tuple[Path, Path, Path]]:
         for path in discovery.files_under(skill, in_evals=False):
             yield path, skill, path
         for above in skill.parents:
             if above.is_relative_to(self.root):
-                apart = [one / self.name(skill) / "evals" for one in self._collections_in(above)]
+                apart = [one / self.name(skill) / "evals" for one in self.collections_in(above)]
                 apart = [one for one in apart if is_folder(one) and not skill_file(one.parent)]
                 for place in (*self._places_beside(above), *apart):
                     if not skill.is_relative_to(place):
@@ -150,7 +203,9 @@ class Repository:
         named = next((name for name in discovery.names_in(relative) if name in known), None)
         if named and not self._is(named, skill, scope, path) and not agent_exam.is_task(path):
             return None, False
-        file = self._read(path, scope)
+        file = self.read(path, scope)
+        if scope != skill:
+            file = self._with_neighbours_name(file, scope)
         is_marked = named or scope == skill or file.skills or discovery.has_eval_name(path)
         if not (discovery.is_meant_as_evals(relative) or (is_marked and _shows_itself(file))):
             return None, False
@@ -168,11 +223,19 @@ class Repository:
             return False if named or (scope != skill and skill_file(scope)) else None
 
         def about(case: WrittenCase) -> tuple[str, ...]:
-            expected = (case.expected_skill,) if case.expected_skill and not by_place else ()
+            expected: tuple[str, ...] = ()
+            if case.expected_skill and not by_place:
+                expected = (case.expected_skill,)
+            if case.case and case.case.should_trigger is False and not (expected or by_place):
+                # A prompt for no skill is a negative for each that the file routes to.
+                expected = tuple(filter(None, (one.expected_skill for one in file.cases)))
             return case.skills or file.skills or expected
 
         if not file.cases:
             verdict = is_ours(file.skills)
+            if verdict is None and file.unread not in ("", UNKNOWN) and not file.skills:
+                # It may be for any skill, so each is told, unless it may be an application's.
+                verdict = is_vercel_eval(path) or not _is_installed(skill, scope) or None
             is_broken = file.error and discovery.has_eval_name(path)
             return file if verdict else None, verdict is None and bool(is_broken) and scope != skill
         verdicts = [is_ours(about(case)) for case in file.cases]
@@ -187,15 +250,22 @@ class Repository:
             return relative.parts[0] not in RESOURCE_FOLDERS
         if skill_file(scope) or relative.parts[0].endswith(("-workspace", "-evals")):
             return False
-        if {self.name(one) for one in self.skills_under(scope)} != {self.name(skill)}:
+        if self._authored(scope) != {self.name(skill)}:
             return False
         # An application's own evals are not those of a skill that it keeps in .claude/skills.
-        is_installed = any(part.startswith(".") for part in skill.relative_to(scope).parts)
         about_skills = any(one.case and one.case.should_trigger is not None for one in file.cases)
-        if is_installed:
+        if _is_installed(skill, scope):
             return about_skills
         is_known_format = file.parts or file.skills or file.unread not in ("", UNKNOWN)
-        return about_skills or discovery.has_eval_name(file.path) or bool(is_known_format)
+        if about_skills or discovery.has_eval_name(file.path) or is_known_format:
+            return True
+        beside = self._files_beside(file.path.parent, scope)
+        return has_whole_cases(file) and any(map(_is_trigger_set, beside))
+
+    def _names_authored(self, scope: Path) -> set[str]:
+        """The skills under `scope`, less any that its lock file has from other repositories."""
+        names = {self.name(one) for one in self.skills_under(scope)}
+        return names - _installed_from_elsewhere(scope / "skills-lock.json") or names
 
     def _is(self, name: str, skill: Path, scope: Path, path: Path) -> bool:
         """Whether `name`, in the file at `path`, means `skill` rather than a namesake."""
@@ -214,7 +284,8 @@ class Repository:
         return index
 
     def _read_file(self, path: Path, scope: Path) -> EvalFile:
-        return read_eval_file(path, self.root, partial(self._skill_names, scope))
+        near, anywhere = (partial(self._skill_names, one) for one in (scope, self.root))
+        return read_eval_file(path, self.root, near, anywhere)
 
     def _skill_names(self, scope: Path) -> list[str]:
         return sorted({self.name(folder) for folder in self.skills_under(scope)})
@@ -251,6 +322,41 @@ def _files_in(place: Path) -> list[Path]:
 
 def _prompt(written: WrittenCase) -> str:
     return written.case.prompt if written.case else written.id
+
+
+def _is_installed(skill: Path, scope: Path) -> bool:
+    return any(part.startswith(".") for part in skill.relative_to(scope).parts)
+
+
+def _installed_from_elsewhere(lock: Path) -> set[str]:
+    try:
+        document = read_json(lock) if is_file(lock) else {}
+    except InputError:
+        return set()
+    skills = document.get("skills") if isinstance(document, dict) else None
+    entries = skills.items() if isinstance(skills, dict) else ()
+    return {
+        name for name, one in entries if isinstance(one, dict) and one.get("sourceType") != "local"
+    }
+
+
+def _is_trigger_set(file: EvalFile) -> bool:
+    cases = [written.case for written in file.cases if written.case]
+    return bool(cases) and all(case.should_trigger is not None for case in cases)
+
+
+def _is_copy(file: EvalFile, of: EvalFile) -> bool:
+    """The same cases in two places would be paid for twice, and count as twice the evidence."""
+    if file.path.name != of.path.name or not 0 < len(file.cases) == len(of.cases):
+        return False
+    # The same words may mean other files, from another folder.
+    return all(
+        one.case
+        and not (one.fixtures or one.environment or one.case.services)
+        and all(check.kind == "judge" for check in one.case.checks)
+        and replace(one, case=replace(one.case, source=of.path)) == other
+        for one, other in zip(file.cases, of.cases, strict=True)
+    )
 
 
 def _holds_only_evals(place: Path) -> bool:

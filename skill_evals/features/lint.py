@@ -22,7 +22,7 @@ from skill_evals.harnesses.registry import open_harness
 from skill_evals.planning.planner import invokes
 from skill_evals.planning.suites import LONGEST_LISTING, load_suites
 from skill_evals.planning.whole import decided_by_arm
-from skill_evals.reports.suites import problem_lines, skill_json
+from skill_evals.reports.suites import each_problem_once, problem_lines, skill_json
 from skill_evals.settings import Project
 from skill_evals.verdicts.gate import counted
 from skill_evals.verdicts.statistics import compare
@@ -346,14 +346,14 @@ def _warning(suite: Suite, case: Case, message: str, hint: str) -> Problem:
 
 
 def lint_lines(suites: Sequence[Suite]) -> Iterator[str]:
-    shown = _each_once(suites)
+    shown = _with_one_line_for_bare(each_problem_once(suites))
     yield from problem_lines(shown)
     errors, warnings = count(shown, "error"), count(shown, "warning")
     found_any = f"{counted(errors, 'error')}, {counted(warnings, 'warning')}"
     yield f"{counted(len(suites), 'skill')}: {found_any if errors or warnings else 'no problems'}"
 
 
-def _each_once(suites: Sequence[Suite]) -> list[Suite]:
+def _with_one_line_for_bare(suites: Sequence[Suite]) -> list[Suite]:
     """Skills with no evals get one line between them."""
     bare = [suite for suite in suites if _NO_EVALS in suite.problems]
     if len(bare) < 2:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from skill_evals.cases.model import Case, Problem, Suite
 from skill_evals.reports.text import columns, one_line
@@ -52,6 +52,7 @@ def _case_json(case: Case, suite: Suite) -> dict[str, Any]:
 
 
 def listing_lines(suites: Sequence[Suite], with_checks: bool) -> Iterator[str]:
+    told = each_problem_once(suites)
     for number, suite in enumerate(suites):
         skill = suite.skill
         tasks = sum(case.kind == "task" for case in suite.cases)
@@ -70,11 +71,29 @@ def listing_lines(suites: Sequence[Suite], with_checks: bool) -> Iterator[str]:
         yield f"  installs {counted(len(skill.files), 'file')}{plugin}"
         if skill.left_out:
             yield f"  left out: {one_line(', '.join(skill.left_out), 2000)}"
-        yield from (f"  {line}" for line in problem_lines([suite]))
+        yield from (f"  {line}" for line in problem_lines([told[number]]))
 
 
 def problem_lines(suites: Sequence[Suite]) -> Iterator[str]:
-    return (line for one in suites for found in one.problems for line in _problem(one, found))
+    told = each_problem_once(suites)
+    return (line for one in told for found in one.problems for line in _problem(one, found))
+
+
+def each_problem_once(suites: Sequence[Suite]) -> list[Suite]:
+    """A warning about a file that several skills share is kept for the first of them."""
+    first: dict[tuple[str, Problem], int] = {}
+
+    def is_first(number: int, suite: Suite, found: Problem) -> bool:
+        place = os.path.normpath(suite.skill.folder / found.file)
+        is_shared = found.severity == "warning" and found.file.startswith("..")
+        return not is_shared or first.setdefault((place, replace(found, file="")), number) == number
+
+    return [
+        replace(
+            suite, problems=tuple(one for one in suite.problems if is_first(number, suite, one))
+        )
+        for number, suite in enumerate(suites)
+    ]
 
 
 def _problem(suite: Suite, found: Problem) -> Iterator[str]:

@@ -136,3 +136,55 @@ def test_siblings_come_without_their_evals(tmp_path, setting, names):
     }
     siblings = siblings_of(suites(tmp_path, TWO_SKILLS | files)["greeter"], open_project(tmp_path))
     assert [(one.name, paths(one)) for one in siblings] == [(name, ["SKILL.md"]) for name in names]
+
+
+TRIGGERS = [{"query": "Hi", "should_trigger": True}, {"query": "Sort", "should_trigger": False}]
+
+
+@pytest.mark.parametrize("folder", ["evals", "qa/checks", "docs/dev", ".github/quality"])
+def test_evals_that_name_their_skill_are_read_anywhere_with_the_triggers_beside(tmp_path, folder):
+    files = {
+        f"{folder}/evals.json": {"skill_name": "greeter", "evals": [TASK]},
+        f"{folder}/trigger-set.json": TRIGGERS,
+        "qa/archive/evals.json": {"skill_name": "greeter", "evals": [TASK | {"prompt": "Old"}]},
+    }
+    found = suites(tmp_path, TWO_SKILLS | files)
+    assert counts(found) == {"greeter": 3, "greeter-pro": 0}
+    assert found["greeter"].problems == found["greeter-pro"].problems == ()
+    for case in found["greeter"].cases:
+        assert any(map(case.source.is_relative_to, found["greeter"].eval_paths))
+
+
+def test_triggers_beside_the_evals_of_two_skills_are_not_guessed_at(tmp_path):
+    files = {"evals/evals.json": {"skill_name": "greeter", "evals": [TASK]}}
+    files |= {"evals/greeter-pro.json": [TASK], "evals/triggers.json": TRIGGERS}
+    found = suites(tmp_path, TWO_SKILLS | files)
+    assert counts(found) == {"greeter": 1, "greeter-pro": 1}
+    assert "triggers.json [None] not run" in said(found["greeter"], "warning")
+
+
+@pytest.mark.parametrize(
+    ("place", "expected"),
+    [
+        ("evals", {"greeter": "Hi+ Sort-", "greeter-pro": "Bow+ Sort-"}),
+        ("skills/greeter/evals", {"greeter": "Hi+ Bow- Sort-", "greeter-pro": ""}),
+    ],
+)
+def test_a_column_of_skills_names_says_which_should_load(tmp_path, place, expected):
+    table = "prompt,expect\nHi,greeter\nBow,greeter-pro\nSort,none"
+    found = suites(tmp_path, TWO_SKILLS | {f"{place}/cases.csv": table})
+    assert expected == {
+        name: " ".join(case.prompt + "-+"[case.should_trigger] for case in suite.cases)
+        for name, suite in found.items()
+    }
+
+
+def test_a_skill_installed_from_elsewhere_does_not_share_the_authors_evals(tmp_path):
+    lock = {"skills": {"greeter-pro": {"source": "a/b", "sourceType": "github"}}}
+    files = {"skills-lock.json": lock, "evals/a.json": TRIGGERS, "evals/scenarios.json": [TASK]}
+    assert counts(suites(tmp_path, TWO_SKILLS | files)) == {"greeter": 3, "greeter-pro": 0}
+
+
+def test_a_copy_of_an_eval_file_is_not_run_twice(tmp_path):
+    files = dict.fromkeys(("evals/greeter/t.json", "skills/greeter/evals/t.json"), TRIGGERS)
+    assert counts(suites(tmp_path, TWO_SKILLS | files)) == {"greeter": 2, "greeter-pro": 0}
