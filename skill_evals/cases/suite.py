@@ -17,6 +17,7 @@ from skill_evals.cases.model import Case, Check, Problem, Skill, Suite
 from skill_evals.cases.ownership import Evals, Repository, has_whole_cases
 from skill_evals.cases.service_cases import setup_warnings, with_services
 from skill_evals.cases.skills import is_results_folder, read_skill
+from skill_evals.cases.unread import passed_over
 from skill_evals.cases.written import EvalFile, Severity, WrittenCase, plain, problem, quoted
 from skill_evals.documents import DocumentError
 from skill_evals.errors import InputError
@@ -84,6 +85,7 @@ def _read(folder: Path, repository: Repository) -> Suite:
     problems += _link_problems(skill, root)
     if not (cases or problems):
         problems += _folder_problems(folder, [*inside, *repository.unread_beside(folder)])
+    problems += passed_over(folder, repository, evals.files, used)
     outermost = [path for path in key if key.isdisjoint(path.parents)]
     return Suite(skill, tuple(cases), tuple(problems), tuple(sorted(outermost)))
 

@@ -213,7 +213,16 @@ def _without_copies(suites: list[Suite]) -> list[Suite]:
         is_shared = counts[suite.skill.name] > 1
         if not (is_shared and any(_is_copy(suite, other) for other in kept.values())):
             kept[suite.skill.folder] = suite
-    return [suite for suite in suites if suite.skill.folder in kept]
+    left = [suite for suite in suites if suite.skill.folder in kept]
+    return [_less_outer_cases(one, left) if counts[one.skill.name] > 1 else one for one in left]
+
+
+def _less_outer_cases(suite: Suite, suites: Sequence[Suite]) -> Suite:
+    """A skill at a repository's root keeps its evals from a copy that is packaged inside it."""
+    own = suite.skill
+    outer = (s for s in suites if s.skill.name == own.name and s.skill.folder in own.folder.parents)
+    taken = {case.source for one in outer for case in one.cases}
+    return replace(suite, cases=tuple(case for case in suite.cases if case.source not in taken))
 
 
 def _is_copy(suite: Suite, of: Suite) -> bool:
