@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -17,6 +18,7 @@ from skill_evals.cases.frontmatter import Page, read_page
 from skill_evals.cases.model import Case, Problem, Skill, Suite, Taken
 from skill_evals.cases.skills import skill_file
 from skill_evals.cases.written import Severity, problem, quoted
+from skill_evals.features.instruction_lint import instruction_problems
 from skill_evals.grading.registry import build_check
 from skill_evals.harnesses.registry import open_harness
 from skill_evals.planning.planner import invokes
@@ -80,6 +82,11 @@ def lint(paths: Sequence[Path], project: Project, taken: Taken | None = None) ->
 def _linted(suite: Suite, project: Project) -> Suite:
     if suite.skill.is_several:
         return _linted_whole(suite, project)
+    if suite.skill.subject == "instructions" and suite.skill.files:
+        of_evals = _eval_problems(suite, project.settings.most_runs)
+        placed = (replace(p, file=suite.skill.page) if p.file == "." else p for p in of_evals)
+        own = instruction_problems(suite.skill)
+        return replace(suite, problems=(*own, *suite.problems, *placed))
     source = skill_file(suite.skill.folder)
     if not (source and suite.skill.files):
         return suite
@@ -227,7 +234,7 @@ def _eval_problems(suite: Suite, runs: int) -> Iterator[Problem]:
     triggers = [case for case in suite.cases if case.kind == "trigger"]
     broken = {found.case for found in suite.problems if found.severity == "error"}
     yield from _size(suite, tasks, runs) if suite.skill.subject != "routing" else ()
-    yield from () if suite.skill.is_several else _triggers(suite, triggers)
+    yield from _triggers(suite, triggers) if suite.skill.subject == "skill" else ()
     for case in tasks:
         if _is_quiz(case):
             hint = "ask for the work that a user would ask for, and check the result"
@@ -350,7 +357,9 @@ def lint_lines(suites: Sequence[Suite]) -> Iterator[str]:
     yield from problem_lines(shown)
     errors, warnings = count(shown, "error"), count(shown, "warning")
     found_any = f"{counted(errors, 'error')}, {counted(warnings, 'warning')}"
-    yield f"{counted(len(suites), 'skill')}: {found_any if errors or warnings else 'no problems'}"
+    kinds = Counter("instruction file" if suite.skill.page else "skill" for suite in suites)
+    linted = " and ".join(counted(number, kind) for kind, number in kinds.items())
+    yield f"{linted}: {found_any if errors or warnings else 'no problems'}"
 
 
 def _with_one_line_for_bare(suites: Sequence[Suite]) -> list[Suite]:
