@@ -7,7 +7,6 @@ is still what is keyed. A form that trials were paid for stays, as do all those 
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -22,7 +21,7 @@ from skill_evals.cases.frontmatter import FENCED
 from skill_evals.cases.model import Case, Check, CheckFile, InputFile, Skill, Suite
 from skill_evals.cases.skills import skill_file
 from skill_evals.documents import MAX_BYTES
-from skill_evals.planning.line_endings import Checkouts
+from skill_evals.planning.line_endings import Checkouts, head_of
 from skill_evals.planning.plan import Plan, load_plan
 from skill_evals.records import Record, digest
 from skill_evals.store.store import LostBlobError, Store
@@ -31,7 +30,6 @@ from skill_evals.trials.archives import without_secrets
 from skill_evals.trials.secrets import Secrets
 from skill_evals.verdicts import history
 
-_HEAD = 8000
 # Scripts, ELF, Windows and Mach-O.
 _PROGRAM_STARTS = (b"#!", b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 # A shell runs these, and a file with no suffix, even where they do not start with #!.
@@ -125,11 +123,8 @@ class Forms:
         self, file: InputFile, folder: Path | None, secrets: Secrets, *, keep_mode: bool = False
     ) -> InputFile:
         """`folder` is where it was read from, if it has been read already."""
-        head = _head(file.source)
-        is_stray = file.executable and not (keep_mode or _is_program(file.path, head))
-        # Its first line may be longer than its head.
-        may_have_crlf = b"\r\n" in head or (len(head) == _HEAD and b"\n" not in head)
-        has_crlf = may_have_crlf and b"\0" not in head
+        is_stray = file.executable and not (keep_mode or _is_program(file))
+        has_crlf = self._checkouts.may_have_crlf(file.source)
         if not (is_stray or has_crlf):
             return file
         content = _content(file.source)
@@ -238,19 +233,6 @@ def _hash(content: bytes, secrets: Secrets) -> str:
     return hashlib.sha256(_as_stored(content, secrets)).hexdigest()
 
 
-def _head(source: Path | bytes) -> bytes:
-    if isinstance(source, bytes):
-        return source[:_HEAD]
-    try:
-        descriptor = os.open(source, os.O_RDONLY)
-    except OSError:  # reported when the file is installed
-        return b""
-    try:
-        return os.read(descriptor, _HEAD)
-    finally:
-        os.close(descriptor)
-
-
 def _content(source: Path | bytes) -> bytes | None:
     if isinstance(source, bytes):
         return source
@@ -268,10 +250,12 @@ def _place(file: InputFile, folder: Path | None) -> Path | None:
     return real((file.path == "SKILL.md" and skill_file(folder)) or folder / file.path)
 
 
-def _is_program(path: str, head: bytes) -> bool:
-    name = path.rpartition("/")[2]
+def _is_program(file: InputFile) -> bool:
+    name = file.path.rpartition("/")[2]
     is_bare = "." not in name and not _DOCUMENT.fullmatch(name)
-    return head.startswith(_PROGRAM_STARTS) or is_bare or name.endswith(_SHELL_SCRIPTS)
+    return (
+        is_bare or name.endswith(_SHELL_SCRIPTS) or head_of(file.source).startswith(_PROGRAM_STARTS)
+    )
 
 
 def _without_version(name: str, content: bytes) -> tuple[str, list[str]]:

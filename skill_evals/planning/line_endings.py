@@ -8,18 +8,20 @@ from pathlib import Path
 from skill_evals.errors import SetupError
 from skill_evals.git import git
 
+_HEAD = 8000
 _PAGES = (":(icase)*SKILL.md", "*AGENTS.md", "*CLAUDE.md", "*GEMINI.md")
 _CONVERTING = {f"core.autocrlf {yes}" for yes in ("true", "yes", "on", "1")} | {"core.eol crlf"}
 
 
 class Checkouts:
-    """Remembers git's answers for one command. Ask only about a file that has CRLF."""
+    """Remembers its answers for one command, in which many skills may share a file."""
 
     def __init__(self) -> None:
         self._converts, self._converted = cache(_converts), cache(_converted)
+        self.may_have_crlf = cache(_may_have_crlf)
 
     def converted(self, path: Path) -> bool:
-        """Never outside a repository or for an untracked file, where nothing can tell."""
+        """Of a file that has CRLF. Outside a repository, or untracked, nothing can tell."""
         root = next((above for above in path.parents if os.path.lexists(above / ".git")), None)
         if root is None or not self._converts(root):
             return False
@@ -28,6 +30,25 @@ class Checkouts:
         if shelf := next((above for above in inside if above.name == "skills"), None):
             return path in self._converted(shelf, ".")
         return path in self._converted(path.parent, ":(glob)*")
+
+
+def head_of(source: Path | bytes) -> bytes:
+    if isinstance(source, bytes):
+        return source[:_HEAD]
+    try:
+        descriptor = os.open(source, os.O_RDONLY)
+    except OSError:  # reported when the file is installed
+        return b""
+    try:
+        return os.read(descriptor, _HEAD)
+    finally:
+        os.close(descriptor)
+
+
+def _may_have_crlf(source: Path | bytes) -> bool:
+    head = head_of(source)
+    has_long_line = len(head) == _HEAD and b"\n" not in head
+    return (b"\r\n" in head or has_long_line) and b"\0" not in head
 
 
 def _converts(root: Path) -> bool:

@@ -49,8 +49,6 @@ def as_measured(
     plan, is_later = installed.draft.plan, False
     for version in _versions(bench, plan):
         if version == plan.harness_version:
-            if installed.baseline is None and bench.completed(plan).holds():
-                break
             is_later = True
             continue
         if is_later and _is_stored(bench, installed):
