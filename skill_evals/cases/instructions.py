@@ -15,7 +15,7 @@ from skill_evals.cases.formats.detection import read_eval_file
 from skill_evals.cases.model import Case, InputFile, Problem, Skill, Suite
 from skill_evals.cases.ownership import Repository
 from skill_evals.cases.skills import is_credential
-from skill_evals.cases.suite import Assembly, _files_of_checks
+from skill_evals.cases.suite import Assembly, files_of_checks
 from skill_evals.cases.written import EvalFile, problem, quoted
 from skill_evals.documents import DocumentError, read_bytes, read_text
 from skill_evals.errors import InputError
@@ -234,12 +234,12 @@ def _read_suite(page: Path, bare: Skill, repository: Repository) -> Suite:
     assembly = Assembly(page.parent, repository, {state, *key})
     for file in files:
         assembly.add(file)
-    of_checks = {path for case in assembly.cases for path in _files_of_checks(case)}
+    of_checks = {path for case in assembly.cases for path in files_of_checks(case)}
     key |= of_checks
     key |= {Path(str(file.source)) for case in assembly.cases for file in case.service_files}
     skill = _read(page, bare, {state, *key})
 
-    problems = [found for file in files for found in _file_problems(file, root)]
+    problems = [found for file in files for found in file_problems(file, root)]
     problems += (
         replace(found, file=os.path.relpath(page.parent / found.file, root))
         for found in assembly.problems
@@ -262,7 +262,7 @@ def _read_suite(page: Path, bare: Skill, repository: Repository) -> Suite:
     return Suite(skill, tuple(cases), tuple(problems), tuple(sorted(outermost)))
 
 
-def _file_problems(file: EvalFile, root: Path) -> Iterator[Problem]:
+def file_problems(file: EvalFile, root: Path) -> Iterator[Problem]:
     if file.error:
         yield problem("error", root, file.path, file.error.message, file.error.hint)
     elif file.unread:

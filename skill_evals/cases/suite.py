@@ -46,7 +46,7 @@ def read_suite(folder: Path, repository: Repository) -> Suite:
 def _read(folder: Path, repository: Repository) -> Suite:
     root, state = repository.root, repository.project.state
     evals = repository.evals_of(folder)
-    files = sorted(evals.files, key=_main_file_first)
+    files = sorted(evals.files, key=main_file_first)
     # A file that a case takes as its input is no eval file, whatever it holds.
     named = {Path(one.source).name for file in files for c in file.cases for one in c.fixtures}
     files = [file for file in files if file.path.name not in named or _is_surely_evals(file)]
@@ -55,13 +55,13 @@ def _read(folder: Path, repository: Repository) -> Suite:
     }
     sources |= {real(part) for file in files if not file.unread for part in file.parts}
 
-    inside = [Path(entry) for entry in children(folder) if _is_for_evals(Path(entry))]
+    inside = [Path(entry) for entry in children(folder) if is_for_evals(Path(entry))]
     key = {*sources, *map(real, (*inside, *evals.places))}
 
     assembly = Assembly(folder, repository, {state, *key})
     for file in files:
         assembly.add(file)
-    of_checks = {path for case in assembly.cases for path in _files_of_checks(case)}
+    of_checks = {path for case in assembly.cases for path in files_of_checks(case)}
     used = {file.source for case in assembly.cases for file in case.files} | of_checks
     used |= {real(part) for file in files for part in file.parts}
 
@@ -74,7 +74,7 @@ def _read(folder: Path, repository: Repository) -> Suite:
         skill = read_skill(folder, root, {state, *key})
     skill = replace(skill, plugin=repository.plugins.around(skill, key))
 
-    cases, problems = [], [*_file_problems(folder, files, evals, used), *assembly.problems]
+    cases, problems = [], [*file_problems(folder, files, evals, used), *assembly.problems]
     for written in assembly.cases:
         case, dropped = answer_key.without_the_skill(written, skill, sources | of_checks)
         cases.append(case)
@@ -90,7 +90,7 @@ def _read(folder: Path, repository: Repository) -> Suite:
     return Suite(skill, tuple(cases), tuple(problems), tuple(sorted(outermost)))
 
 
-def _main_file_first(file: EvalFile) -> tuple[bool, Path]:
+def main_file_first(file: EvalFile) -> tuple[bool, Path]:
     """Where ids clash, the cases of the main file keep theirs."""
     return file.path.stem.lower() not in ("eval", "evals"), file.path
 
@@ -100,11 +100,11 @@ def _is_surely_evals(file: EvalFile) -> bool:
     return discovery.has_eval_name(file.path) or bool(file.parts or file.skills or is_at_the_top)
 
 
-def _is_for_evals(path: Path) -> bool:
+def is_for_evals(path: Path) -> bool:
     return bool(discovery.EVAL_FOLDER.fullmatch(path.name)) or is_results_folder(path)
 
 
-def _files_of_checks(case: Case) -> Iterator[Path]:
+def files_of_checks(case: Case) -> Iterator[Path]:
     """The Python functions and schemas that its checks are graded by."""
     for check in case.checks:
         if check.kind in ("python", "json_schema", "rubric"):
@@ -114,7 +114,7 @@ def _files_of_checks(case: Case) -> Iterator[Path]:
                 yield real(path)
 
 
-def _file_problems(
+def file_problems(
     folder: Path, files: Sequence[EvalFile], evals: Evals, used: set[Path | bytes]
 ) -> Iterator[Problem]:
     unread = defaultdict(list)

@@ -17,10 +17,10 @@ from skill_evals.cases.ownership import Repository
 from skill_evals.cases.skills import PLUGIN_MANIFEST, is_credential, skill_file, skill_name
 from skill_evals.cases.suite import (
     Assembly,
-    _file_problems,
-    _files_of_checks,
-    _is_for_evals,
-    _main_file_first,
+    file_problems,
+    files_of_checks,
+    is_for_evals,
+    main_file_first,
 )
 from skill_evals.cases.written import problem, quoted
 from skill_evals.documents import DocumentError, read_json
@@ -111,11 +111,11 @@ class Whole:
 
         members = [suite.skill.folder for suite in self._suites]
         evals = repository.evals_of_whole(folder, self._name, members)
-        files = sorted(evals.files, key=_main_file_first)
+        files = sorted(evals.files, key=main_file_first)
         key = {path for suite in self._found for path in suite.eval_paths}
         key |= {real(path) for file in files for path in (file.path, *file.parts)}
         inside = (Path(entry) for entry in children(folder))
-        key |= set(map(real, (*filter(_is_for_evals, inside), *evals.places)))
+        key |= set(map(real, (*filter(is_for_evals, inside), *evals.places)))
         assembly = Assembly(folder, repository, {repository.project.state, *key})
         for file in files:
             assembly.add(file)
@@ -123,9 +123,9 @@ class Whole:
         if self._taken == "whole":
             self._shared = {(real(case.source), case.prompt) for case in assembly.cases}
             used = {file.source for case in assembly.cases for file in case.files}
-            problems += (*_file_problems(folder, files, evals, used), *assembly.problems)
+            problems += (*file_problems(folder, files, evals, used), *assembly.problems)
             problems += self._own_problems(assembly.cases)
-        key |= {path for case in assembly.cases for path in _files_of_checks(case)}
+        key |= {path for case in assembly.cases for path in files_of_checks(case)}
         key |= {Path(str(file.source)) for case in assembly.cases for file in case.service_files}
         key |= set(self._scripts_of_checks(assembly.cases))
 
