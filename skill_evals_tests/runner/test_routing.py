@@ -104,10 +104,11 @@ def test_a_theft_is_shown_everywhere_and_is_in_nobodys_precision(library):
     ]
 
 
-@pytest.mark.parametrize("baseline", ["previous"])
+@pytest.mark.parametrize("baseline", ["previous", "HEAD", "./before"])
 def test_a_new_skill_with_no_evals_that_steals_prompts_fails_the_gate(library, baseline):
     library.configure(targets=["api"], gate={"min_recall": 0})
     commit(library.root)
+    shutil.copytree("skills", "before")
     library.run(*ROUTING)
     library.skill(name="weather", description=GREEDY)
 
@@ -200,3 +201,26 @@ def test_a_prompt_that_names_its_skill_is_in_no_share_and_counts_by_name(library
     ferries = skills(library.run(*ROUTING))["ferries"]
 
     assert (ferries["explicit_right"], ferries["recall"]) == (1, None)
+
+
+def test_the_nightly_watch_finds_a_prompt_that_a_new_model_sends_elsewhere(library):
+    library.configure(targets=["api"], routing=["skills"], runs=3)
+    for name in ("tides", "ferries"):
+        library.skill([trigger(f"Ask for {name}")] * (name == "tides"), name=name)
+    library.model.answers_as = "old"
+    library.cli("nightly")
+    library.model.answers_as = "new"
+
+    def prefers_ferries(request):
+        if request.step or "Ask for" not in request.prompt:
+            return Say("Done")
+        return LoadSkill("ferries" if request.offers("ferries") else "tides")
+
+    library.model.script = prefers_ferries
+
+    night = json.loads(library.cli("nightly", "--json").stdout)["evaluations"]
+
+    assert {one["skill"]: one["status"] for one in night} == {
+        "tides": "unchanged",
+        "skills+routing": "regressed",
+    }
