@@ -130,8 +130,9 @@ def select(
             raise InputError(f"no case matches {', '.join(globs)}", f"try {', '.join(ids[:8])}")
         problems = [problem for suite in selection.suites for problem in suite.problems]
         why = "".join(f"\n  {problem.file}: {problem.message}" for problem in problems[:5])
+        what = "triggers" if taken == "routing" else "eval cases"
         raise InputError(
-            f"no eval cases for {', '.join(suite.skill.name for suite in selection.suites)}{why}",
+            f"no {what} for {', '.join(suite.skill.name for suite in selection.suites)}{why}",
             f"`skill-evals init` drafts a first set; see {manual('writing-evals')}",
         )
     return selection

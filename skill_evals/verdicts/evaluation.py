@@ -13,7 +13,7 @@ from skill_evals.verdicts import arms, gate, refusals, routing, samples, scores,
 from skill_evals.verdicts.arms import ArmSummary, Quantity, Triggers, count_triggers
 from skill_evals.verdicts.comparison import Comparison, compare_with_baseline
 from skill_evals.verdicts.gate import Gate, Reason, counted
-from skill_evals.verdicts.measurement import Measurement, Pair, PairOutcome
+from skill_evals.verdicts.measurement import CaseResult, Measurement, Pair, PairOutcome
 from skill_evals.verdicts.preference import Preference, could_settle, preference_of
 from skill_evals.verdicts.refusals import Reading
 from skill_evals.verdicts.samples import SampleResult
@@ -156,7 +156,7 @@ def models(measurement: Measurement) -> list[str]:
 def gaps(measurement: Measurement) -> Iterator[str]:
     """Why the measurement is incomplete. Nothing rests on a case with a known issue."""
     cases = [case for case in measurement.cases if not case.known_issue]
-    statuses = Counter(trial.status for case in cases for trial in case.trials)
+    statuses = _statuses(measurement, cases)
     ungraded = sum(
         trial.status == "done" and scores.task_score(trial) is None
         for case in scores.scored_tasks(measurement)
@@ -173,6 +173,16 @@ def gaps(measurement: Measurement) -> Iterator[str]:
         yield f"no trials with the skill for {', '.join(empty)}"
     if len(answering := models(measurement)) > 1:
         yield f"more than one model answered ({', '.join(answering)}); run again with --fresh"
+
+
+def _statuses(measurement: Measurement, cases: Sequence[CaseResult]) -> Counter[str]:
+    """Trials that a library's skills share count once."""
+    found = {
+        (case.key if measurement.listing else place, trial.arm, trial.repeat): trial.status
+        for place, case in enumerate(cases)
+        for trial in case.trials
+    }
+    return Counter(found.values())
 
 
 def _of_sample(
@@ -214,7 +224,7 @@ def _as_counted(
     lift, stop = _lift(measurement, confidence) if paired else (None, None)
     if not unknown and (theirs := _preference_stop(measurement, rules)):
         stop = max(stop or theirs, theirs, key=_STOPS.index)
-    statuses = Counter(trial.status for case in measurement.cases for trial in case.trials)
+    statuses = _statuses(measurement, measurement.cases)
     compare = routing.compare_routing if measurement.listing else compare_with_baseline
     comparison = compare(measurement, baseline) if baseline and not unknown else None
     preferred = partial(preference_of, is_whole=not unknown)

@@ -53,6 +53,7 @@ def test_each_prompt_is_run_once_and_an_edit_to_a_body_reruns_nothing(library):
     ran = library.run(*ROUTING, "--runs", 2)
 
     assert (ran.exit_code, planned["trials"]["run"], len(ran.launches)) == (0, 3 * 2, 3 * 2)
+    assert ran.evaluation["trials"]["done"] == 3 * 2
     assert all(r.offers("tides") and r.offers("ferries") for r in ran.launches)
     assert ran.trials("tides/today")[0]["id"] == ran.trials("ferries/today")[0]["id"]
     assert [(one["recall"], one["precision"]) for one in skills(ran).values()] == [(1, 1)] * 2
@@ -220,7 +221,7 @@ def test_the_nightly_watch_finds_a_prompt_that_a_new_model_sends_elsewhere(libra
 
     night = json.loads(library.cli("nightly", "--json").stdout)["evaluations"]
 
-    assert {one["skill"]: one["status"] for one in night} == {
+    assert {one["skill"]: one["finding"] for one in night} == {
         "tides": "unchanged",
         "skills+routing": "regressed",
     }
