@@ -42,7 +42,9 @@ def test_a_skill_that_hurt_does_not_pass_by_drawing_again(author):
     assert again.exit_code == 4 and "0 trials ran" in again.stdout
     assert "an earlier sample of this version failed (the skill lowers the score)" in again.stdout
 
-    author.skill(body=f"{BODY} Always.")
+    author.skill(body=f"{BODY} Always.")  # the sample that failed never loaded it
+    assert author.run().exit_code == 4
+    author.skill(description="Greets every member of the harbour crew.")
     edited = author.run()
     assert (edited.exit_code, edited.evaluation["samples"]) == (0, [])
 
