@@ -164,6 +164,8 @@ def _compare(
     # Triggers get no more repeats, so the first look is all that they have.
     shares = {"task": share, "trigger": share if share == _LATER_LOOK else 1}
     overall = {"task": _overall(tasks, share), "trigger": _overall(triggers, shares["trigger"])}
+    if baseline.candidate:  # either may be the worse one, so each way has half
+        shares = {kind: one / 2 for kind, one in shares.items()}
     after, before = [match.after for match in reached], [match.before for match in reached]
     return Comparison(
         version=baseline.version,
