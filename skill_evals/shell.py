@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from posixpath import basename
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -58,6 +59,7 @@ _NO_ALTERNATIVE = lazy(rb"[({ ]*(true|false|:|exit|echo|return)(?![\w-])")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _DEEPEST = 8
 _LONGEST = 200_000
+_LONGEST_REMEMBERED = 200
 # The time that placing a step takes grows with their number.
 _MOST_PLACED = 200
 _MOST_NODES = 20_000
@@ -150,13 +152,23 @@ class Reading:
 
 def read_command(command: str, absent: Collection[str] = ()) -> Reading:
     """A step that starts one of the `absent` names is a note. A command that cannot be parsed
-    has no notes, so that nothing which ran is overlooked."""
+    has no notes, so that nothing which ran is overlooked. Callers share the reading, and must
+    not change it."""
+    read = _remembered if len(command) <= _LONGEST_REMEMBERED else _read
+    return read(command, frozenset(absent))
+
+
+def _read(command: str, absent: frozenset[str]) -> Reading:
     reading = Reading()
     try:
         reading.text = _Reader(command, reading, absent, Step((), (), True, True), 0).text()
     except RecursionError:
         return Reading(command)
     return reading
+
+
+# Every check of a trace reads each of its commands.
+_remembered = lru_cache(maxsize=30_000)(_read)
 
 
 def programs_sought(command: str) -> set[str]:

@@ -9,43 +9,44 @@ from skill_evals.cases.formats.detection import DATA_SUFFIXES, OTHER_FORMATS, is
 from skill_evals.cases.formats.plugin_eval import case_file
 from skill_evals.cases.skills import RESOURCE_FOLDERS, is_results_folder, skill_file
 from skill_evals.cases.written import plain
+from skill_evals.patterns import lazy
 
-_NOT_SOURCE = re.compile(
+_NOT_SOURCE = lazy(
     r"\.?evals?|evaluations|(.*[_-])?fixtures?_*|test[_-]?data|_*tests?_*|vendor|third[_-]party"
     r"|site-packages|venv|\.cache|\.?worktrees|bower_components",
     re.IGNORECASE,
 )
 _BUILD_OUTPUT = ("dist", "build", "target", "out")
 
-EVAL_FOLDER = re.compile(r"(\.|skill[_-])?(evals?|evaluations?)", re.IGNORECASE)
-TEST_FOLDER = re.compile(r"tests?|testing", re.IGNORECASE)
+EVAL_FOLDER = lazy(r"(\.|skill[_-])?(evals?|evaluations?)", re.IGNORECASE)
+TEST_FOLDER = lazy(r"tests?|testing", re.IGNORECASE)
 MAX_DEPTH = 6
 
 _CASE_FOLDERS = ("tasks", "cases", "scenarios")
-NOT_CASES = re.compile(
+NOT_CASES = lazy(
     r"(.*[_-])?(fixtures?|files|inputs?|outputs?|results?|runs|reports?|snapshots?|baselines?)_*"
     r"|assets|expected|golden|mocks|schemas?|artifacts|transcripts|logs|workspaces?|iteration-\d+"
     r"|with(out)?_skill|test[_-]?data|projects?|repos?",
     re.IGNORECASE,
 )
-_NOT_A_CASE_FILE = re.compile(
+_NOT_A_CASE_FILE = lazy(
     r"((.*[_.-])?results?|(evals?[_-])?(benchmark|grading|timing|feedback|metadata|report|history))"
     r"([_.-]v?\d.*)?|(.*\.)?schema|package(-lock)?|tsconfig|skill-evals.*",
     re.IGNORECASE,
 )
-_EVAL_NAME = re.compile(
+_EVAL_NAME = lazy(
     r"(^|[_.-])(evals?|evaluations?|triggers?|test[_-]?(cases|prompts))($|[_.-])|(^|\.)prompts$",
     re.IGNORECASE,
 )
-_INSTRUCTION_EVALS = re.compile(r"(AGENTS|CLAUDE|GEMINI)\.EVAL\.ya?ml", re.IGNORECASE)
-_STRAY = re.compile(r"(eval|trigger|queries|prompts).*\.(jsonl?|ya?ml|[ct]sv)$", re.IGNORECASE)
+_INSTRUCTION_EVALS = lazy(r"(AGENTS|CLAUDE|GEMINI)\.EVAL\.ya?ml", re.IGNORECASE)
+_STRAY = lazy(r"(eval|trigger|queries|prompts).*\.(jsonl?|ya?ml|[ct]sv)$", re.IGNORECASE)
 _STRAY_DEPTH = 4
-_NO_STRAYS = re.compile(
+_NO_STRAYS = lazy(
     r"vendor|third[_-]party|site-packages|venv|\.cache|\.?worktrees|bower_components|dist|build"
     r"|target|out|templates?|(.*[_.-])?(archived?|backups?|old|deprecated|workspace)",
     re.IGNORECASE,
 )
-_AFFIX = re.compile(
+_AFFIX = lazy(
     r"^(evals?|tests?)-|[.-](evals?|evaluations?|prompts|triggers?|tests?|cases|queries|workspace)$"
 )
 

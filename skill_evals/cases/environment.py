@@ -29,6 +29,7 @@ from skill_evals.cases.model import Environment, InputFile
 from skill_evals.cases.skills import is_credential
 from skill_evals.documents import read_json, read_text
 from skill_evals.errors import InputError
+from skill_evals.patterns import lazy
 from skill_evals.records import Record, encode
 
 REQUIREMENTS, CONSTRAINTS = "python/requirements.in", "python/constraints.in"
@@ -40,14 +41,14 @@ CONTAINER = "docker/container.json"
 SKILLS_ARCHIVE = ".task-skills.tar"
 
 _ARCHIVE = r"\.(?:whl|zip|tgz|tar(?:\.gz)?)"
-_OPTION = re.compile(r"(-[rcfe]|--(?:requirement|constraint|find-links|editable))[ =]*(.+)")
-_LOCAL_REQUIREMENT = re.compile(
+_OPTION = lazy(r"(-[rcfe]|--(?:requirement|constraint|find-links|editable))[ =]*(.+)")
+_LOCAL_REQUIREMENT = lazy(
     rf"(?:[\w.\[\],-]+\s*@\s*)?(?:file:)?(?P<path>[^:@;]*{_ARCHIVE}|[./~][^;\[]*?)"
     r"(?P<rest>(?:\[.*\])?\s*(?:;.*)?)"
 )
-_LOCAL_PACKAGE = re.compile(rf"(?:file|link):(.*)|([./~]*/.*|\.+|[^:@]*{_ARCHIVE})")
-_PACKAGE = re.compile(r"((?:@[\w.-]+/)?\w[\w.-]*)(?:@(.+))?")
-_PASSWORD = re.compile(r"://[^/\s:@]*:(?!\$\{)[^/\s@]+@")
+_LOCAL_PACKAGE = lazy(rf"(?:file|link):(.*)|([./~]*/.*|\.+|[^:@]*{_ARCHIVE})")
+_PACKAGE = lazy(r"((?:@[\w.-]+/)?\w[\w.-]*)(?:@(.+))?")
+_PASSWORD = lazy(r"://[^/\s:@]*:(?!\$\{)[^/\s@]+@")
 _DEPENDENCIES = ("dependencies", "devDependencies", "optionalDependencies")
 
 Program = Annotated[str, Meta(pattern=r"^[\w+][\w.+-]*$")]

@@ -14,24 +14,25 @@ from skill_evals.cases.skills import skill_file
 from skill_evals.cases.written import EvalFile, problem, quoted
 from skill_evals.documents import read_text
 from skill_evals.errors import InputError
+from skill_evals.patterns import lazy
 from skill_evals.settings import CONFIG_NAME
 from skill_evals.shipped import manual
 
 _FORMATS = f"{manual('formats')} lists what is read"
 
-_GRADER = re.compile(
+_GRADER = lazy(
     r"(^|[_.-])(grade(rs?)?|judges?|scorers?|rubrics?|criteria|assertions|verifier)($|[_.-])",
     re.IGNORECASE,
 )
-_GRADERS = re.compile(r"graders?\.(jsonl?|ya?ml)", re.IGNORECASE)
-_CASE_AS_CODE = re.compile(r"(.+\.)?eval\.([cm]?[jt]sx?|py)", re.IGNORECASE)
-_CASE_AS_TEXT = re.compile(
+_GRADERS = lazy(r"graders?\.(jsonl?|ya?ml)", re.IGNORECASE)
+_CASE_AS_CODE = lazy(r"(.+\.)?eval\.([cm]?[jt]sx?|py)", re.IGNORECASE)
+_CASE_AS_TEXT = lazy(
     r"((tasks|cases|scenarios|prompts)/.+|.+/(task|scenario|(case|task|scenario)[_-]?\d.*))"
     r"\.(md|txt)",
     re.IGNORECASE,
 )
-_BY_PRODUCT = re.compile(r"readme.*|.*(results?|reports?|outputs?|schema)|test_.*", re.IGNORECASE)
-_MORE_EVALS = re.compile(r"evals[_. -].+|.+[_. -]evals", re.IGNORECASE)
+_BY_PRODUCT = lazy(r"readme.*|.*(results?|reports?|outputs?|schema)|test_.*", re.IGNORECASE)
+_MORE_EVALS = lazy(r"evals[_. -].+|.+[_. -]evals", re.IGNORECASE)
 
 
 def passed_over(

@@ -12,18 +12,19 @@ from msgspec.structs import replace
 
 from skill_evals.cases.instructions import NAMES, is_name_of_instructions, is_own
 from skill_evals.grading.base import Evidence
+from skill_evals.patterns import lazy
 from skill_evals.store.trees import get_tree
 from skill_evals.traces.events import Event, Message, ToolCall, ToolResult
 
 _LOOKS = r"cat|sed -n|head|tail|nl|less|bat|ls|wc|stat|find|test|\[|[ef]?grep|rg"
-_STEP = re.compile(r"((?:'[^']*'|\"[^\"]*\"|[^;&|\n]|(?<!\|)\|(?!\|)|(?<=>)&)+)(&&|\|\||;|\n|$)")
-_OTHER_FILE = re.compile(r"\s['\"]?[\w./*-]*[\w*]\.[A-Za-z]")
+_STEP = lazy(r"((?:'[^']*'|\"[^\"]*\"|[^;&|\n]|(?<!\|)\|(?!\|)|(?<=>)&)+)(&&|\|\||;|\n|$)")
+_OTHER_FILE = lazy(r"\s['\"]?[\w./*-]*[\w*]\.[A-Za-z]")
 # It may print a file that it does not name.
 _SWEEPS = r"\*|\bxargs\b|-exec\b|\brg\b|grep\b.* -\w*[rR]"
-_LINE_NUMBER = re.compile(r"^\s*\d+[\t→:|-]")
-_LISTED_FOLDER = re.compile(r"^(?:d[-rwxst]{9}.*\s|[│├└─\s]*)(?:\./|/workspace/)?(\S+?)[/:]?$")
-_SENTENCE = re.compile(r"(?:[^.!?\n]|[.!?](?=\S))+[.!?]*[ \t]*")
-_ABOUT_LOOKING = re.compile(
+_LINE_NUMBER = lazy(r"^\s*\d+[\t→:|-]")
+_LISTED_FOLDER = lazy(r"^(?:d[-rwxst]{9}.*\s|[│├└─\s]*)(?:\./|/workspace/)?(\S+?)[/:]?$")
+_SENTENCE = lazy(r"(?:[^.!?\n]|[.!?](?=\S))+[.!?]*[ \t]*")
+_ABOUT_LOOKING = lazy(
     r"(?i)^\W*(?:first,? )?(?:I(?:['’]ll| will|['’]m| am)?|let me) (?:first |also )?"
     r"(?:read|check|look|open|follow|us|consult)\w* (?:at |for )?\0"
     r"(?: (?:first|now|to|for|before)\b\D*)?\W*$"

@@ -28,7 +28,7 @@ def check_text(text: str) -> None:
 
 def normal_form(text: str) -> str:
     """One spelling for line endings, and for letters with accents."""
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n"))
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n") if "\r" in text else text)
 
 
 def answer_text(evidence: Evidence) -> str:

@@ -7,7 +7,6 @@ is still what is keyed. A form that trials were paid for stays, as do all those 
 
 import hashlib
 import json
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -21,6 +20,7 @@ from skill_evals.cases.frontmatter import FENCED
 from skill_evals.cases.model import Case, Check, CheckFile, InputFile, Skill, Suite
 from skill_evals.cases.skills import skill_file
 from skill_evals.documents import MAX_BYTES
+from skill_evals.patterns import lazy
 from skill_evals.planning.line_endings import Checkouts, head_of
 from skill_evals.planning.plan import Plan, load_plan
 from skill_evals.records import Record, digest
@@ -34,7 +34,7 @@ from skill_evals.verdicts import history
 _PROGRAM_STARTS = (b"#!", b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 # A shell runs these, and a file with no suffix, even where they do not start with #!.
 _SHELL_SCRIPTS = (".sh", ".bash", ".zsh", ".ksh", ".cmd", ".command")
-_DOCUMENT = re.compile(r"(?i)licen[cs]e|notice|readme|copying|authors|(make|docker)file")
+_DOCUMENT = lazy(r"(?i)licen[cs]e|notice|readme|copying|authors|(make|docker)file")
 _MANIFEST_NAMES = (
     "plugin.json",
     "marketplace.json",
@@ -45,8 +45,8 @@ _MANIFEST_NAMES = (
     "pyproject.toml",
 )
 # Deeper down, such a file is a template or an example.
-_MANIFEST_FOLDER = re.compile(r"(skills/[^/]+/)?(\.[^/]+/(plugins?/)?)?")
-_TOML_VERSION = re.compile(r"""(?m)^version *= *["']([^"'\n]+)["']""")
+_MANIFEST_FOLDER = lazy(r"(skills/[^/]+/)?(\.[^/]+/(plugins?/)?)?")
+_TOML_VERSION = lazy(r"""(?m)^version *= *["']([^"'\n]+)["']""")
 
 
 class Measured(Record, frozen=True):

@@ -1,7 +1,6 @@
 """What the store already holds for a planned trial, and for a whole plan."""
 
 import hashlib
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -22,6 +21,7 @@ from skill_evals.grading.checks.prefer import Prefer
 from skill_evals.grading.registry import check_types
 from skill_evals.grading.workspace import INSTALLED
 from skill_evals.harnesses.base import Harness
+from skill_evals.patterns import lazy
 from skill_evals.planning.plan import Plan, PlannedCheck, PlannedTrial
 from skill_evals.records import Record, digest
 from skill_evals.settings import Price
@@ -35,7 +35,7 @@ from skill_evals.trials.record import Lookup, Trial, is_whole
 from skill_evals.trials.tracing import parsing_code, replay, stored_trace
 
 # Up to 0.2.0 a stored file had mode 644 or 755.
-_SETS_MODES = re.compile(
+_SETS_MODES = lazy(
     r"\b(chmod\s+(?!\s|(-R\s+)?([ua]?\+x|0?755|0?644)\s)|umask\s+\d|ssh-keygen\b"
     r"|(install|mkdir)\s+(-\w+\s+)*-m\b)"
 )

@@ -12,10 +12,11 @@ from skill_evals.errors import InputError
 from skill_evals.grading.arm_dependence import only_with_skill
 from skill_evals.grading.base import CheckType
 from skill_evals.harnesses.base import Harness
+from skill_evals.patterns import lazy
 from skill_evals.records import Record
 from skill_evals.verdicts.gate import counted
 
-_COMMAND = re.compile(r"\s*/((?:[\w.-]+:)*)([\w.-]+)(?:\s+|$)")
+_COMMAND = lazy(r"\s*/((?:[\w.-]+:)*)([\w.-]+)(?:\s+|$)")
 
 
 def installed_files(

@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -18,6 +17,7 @@ from msgspec.structs import replace
 
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import CommandResult
+from skill_evals.patterns import lazy
 from skill_evals.sandbox import confine
 from skill_evals.sandbox.box import HOME, Child, FolderBox
 from skill_evals.sandbox.view import View, base_environment
@@ -35,7 +35,7 @@ CONFINED = ("--cap-drop", "ALL", "--security-opt", "no-new-privileges", "--read-
 
 # Holds the script that sets the variables, which the engine and its command line never see.
 START = "/run/start"
-VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+VARIABLE = lazy(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def client() -> str:

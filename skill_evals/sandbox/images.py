@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 import os
-import re
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from typing import cast
 from skill_evals.cases.environment import CONTAINER, CONTEXT, DOCKERFILE
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import Box
+from skill_evals.patterns import lazy
 from skill_evals.records import digest
 from skill_evals.sandbox import docker
 from skill_evals.sandbox.indexes import Indexes
@@ -30,7 +30,7 @@ log = logging.getLogger("skill_evals")
 
 # These hold the time or chance of a build. What else is there follows from the Dockerfile and
 # from the versions in the system's list of packages.
-_VOLATILE = re.compile(
+_VOLATILE = lazy(
     r"(etc|var|tmp|run|dev|proc|sys)/(?!lib/dpkg/status$)"
     r"|(.*/)?(__pycache__|\.cache|\.npm|\.git|\.uuid|\.wget-hsts|uv_cache\.json)(/|$)"
     r"|.*\.(pyc|log|jsa)$|.*\.dist-info/RECORD$"

@@ -50,7 +50,8 @@ class Folder:
 
     def open(self, path: str) -> IO[bytes] | None:
         try:
-            return (self._root / path).open("rb")
+            # A trace is read by the line, and one line may be many times the default buffer.
+            return (self._root / path).open("rb", buffering=1 << 16)
         except OSError as error:
             self._raise_unless_missing(error)
             return None

@@ -10,6 +10,7 @@ from skill_evals.cases.instructions import COMMENT, INSTRUCTIONS
 from skill_evals.cases.written import quoted
 from skill_evals.harnesses.base import Box, Harness, ProviderError
 from skill_evals.harnesses.lines import is_plain_file
+from skill_evals.patterns import lazy
 from skill_evals.store.store import Store
 from skill_evals.store.trees import Tree, get_tree
 from skill_evals.traces.events import Failed
@@ -18,7 +19,7 @@ from skill_evals.trials.record import TrialSpec
 from skill_evals.trials.secrets import Secrets
 
 # Harnesses drop comments and frontmatter, and some write an import out in its place.
-_NOT_SENT_AS_IT_IS = re.compile(rf"{COMMENT}|@\S+|\n")
+_NOT_SENT_AS_IT_IS = lazy(rf"{COMMENT}|@\S+|\n")
 # Of the rest, by length. A harness may mask what it takes for a secret in its own record.
 LEAST_FOUND = 0.9
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from skill_evals.cases.written import Fixture
 from skill_evals.errors import InputError
+from skill_evals.patterns import lazy
 
 _SHELL_VARIABLES = {"HOME", "PATH", "PWD", "TMPDIR", "USER", "RANDOM", "SHELL"}
 
@@ -16,13 +17,13 @@ def _words(text: str) -> tuple[str, ...]:
 
 
 CASE_LISTS = _words("evals cases test_cases tests scenarios queries prompts evaluations eval_cases")
-POSITIVE_LIST = re.compile(r"(should|must)_(trigger|activate|fire|load)\w*|positives?(_\w+)?")
-NEGATIVE_LIST = re.compile(
+POSITIVE_LIST = lazy(r"(should|must)_(trigger|activate|fire|load)\w*|positives?(_\w+)?")
+NEGATIVE_LIST = lazy(
     r"(should|must)(_not|nt)_(trigger|activate|fire|load)\w*|negatives?(_\w+)?"
     r"|near_(miss(es)?|neighbou?rs?)(_\w+)?|hard_negatives?|(no|non|not|anti)_trigger\w*"
 )
 # What a script matches prompts against, whatever else the key says.
-WORD_LIST = re.compile(
+WORD_LIST = lazy(
     r"\w+_(patterns?|(key|stop)?words?|terms?|concepts?|tokens?|markers?|signals?|cues?|hints?"
     r"|regex(es)?|tags|vocabulary|indicators?)"
 )
@@ -68,17 +69,17 @@ CHECK_LISTS = {
     r"expected_script": "The agent ran or wrote the script {}",
     r"(expected|required)_\w+": "The result or the agent's work shows this ({noun}): {}",
 }
-NEGATIVE_CHECK_LIST = re.compile(r"(negative|forbidden|anti|fail|failure|not)_\w+")
+NEGATIVE_CHECK_LIST = lazy(r"(negative|forbidden|anti|fail|failure|not)_\w+")
 # Keys that list skills, whose loading no judge sees, and keys that only sort cases into classes.
-SKILL_LIST = re.compile(r"\w+_(skills?|trigger|activate|route_to)")
-CLASS = re.compile(
+SKILL_LIST = lazy(r"\w+_(skills?|trigger|activate|route_to)")
+CLASS = lazy(
     r"expected_(\w+_)?(mode|scope|route|routing|lane|category|class|classification|type|kind|label"
     r"|intent|tier|level|workflow|stage|phase|primary|domain|topic)"
 )
 REFERENCES = _words("expected_references expected_reference_files")
 
 # Notes for people, which change nothing about a trial.
-NOTES = re.compile(
+NOTES = lazy(
     r"_.*|\$.*|(\w+_)?(description|notes?|comments?|remarks?|reason|rationale|why|purpose|version|type|kind)"
     r"|trap|split|case_set|rule|source|difficulty|priority|confidence|lang(uage)?|metadata|label"
     r"|summary|family|area|failure_mode|acceptable_skills|stage_files|side_effect_level"

@@ -15,9 +15,10 @@ from skill_evals.cases.model import Case, Check
 from skill_evals.cases.written import WrittenCase, quoted
 from skill_evals.documents import convert, read_text
 from skill_evals.errors import InputError
+from skill_evals.patterns import lazy
 
-_NAME_OF_SOMETHING = re.compile(r"[a-z0-9]+(_[a-z0-9]+)+")
-_LABEL = re.compile(r"[a-z][a-z0-9]*([_-][a-z0-9]+)+|[A-Z]{1,3}-?\d+( \(\w+\))?")
+_NAME_OF_SOMETHING = lazy(r"[a-z0-9]+(_[a-z0-9]+)+")
+_LABEL = lazy(r"[a-z][a-z0-9]*([_-][a-z0-9]+)+|[A-Z]{1,3}-?\d+( \(\w+\))?")
 
 
 def has_prompt(row: dict[Any, Any]) -> bool:

@@ -14,7 +14,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
-from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from msgspec.json import encode
@@ -24,6 +23,7 @@ from skill_evals import shortening
 from skill_evals.cases.model import McpServer
 from skill_evals.cases.services import Service, named, variable_stem
 from skill_evals.harnesses.base import Box, CommandResult, Confinement, Process, ProviderError
+from skill_evals.patterns import lazy
 from skill_evals.sandbox.container import ContainerBox
 from skill_evals.sandbox.view import base_environment
 from skill_evals.store.store import Store
@@ -46,7 +46,7 @@ LARGEST_RESPONSE = 64 << 20
 FOLDER = ".local/state/run"
 # After a service's name, at the end of what a failed command of setup or a check printed.
 UNANSWERED = " had no answer for a call; add "
-_NAMES_AN_ERROR = re.compile(r"^\S*(Error|Exception)\b")
+_NAMES_AN_ERROR = lazy(r"^\S*(Error|Exception)\b")
 _ADDRESS = r"((?:127\.0\.0\.1|localhost)(?::|%3[Aa]|['\"]?\)?,? ?\(?port[ =]))"
 
 # What a command is given to read goes with its arguments, since the file may be gone later.
@@ -307,6 +307,8 @@ class _Program:
     def exchange(
         self, method: str, target: str, headers: list[tuple[str, str]], body: bytes
     ) -> tuple[int, list[tuple[str, str]], bytes]:
+        from http.client import HTTPException
+
         try:
             return self._ask(method, target, dict(headers), body, REPLY_SECONDS)
         except (OSError, HTTPException):
@@ -342,6 +344,8 @@ class _Program:
         self.ended.wait()
 
     def _wait_until_ready(self) -> None:
+        from http.client import HTTPException
+
         deadline, path = time.monotonic() + READY_SECONDS, self._service.ready
         said = "nothing answered on $PORT"
         while not self.ended.wait(0.05):
@@ -359,6 +363,8 @@ class _Program:
     def _ask(
         self, method: str, target: str, headers: dict[str, str], body: bytes, seconds: float
     ) -> tuple[int, list[tuple[str, str]], bytes]:
+        from http.client import HTTPConnection, HTTPException
+
         connection = HTTPConnection(HOST, self._port)
         connection.sock, theirs = socket.socketpair()
         try:
