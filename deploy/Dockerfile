@@ -1,4 +1,4 @@
-# Build from the repository's root; see docs/sandboxes.md. This file has not been built yet.
+# Build from the repository's root; see docs/sandboxes.md.
 
 # For `--sandbox docker`: the tools that agents and verifying commands use. Add your own.
 # skill-evals is left out, because it holds the example skills' evals.
