@@ -40,11 +40,12 @@ from skill_evals.cases.skills import read_skill, skill_name
 from skill_evals.cases.written import problem, quoted
 from skill_evals.documents import DocumentError, convert, read_text
 from skill_evals.errors import InputError
+from skill_evals.patterns import lazy
 from skill_evals.records import Record, encode
 from skill_evals.shipped import manual
 
-_CANARY = re.compile(r"(?i)\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n)*(?:[ \t]*\n)*")
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-(.*))?\}")
+_CANARY = lazy(r"(?i)\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n)*(?:[ \t]*\n)*")
+_VARIABLE = lazy(r"\$\{(\w+)(?::-(.*))?\}")
 _MEGABYTES = {"G": 1024, "M": 1, "K": 1 / 1024}
 
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]

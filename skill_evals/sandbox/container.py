@@ -25,6 +25,7 @@ from msgspec.structs import replace
 from skill_evals.cases.environment import SKILLS_ARCHIVE, Container
 from skill_evals.errors import SetupError
 from skill_evals.harnesses.base import CommandResult
+from skill_evals.patterns import lazy
 from skill_evals.records import digest
 from skill_evals.sandbox import confine, docker
 from skill_evals.sandbox.box import HOME, Child, FolderBox
@@ -40,7 +41,7 @@ if TYPE_CHECKING:
 INDEX = ".git/container.json"
 # In the workspace, and in no list of changes: the files that would only bury the agent's work.
 _ASIDE = ".git/container"
-_BY_THE_WAY = re.compile(r"/(var/(cache|lib|log)|\.[^/]*)/|.*/(__pycache__|\.cache)/")
+_BY_THE_WAY = lazy(r"/(var/(cache|lib|log)|\.[^/]*)/|.*/(__pycache__|\.cache)/")
 MOST_GATHERED = 4 << 30
 _LONGEST_PATH = 190
 # Root keeps Docker's other capabilities, without which no package installs.

@@ -9,6 +9,7 @@ from contextlib import suppress
 from skill_evals.grading.base import CheckType, Evidence, Finding, UndecidedError
 from skill_evals.grading.running import require_not_killed, run
 from skill_evals.harnesses.base import Box
+from skill_evals.patterns import lazy
 from skill_evals.sandbox.container import INDEX, MOST_GATHERED
 from skill_evals.shortening import brief, ending
 from skill_evals.store.trees import get_tree
@@ -19,16 +20,16 @@ _NO_NETWORK = (
     r"Could not resolve (?:host|proxy)|Temporary failure (?:in name resolution|resolving)"
     r"|Name or service not known|Network is unreachable|ENOTFOUND|EAI_AGAIN"
 )
-_FAILED_DOWNLOAD = re.compile(
+_FAILED_DOWNLOAD = lazy(
     rf"(?m)^.*(?:{_NO_NETWORK}|Failed to (?:fetch|download)|No matching distribution found"
     r"|Unable to locate package|No solution found when resolving|Could not install packages"
     r"|error sending request|Failed to build).*|^curl: \(\d+\).*"
 )
-_TESTS_RAN = re.compile(r"(?m)^[= ]*\d+ (?:failed|passed)\b.* in [\d.]+s|^Ran [1-9]\d* tests? in ")
-_TEST_WITHOUT_NETWORK = re.compile(rf"(?m)^E .*(?:{_NO_NETWORK}).*")
-_KILLED = re.compile(r"(?m)^/tests/\S+: line \d+: +\d+ Killed.*|^.*No space left on device.*")
+_TESTS_RAN = lazy(r"(?m)^[= ]*\d+ (?:failed|passed)\b.* in [\d.]+s|^Ran [1-9]\d* tests? in ")
+_TEST_WITHOUT_NETWORK = lazy(rf"(?m)^E .*(?:{_NO_NETWORK}).*")
+_KILLED = lazy(r"(?m)^/tests/\S+: line \d+: +\d+ Killed.*|^.*No space left on device.*")
 # What the verifier's own code lacked. The agent's code fails in other words, or in other files.
-_LACKED = re.compile(
+_LACKED = lazy(
     r"(?m)^(?:bash|/tests/\S+: line \d+): ([\w.+-]+): command not found"
     r"|^\S*python[\d.]*: No module named (\w+)"
     r"|^\S*/tests/\S+\.py:\d+: in <module>\n.*\nE +ModuleNotFoundError: No module named '(\w+)"
