@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from skill_evals.cases.environment import SKILLS_ARCHIVE
 from skill_evals.cases.frontmatter import parse_page
 from skill_evals.cases.members import place_of, without_files
 from skill_evals.cases.model import Case, InputFile, Plugin, Skill, Suite
@@ -29,7 +30,7 @@ def stored_whole(
                 next((one for one in either if f"{one}SKILL.md" in paths), f"skills/{member}/")
             )
             members.append(_skill(member, bare.folder, _under(places[-1], files)))
-    rest = tuple(file for file in files if not file.path.startswith(tuple(places)))
+    rest = tuple(file for file in files if not file.path.startswith((*places, SKILLS_ARCHIVE)))
     plugin = Plugin(name, rest, "") if rest or any(s.plugin for s in specs.values()) else None
 
     def as_installed(member: Skill, place: str) -> Skill:

@@ -14,6 +14,7 @@ from skill_evals.cases import discovery
 from skill_evals.cases.answer_key import instructions_in, is_instruction
 from skill_evals.cases.discovery import find_skills
 from skill_evals.cases.folders import exists, input_file, is_file, real
+from skill_evals.cases.harbor import is_task
 from skill_evals.cases.instructions import NAMES, find_instructions, read_instruction_suite
 from skill_evals.cases.members import taken_as
 from skill_evals.cases.model import Case, Check, InputFile, Skill, Suite, Taken
@@ -100,7 +101,10 @@ class Commit:
         shelved = [one for one in self._skills if one.is_relative_to(folder)]
         # A plain folder may be a large repository, of which only the skills are wanted.
         has_more = now.skill.plugin or self._inside(folder / PLUGIN_MANIFEST) in self._paths
-        self._write_under([folder] if has_more or not shelved else shelved)
+        is_harbor = is_task(now.skill.folder)
+        self._write_under([folder] if has_more or is_harbor or not shelved else shelved)
+        if is_harbor and not is_task(folder):
+            return None  # its skills would not be where the Dockerfile puts them
         modules = [self._root / p for p in self._under(folder) if self._paths[p] == _SUBMODULE]
         sources = (file.source for file in now.skill.files if isinstance(file.source, Path))
         if any(source.is_relative_to(module) for source in sources for module in modules):

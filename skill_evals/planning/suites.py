@@ -37,6 +37,8 @@ def load_suites(paths: Sequence[Path], project: Project, taken: Taken | None = N
     problems, and stops no other."""
     if taken:
         given = paths or configured_folders(project, taken) or [Path()]
+        if taken == "whole":  # a folder that has nothing but Harbor tasks stands for each
+            given = [one for path in given for one in _only_tasks(path) or [path]]
         return [load_whole(path, project, taken) for path in {real(p): p for p in given}.values()]
     roots: dict[Path, Path] = {}
     pages: dict[Path, Path] = {}
@@ -60,6 +62,12 @@ def load_suites(paths: Sequence[Path], project: Project, taken: Taken | None = N
     # A Harbor task's skills are measured by the task, unless they have cases of their own.
     suites = [s for s in suites if s.cases or tasks.keys().isdisjoint(s.skill.folder.parents)]
     return [*_without_copies(suites), *read, *(_validated(read_task(one), one) for one in tasks)]
+
+
+def _only_tasks(path: Path) -> list[Path]:
+    tasks = find_tasks(path)
+    others = (skill for skill in find_skills(path) if {*tasks}.isdisjoint(skill.parents))
+    return tasks if tasks and not any(others) else []
 
 
 def load_whole(path: Path, project: Project, taken: Taken = "whole") -> Suite:

@@ -1,6 +1,7 @@
 """Reading Harbor tasks, and what their verifiers print."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -86,6 +87,20 @@ def test_the_image_has_no_skill_however_the_dockerfile_copies_them(author, line,
         f"{CONTEXT}/more/chart",
     }
     assert b"tide_table" not in recipe[DOCKERFILE]
+
+
+def test_a_commit_as_the_baseline_has_its_skills_in_the_same_places(author):
+    task = write_task(author)
+    commit = "git -c user.name=a -c user.email=a@example.invalid commit -qm first"
+    subprocess.run(f"git init -q && git add tasks && {commit}", shell=True, check=True)
+
+    def trials_to_run(*more):
+        planned = json.loads(author.cli("plan", "tasks", "--json", *more).stdout)
+        return [step for one in planned["evaluations"] for step in one["steps"]]
+
+    assert trials_to_run("--baseline", "HEAD") == trials_to_run() == trials_to_run("--whole")
+    author.write(task / "environment/skills/tide_table/high.sh", "echo 07:00")
+    assert len(trials_to_run("--baseline", "HEAD")) > len(trials_to_run())
 
 
 @pytest.mark.parametrize(
