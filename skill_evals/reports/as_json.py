@@ -12,6 +12,7 @@ from skill_evals.verdicts import advice, arms, fields, scores, stopping
 from skill_evals.verdicts.across_targets import AcrossTargets
 from skill_evals.verdicts.advice import check_patterns, outliers
 from skill_evals.verdicts.arms import count_outcomes, is_time_apart
+from skill_evals.verdicts.blind_spots import blind_spots
 from skill_evals.verdicts.evaluation import Evaluation, models, waived
 from skill_evals.verdicts.gate import Gate
 from skill_evals.verdicts.measurement import CaseResult, Pair, TrialResult
@@ -75,6 +76,7 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
         "routing": routing_json(evaluation),
         "fields": _plain(fields.extractions(measurement)),
         "checks": _plain(check_patterns(measurement)),
+        "blind_spots": _plain(blind_spots(evaluation)),
         "outliers": _plain(outliers(measurement)),
         "missing": _plain(
             sorted({n for c in measurement.cases for t in c.trials for n in t.missing})

@@ -32,11 +32,8 @@ _MOST_NAMED = 5
 _MOST_ROWS = 12
 GATES = {0: "passed", 1: "failed", 3: "could not measure", 4: "not enough evidence"}
 _PATTERNS: dict[Pattern, str] = {
-    "only_with": "only with the skill",
-    "only_without": "only without it",
-    "always_passes": "always",
-    "always_fails": "never",
-    "flips": "in some repeats",
+    "only_without": "passes only without the skill",
+    "always_fails": "never passes",
 }
 _PREFERRED: dict[Preferred, str] = {
     "better": "preferred to the {}",
@@ -90,7 +87,7 @@ def _lift_stop(evaluation: Evaluation) -> str:
 
 def waiver_lines(evaluation: Evaluation) -> Iterator[str]:
     if reasons := [one_line(reason.text, 200) for reason in waived(evaluation)]:
-        yield f"passed only because `gate:` is looser than the default: {_some(reasons)}"
+        yield f"passed only because `gate:` is looser than the default: {some(reasons)}"
 
 
 def baseline_lines(comparison: Comparison) -> Iterator[str]:
@@ -122,9 +119,9 @@ def baseline_lines(comparison: Comparison) -> Iterator[str]:
         ("lower, not significantly", sorted(lower, key=lambda case: case.after - case.before)),
     ):
         if cases:
-            yield f"  {label}: {_some([_moved(case) for case in cases])}"
+            yield f"  {label}: {some([_moved(case) for case in cases])}"
     if comparison.unmatched:
-        yield f"  not in the baseline: {_some([case_name(c, 32) for c in comparison.unmatched])}"
+        yield f"  not in the baseline: {some([case_name(c, 32) for c in comparison.unmatched])}"
 
 
 def _both_sides(comparison: Comparison) -> str:
@@ -148,7 +145,7 @@ def preference_lines(evaluation: Evaluation) -> Iterator[str]:
             yield f"{_PREFERRED[found.verdict].format(other)}{rate}: {pair_counts(found)}"
             yield from (f"  {line}" for line in _pair_remarks(found, pairs))
         if excused := list(dict.fromkeys(p.case for p in pairs if p.known_issue)):
-            names = _some([case_name(case, 32) for case in excused])
+            names = some([case_name(case, 32) for case in excused])
             yield f"pairs with the {other} that have a known issue are not counted: {names}"
 
 
@@ -253,18 +250,17 @@ def field_lines(measurement: Measurement) -> list[str]:
 
 
 def observation_lines(measurement: Measurement) -> Iterator[str]:
-    patterns = advice.check_patterns(measurement)
-    if counts := Counter(found.pattern for found in patterns):
-        parts = [f"{counts[name]} {words}" for name, words in _PATTERNS.items() if counts[name]]
-        yield nouns(measurement).worded(f"checks that pass: {', '.join(parts)}")
-    for name in ("only_without", "always_fails"):
+    # A task that fails altogether is among what the suite cannot show.
+    scoring = {c.id for c in measurement.cases if any(map(scores.task_score, c.trials))}
+    patterns = [one for one in advice.check_patterns(measurement) if one.case in scoring]
+    for name, words in _PATTERNS.items():
         named = [
             f'"{one_line(found.text, 40)}" ({case_name(found.case, 32)})'
             for found in patterns
             if found.pattern == name
         ]
         if named:
-            yield f"  {_PATTERNS[name]}: {_some(named, 2)}"
+            yield f"{nouns(measurement).worded(words)}: {some(named, 2)}"
     worst = sorted(advice.outliers(measurement), key=lambda o: o.usual / o.value)
     for outlier in worst[:2]:
         value, usual = f"{whole(outlier.value)} tokens", whole(outlier.usual)
@@ -308,7 +304,7 @@ def _refusal_notes(measurement: Measurement) -> Iterator[str]:
         first = refused[0][1]
         why = first.refusal or next(grade.evidence for grade in first.grades if grade.refused)
         what = "a check has no result in" if is_grade else "the provider refused"
-        cases = _some([case_name(case, 32) for case in dict.fromkeys(c for c, _ in refused)])
+        cases = some([case_name(case, 32) for case in dict.fromkeys(c for c, _ in refused)])
         yield (
             f"{what} {counted(len(refused), 'trial')} {arm.removesuffix('_skill')} "
             f"{nouns(measurement).the} ({cases}): {one_line(why, 120)}"
@@ -384,6 +380,6 @@ def _moved(case: CaseChange) -> str:
     return f"{case_name(case.case, 32)} ({percent(case.before)} to {percent(case.after)})"
 
 
-def _some(items: Sequence[str], most: int = _MOST) -> str:
+def some(items: Sequence[str], most: int = _MOST) -> str:
     more = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(items[:most]) + more

@@ -12,6 +12,7 @@ import click
 from skill_evals.cases.nouns import nouns
 from skill_evals.reports import notes, text
 from skill_evals.reports.across_targets import across_lines
+from skill_evals.reports.blind_spots import blind_spot_lines
 from skill_evals.reports.routing import routing_lines
 from skill_evals.reports.text import case_name, columns, one_line, printable
 from skill_evals.verdicts import scores
@@ -65,8 +66,10 @@ def _blocks(evaluation: Evaluation, root: Path | None, kept: Sequence[str]) -> I
     yield _indented(case_lines(measurement))
     yield _indented(notes.confusion_lines(measurement))
     yield _indented(notes.field_lines(measurement))
+    path = os.path.relpath(root / measurement.path) if root else measurement.path
+    yield _indented(blind_spot_lines(evaluation, path))
     yield _indented([*notes.observation_lines(measurement), *notes.caveat_lines(measurement)])
-    yield _indented(_next_step(evaluation, root, kept))
+    yield _indented(_next_step(evaluation, path, kept))
 
 
 def _headline(evaluation: Evaluation) -> str:
@@ -155,11 +158,10 @@ def _triggers(found: Triggers) -> str:
     return ", ".join(parts)
 
 
-def _next_step(evaluation: Evaluation, root: Path | None, kept: Sequence[str]) -> Iterator[str]:
+def _next_step(evaluation: Evaluation, path: str, kept: Sequence[str]) -> Iterator[str]:
     measurement = evaluation.measurement
     words, flags = notes.next_step(evaluation)
     if flags:
-        path = os.path.relpath(root / measurement.path) if root else measurement.path
         command = ["skill-evals", "run", path, *measurement.flags, "--target", measurement.target]
         command += [*kept, *flags]
         lacks_cases = measurement.partial and "--case" not in kept

@@ -13,6 +13,7 @@ from skill_evals.planning.stored import Stored
 from skill_evals.records import ARMS
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.conditions import Conditions
+from skill_evals.runner.coverage import dictation, unopened_files
 from skill_evals.runner.gaps import gap_notes, with_gaps_open
 from skill_evals.runner.pairs import pair_result
 from skill_evals.runner.routing import as_offered, routed
@@ -34,6 +35,7 @@ def measure(bench: Bench, plan: Plan, baseline_for: Plan | None = None) -> Measu
     for stored in bench.all_stored(plan):
         found[stored.planned.case.id].append(stored)
         hidden |= bool(stored.trace and _hid_description(stored.trace, stored.planned.skill))
+    dictated = dictation(bench.store)
     cases = tuple(
         CaseResult(
             id=case.id,
@@ -49,6 +51,7 @@ def measure(bench: Bench, plan: Plan, baseline_for: Plan | None = None) -> Measu
             member=case.member,
             conditions=case.conditions,
             unscored=bool(case.preferences) and not case.is_scored,
+            dictated=dictated(case),
         )
         for case in plan.cases
     )
@@ -81,6 +84,7 @@ def measure(bench: Bench, plan: Plan, baseline_for: Plan | None = None) -> Measu
         effort=plan.effort,
         pairs=tuple(map(pair_result, pairs)),
         listing=plan.listing,
+        unopened=unopened_files(bench.store, plan, trials),
     )
     return as_offered(measured, trials)
 

@@ -97,6 +97,8 @@ class CaseResult(Record, frozen=True):
     unscored: bool = False
     # Where the subject has members: the one whose case this is, if any.
     member: str = ""
+    # Those of its checks that only look for words which the subject has, and the task lacks.
+    dictated: tuple[str, ...] = ()
 
     def arm(self, arm: Arm) -> tuple[TrialResult, ...]:
         return tuple(trial for trial in self.trials if trial.arm == arm)
@@ -170,6 +172,8 @@ class Measurement(Record, frozen=True):
     candidate: str = ""
     # Empty unless its routing is measured.
     listing: tuple[Listed, ...] = ()
+    # The subject's files that no trial of a task opened, from `path`. None where it is not known.
+    unopened: tuple[str, ...] | None = None
 
     @property
     def flags(self) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Intervals for the lift, cost and time, and the permutation test."""
 
 import math
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -16,6 +17,7 @@ ByCase = Sequence[Sequence[float]]
 
 CONFIDENCE = 0.95
 NEGLIGIBLE = 0.10
+POWER = 0.8
 # The scores of one or two cases are too lumpy for the normal curve: without this widening, the
 # interval holds some true lifts only 92% of the time.
 _FEW_CASES = 0.07
@@ -95,6 +97,41 @@ def spanning(estimate: float, intervals: Sequence[Interval]) -> Interval:
 def standard_error(ours: ByCase, theirs: ByCase, repeats: int | None = None) -> float:
     """Of the difference. With `repeats`, the one to expect if that many look like those so far."""
     return _padded_difference(ours, theirs, repeats)[1]
+
+
+def detectable_lift(control: ByCase, confidence: float = CONFIDENCE) -> float | None:
+    """The smallest lift whose interval lies above 0 with a chance of POWER, by the normal curve.
+
+    The control scores as it did, and the subject turns a share of those trials into passes. None
+    where turning all of them is too little.
+    """
+    pad = 1 / len(control)
+    moments = Counter((len(c), fmean(c), fmean([value * value for value in c])) for c in control)
+    widening = NormalDist().inv_cdf((1 + confidence) / 2) * (1 + _FEW_CASES * pad)
+
+    def expected(share: float) -> tuple[float, float, float]:
+        """What `_padded` gives on average, and the true variance of its mean."""
+        means = variances = spreads = 0.0
+        for (count, mean, square), cases in moments.items():
+            mean, square = (share + (1 - share) * value for value in (mean, square))
+            weight = count + 2 * pad
+            spread = count * max(square - mean * mean, 0) / weight**2
+            mean, square = ((count * value + pad) / weight for value in (mean, square))
+            shown = 0.25 if count == 1 else (square - mean * mean - spread) / (weight - 1)
+            means += cases * mean
+            variances += cases * shown
+            spreads += cases * spread
+        return means * pad, variances * pad * pad, spreads * pad * pad
+
+    their_mean, their_variance, their_spread = expected(0)
+
+    def is_detected(percent: int) -> bool:
+        mean, shown, spread = expected(percent / 100)
+        low = mean - their_mean - widening * math.sqrt(shown + their_variance)
+        return low > NormalDist().inv_cdf(POWER) * math.sqrt(spread + their_spread)
+
+    percent = bisect_left(range(101), True, key=is_detected)
+    return percent / 100 * (1 - mean_of_cases(control)) if percent <= 100 else None
 
 
 def relative_change(

@@ -24,7 +24,7 @@ from skill_evals.features.review.feedback import load_feedback
 from skill_evals.features.review.inspection import suites_now
 from skill_evals.features.review.show import grade_remarks
 from skill_evals.reports import across_targets as across
-from skill_evals.reports import notes, routing, text
+from skill_evals.reports import blind_spots, notes, routing, text
 from skill_evals.reports.html import charts
 from skill_evals.reports.html import sections as grid
 from skill_evals.reports.html.sections import Section
@@ -101,6 +101,7 @@ def _template() -> jinja2.Template:
     environment.globals.update(
         ablations=ablations,
         across=across,
+        blind_spots=blind_spots,
         charts=charts,
         counted=counted,
         diff_text=diff_text,
