@@ -19,11 +19,11 @@ NAMES = ("ada", "bob", "cyd")
 
 
 def reader(request):
-    """Each task needs a reference file of its own."""
+    """Each task needs the body, and a reference file of its own."""
     if not request.offers("greeter"):
         return Say("Hello")
     path = f".agents/skills/greeter/references/{request.prompt.split()[-1]}.md"
-    answer = Say("Ahoy" if "Salute" in request.text else "Hello")
+    answer = Say("Ahoy" if "Salute" in request.text and "word Ahoy" in request.text else "Hello")
     return steps(LoadSkill("greeter"), ReadFile(path), answer)(request)
 
 
@@ -41,7 +41,7 @@ def named_in_the_body(author):
 
 
 def found_by_convention(author):
-    ablation(author, "Read the file that has the person's name, under references/.")
+    ablation(author, f"{BODY} Read the file that has the person's name, under references/.")
 
 
 def improvement(author):
