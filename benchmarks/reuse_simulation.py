@@ -1,7 +1,7 @@
 """How often the 95% interval holds the true lift, after an edit breaks a file that trials open
 only sometimes, and the cases that did not open it keep their trials.
 
-    python benchmarks/reuse_simulation.py
+    python -m benchmarks.reuse_simulation
 """
 
 import random
