@@ -1,6 +1,7 @@
 """A fresh workspace and home folder on this machine, and the processes confined to them."""
 
 import os
+import re
 import select
 import shutil
 import signal
@@ -30,6 +31,8 @@ STDERR_KEPT = 16 << 10
 HOME = "/home/agent"
 OUTPUT_KEPT = 1 << 20
 GIT_CONFIG = "[user]\nname = Agent\nemail = agent@example.invalid\n[init]\ndefaultBranch = main\n"
+# These make a starting program load code or write files, so they are set only inside the sandbox.
+_FOR_THE_LOADER = re.compile(r"(DY)?LD_|GLIBC_|GCONV_|MALLOC_|(LOC|NLS)PATH$")
 
 
 class Child:
@@ -272,7 +275,7 @@ class LocalBox(FolderBox):
         wrapper = confine.without_root() if self._kind == "native" else []
         if self._kind == "bubblewrap":
             wrapper = self._bubblewrap(needs, network=True)
-        with self._start([*wrapper, *argv], env, stdin, merge_streams=False) as child:
+        with self._start(wrapper, argv, env, stdin, merge_streams=False) as child:
             yield child
 
     def run_command(self, command: str, timeout: float) -> CommandResult:
@@ -284,7 +287,7 @@ class LocalBox(FolderBox):
             )
         else:
             wrapper = self._bubblewrap((), network=self._network)
-        with self._start([*wrapper, "bash", "-c", command], {}, b"", merge_streams=True) as child:
+        with self._start(wrapper, ["bash", "-c", command], {}, b"", merge_streams=True) as child:
             return self._result(child, timeout)
 
     def _bubblewrap(self, needs: Sequence[Path], *, network: bool) -> list[str]:
@@ -296,7 +299,13 @@ class LocalBox(FolderBox):
 
     @contextmanager
     def _start(
-        self, argv: Sequence[str], env: Mapping[str, str], stdin: bytes, *, merge_streams: bool
+        self,
+        wrapper: Sequence[str],
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        stdin: bytes,
+        *,
+        merge_streams: bool,
     ) -> Iterator[Child]:
         if self._kind == "file_tools":
             raise SetupError(
@@ -304,8 +313,10 @@ class LocalBox(FolderBox):
             )
         path = dict.fromkeys((*map(self.inside, self._first_on_path), *self._path))
         env = self._env | {"PATH": os.pathsep.join(path)} | dict(env)
+        if wrapper and (names := list(filter(_FOR_THE_LOADER.match, env))):
+            wrapper = [*wrapper, "/usr/bin/env", *(f"{name}={env.pop(name)}" for name in names)]
         try:
-            with self._child(argv, env, stdin, merge_streams=merge_streams) as child:
+            with self._child([*wrapper, *argv], env, stdin, merge_streams=merge_streams) as child:
                 yield child
         finally:
             if self._kind != "bubblewrap":  # there the process namespace ends them

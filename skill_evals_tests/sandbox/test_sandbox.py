@@ -199,3 +199,12 @@ def test_the_harnesses_own_sandboxes_start_and_give_no_capability(
             monkeypatch.setenv(name, value)
         seen = converse(TARGETS[harness], sandbox=Sandbox(kind), network=network)
     assert seen.outputs[0].split() == ["hello", "CapEff:", "0" * 16]
+
+
+@confined
+def test_a_cases_loader_variables_act_only_inside_the_sandbox(tmp_path):
+    env = {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(tmp_path / "log")}
+    with open_box(Sandbox("bubblewrap"), env) as box:
+        # Without that folder inside, the loader has nowhere to write and carries on.
+        assert "set to libs" in box.run_command("echo set to $LD_DEBUG", 60).output
+    assert list(tmp_path.glob("log*")) == []
