@@ -33,6 +33,7 @@ T = TypeVar("T")
 
 
 _YAML_HINTS = {
+    "unhashable key": "quote a value that starts with {{",
     "mapping values": 'quote a value that holds ": ", and put a plain space after each key',
     "cannot start any token": "indent with spaces, not tabs; quote a value that starts with ` or @",
 }

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
@@ -76,7 +76,10 @@ class Repository:
                     is_outside and (file or discovery.is_meant_as_evals(path.relative_to(scope)))
                 ):
                     places.append(place if _holds_only_evals(place) else path)
-        return Evals(self.names(skill), tuple(files.values()), tuple(unclaimed), tuple(places))
+        tables = tables_of(files.values())
+        own = tuple(file for path, file in files.items() if path not in tables)
+        unclaimed = [path for path in unclaimed if real(path) not in tables]
+        return Evals(self.names(skill), own, tuple(unclaimed), tuple(places))
 
     def evals_of_whole(self, folder: Path, name: str, members: Sequence[Path]) -> Evals:
         """The cases at the top of a plugin or folder that are for none of its skills, or for
@@ -101,6 +104,8 @@ class Repository:
                 cases = tuple(case for case in file.cases if _prompt(case) in own)
                 files.append(replace(file, cases=cases, skills=()))
         only_evals = (place for place in places if _holds_only_evals(place))
+        tables = tables_of(self.read(path, folder) for path in paths)
+        files = [file for file in files if real(file.path) not in tables]
         return Evals({plain(name)}, tuple(files), (), tuple(only_evals))
 
     def _claim_of(self, path: Path, scope: Path, skill: Path) -> EvalFile | None:
@@ -318,6 +323,12 @@ def _files_in(place: Path) -> list[Path]:
         beside = discovery.places_beside(place)
         return [path for one in beside if one.name != "tests" for path in _files_in(one)]
     return list(discovery.files_under(place, in_evals=True))
+
+
+def tables_of(files: Iterable[EvalFile]) -> set[Path]:
+    """Those that `each` makes cases from. They are no eval files, even with a prompt column."""
+    parts = (part for file in files if file.cases for part in file.parts)
+    return {real(part) for part in parts if part.suffix.lower() in (".csv", ".tsv")}
 
 
 def _prompt(written: WrittenCase) -> str:

@@ -13,7 +13,7 @@ from skill_evals.cases.check_files import CheckFiles
 from skill_evals.cases.folders import children, exists, is_file, real
 from skill_evals.cases.members import place_of
 from skill_evals.cases.model import Case, InputFile, Plugin, Problem, Skill, Suite, Taken
-from skill_evals.cases.ownership import Repository
+from skill_evals.cases.ownership import Repository, tables_of
 from skill_evals.cases.skills import PLUGIN_MANIFEST, is_credential, skill_file, skill_name
 from skill_evals.cases.suite import (
     Assembly,
@@ -63,6 +63,7 @@ class Whole:
         # The cases, by file and prompt, that are no single skill's.
         self._shared: set[tuple[Path, str]] = set()
         self._own_files: set[str] = set()
+        self._tables: set[Path] = set()
 
     def own_suite(self) -> Suite:
         """The subject with only its own cases, whose checks are not yet validated. Never raises
@@ -119,6 +120,7 @@ class Whole:
         assembly = Assembly(folder, repository, {repository.project.state, *key})
         for file in files:
             assembly.add(file)
+        self._tables = tables_of(files)
         self._own_files = {os.path.relpath(file.path, folder) for file in files}
         if self._taken == "whole":
             self._shared = {(real(case.source), case.prompt) for case in assembly.cases}
@@ -242,7 +244,7 @@ class Whole:
             return case
         shipped = subject.plugin.files if subject.plugin else ()
         parts = {f.source for f in shipped if f.path.partition("/")[0] in _COMPONENTS}
-        unfair = {real(case.source), *(one for one in parts if isinstance(one, Path))}
+        unfair = {real(case.source), *self._tables, *(p for p in parts if isinstance(p, Path))}
         dropped: list[str] = []
         nobody = replace(subject, files=(InputFile("SKILL.md", b"\0"),))
         for member in subject.members or (nobody,):

@@ -27,6 +27,54 @@ class Extraction(Record, frozen=True):
     found: dict[str, int]
 
 
+class Across(Record, frozen=True):
+    """One list of fields in one arm, over all the cases that check it. Each case counts once."""
+
+    arm: Arm
+    cases: int
+    completeness: float
+    field_agreement: float | None
+    value_agreement: float | None
+    # For each expected field, the share of a case's trials that found it, the lowest first.
+    found: dict[str, float]
+    # The ids of up to five cases with something missing, the least complete first.
+    worst: tuple[str, ...]
+
+
+def across_cases(measurement: Measurement) -> list[Across]:
+    """For the lists of fields that several cases share."""
+    groups: dict[tuple[frozenset[str], Arm], list[Extraction]] = defaultdict(list)
+    for one in extractions(measurement):
+        groups[frozenset(one.found), one.arm].append(one)
+    return [_across(group) for group in groups.values() if len({one.case for one in group}) > 1]
+
+
+def apart(measurement: Measurement) -> list[Extraction]:
+    """Those that `across_cases` does not sum up."""
+    summed = {(frozenset(one.found), one.arm) for one in across_cases(measurement)}
+    return [
+        one for one in extractions(measurement) if (frozenset(one.found), one.arm) not in summed
+    ]
+
+
+def _across(group: Sequence[Extraction]) -> Across:
+    def mean(values: list[float | None]) -> float | None:
+        known = [value for value in values if value is not None]
+        return fmean(known) if known else None
+
+    found = {name: fmean(one.found[name] / one.trials for one in group) for name in group[0].found}
+    lacking = sorted((one.completeness, one.case) for one in group if one.completeness < 1)
+    return Across(
+        arm=group[0].arm,
+        cases=len({one.case for one in group}),
+        completeness=fmean(one.completeness for one in group),
+        field_agreement=mean([one.field_agreement for one in group]),
+        value_agreement=mean([one.value_agreement for one in group]),
+        found=dict(sorted(found.items(), key=lambda item: item[1])),
+        worst=tuple(dict.fromkeys(case for _, case in lacking))[:5],
+    )
+
+
 def extractions(measurement: Measurement) -> list[Extraction]:
     groups: dict[tuple[str, str, Arm], list[Grade]] = defaultdict(list)
     for case in measurement.cases:

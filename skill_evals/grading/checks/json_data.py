@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -136,6 +136,8 @@ class JsonValue(Examining, frozen=True):
     at: str = "$"
     equals: Any = UNSET
     absent: bool = False
+    # Text also equals the number or truth value that it spells, since a table's cell has no type.
+    loosely: bool = False
 
     def __post_init__(self) -> None:
         if self.path:
@@ -162,8 +164,8 @@ class JsonValue(Examining, frozen=True):
         found = f"{self.at} is {shown(values[0] if single else values)}"
         if self.equals is UNSET:
             return Finding(not self.absent, found)
-        passed = all(_same(value, self.equals) for value in values) or (
-            not single and _same(values, self.equals)
+        passed = all(_same(value, self.equals, self.loosely) for value in values) or (
+            not single and _same(values, self.equals, self.loosely)
         )
         return Finding(passed, found if passed else f"{found}, not {shown(self.equals)}")
 
@@ -214,13 +216,21 @@ def _field(document: Any, name: str) -> Any:
     return (values[0] if query(name).singular_query() else values) if values else None
 
 
-def _same(found: Any, wanted: Any) -> bool:
+def _same(found: Any, wanted: Any, loosely: bool) -> bool:
     """Equal as JSON, where true is not 1."""
     if isinstance(found, dict) and isinstance(wanted, dict):
         wanted = {str(key): value for key, value in wanted.items()}
-        return found.keys() == wanted.keys() and all(_same(found[k], wanted[k]) for k in found)
+        return found.keys() == wanted.keys() and all(
+            _same(found[k], wanted[k], loosely) for k in found
+        )
     if isinstance(found, list) and isinstance(wanted, list | tuple):
-        return len(found) == len(wanted) and all(map(_same, found, wanted))
+        return len(found) == len(wanted) and all(
+            map(partial(_same, loosely=loosely), found, wanted)
+        )
+    if loosely and isinstance(wanted, str) and not isinstance(found, str):
+        with suppress(msgspec.DecodeError, RecursionError):
+            spelled = wanted.lower() if wanted.isalpha() else wanted or "null"
+            return _same(found, msgspec.json.decode(spelled), loosely=False)
     # Eval files keep 12.50 as it was typed, since it may be a version or a price.
     if type(found) in (int, float) and re.fullmatch(r"-?\d+\.\d+0", str(wanted)):
         return bool(found == float(wanted))
