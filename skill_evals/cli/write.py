@@ -2,21 +2,32 @@
 
 import os
 import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from skill_evals.cli import options
 from skill_evals.cli.options import echo_json
-from skill_evals.reports.text import dollars, printable
+from skill_evals.errors import InputError, SetupError, UserError
+from skill_evals.reports.text import dollars, one_line, printable
 
 if TYPE_CHECKING:
-    from skill_evals.cases.model import Taken
+    from skill_evals.cases.model import Skill, Suite, Taken
+    from skill_evals.features.authoring.growing import Growth
+    from skill_evals.runner.bench import Bench
 
 
 @click.command()
 @click.argument("path", type=click.Path(path_type=Path), default=".")
+@click.option(
+    "--more",
+    is_flag=True,
+    help="Add drafts to its evals: for what is not exercised, harder tasks and near misses.",
+)
 @click.option(
     "--model/--no-model",
     "use_model",
@@ -24,6 +35,8 @@ if TYPE_CHECKING:
     help="Insist on a model's drafts, or ask none. [default: a model if one answers]",
 )
 @options.targets
+@options.question_cap
+@options.yes
 @options.sandbox
 @click.option(
     "--example",
@@ -34,9 +47,15 @@ if TYPE_CHECKING:
     help="Instead, copy an example skill, or all of them, into PATH.",
 )
 def init(
-    path: Path, use_model: bool | None, targets: tuple[str, ...], example: str | None, **flags: Any
+    path: Path,
+    more: bool,
+    use_model: bool | None,
+    targets: tuple[str, ...],
+    yes: bool,
+    example: str | None,
+    **flags: Any,
 ) -> None:
-    """Draft a first EVAL.yaml for a skill that has no evals. Never overwrites.
+    """Draft evals for a skill or instruction file, or for each skill in a folder. Never overwrites.
 
     One request to the first target drafts tasks, checks and triggers. Without a model, they are
     made from the skill's own words.
@@ -44,6 +63,7 @@ def init(
     \b
     Examples:
       skill-evals init skills/triage
+      skill-evals init skills/triage --more
       skill-evals init AGENTS.md
       skill-evals init --example feature-flags
     """
@@ -51,28 +71,131 @@ def init(
         _copy(example, path)
         return
     from skill_evals.cli import console
-    from skill_evals.features.authoring.first_evals import suite_without_evals, write_first_evals
+    from skill_evals.features.authoring.first_evals import suites_at
     from skill_evals.runner.bench import Bench
-    from skill_evals.verdicts.gate import counted
 
     if targets and use_model is None:
         use_model = True
     project = options.project([path], targets=targets, **flags)
-    with Bench(project) as bench, console.progress(bench.tally):
-        skill = suite_without_evals(bench, path).skill
-        first = write_first_evals(bench, skill, use_model=use_model)
+    suites = suites_at(path, project)
+    with Bench(project) as bench:
+        jobs, status = _drafting_jobs(bench, suites, more=more)
+        requests = [job.skill for job in jobs for _ in range(job.requests)]
+        if use_model is not False and len(requests) > 1:
+            _agree_to_drafts(bench, requests, yes=yes)
+        with console.progress(bench.tally):
+            started = [bench.pool.submit(partial(job.write, use_model=use_model)) for job in jobs]
+            said: dict[str, None] = {}
+            for job, future in zip(jobs, started, strict=True):
+                try:
+                    lines, advice = future.result()
+                except UserError as error:
+                    if len(suites) == 1:
+                        raise
+                    status = max(status, _passed_over(job.skill, error))
+                else:
+                    click.echo(printable("\n".join(lines)))
+                    said |= dict.fromkeys(advice)
+    if asked := bench.tally.judge_calls:
+        click.echo(f"{asked} request{'s' * (asked > 1)} ({dollars(bench.tally.cost)})")
+    if said:
+        click.echo(printable("\n".join(said)))
+        click.echo(f"next: {_run_command(path if suites[1:] else suites[0].skill.path, targets)}")
+    if status:
+        raise click.exceptions.Exit(status)
+
+
+class _Job(NamedTuple):
+    """`write` gives what it did, and advice that is said once for all jobs that wrote drafts."""
+
+    skill: "Skill"
+    requests: int
+    write: Callable[..., tuple[list[str], list[str]]]
+
+
+def _drafting_jobs(bench: "Bench", suites: list["Suite"], *, more: bool) -> tuple[list[_Job], int]:
+    """With the exit status for those that cannot be started. One alone raises its error."""
+    from skill_evals.features.authoring.first_evals import own_evals
+    from skill_evals.features.authoring.growing import Growth
+    from skill_evals.planning.suites import require_sound
+
+    jobs, left, status = [], [], 0
+    for suite in suites:
+        skill, evals = suite.skill, own_evals(suite)
+        try:
+            if not skill.files or (more and evals):
+                require_sound(suite)
+            if more and evals and not skill.is_several:
+                growth = Growth(bench, suite)
+                jobs.append(_Job(skill, growth.requests, partial(_write_more, growth)))
+            elif not (more or evals):
+                jobs.append(_Job(skill, 1, partial(_write_first, bench, skill)))
+            elif len(suites) > 1:
+                left.append(skill.name)
+            elif more:
+                hint = "`skill-evals init` drafts a first set for a skill or instruction file"
+                raise InputError(f"{skill.name} has no evals that --more can add to", hint)
+            else:
+                where = os.path.relpath(evals or skill.path)
+                raise InputError(
+                    f"{skill.name} already has evals in {where}, so nothing was written",
+                    "`skill-evals init --more` and `skill-evals import` add to them",
+                )
+        except UserError as error:
+            if len(suites) == 1:
+                raise
+            status = _passed_over(skill, error)
+    if left:
+        why = "no evals to add to" if more else "evals already"
+        click.echo(f"left alone, with {why}: {one_line(', '.join(left), 400)}")
+    return jobs, status
+
+
+def _passed_over(skill: "Skill", error: UserError) -> int:
+    click.echo(printable(f"error: {skill.name}: {error}"), err=True)
+    return error.exit_status
+
+
+def _agree_to_drafts(bench: "Bench", requests: list["Skill"], *, yes: bool) -> None:
+    from skill_evals.cli import console
+    from skill_evals.features.authoring.first_evals import drafting_cost
+
+    with suppress(SetupError):  # with no login nothing is spent, and drafting says so
+        target = bench.targets.names[0]
+        payer = bench.targets.harness(target).login().description
+        cost = drafting_cost(bench, target, requests)
+        plan = f"up to {len(requests)} drafts by {target}: about {dollars(cost)}, on {payer}"
+        click.echo(printable(plan), err=True)
+        console.accepted(len(requests), cost, yes=yes)
+
+
+_REVIEW = "Read them, and remove `draft: true`."
+
+
+def _write_first(
+    bench: "Bench", skill: "Skill", *, use_model: bool | None
+) -> tuple[list[str], list[str]]:
+    from skill_evals.features.authoring.first_evals import write_first_evals
+    from skill_evals.verdicts.gate import counted
+
+    first = write_first_evals(bench, skill, use_model=use_model)
     if first.no_model:
-        click.echo(printable(f"no model drafted these: {first.no_model}"), err=True)
+        click.echo(printable(f"{skill.name}: no model drafted these: {first.no_model}"), err=True)
     tasks = sum(case.is_task for case in first.cases)
     what = counted(tasks, "task")
     what += "" if skill.page else f" and {counted(len(first.cases) - tasks, 'trigger')}"
     kind = "file" if skill.page else "skill"
     how = f"made from the {kind}'s own words, so they are biased in its favour"
     if first.drafted_by:
-        how = f"written by {first.drafted_by} ({dollars(bench.tally.cost)})"
-    click.echo(printable(f"wrote {os.path.relpath(first.path)}: {what}"))
-    click.echo(printable(f"They are drafts, {how}. Read them, and remove `draft: true`."))
-    click.echo(f"next: {_run_command(skill.path, targets)}")
+        how = f"written by {first.drafted_by}"
+    return [f"wrote {os.path.relpath(first.path)}: {what}"], [f"They are drafts, {how}. {_REVIEW}"]
+
+
+def _write_more(growth: "Growth", *, use_model: bool | None) -> tuple[list[str], list[str]]:
+    from skill_evals.features.authoring.growing import grown_lines
+
+    grown = growth.write(use_model=use_model)
+    return list(grown_lines(grown)), [f"They are drafts. {_REVIEW}"] if grown.added else []
 
 
 def _copy(name: str, into: Path) -> None:

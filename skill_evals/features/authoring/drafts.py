@@ -17,15 +17,36 @@ from skill_evals.planning.planner import read_invocation
 from skill_evals.trials.secrets import Secrets
 
 _DONE = r"definition of done|done when|(acceptance|success|completion) criteria"
-_NOT_WHEN = r"when not to|do not use|out of scope"
+_NOT_WHEN = r"when not to|(do not|don['’]t|never) (use|trigger|activate|invoke)|out of scope"
 # A list of faults would turn into checks that reward them.
 _FAULTS = r"anti-?pattern|mistake|pitfall|avoid|smell|red flag|wrong|\bbad\b|don['’]t|do not|never"
 _NOT_WORK = rf"{_NOT_WHEN}|{_FAULTS}|when to|reference|resource|related|see also|trigger|example"
+_NO_TOPIC = rf"{_NOT_WHEN}|when to|reference|resource|related|see also|trigger|example|licen[cs]e"
 _CODE = re.compile(r"(?ms)^[ \t]*(```|~~~).*?(^[ \t]*\1|\Z)")
 _HEADING = re.compile(r"(?m)^(#{1,6} .*|\*\*[^*\n]+\*\*:?[ \t]*|(?i:definition of done):?[ \t]*)$")
 _ITEM = re.compile(r"(?m)^ {0,3}(?:[-*+]|\d+[.)]) +(?:\[[ xX]\] +)?(.+(?:\n[ \t]+\S.*)*)")
 _SENTENCE_END = re.compile(r"(?<!e\.g\.)(?<!i\.e\.)(?<!\bvs\.)(?<=[.!?])\s+|(?<=[。！？])")  # noqa: RUF001
-_REFUSAL = re.compile(r"(?i)\b(?:not (?:use (?:it |this skill )?)?for|(?:do not|don't) use when)\b")
+_CLAUSE = r"(?:^|(?<=[.,;:(—–])\W*|\s-+\s|\b(?:but|and)\s|(?-i:(?=DO|NOT|NEVER|SKIP)))"
+_LOADS = r"(?:us|trigger|activat|invok|load|appl|fir|run|select|call)(?:e|ed|ing|y|ied)?"
+_ITSELF = r"(?: (?:it|this(?: skill)?|the skill))?"
+_WHEN = r"(?: (?:when(?:ever)?|for|on|if|to|with|in)\b|\W*?:)"
+# Where a description turns to what the skill is not for, and where it turns back.
+_REFUSAL = re.compile(
+    rf"(?i){_CLAUSE}(?:(?:this skill|this|it) )?(?:"
+    rf"(?:(?:(?:do|does|should|must|will) not|(?:do|does|should)n['’]?t|(?:(?:should|must) )?never"
+    rf"|avoid|not(?: to)?) (?:be )?(?:auto-?)?{_LOADS}|skip){_ITSELF}(?: only)?{_WHEN}"
+    r"|(?:does not|doesn['’]t) (?:cover|handle|support)\b|not (?:when|if)\b"
+    r"|when not to use\W*|(?:out of scope|(?:anti|non|negative)[ -]triggers?)\W*?:"
+    r"|exclud(?:es|ing)\b)"
+    r"|\bnot (?:(?:use|intended|meant|suitable|designed|needed)(?: it| this skill)? )?for\b"
+    r"|\bunless\b|\bexcept (?:when|for)\b"
+)
+_OFFER = re.compile(
+    rf"(?i)\bunless\b|(?:[,;]|\bbut)\s+(?:only |do )?{_LOADS}{_ITSELF}(?: only)? (?=when|for)"
+    r"|(?-i:(?=\b(?:Use|USE|TRIGGER|Triggers?)\b(?: it| this skill)?(?i: when| for| on|:)))"
+)
+_GOES_ON = re.compile(r"(?i)[-*•]\s|\(?\d+[.)]|n?or\b|(?:e\.g\.|examples?:|for example)")
+_QUOTED = re.compile(r"""["“]([^"”]*)["”]""")
 _OCCASION = re.compile(
     r"(?i)\b(?:use[ds]?|apply|triggers?|activate|load)\b(?: \w+){0,2} (when(?:ever)?|for)\b:?"
 )
@@ -113,8 +134,7 @@ class SkillPage:
         self.text = "\n\n".join(_text(file) for file in (skill.files[0], *pages))
         self._body = _CODE.sub("", parse_page(self.text, Path(self.file)).body)
         said = _sentences(f"{skill.description}\n\n{skill.frontmatter.get('when_to_use') or ''}")
-        self._refusals = [sentence for sentence in said if _REFUSAL.search(sentence)]
-        self._offers = [sentence for sentence in said if sentence not in self._refusals]
+        self._offers, self._refusals = _offers_and_refusals(said)
 
     @property
     def definition_of_done(self) -> list[str]:
@@ -137,22 +157,33 @@ class SkillPage:
     @property
     def requests(self) -> list[str]:
         """Things that a user might say, from the occasions that the description lists."""
-        said = [s for one in self._offers for s in re.findall('["“]([^"”]*)["”]', one)]
-        phrases = [text.strip(" ,.") for text in said if re.search(r"\w\s+\S+\s+\w", text)]
         occasions = [
             sentence[found.end() :]
             for sentence in self._offers
             if (found := _OCCASION.search(sentence)) and not re.search('["“]', sentence)
         ]
-        return [*phrases, *(_as_request(one) for one in occasions if one.strip(" :."))]
+        return [
+            *_phrases(self._offers),
+            *(_as_request(one) for one in occasions if one.strip(" :.")),
+        ]
 
     @property
     def refused_requests(self) -> list[str]:
-        occasions = [_REFUSAL.split(sentence)[-1] for sentence in self._refusals]
+        occasions = [one for one in self._refusals if not _phrases([one])]
         occasions += [point for text in self._sections(_NOT_WHEN) for point in _points(text)]
         # What follows a dash or a bracket tends to name the skill to use instead.
         cut = (re.split(r"\s[—–→(-]|;|\. ", occasion)[0] for occasion in occasions)
-        return [_as_request(occasion) for occasion in cut if occasion.strip(" :.")]
+        requests = [_as_request(occasion) for occasion in cut if occasion.strip(" :.")]
+        return [*_phrases(self._refusals), *requests]
+
+    @property
+    def topics(self) -> dict[str, str]:
+        """The text of each section that says how to work, by the headings that it stands under."""
+        found: dict[str, str] = {}
+        for above, text in self._parts():
+            if not re.search(_NO_TOPIC, above):
+                found[above] = found.get(above, "") + text
+        return {above: text for above, text in found.items() if len(text.strip()) >= 30}
 
     def _sections(self, heading: str) -> Iterator[str]:
         return (text for above, text in self._parts() if re.search(heading, above))
@@ -181,6 +212,33 @@ def _points(text: str) -> list[str]:
 def _sentences(text: str) -> list[str]:
     paragraphs = (" ".join(paragraph.split()) for paragraph in text.split("\n\n"))
     return [one for paragraph in paragraphs for one in _SENTENCE_END.split(paragraph) if one]
+
+
+def _offers_and_refusals(sentences: list[str]) -> tuple[list[str], list[str]]:
+    """What a description says that the skill is for, and the occasions that it is not for."""
+    sides: tuple[list[str], list[str]] = [], []
+    refusing, last = False, ""
+    for rest in sentences:
+        refusing = refusing and bool(_GOES_ON.match(rest) or re.search(r"(^|:|\s\d\.)\s*$", last))
+        start = 0
+        while True:
+            # A user's words may well hold a "not".
+            unquoted = _QUOTED.sub(lambda found: "_" * len(found[0]), rest)
+            turn = (_OFFER if refusing else _REFUSAL).search(unquoted, start)
+            last = rest[: turn.start()] if turn else rest
+            for part in (
+                re.split(r"(?:^|\s)(?:[-*•]|\(?\d[.)])(?:\s|$)", last) if refusing else [last]
+            ):
+                sides[refusing].extend(filter(None, [part.strip(" ,;:*()—–-")]))
+            if not turn:
+                break
+            rest, refusing, start = rest[turn.end() :], not refusing, int(not turn[0])
+    return sides
+
+
+def _phrases(texts: list[str]) -> list[str]:
+    said = [phrase for text in texts for phrase in _QUOTED.findall(text)]
+    return [text.strip(" ,.") for text in said if re.search(r"\w\s+\S+\s+\w", text)]
 
 
 def _as_request(occasion: str) -> str:
@@ -235,7 +293,8 @@ def _list(item: dict[str, Any]) -> dict[str, Any]:
 
 _TEXT = {"type": "string"}
 _FILES = _list(object_schema(path=_TEXT, content=_TEXT))
-_TASKS = _list(object_schema(name=_TEXT, prompt=_TEXT, files=_FILES, expectations=_list(_TEXT)))
+TASK = object_schema(name=_TEXT, prompt=_TEXT, files=_FILES, expectations=_list(_TEXT))
+_TASKS = _list(TASK)
 SCHEMA = object_schema(tasks=_TASKS, should_trigger=_list(_TEXT), should_not_trigger=_list(_TEXT))
 
 
@@ -251,7 +310,7 @@ def model_drafts(judge: Judge, skill: Skill, page: SkillPage, secrets: Secrets) 
     answer = judge.ask(
         Question(system, secrets.redact_record(asked), schema, max_tokens=MAX_TOKENS)
     )
-    tasks = list(_tasks(answer["tasks"], skill))
+    tasks = list(usable_tasks(answer["tasks"], skill))
     if not tasks:
         raise ProviderError("crash", "it drafted no usable task")
     positives, negatives = (
@@ -262,7 +321,7 @@ def model_drafts(judge: Judge, skill: Skill, page: SkillPage, secrets: Secrets) 
     return tasks + triggers(*([p for p in one if p not in both] for one in (positives, negatives)))
 
 
-def _tasks(written: list[dict[str, Any]], skill: Skill) -> Iterator[NewCase]:
+def usable_tasks(written: list[dict[str, Any]], skill: Skill) -> Iterator[NewCase]:
     for number, task in enumerate(written, 1):
         prompt = _unaided(task["prompt"], skill)
         expectations = [one.strip() for one in task["expectations"] if one.strip()]

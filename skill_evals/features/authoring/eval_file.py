@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
+from skill_evals.cases.each import MAX_CASES
 from skill_evals.cases.formats.eval_yaml import EvalDocument
-from skill_evals.cases.suite import MAX_CASES
 from skill_evals.documents import MAX_BYTES, parse_yaml, read_bytes, read_yaml
 from skill_evals.errors import InputError
 from skill_evals.records import Record
@@ -74,8 +74,21 @@ def create(path: Path, comment: str, cases: Sequence[NewCase]) -> None:
         raise InputError(f"{path}: {error.strerror}") from error
 
 
+def can_append(path: Path) -> bool:
+    trial = NewCase("case", {"prompt": "Hello"})
+    try:
+        _appended(path, [trial])
+    except InputError:
+        return False
+    return True
+
+
 def append(path: Path, cases: Sequence[NewCase]) -> None:
     """By inserting text, so that every comment and choice of layout stays as it is."""
+    _replace(path, _appended(path, cases))
+
+
+def _appended(path: Path, cases: Sequence[NewCase]) -> bytes:
     before = _rows(read_yaml(path))
     text = read_bytes(path).decode()
     body = text.removeprefix("\ufeff")
@@ -87,7 +100,7 @@ def append(path: Path, cases: Sequence[NewCase]) -> None:
             "--dry-run prints the cases for you to paste",
         )
     _require_readable(path, added, len(wanted))
-    _replace(path, (text.removesuffix(body) + added).encode())
+    return (text.removesuffix(body) + added).encode()
 
 
 def _require_readable(path: Path, text: str, cases: int) -> None:

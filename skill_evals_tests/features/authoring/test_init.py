@@ -168,10 +168,66 @@ def test_it_leaves_a_skill_with_evals_alone_and_pays_nothing(author, name, text)
     assert not author.model.requests
 
 
-def test_among_several_skills_it_asks_which(author):
-    author.skill()
-    author.skill(name="knots")
-    assert '"skills/greeter", "skills/knots"' in author.cli("init").stderr
+def test_in_a_folder_every_skill_without_evals_is_started_whatever_befalls_another(author):
+    author.model.script = lambda r: Say("No JSON") if "name: s03" in r.prompt else drafter(r)
+    folders = [author.skill(name=f"s{number:02}") for number in range(18)]
+    author.write(folders[0] / "EVAL.yaml", "# mine\n")
+    (folders[1] / "SKILL.md").write_bytes(b"\xff\0")
+    result = author.cli("init", "skills", "--model")
+    assert [f.name for f in folders if not (f / "EVAL.yaml").exists()] == ["s01", "s03"]
+    assert (result.exit_code, (folders[0] / "EVAL.yaml").read_text()) == (3, "# mine\n")
+    assert "left alone, with evals already: s00" in result.stdout
+    said = ("up to 16 drafts", "error: s01", "error: s03")
+    assert [result.stderr.count(words) for words in said] == [1, 1, 1]
+
+
+def test_in_a_folder_the_cap_leaves_the_rest_for_the_next_time(author):
+    author.model.script = drafter
+    folders = [author.skill(name=name) for name in ("knots", "sails")]
+    assert author.cli("init", "--max-cost", 1e-9).exit_code == 3
+    assert sum((folder / "EVAL.yaml").exists() for folder in folders) == 1
+    assert (author.cli("init").exit_code, len(author.model.requests)) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        ". Do NOT trigger when the user wants to say farewell.",
+        "\nDO NOT TRIGGER when: a farewell is wanted",
+        ". Don’t activate this skill for a farewell.",
+        ". Never use for a farewell.",
+        ". This skill should not be used when it is a farewell.",
+        ". Avoid using it for a farewell.",
+        ", but not when it is a farewell.",
+        " unless it is a farewell.",
+        ". SKIP when it is a farewell.",
+        ". Not intended for a farewell.",
+        '. Do not trigger on "write a farewell note".',
+        '. Do not use when:\n- it is a farewell.\n- they say "one last farewell please".',
+    ],
+)
+def test_what_a_description_turns_away_is_a_negative(author, refusal):
+    description = json.dumps(f"Greets. Use when asked to greet a cook{refusal}")
+    folder = author.skill(description=description)
+    author.cli("init", "--no-model")
+    cases = [case for case in written(folder).values() if case["name"] != "loads-1"]
+    assert written(folder)["loads-1"]["prompt"] == "I need to greet a cook"
+    assert {case.get("should_trigger") for case in cases if "farewell" in case["prompt"]} == {False}
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        "Use when a hook does not trigger for a cook.",
+        "Do not use for farewells; use when asked to greet a cook.",
+        'Use when they say "this is not for the cook".',
+    ],
+)
+def test_another_not_leaves_a_positive_as_it_is(author, description):
+    folder = author.skill(description=json.dumps(description))
+    author.cli("init", "--no-model")
+    cases = written(folder).values()
+    assert {c.get("should_trigger", True) for c in cases if "cook" in c["prompt"]} == {True}
 
 
 @pytest.mark.needs("bwrap")
