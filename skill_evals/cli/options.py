@@ -52,18 +52,28 @@ baseline = click.option(
     metavar="previous|GIT_REF|./PATH",
     help="Compare with that version or candidate, and pass only if a large loss is ruled out.",
 )
+
+
+def _only_one(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> object:
+    if len(set(given)) > 1:
+        raise click.UsageError("--whole and --routing ask different questions: run one at a time")
+    return next(iter(given), None)
+
+
 whole = click.option(
     "--whole",
     "taken",
     flag_value="whole",
-    default=None,
+    multiple=True,
+    callback=_only_one,
     help="Take each plugin or folder of skills whole: all of it against none of it.",
 )
 routing = click.option(
     "--routing",
     "taken",
     flag_value="routing",
-    default=None,
+    multiple=True,
+    callback=_only_one,
     help="Install all the skills of each plugin or folder, and see which one each trigger loads.",
 )
 targets = click.option(

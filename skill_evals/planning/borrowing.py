@@ -196,8 +196,8 @@ def _slots(plan: Plan) -> Iterator[_Slot]:
         sample = plan.sample.of(case.key)
         for arm, one in case.arms.items():
             version = Version(f"{case.kind}-{arm}", one.parts["skill"], one.spec.installed)
-            # A member's trials are those of its own evaluation, and so are its loans.
-            skill = (arm == "with_skill" and case.member) or plan.skill
+            # A member's tasks are those of its own evaluation, and so are their loans.
+            skill = (arm == "with_skill" and case.kind == "task" and case.member) or plan.skill
             yield _Slot(case, arm, one.spec, case.draw(plan.sample), shelf(skill, sample), version)
 
 
@@ -244,9 +244,10 @@ class _Lending:
                 counts = drawn.case not in offers and (self._plan.partial or drawn.case in planned)
                 if counts and (offer := self._offer(drawn, slot.spec)):
                     offers[drawn.case] = offer
+        # By their trials, since a library's cases share those of one prompt.
         again = to_run_again(
-            {case: list(map(bool, offer.reach)) for case, offer in offers.items()},
-            [case for case, offer in offers.items() if offer.changed],
+            {offer.lent[0].key: list(map(bool, offer.reach)) for offer in offers.values()},
+            [offer.lent[0].key for offer in offers.values() if offer.changed],
         )
         # Twins may have changed places since an earlier decision, and must not share a trial.
         taken = {
@@ -259,7 +260,7 @@ class _Lending:
         for slot in slots:
             if slot.name not in loans and (offer := offers.get(slot.case.id)):
                 loan = Loan(slot.name, sometimes=tuple(sorted(offer.sometimes)))
-                if slot.case.id in again:
+                if offer.lent[0].key in again:
                     loan = replace(loan, why=self._why(offer, offers))
                 elif taken.isdisjoint(offer.lent):
                     loan = replace(loan, lent=offer.lent)

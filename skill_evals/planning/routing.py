@@ -31,7 +31,7 @@ class RoutingPlanner(Planner):
         tree = self._inputs.tree(skill.files, "skill")
         return Listed(
             name=skill.name,
-            version=self._inputs.as_listed(tree)[:16],
+            version=digest(tree)[:16],
             offered=self._harness.loads_by_itself(skill),
             description_bytes=len(listed_description(skill).encode()),
             page_bytes=tree["skill/SKILL.md"].size,
@@ -58,9 +58,11 @@ def _sharing_trials(cases: Iterable[PlannedCase]) -> dict[str, PlannedCase]:
     shared = {}
     for (key, _), group in groups.items():
         awaited = tuple(sorted(case.member for case in group))
+        owners = tuple(sorted(case.member for case in group if case.should_trigger))
         for case in group:
             arm = case.arms["with_skill"]
-            parts = arm.parts | {"set of skills that list the prompt": digest(awaited)[:16]}
-            spec = replace(arm.spec, identity=digest(parts, key), awaited=awaited)
+            # A body that is read on the way can change the route. Loans spare the other trials.
+            parts = arm.parts | {"listing": arm.parts["skill"], "skill": arm.spec.installed[:16]}
+            spec = replace(arm.spec, identity=digest(parts, key), awaited=awaited, owners=owners)
             shared[case.id] = replace(case, key=key, arms={"with_skill": PlannedArm(spec, parts)})
     return shared

@@ -169,6 +169,7 @@ def run_trial(
         ports=box.ports,
         outside=saved_outside,
         opened=reserve.keep(lambda: openings.keep(store)),
+        awaited=spec.awaited,
     )
     return user.credited(trial) if user else trial, watch.replied
 

@@ -124,13 +124,14 @@ class Openings:
         self._early: Counter[str] | None = Counter()
         self._counted: set[str] = set()
         self._answers = 0
-        self._loaded: set[str] = set()
+        self._loaded: list[str] = []
         self._may_load_any = False
         self._asked, self._called = bytearray(), bytearray()
 
     @contextmanager
     def watching(self, *, on_this_kernel: bool) -> Iterator[None]:
-        if self._start_up and on_this_kernel and sys.platform == "linux" and self._files:
+        is_needed = self._files and not self._spec.awaited
+        if self._start_up and on_this_kernel and sys.platform == "linux" and is_needed:
             with suppress(OSError):  # the user's instances or watches are used up
                 self._kernel = _Kernel(self._root, self._folders, self._files, self._pages)
         self._may_load_any = self._has_agent_setting()
@@ -164,11 +165,13 @@ class Openings:
             else:
                 self._early.update(self._recent)
             self._recent.clear()
-            for event in events if self._kernel else ():
+            for event in events if self._kernel or self._spec.awaited else ():
                 self._note(event)
 
     def keep(self, store: Store) -> str:
         """The blob of an `Opened`, once the watching has ended. Empty where it is not known."""
+        if self._spec.awaited:
+            return store.put_blob(encode(self._on_the_way(store)))
         if self._kernel is None:
             return ""
         seen = self._counted | set(self._early or ())
@@ -185,6 +188,17 @@ class Openings:
         listed = (seen & self._folders) | self._written
         opened = Opened(frozenset(files), frozenset(listed), frozenset(self._named(called, files)))
         return store.put_blob(encode(opened))
+
+    def _on_the_way(self, store: Store) -> Opened:
+        """For a library's trigger, on any harness: all of each skill that it loaded, but for the
+        last of its owners and the skill on whose load it ended."""
+        order = list(dict.fromkeys(self._loaded))
+        reached = (some for some in (self._spec.owners, self._spec.awaited) if {*some} <= {*order})
+        arrived = {max(some, key=order.index) for some in reached if some}
+        read = {folder_of(page) for page in self._bodies(store)}
+        read = {folder for folder in read if PurePosixPath(folder).name not in arrived}
+        files = frozenset(path for path in self._files if not read.isdisjoint(above(path)))
+        return Opened(files, frozenset(map(folder_of, files)))
 
     def _take(self) -> None:
         try:
@@ -225,7 +239,7 @@ class Openings:
                 self._answers += 1
                 self._early = self._early or Counter()
             case SkillLoad(loaded=True):
-                self._loaded.add(event.name)
+                self._loaded.append(event.name)
             case Message(role="user"):
                 self._asked += f"\n{event.text}".encode(errors="replace")
             case ToolCall(kind="skill"):
@@ -249,7 +263,7 @@ class Openings:
             if name in self._loaded
             or re.search(rf"[/$:]{re.escape(name.casefold())}(?![\w-])", asked)
         }
-        strangers = {name for name in self._loaded - set(names.values()) if ":" not in name}
+        strangers = {name for name in {*self._loaded} - {*names.values()} if ":" not in name}
         forks = any(_FORKS.search(self._text(store, page)) for page in pages)
         if self._may_load_any or strangers or forks:
             return self._pages

@@ -71,6 +71,8 @@ class TrialSpec(Record, frozen=True):
     instructions: str = ""
     # A library's trigger ends when all of these have loaded, and not on `skill`.
     awaited: tuple[str, ...] = ()
+    # Those of them that should load.
+    owners: tuple[str, ...] = ()
 
     def key(self, sample: str, repeat: int) -> str:
         return digest(self.identity, sample, repeat)
@@ -119,6 +121,7 @@ class Trial(Record, frozen=True):
     outside: str = ""
     # The blob of what it opened among the installed files. Empty where that is not known.
     opened: str = ""
+    awaited: tuple[str, ...] = ()
 
 
 class Lookup(Record, frozen=True):
@@ -136,7 +139,7 @@ class LastError(Record, frozen=True):
 
 
 def look_up(store: Store, key: str, spec: TrialSpec) -> Lookup:
-    """Limits are not in the key, so it may hold several trials. The first that fits is used."""
+    """What ends a trial is not in the key, so it may hold several. The first that fits is used."""
     passed_over = ""
     for position in count():
         trial_id = digest(key, position)
@@ -149,6 +152,9 @@ def look_up(store: Store, key: str, spec: TrialSpec) -> Lookup:
                 break
         elif _would_have_gone_on(trial, spec.limits):
             passed_over = f"it used up a lower limit on {trial.limit}"
+        # Also one that ran to its end, or only the hits would get a second chance to miss.
+        elif not set(spec.awaited) <= set(trial.awaited):
+            passed_over = "another skill now lists the prompt"
         else:
             return Lookup(trial_id, _under_limits(trial, spec))
     return Lookup(trial_id, passed_over=passed_over)

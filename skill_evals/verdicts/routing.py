@@ -339,8 +339,8 @@ def _fallen_skills(matches: Sequence[Match], alpha: float) -> set[tuple[str, boo
 def _takers(
     fallen: Sequence[Match], now: Measurement, baseline: Measurement, changed: Collection[str]
 ) -> Iterator[tuple[str, str]]:
-    """By case, the skill that loads where the owner does not, and more often than it did. A guide
-    is that only as a last resort, and where the owner is as it was."""
+    """By case, the skill that loads where the owner does not, and more often than it did. Failing
+    that, where the owner is as it was, one that loads there and has changed, such as a guide."""
     then = {case.id: case for case in baseline.cases}
     guides, injected = _guides(now), _injected(now)
     for case in (match.case for match in fallen if match.case.should_trigger):
@@ -349,7 +349,7 @@ def _takers(
         rising = [n for n in instead if n not in injected and ours[n] > theirs.get(n, 0)]
         blamed = [name for name in rising if name not in guides]
         if not blamed and case.member not in changed:
-            blamed = [name for name in rising if name in changed]
+            blamed = [name for name in instead if name in changed and name not in injected]
         if blamed:
             yield case.id, max(blamed, key=lambda name: (instead[name], name in changed))
 

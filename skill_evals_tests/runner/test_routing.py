@@ -48,7 +48,7 @@ def thefts(ran):
     return [(t["thief"], t["owner"], t["trials"]) for t in ran.evaluation["routing"]["thefts"]]
 
 
-def test_each_prompt_is_run_once_and_an_edit_to_a_body_reruns_nothing(library):
+def test_each_prompt_is_run_once_and_an_edit_to_an_owners_body_reruns_nothing(library):
     planned = json.loads(library.cli("plan", *ROUTING, "--runs", 2, "--json").stdout)
     ran = library.run(*ROUTING, "--runs", 2)
 
@@ -60,6 +60,43 @@ def test_each_prompt_is_run_once_and_an_edit_to_a_body_reruns_nothing(library):
     library.skill(name="tides", description="Knows the harbour's tides.", body="Other words.")
     assert library.run(*ROUTING, "--runs", 2).requests == []
     assert library.run(*ROUTING, "--case", "tides/today").requests == []
+
+
+def test_an_edit_to_a_guides_body_reruns_the_prompts_that_read_it_and_is_blamed(library):
+    def guided(request):
+        if "tides" not in request.prompt:
+            return router(request)
+        route = ["guide", *["tides"] * ("Go on" in request.text)]
+        return LoadSkill(route[request.step]) if request.step < len(route) else Say("Done")
+
+    library.model.script = guided
+    library.configure(targets=["api"], gate={"min_recall": 0})
+    library.skill(name="guide", body="Go on to the right skill.")
+    library.run(*ROUTING)
+    library.skill(name="guide", body="Answer by yourself.")
+
+    ran = library.run(*ROUTING, "--baseline", "previous")
+
+    [reason] = ran.evaluation["gate"]["reasons"]
+    assert reason.startswith("guide (edited) takes 2 prompts from tides: ")
+    assert (ran.exit_code, ["tides" in r.prompt for r in ran.launches]) == (1, [True] * 2 * 3)
+
+
+def test_a_prompt_is_run_again_when_one_more_skill_lists_it_and_not_when_one_fewer_does(library):
+    library.run(*ROUTING)
+    cases = [trigger("Book ferries north"), trigger("Look up tides tomorrow", False)]
+    library.skill(cases, name="ferries", description="Knows the harbour's ferries.")
+
+    [launch] = library.run(*ROUTING).launches
+
+    assert "tomorrow" in launch.prompt
+
+
+def test_a_library_is_not_taken_whole_and_routed_at_once(library):
+    ran = library.run(*ROUTING, "--whole")
+
+    assert (ran.exit_code, ran.requests) == (2, [])
+    assert "one at a time" in ran.stderr
 
 
 def test_a_trial_goes_on_for_each_skill_that_lists_its_prompt_until_the_budget_ends(library):
@@ -160,6 +197,10 @@ def test_on_a_real_harness_a_guide_is_waited_out_and_a_thief_is_named(library, n
 
     assert (ran.exit_code, len(ran.launches), thefts(ran)) == (1, 3, [("weather", "tides", 2)])
     assert (skills(ran)["ferries"]["recall"], skills(ran)["guide"]["guide"]) == (1, True)
+    library.skill(name="ferries", description="Knows the harbour's ferries.", body="Other words.")
+    assert library.reasons(*ROUTING, "--target", TARGETS[name]) == set()
+    library.skill(name="guide", description="Read me first, always.", body="Other words.")
+    assert library.reasons(*ROUTING, "--target", TARGETS[name])
 
 
 def test_a_skill_that_a_hook_gives_to_every_conversation_is_not_blamed(library, monkeypatch):
