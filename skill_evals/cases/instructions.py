@@ -25,14 +25,24 @@ from skill_evals.settings import Project
 NAMES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
 MOST_IMPORTS = 200
 
-# Every name under which some harness takes a file as the project's instructions.
+# Every name under which some harness takes a file as the project's instructions, and those of
+# their drafts and backups. A manual's page, such as docs/agents.md, is the project's.
 INSTRUCTIONS = re.compile(
-    r"(?:^|/)(?:(?:AGENTS?|CLAUDE|GEMINI)(?:\.local|\.override)?\.md|\.(?:cursor|windsurf)rules"
-    r"|\.github/(?:copilot-instructions\.md|instructions/.+)|\.(?:claude|cursor)/rules/.+)$",
+    r"^(?!(?:.*/)?(?:docs?|documentation|content|website)/(?:[^.]*/)?(?-i:[A-Z]?[a-z]+)\.md$)"
+    r"(?:.*/)?(?:(?:AGENTS?|CLAUDE|GEMINI)(?:\.local|\.override)?\.md"
+    r"|(?-i:AGENTS|CLAUDE|GEMINI)(?:\.[\w-]+|[ _-](?:old|new|draft|backup|copy|v?\d+))?\.md"
+    r"(?:\.(?:bak|backup|old|orig))?"
+    r"|(?-i:QWEN|WARP|CRUSH)\.md|\.(?:cursor|windsurf|cline|roo)rules(?:/.+)?|\.goosehints"
+    r"|\.github/(?:copilot-instructions\.md|instructions/.+)|\.junie/guidelines\.md"
+    r"|\.(?:claude|cursor|windsurf|roo|continue|amazonq|augment)/rules/.+|\.kiro/steering/.+)$",
     re.IGNORECASE,
 )
 _PROSE = re.compile(r"\.(md[cx]?|markdown)$", re.IGNORECASE)
-_ABOUT_THE_PROJECT = re.compile(r"(^|/)(README|CONTRIBUTING|CHANGELOG)[^/]*$", re.IGNORECASE)
+_ABOUT_THE_PROJECT = re.compile(
+    r"(^|/)((README|CONTRIBUTING|CHANGELOG)[^/]*"
+    r"|(.*(requirements|constraints).*|CMakeLists|LICEN[SC]E|VERSION|runtime|robots)\.txt)$",
+    re.IGNORECASE,
+)
 COMMENT = r"<!--(?s:.*?)(?:-->|\Z)"
 _IMPORT = re.compile(
     rf"^[ \t]*(?P<fence>```|~~~)(?s:.*?)(?:^[ \t]*(?P=fence)|\Z)|`[^`\n]*`|{COMMENT}"
@@ -60,8 +70,9 @@ def evals_path(page: Path) -> Path:
 
 def is_own(path: str) -> bool:
     """Whether an imported file is part of the instructions. A README or a package.json is the
-    project's, and a case that has one keeps it in both arms."""
-    return bool(_PROSE.search(path)) and not _ABOUT_THE_PROJECT.search(path)
+    project's, and both arms have it."""
+    is_text = bool(_PROSE.search(path)) or path.lower().endswith((".txt", ".rst"))
+    return is_text and not _ABOUT_THE_PROJECT.search(path)
 
 
 def is_name_of_instructions(name: str) -> bool:
@@ -252,7 +263,7 @@ def _read_suite(page: Path, bare: Skill, repository: Repository) -> Suite:
             problems.append(problem("error", root, whole.source, _NO_TRIGGERS, hint, whole.id))
             continue
         case, dropped = _without_instructions(whole, skill, of_checks)
-        cases.append(case)
+        cases.append(_with_project_files(case, skill))
         if dropped:
             message = f"no workspace gets {quoted(dropped)}: the control has no instruction file"
             problems.append(problem("warning", root, case.source, message, case=case.id))
@@ -307,6 +318,14 @@ def _without_instructions(
     files = tuple(file for file in case.files if file.path not in dropped)
     announced = tuple(path for path in case.announced_files if path not in dropped)
     return replace(case, files=files, announced_files=announced), sorted(dropped)
+
+
+def _with_project_files(case: Case, skill: Skill) -> Case:
+    """Or the file would win by bringing in the code that the task needs."""
+    there = {file.path for file in case.files}
+    imported = (f for f in skill.files[1:] if not (is_own(f.path) or INSTRUCTIONS.search(f.path)))
+    lacking = tuple(file for file in imported if file.path not in there)
+    return case if case.repository else replace(case, files=case.files + lacking)
 
 
 def _size(file: InputFile) -> int:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from skill_evals.cases.discovery import find_skills
 from skill_evals.cases.folders import exists, is_file
-from skill_evals.cases.instructions import NAMES, read_instructions
+from skill_evals.cases.instructions import NAMES, is_own, read_instructions
 from skill_evals.cases.model import InputFile, Skill, Suite, Taken
 from skill_evals.errors import InputError
 from skill_evals.patterns import lazy
@@ -86,9 +86,11 @@ def apart(suite: Suite, siblings: Sequence[Skill], rival: Skill) -> tuple[Suite,
     else:
         other = replace(in_place_of(suite, rival) if own.is_several else rival, name=own.name)
     names = {one.name for one in (rival, *rival.members)}
-    private = () if own.path.is_relative_to(rival.path) else (rival.path,)
+    private = [] if own.path.is_relative_to(rival.path) else [rival.path]
+    if rival.subject == "instructions":
+        private += (rival.folder / file.path for file in rival.files if is_own(file.path))
     return (
-        replace(suite, skill=own, eval_paths=suite.eval_paths + private),
+        replace(suite, skill=own, eval_paths=(*suite.eval_paths, *private)),
         Earlier(other, tuple(one for one in siblings if one.name not in names), (), None),
     )
 

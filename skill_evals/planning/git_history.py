@@ -282,8 +282,12 @@ class FilteredHistory:
         return copies
 
     def _packed_skills(self) -> set[str]:
+        def is_hidden(path: str) -> bool:
+            is_instructions = self._subject.instructions and INSTRUCTIONS.search(path)
+            return bool(is_instructions or _PAGE.fullmatch(path))
+
         archives = self._read_files(_ARCHIVE, LARGEST_ARCHIVE)
-        return {name for name, content in archives if any(map(_PAGE.fullmatch, _members(content)))}
+        return {name for name, content in archives if any(map(is_hidden, _members(content)))}
 
     def _read_files(self, named: re.Pattern[str], largest: int) -> Iterator[tuple[str, bytes]]:
         sizes = self._source.sizes({c.blob for c in self._files() if named.fullmatch(c.path)})

@@ -1,6 +1,7 @@
 """An instruction file as the subject, from the command line."""
 
 import json
+import shutil
 
 import pytest
 import yaml
@@ -99,6 +100,35 @@ def test_the_control_has_none_in_the_repository_its_history_or_the_files(author)
     }
     assert '{"name": "then"}' in theirs
     assert "files_changed" not in author.show(ran.trials("ada")[0])["trace"]
+
+
+def test_drafts_and_backups_are_in_no_arm_and_a_manuals_page_is_in_both(author):
+    instruct(author, f"{PAGE}@rules.txt", [TASK | {"repository": True}])
+    hidden = ("rules.txt", "AGENTS.draft.md", "CLAUDE.md.bak", ".clinerules/a.md", "drafts/more.md")
+    for path in (*hidden, "docs/agents.md", "docs/models/claude.md", "agents.md.py"):
+        author.write(path, f"This is {path}")
+    author.write("drafts/b.md", "@more.md")
+    shutil.make_archive("backup", "gztar", base_dir="AGENTS.md")
+    commit(author.root)
+    running(author, "git ls-files")
+
+    ran = author.run("AGENTS.md", "--baseline", "./drafts/b.md")
+
+    assert [r.tool_results[0].split() for r in ran.requests if r.step == 1] == [
+        ["agents.md.py", "docs/agents.md", "docs/models/claude.md"]
+    ] * 3
+
+
+def test_the_control_has_the_projects_files_that_the_instructions_import(author):
+    imported = ("app.py", "README.md", "requirements.txt", "rules.txt")
+    instruct(author, PAGE + " ".join(f"@{path}" for path in imported))
+    for path in imported:
+        author.write(path, f"This is {path}")
+    running(author, "ls")
+
+    ours, theirs = (set(r.tool_results[0].split()) for r in arms(author.run("AGENTS.md")))
+
+    assert (ours - theirs, theirs) == ({"AGENTS.md", "rules.txt"}, set(imported[:3]))
 
 
 def test_a_setup_that_leaves_an_instruction_file_is_an_error(author):
