@@ -6,7 +6,7 @@ It is given today's cases, and says which of its own those no longer cover.
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from functools import cache
@@ -59,9 +59,22 @@ class Earlier:
             if file.path == then.path
         }
         cases = (self._as_then(case, old.get(case.id), shared) for case in now.cases)
+        former = self._former_names(now)
+        cases = (replace(case, member=former.get(case.member, case.member)) for case in cases)
         cases = (case for case in cases if _can_route(case, self.skill))
         asked = (as_asked_then(case, now.skill, self.skill) for case in cases)
         return replace(now, skill=self.skill, cases=tuple(asked))
+
+    def _former_names(self, now: Suite) -> dict[str, str]:
+        """A library's new skill that has most of the prompts of one that is gone was that one."""
+        gone = _owned(case for case in self.cases if not _can_route(case, now.skill))
+        new = _owned(case for case in now.cases if not _can_route(case, self.skill))
+        return {
+            name: former
+            for name, ours in new.items()
+            for former, theirs in gone.items()
+            if 2 * len(ours & theirs) > len(theirs)
+        }
 
     def _as_then(
         self, case: Case, old: Case | None, shared: Mapping[Path | bytes, InputFile]
@@ -96,7 +109,8 @@ class Earlier:
         old = counterparts(now.cases, self.cases)
         kept = {old[case.id].id for case in now.cases if case.id in old and _counts(case)}
         gone = (case for case in self.cases if _counts(case) and case.id not in kept)
-        return [case for case in gone if _can_route(case, now.skill)]
+        renamed = self._former_names(now).values()
+        return [case for case in gone if _can_route(case, now.skill) or case.member in renamed]
 
     def checks_dropped_by(self, now: Suite, *, preferred: bool) -> Iterator[tuple[Case, str]]:
         """The scored checks that one of today's cases has lost, with none in their place. Under
@@ -219,6 +233,15 @@ def _siblings(shelf: Sequence[InputFile], skill: Skill) -> Iterator[Skill]:
 def _can_route(case: Case, subject: Skill) -> bool:
     """A skill that is not in a library has no triggers there."""
     return subject.subject != "routing" or any(case.member == one.name for one in subject.members)
+
+
+def _owned(cases: Iterable[Case]) -> dict[str, set[str]]:
+    """By skill, the prompts that should load it."""
+    found: defaultdict[str, set[str]] = defaultdict(set)
+    for case in cases:
+        if case.should_trigger:
+            found[case.member].add(case.prompt)
+    return found
 
 
 def _counts(case: Case) -> bool:

@@ -31,7 +31,7 @@ def routing_lines(evaluation: Evaluation) -> list[str]:
     if found.thefts:
         header = ["taken by", "from", "prompts", "trials"]
         lines += ["", *_table(header, list(map(_theft_row, found.thefts)), _MOST_THEFTS, 2, 3)]
-    elif is_whole(evaluation):
+    elif is_whole(evaluation) and not (evaluation.comparison and evaluation.comparison.takers):
         lines += ["", "no skill takes another's prompts"]
     return [*lines, "", *listing_lines(found)]
 

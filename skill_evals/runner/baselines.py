@@ -202,6 +202,9 @@ class Baselines:
         # Today's checks count as they do today, whatever files the earlier version had.
         asked = (case for case in plan.cases if case.id in arms)
         cases = tuple(replace(case, arms={"with_skill": arms[case.id]}) for case in asked)
+        if plan.subject == "routing":  # a skill may have had another name
+            members = {case.id: case.member for case in then.plan.cases}
+            cases = tuple(replace(case, member=members[case.id]) for case in cases)
         baseline = replace(then.plan, cases=cases, commit=earlier.commit, private=plan.private)
         return Draft(plan, draft.inputs), Draft(baseline, then.inputs)
 

@@ -238,6 +238,7 @@ def _worst_first(skill: Routed) -> tuple[float, str]:
 def compare_routing(measurement: Measurement, baseline: Measurement) -> Comparison:
     """By permutation tests of each prompt, each skill's prompts and the library's. A fall that
     they cannot tell from chance is `unsettled`, and gets another round of repeats."""
+    baseline = _under_todays_names(baseline, measurement)
     matches = [m for m in match_cases(measurement, baseline) if m.before and m.after]
     fallen = [match for match in matches if _fall(match) > 0]
     has_rounds = (baseline.max_runs or 0) > measurement.runs
@@ -309,6 +310,13 @@ def regression_reasons(measurement: Measurement, comparison: Comparison) -> Iter
                 yield Reason("unproven", f"{text}, which takes more repeats to be sure of")
     if comparison.triggers == "worse" and not comparison.named("worse"):
         yield Reason("failed", "the triggers as a whole got worse")
+
+
+def _under_todays_names(baseline: Measurement, now: Measurement) -> Measurement:
+    """A baseline's cases have today's ids, and the names that their skills had then."""
+    members = {case.id: case.member for case in now.cases}
+    cases = (replace(case, member=members.get(case.id, case.member)) for case in baseline.cases)
+    return replace(baseline, cases=tuple(cases))
 
 
 def _fall(match: Match) -> float:

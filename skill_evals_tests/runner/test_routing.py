@@ -157,6 +157,22 @@ def test_a_new_skill_with_no_evals_that_steals_prompts_fails_the_gate(library, b
     assert (ran.exit_code, len(ran.launches)) == (1, 3 * 3)
 
 
+@pytest.mark.parametrize("baseline", ["previous", "HEAD"])
+def test_a_renamed_skill_is_compared_with_what_it_was(library, baseline):
+    library.configure(targets=["api"], gate={"min_recall": 0}, runs=1)
+    commit(library.root)
+    library.run(*ROUTING)
+    Path("skills/tides").rename("skills/waters")
+    library.skill(name="waters")
+    library.skill(name="weather", description=GREEDY)
+
+    ran = library.run(*ROUTING, "--baseline", baseline)
+
+    [reason] = ran.evaluation["gate"]["reasons"]
+    assert reason.startswith("weather (new) takes 2 prompts from waters")
+    assert len(ran.launches) == 3
+
+
 def test_rounds_are_paid_only_for_the_prompt_in_doubt(library):
     library.configure(targets=["api"], gate={"min_recall": 0})
     library.skill([trigger("Look up tides today")], name="tides", description="Knows the tides.")
