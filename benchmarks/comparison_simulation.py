@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from benchmarks.baseline_simulation import SIZES, Truth, all_at, in_rounds, mixed
 from benchmarks.verdict_simulation import draw, measurement, mixed_rates, row
 from skill_evals.settings import GateRules
-from skill_evals.verdicts.across_targets import AcrossTargets, across_targets
+from skill_evals.verdicts.across_targets import AcrossTargets, across_targets, least_costly
 from skill_evals.verdicts.evaluation import Evaluation, decide
 
 
@@ -71,7 +71,8 @@ def cheap_target_is_named(rates: tuple[float, float], cases: int, runs: int, dra
     def once() -> bool:
         dear = on_target(rng, "dear", [rates[0]] * cases, runs, price=5)
         [found] = across_targets([dear, on_target(rng, "cheap", [rates[1]] * cases, runs)])
-        return found.cheapest is not None and found.cells[found.cheapest].target == "cheap"
+        named = least_costly(found.cells, found.contrasts)  # its two arms cost the same
+        return any(found.cells[place].target == "cheap" for place in named)
 
     return fmean(once() for _ in range(draws))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from skill_evals.reports.text import case_names, columns, dollars, one_line, percent, points
-from skill_evals.verdicts.across_targets import AcrossTargets, Cell, Contrast
+from skill_evals.verdicts.across_targets import AcrossTargets, Cell, Contrast, least_costly
 from skill_evals.verdicts.gate import counted
 from skill_evals.verdicts.statistics import Interval
 
@@ -26,18 +26,28 @@ def title(found: AcrossTargets) -> str:
 
 
 def conclusions(found: AcrossTargets) -> Iterator[str]:
-    unpriced = [_name(cell) for cell in found.cells if cell.is_good_enough and cell.cost is None]
-    if found.cheapest is not None:
-        cell = found.cells[found.cheapest]
-        yield f"cheapest within 10 points of the best: {_name(cell)}, {dollars(cell.cost)} a trial"
-    elif not unpriced:
-        yield "no set-up is shown to be within 10 points of the best: add tasks, or raise --runs"
-    if unpriced:
-        yield f"within 10 points of the best, at an unknown cost: {', '.join(unpriced)}"
+    if any(cell.score for cell in found.cells):
+        yield from _choices(found)
+    else:
+        yield "every set-up scores 0: read a trial before paying for more repeats"
     if found.targets_left_out:
         yield f"left out, since incomplete: {one_line(', '.join(found.targets_left_out))}"
     if found.tasks_left_out:
         yield f"left out, since not graded alike everywhere: {case_names(found.tasks_left_out)}"
+
+
+def _choices(found: AcrossTargets) -> Iterator[str]:
+    unpriced = [_name(cell) for cell in found.cells if cell.is_good_enough and cell.cost is None]
+    if found.cheapest is not None:
+        cell = found.cells[found.cheapest]
+        yield f"cheapest within 10 points of the best: {_name(cell)}, {dollars(cell.cost)} a trial"
+    elif level := least_costly(found.cells, found.contrasts):
+        names = ", ".join(_name(found.cells[place]) for place in level)
+        yield f"within 10 points of the best, and none shown to be the cheapest: {names}"
+    elif not unpriced:
+        yield "no set-up is shown to be within 10 points of the best: add tasks, or raise --runs"
+    if unpriced:
+        yield f"within 10 points of the best, at an unknown cost: {', '.join(unpriced)}"
 
 
 def cell_rows(found: AcrossTargets) -> list[list[str]]:

@@ -58,7 +58,7 @@ class AcrossTargets(Record, frozen=True):
     tasks: tuple[str, ...]
     cells: tuple[Cell, ...]
     contrasts: tuple[Contrast, ...]
-    # The place of the cheapest cell that is good enough, of those whose cost is known.
+    # The place of the good enough cell that is shown to cost less than the others of known cost.
     cheapest: int | None
     # Targets whose result is incomplete, and tasks that are not graded alike on all the others.
     targets_left_out: tuple[str, ...]
@@ -105,17 +105,32 @@ def _compared(evaluations: Sequence[Evaluation]) -> AcrossTargets | None:
     confidence = 1 - (1 - together) / (2 * len(pairs))  # Bonferroni, over score and cost
     contrasts = [Contrast(a, b, *_contrast(found[a], found[b], confidence)) for a, b in pairs]
     cells = [replace(one.cell, largest_loss=_loss(n, contrasts)) for n, one in enumerate(found)]
-    priced = [(c.cost, n) for n, c in enumerate(cells) if c.is_good_enough and c.cost is not None]
+    least = least_costly(cells, contrasts)
     measured = {one.target for one in whole}
     return AcrossTargets(
         skill=whole[0].skill,
         tasks=tuple(common),
         cells=tuple(cells),
         contrasts=tuple(contrasts),
-        cheapest=min(priced)[1] if priced else None,
+        cheapest=least[0] if len(least) == 1 else None,
         targets_left_out=tuple(one.target for one in evaluations if one.target not in measured),
         tasks_left_out=tuple(name for name in named if name not in common),
     )
+
+
+def least_costly(cells: Sequence[Cell], contrasts: Sequence[Contrast]) -> list[int]:
+    """The places of the good enough cells that are not shown to cost more than another such."""
+    if not any(cell.score for cell in cells):
+        return []
+    costs = {n: c.cost for n, c in enumerate(cells) if c.is_good_enough and c.cost is not None}
+    dearer = set()
+    for one in contrasts:
+        if one.first in costs and one.second in costs:
+            less, more = sorted((one.first, one.second), key=costs.__getitem__)
+            # Nothing has an interval relative to what is free.
+            if costs[less] == 0 < costs[more] or (one.cost and one.cost.low * one.cost.high > 0):
+                dearer.add(more)
+    return [place for place in costs if place not in dearer]
 
 
 def _are_alike(found: Sequence[CaseResult | None]) -> bool:

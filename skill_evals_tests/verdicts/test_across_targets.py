@@ -50,6 +50,20 @@ def test_a_cell_of_unknown_cost_is_not_the_cheapest():
     assert "at an unknown cost: new with" in across_lines(*across_targets(both))[2]
 
 
+def test_a_cost_that_is_lower_by_chance_names_no_cheapest():
+    dear = on("dear", "p p p", "f f f", 5)
+    three = on("a", "p p p", "f f f", 1), on("b", "p p p", "f f f", 1.01), dear
+    assert cheapest(*three) is None
+    assert across_lines(*across_targets(three))[1].endswith("the cheapest: a with, b with")
+    assert cheapest(on("free", "p p p", "f f f", 0), dear) == ("free", "with_skill")
+
+
+def test_where_nothing_passes_no_set_up_will_do():
+    both = on("large", "f f f", "f f f", 1), on("small", "f f f", "f f f", 0.1)
+    assert cheapest(*both) is None
+    assert "every set-up scores 0" in across_lines(*across_targets(both))[1]
+
+
 def test_only_like_is_compared_with_like():
     one, two, three = (task(name, "p p p", "f f f") for name in ("one", "two", "three"))
     here = evaluate(one, two, three, target="here")
