@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from skill_evals.cases import answer_key, discovery
 from skill_evals.cases.check_files import CheckFiles
+from skill_evals.cases.each import MAX_CASES
 from skill_evals.cases.environment import EnvironmentReader
 from skill_evals.cases.fixtures import Finder, Found, require_within_limits, staged
 from skill_evals.cases.folders import children, exists, is_file, real
@@ -26,8 +27,6 @@ from skill_evals.settings import CONFIG_NAME
 from skill_evals.shipped import manual
 
 _FORMATS = f"{manual('formats')} lists what is read"
-
-MAX_CASES = 2000
 
 
 def read_suite(folder: Path, repository: Repository) -> Suite:

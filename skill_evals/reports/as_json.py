@@ -75,6 +75,7 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
         ],
         "routing": routing_json(evaluation),
         "fields": _plain(fields.extractions(measurement)),
+        "fields_across_cases": _plain(fields.across_cases(measurement)),
         "checks": _plain(check_patterns(measurement)),
         "blind_spots": _plain(blind_spots(evaluation)),
         "outliers": _plain(outliers(measurement)),

@@ -96,7 +96,7 @@ def _read(path: Path, root: Path, names: Names, anywhere: Names) -> EvalFile | N
             parts = tuple(_named_files(document, path.parent))
             return EvalFile(path, skills=skills, parts=parts, unread=f"the format of {tool}")
     if suffix.startswith(".y") and _is_ours(path, document):
-        return _noting_none(eval_yaml.read(path, document))
+        return _noting_none(eval_yaml.read(path, document, root))
     return evals_json.read(path, document, root, names, anywhere) or _if_empty(path, document)
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import replace
 
+from skill_evals.cases.each import MAX_CASES, Item, expand
 from skill_evals.cases.environment import WrittenEnvironment
 from skill_evals.cases.formats.aliases import as_list, is_truth, truth, variables
 from skill_evals.cases.formats.sentences import sentence_check
@@ -93,6 +94,7 @@ class EvalCase(Defaults, frozen=True, kw_only=True):
     name: str | int | float = ""
     id: str | int | float = ""
     description: str = ""
+    each: str = ""
 
 
 class EvalDocument(_Strict, frozen=True):
@@ -108,15 +110,25 @@ _LISTS = (*_CHECK_LISTS, "files", "setup", "secrets", "decoys", "follow_ups", "t
 _FLAGS = ("should_trigger", "invoke_skill", "network", "draft", "repository")
 
 
-def read(path: Path, document: object) -> EvalFile:
+def read(path: Path, document: object, root: Path | None = None) -> EvalFile:
+    """`each` may read files within `root`."""
     whole = document if isinstance(document, dict) else {"cases": document}
     given = {key: value for key, value in whole.items() if value is not None}
     top = convert({"cases": [], **given}, EvalDocument, str(path))
     defaults = _tidied(top.defaults)
     convert(defaults, Defaults, "defaults")
     check_repeated(defaults, len(top.cases), path)
-    cases = (_case(row, number, defaults, path) for number, row in enumerate(top.cases, 1) if row)
-    return EvalFile(path, tuple(cases), (top.skill,) if top.skill else ())
+    cases: list[WrittenCase] = []
+    tables: list[Path] = []
+    for number, row in enumerate(top.cases, 1):
+        if root and isinstance(row, dict) and row.get("each") is not None:
+            room = max(0, MAX_CASES - len(cases))
+            items, table = expand(_merged(_tidied(row), defaults), path, root, room)
+            cases += (_case_of_each(item, path) for item in items)
+            tables += [table] if table else []
+        elif row:
+            cases.append(_case(row, number, defaults, path))
+    return EvalFile(path, tuple(cases), (top.skill,) if top.skill else (), tuple(tables))
 
 
 def written_check(written: str | dict[str, Any]) -> Check:
@@ -192,6 +204,12 @@ def _case(row: object, number: int, defaults: dict[str, Any], path: Path) -> Wri
         return WrittenCase(name, None, errors=(InputError(place + error.message, error.hint),))
 
 
+def _case_of_each(item: Item, path: Path) -> WrittenCase:
+    case = _case(item.row, 0, {}, path)
+    errors = tuple(InputError(f"{item.place}: {one.message}", one.hint) for one in case.errors)
+    return replace(case, errors=errors, warnings=(item.warning,) if item.warning else ())
+
+
 def _merged(own: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
     is_trigger = "should_trigger" in own and not any(own.get(key) for key in _CHECK_LISTS)
     merged = dict(own)
@@ -206,6 +224,8 @@ def _merged(own: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
 
 
 def _built(name: str, row: EvalCase, path: Path) -> WrittenCase:
+    if row.each:
+        raise InputError("`each` is for eval files", "in a test, use pytest.mark.parametrize")
     setup = row.setup if isinstance(row.setup, Setup) else Setup(commands=row.setup)
     fixtures = [Fixture(row.fixture, target=".")] if row.fixture else []
     fixtures += map(_fixture, row.files)
