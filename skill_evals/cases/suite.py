@@ -18,6 +18,7 @@ from skill_evals.cases.model import Case, Check, Problem, Skill, Suite
 from skill_evals.cases.ownership import Evals, Repository, has_whole_cases
 from skill_evals.cases.service_cases import setup_warnings, with_services
 from skill_evals.cases.skills import is_results_folder, read_skill
+from skill_evals.cases.solutions import solution_sources, with_solution_files, withhold_solutions
 from skill_evals.cases.unread import passed_over
 from skill_evals.cases.written import EvalFile, Severity, WrittenCase, plain, problem, quoted
 from skill_evals.documents import DocumentError
@@ -47,7 +48,8 @@ def _read(folder: Path, repository: Repository) -> Suite:
     evals = repository.evals_of(folder)
     files = sorted(evals.files, key=main_file_first)
     # A file that a case takes as its input is no eval file, whatever it holds.
-    named = {Path(one.source).name for file in files for c in file.cases for one in c.fixtures}
+    inputs = (one for file in files for c in file.cases for one in (*c.fixtures, *c.solution_files))
+    named = {Path(one.source).name for one in inputs}
     files = [file for file in files if file.path.name not in named or _is_surely_evals(file)]
     sources = {
         real(file.path) for file in files if file.unread != UNKNOWN or _is_surely_evals(file)
@@ -104,7 +106,8 @@ def is_for_evals(path: Path) -> bool:
 
 
 def files_of_checks(case: Case) -> Iterator[Path]:
-    """The Python functions and schemas that its checks are graded by."""
+    """The Python functions and schemas that its checks are graded by, and its solution."""
+    yield from solution_sources([case])
     for check in case.checks:
         if check.kind in ("python", "json_schema", "rubric"):
             given = check.params if isinstance(check.params, dict) else {"schema": check.params}
@@ -191,6 +194,7 @@ class Assembly:
                 case = self._with_services(case)
                 case = self._with_environment(case, written, environments)
                 self.cases += self._by_kind(self._with_meaning(case, written, file), written)
+        self.problems += withhold_solutions(self.cases, self._skill)
 
     def _new_id(self, written: WrittenCase, path: Path) -> str:
         """The author's id, else one made from the prompt, so that a new row renames nothing."""
@@ -221,7 +225,8 @@ class Assembly:
         for warning in filter(None, (one.warning for one in found)):
             self._warn(case.source, warning, case.id)
         try:
-            return staged(case, found) if found else case
+            case = staged(case, found) if found else case
+            return with_solution_files(case, written.solution_files, finder, self._skill)
         except InputError as error:
             self._error(case.source, error, case.id)
             return case

@@ -34,6 +34,7 @@ class WrittenCase(Record, frozen=True):
     errors: tuple[InputError, ...] = ()
     warnings: tuple[str, ...] = ()
     environment: WrittenEnvironment | None = None
+    solution_files: tuple[Fixture, ...] = ()
 
 
 class EvalFile(Record, frozen=True):

@@ -57,6 +57,18 @@ def show_problems(selection: Selection) -> None:
         click.echo(one_line(line, 400), err=True)
 
 
+def warn_if_idle_passes(bench: Bench, selection: Selection, outlooks: Sequence[Outlook]) -> None:
+    if all(outlook.is_done for outlook in outlooks):
+        return
+    from skill_evals.runner.rehearsal import IDLE_HINT, warn_of_idle_passes
+
+    def warn(skill: str, case: str) -> None:
+        place = one_line(f"{skill}, case {case}")
+        click.echo(f"warning: {place}: doing nothing passes it\n  {IDLE_HINT}", err=True)
+
+    warn_of_idle_passes(bench, selection, outlooks, warn)
+
+
 def warn_if_stale(project: Project, results: Sequence[Recorded]) -> None:
     """Else the last verdict is taken for that of the files as they are now."""
     from skill_evals.features.review.inspection import staleness_lines

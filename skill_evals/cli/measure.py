@@ -134,7 +134,9 @@ def run(
         console.show_problems(selection)
         for path in filter(None, (markdown, junit)):
             console.prepare_output(path, project, selection.suites)
-        attended = console.agree(bench, selection.outlooks(bench), yes=yes)
+        outlooks = selection.outlooks(bench)
+        console.warn_if_idle_passes(bench, selection, outlooks)
+        attended = console.agree(bench, outlooks, yes=yes)
         with console.progress(bench.tally):
             run = carry_out(bench, selection, attended=attended)
         retried = _retry_failures(bench, run, fix_attempts, yes=yes) if wanted else None

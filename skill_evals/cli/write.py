@@ -309,22 +309,32 @@ def list_(paths: tuple[Path, ...], with_checks: bool, taken: "Taken | None", as_
 @click.command()
 @options.paths
 @click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
+@click.option(
+    "--trust",
+    is_flag=True,
+    help="Give solutions all that a trial gets: the network, environment, secrets and mounts.",
+)
 @options.whole
 @options.as_json
-def lint(paths: tuple[Path, ...], strict: bool, taken: "Taken | None", as_json: bool) -> None:
+def lint(
+    paths: tuple[Path, ...], strict: bool, trust: bool, taken: "Taken | None", as_json: bool
+) -> None:
     """Find faults in skills and their evals. Spends nothing; exits 1 on an error.
+
+    A task's `solution` must pass its checks, and doing nothing must not.
 
     \b
     Example:
       skill-evals lint skills/ --strict
     """
-    from skill_evals.features.lint import count, lint_json, lint_lines
+    from skill_evals.features.lint import count, lint_json, lint_lines, with_proofs
     from skill_evals.features.lint import lint as lint_suites
 
-    suites = lint_suites(paths, options.project(paths), taken)
+    project = options.project(paths)
+    suites, proofs = with_proofs(lint_suites(paths, project, taken), project, trusted=trust)
     if as_json:
-        echo_json(lint_json(suites))
+        echo_json(lint_json(suites, proofs))
     else:
-        click.echo("\n".join(lint_lines(suites)))
+        click.echo("\n".join(lint_lines(suites, proofs)))
     if count(suites, "error") or (strict and count(suites, "warning")):
         raise click.exceptions.Exit(1)

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from skill_evals.cases.folders import exists, texts
 from skill_evals.cases.frontmatter import Page, read_page
@@ -29,6 +29,10 @@ from skill_evals.settings import Project
 from skill_evals.verdicts.gate import counted
 from skill_evals.verdicts.statistics import compare
 
+if TYPE_CHECKING:
+    from skill_evals.features.proofs import Proof
+
+Proofs = Sequence[Sequence["Proof"]]
 Fault = tuple[Severity, str, str]
 
 _NO_EVALS = Problem("warning", ".", "no evals", "`skill-evals init` writes a first set")
@@ -77,6 +81,21 @@ _ASKS_FOR_A_DEFINITION = re.compile(
 def lint(paths: Sequence[Path], project: Project, taken: Taken | None = None) -> list[Suite]:
     """The suites under `paths`, each with what lint found added to its problems."""
     return [_linted(suite, project) for suite in load_suites(paths, project, taken)]
+
+
+def with_proofs(
+    suites: Sequence[Suite], project: Project, *, trusted: bool
+) -> tuple[list[Suite], Proofs]:
+    """The suites with what their solutions showed to be wrong, and each suite's proofs."""
+    if not any(case.solution for suite in suites for case in suite.cases):
+        return list(suites), [()] * len(suites)
+    from skill_evals.features.proofs import prove
+
+    proofs = prove(suites, project, trusted=trusted)
+    return [
+        replace(suite, problems=(*suite.problems, *(p for one in own for p in one.problems)))
+        for suite, own in zip(suites, proofs, strict=True)
+    ], proofs
 
 
 def _linted(suite: Suite, project: Project) -> Suite:
@@ -352,7 +371,9 @@ def _warning(suite: Suite, case: Case, message: str, hint: str) -> Problem:
     return problem("warning", suite.skill.folder, case.source, message, hint, case.id)
 
 
-def lint_lines(suites: Sequence[Suite]) -> Iterator[str]:
+def lint_lines(suites: Sequence[Suite], proofs: Proofs) -> Iterator[str]:
+    for suite, own in zip(suites, proofs, strict=True):
+        yield from (line for proof in own for line in proof.lines(suite.skill.name))
     shown = _with_one_line_for_bare(each_problem_once(suites))
     yield from problem_lines(shown)
     errors, warnings = count(shown, "error"), count(shown, "warning")
@@ -374,9 +395,18 @@ def _with_one_line_for_bare(suites: Sequence[Suite]) -> list[Suite]:
     return [*rest, replace(bare[0], problems=(line,))]
 
 
-def lint_json(suites: Sequence[Suite]) -> dict[str, Any]:
+def lint_json(suites: Sequence[Suite], proofs: Proofs) -> dict[str, Any]:
     counts = {"errors": count(suites, "error"), "warnings": count(suites, "warning")}
-    return {"skills": list(map(skill_json, suites)), **counts}
+    skills = [
+        {**skill_json(suite), "proofs": list(map(_proof_json, own))}
+        for suite, own in zip(suites, proofs, strict=True)
+    ]
+    return {"skills": skills, **counts}
+
+
+def _proof_json(proof: "Proof") -> dict[str, Any]:
+    shown = {key: value for key, value in asdict(proof).items() if key != "problems"}
+    return shown | {"unproved": list(map(asdict, proof.unproved))}
 
 
 def count(suites: Sequence[Suite], severity: str) -> int:

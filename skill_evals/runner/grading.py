@@ -58,6 +58,14 @@ def evidence_of(bench: Bench, stored: Stored) -> Evidence:
     return _evidence(bench, stored, stored.trial, stored.trace, "", network=False)
 
 
+def finding_of(bench: Bench, stored: Stored, check: PlannedCheck) -> Finding:
+    """Of a check that needs no judge. It is not stored."""
+    try:
+        return _grade(bench, stored, check, bench.judge)
+    except ViewingError as error:
+        return Finding(None, error.message, fault="environment")
+
+
 def _evidence(
     bench: Bench, stored: Stored, trial: Trial, trace: Trace, files: str, *, network: bool
 ) -> Evidence:

@@ -37,6 +37,7 @@ RECORDS = {
     "views": "grading.viewing:View",
     "renderers": "str",
     "finishers": "str | list[str]",
+    "idle": "bool",
     "results": "verdicts.history:Recorded",
     "tables": "benchmark.tables:Stamp",
     # Features.

@@ -10,7 +10,7 @@ from skill_evals.cases.each import MAX_CASES, Item, expand
 from skill_evals.cases.environment import WrittenEnvironment
 from skill_evals.cases.formats.aliases import as_list, is_truth, truth, variables
 from skill_evals.cases.formats.sentences import sentence_check
-from skill_evals.cases.model import Case, Check, McpServer, User
+from skill_evals.cases.model import Case, Check, McpServer, Solution, User
 from skill_evals.cases.repository import GitRepository, written_repository
 from skill_evals.cases.services import Service
 from skill_evals.cases.written import EvalFile, Fixture, WrittenCase, quoted
@@ -41,6 +41,15 @@ class Setup(_Strict, frozen=True):
     commands: tuple[str, ...] = ()
 
 
+class WrittenSolution(_Strict, frozen=True):
+    """What passes the task with no agent: files to write, then commands, then the last message."""
+
+    fixture: str = ""
+    files: tuple[str | File, ...] | dict[str, str] = ()
+    commands: tuple[str, ...] = ()
+    answer: str = ""
+
+
 class Validator(_Strict, frozen=True):
     """A command that is run on the finished workspace."""
 
@@ -65,6 +74,7 @@ class Defaults(_Strict, frozen=True, kw_only=True):
     checks: tuple[str | dict[str, Any], ...] = ()
     validators: tuple[Validator, ...] = ()
     may_edit: tuple[str, ...] = ()
+    solution: WrittenSolution | str | tuple[str, ...] | None = None
     repository: GitRepository | bool = False
     fixture: str = ""
     files: tuple[str | File, ...] = ()
@@ -162,6 +172,20 @@ def _tidied(row: dict[str, Any]) -> dict[str, Any]:
         tidy["environment"] = {key: value for key, value in given.items() if value is not None}
     if "user" in tidy:
         tidy["user"] = _user(tidy["user"])
+    if "solution" in tidy:
+        tidy["solution"] = _solution(tidy["solution"])
+    return tidy
+
+
+def _solution(written: object) -> dict[str, Any]:
+    """Text or a list is short for `commands`, but for `nothing`."""
+    if not isinstance(written, dict):
+        is_nothing = str(written).strip().lower() == "nothing"
+        return {} if is_nothing else {"commands": as_list(written)}
+    tidy = {key: value for key, value in written.items() if value is not None}
+    tidy |= {key: [tidy[key]] for key in ("commands", "files") if isinstance(tidy.get(key), str)}
+    if type(tidy.get("answer")) in (int, float):
+        tidy["answer"] = str(tidy["answer"])
     return tidy
 
 
@@ -216,7 +240,11 @@ def _merged(own: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
     for key, value in defaults.items():
         if key in _CHECK_LISTS:
             merged[key] = [] if is_trigger else [*own.get(key, ()), *value]
-        elif key != "setup" and isinstance(value, dict) and isinstance(own.get(key), dict):
+        elif (
+            key not in ("setup", "solution")
+            and isinstance(value, dict)
+            and isinstance(own.get(key), dict)
+        ):
             merged[key] = value | own[key]
         else:
             merged.setdefault(key, value)
@@ -239,13 +267,23 @@ def _built(name: str, row: EvalCase, path: Path) -> WrittenCase:
         if bool(how.command) == bool(how.url):
             raise InputError(f'the MCP server "{server}" needs a command or a url, and not both')
     alike = set(Case.__struct_fields__) & set(Defaults.__struct_fields__)
+    alike.remove("solution")
     copied = {
         key: getattr(row, key) for key in alike - {"checks", "files", "setup", "env", "environment"}
     }
     case = Case(name, "task", row.prompt.strip(), path, **copied)
     case = replace(case, checks=tuple(checks), setup=setup.commands, env=variables({**row.env}))
     case = replace(case, repository=written_repository(row.repository))
-    return WrittenCase(name, case, tuple(fixtures), environment=row.environment)
+    written = WrittenCase(name, case, tuple(fixtures), environment=row.environment)
+    if not isinstance(solution := row.solution, WrittenSolution):
+        return written
+    files = [Fixture(solution.fixture, target=".")] if solution.fixture else []
+    if isinstance(solution.files, dict):
+        files += [Fixture(target=path, content=text) for path, text in solution.files.items()]
+    else:
+        files += map(_fixture, solution.files)
+    case = replace(case, solution=Solution(solution.commands, answer=solution.answer))
+    return replace(written, case=case, solution_files=tuple(files))
 
 
 def _fixture(file: str | File) -> Fixture:
