@@ -28,7 +28,7 @@ from skill_evals.runner.rehearsal import (
     rehearse,
     scored_checks,
 )
-from skill_evals.settings import Project, Settings
+from skill_evals.settings import Project
 from skill_evals.verdicts.gate import counted
 
 # Its plans need no login and no installed program. It is never started.
@@ -183,9 +183,6 @@ def _beyond_a_sealed_box(case: Case, project: Project) -> str:
         "an `environment` to be built": case.environment.files,
         "`secrets`": case.secrets or settings.secrets,
         "`mounts`": settings.mounts,
-        # Bubblewrap itself starts with these.
-        "`env`": case.env or settings.env,
-        "`decoys`": {*case.decoys, *settings.decoys} - {*Settings().decoys},
         "another `repository`": case.repository and case.repository.path,
     }
     return " and ".join(name for name, given in asked.items() if given)
