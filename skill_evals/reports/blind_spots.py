@@ -69,7 +69,8 @@ def _remarks(evaluation: Evaluation, found: BlindSpots, most: int) -> Iterator[R
 def _always(outcome: str, tasks: Tasks, most: int) -> str:
     names = some([case_name(case, 32) for case in tasks.cases], most)
     cost = f", {dollars(tasks.cost)}" if tasks.cost else ""
-    return f"both arms always {outcome} {names} ({counted(tasks.trials, 'trial')}{cost})"
+    which = f"{counted(len(tasks.cases), 'task')} ({names}; {counted(tasks.trials, 'trial')}{cost})"
+    return f"both arms always {outcome} {which}"
 
 
 def _power(evaluation: Evaluation, lift: float | None) -> Remark:

@@ -11,6 +11,7 @@ from skill_evals.cases.model import Check
 from skill_evals.patterns import lazy
 from skill_evals.planning.plan import Plan, PlannedCase
 from skill_evals.planning.stored import Stored
+from skill_evals.records import ARMS
 from skill_evals.store.store import LostBlobError, Store
 from skill_evals.store.trees import Entry, get_tree
 from skill_evals.trials.opening import PAGE, is_prose, opened_by, skill_folders
@@ -84,7 +85,7 @@ def dictation(store: Store) -> Callable[[PlannedCase], tuple[str, ...]]:
     def dictated(case: PlannedCase) -> tuple[str, ...]:
         scored = (c for c in case.checks if not (c.depends_on_arm or c.check.known_issue))
         with suppress(LostBlobError):
-            if "without_skill" in case.arms:
+            if len(case.arms) == len(ARMS):  # an experiment may plan either arm alone
                 return tuple(one.key for one in scored if is_dictated(case, one.check))
         return ()
 

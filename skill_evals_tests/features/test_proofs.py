@@ -122,3 +122,19 @@ def test_run_warns_before_it_spends_of_a_task_that_doing_nothing_passes(author, 
     monkeypatch.setattr("skill_evals.runner.rehearsal.rehearse", pytest.fail)
     author.skill(cases, body="Say Ahoy.")
     assert "case weak: doing nothing" in author.run("--runs", 1, "--max-trials", 0).stderr
+
+
+def test_a_missing_sandbox_is_said_and_is_no_verdict(author, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    written = {"files": {"card.txt": "Ahoy"}}
+    author.skill([task("ada", [CARD], "echo Ahoy > card.txt"), task("bo", [CARD], written)])
+    status, proofs, said = lint(author)
+    assert (status, proofs["ada"]["outcome"], proofs["bo"]["outcome"]) == (0, "unknown", "proved")
+    assert "no sandbox" in said["ada"]
+
+
+@needs_sandbox
+def test_an_instruction_files_task_is_proved_too(author):
+    author.write("AGENTS.md", "Every greeting starts with the word Ahoy.\n")
+    author.write("AGENTS.EVAL.yaml", json.dumps([task("ada", [CARD], "echo Ahoy > card.txt")]))
+    assert lint(author, "AGENTS.md")[1]["ada"]["outcome"] == "proved"

@@ -29,7 +29,7 @@ def test_a_run_says_what_its_suite_cannot_show_and_what_to_do(author):
         said,
         *((author.root / name).read_text() for name in ("result.md", "report.html")),
     ):
-        assert "arms always pass easy (4 trials, $" in text
+        assert "arms always pass 1 task (easy; 4 trials, $" in text
         assert "trial opened references/ranks.md" in text
         assert "skill-evals init --more skills/greeter" in text
     some = author.run("--runs", 2, "--case", "ada").evaluation
