@@ -96,9 +96,11 @@ def test_a_load_past_the_budget_is_a_miss_everywhere():
     assert "triage no skill t yes · 1" in text
 
 
-def test_several_targets_end_with_a_matrix():
+def test_several_targets_get_a_matrix_and_are_then_compared():
     less = evaluate(*tasks(5, "p p p", "f f p"), target="codex")
-    assert shown(less, evaluate(*HELPS)).endswith(
+    matrix, _, across = shown(less, evaluate(*HELPS)).partition(" triage across targets")
+    assert "no set-up is shown to be within 10 points" in across
+    assert matrix.endswith(
         "codex claude:sonnet helps most on triage ✓ helps +67 ✓ helps +100 claude:sonnet"
     )
 
