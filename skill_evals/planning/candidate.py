@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from skill_evals.cases.discovery import find_skills
 from skill_evals.cases.folders import exists, is_file
 from skill_evals.cases.instructions import NAMES, is_own, read_instructions
+from skill_evals.cases.members import without_files
 from skill_evals.cases.model import InputFile, Skill, Suite, Taken
 from skill_evals.errors import InputError
 from skill_evals.patterns import lazy
@@ -62,6 +63,11 @@ class Candidates:
             )
         if found and not found[0].skill.files:  # its own evals are not used, so they may be broken
             require_sound(found[0])
+        if found and _share_skills(suite.skill, found[0].skill):
+            raise InputError(
+                f"--baseline {self._path}: one side is inside the other, which has its skills too",
+                "move one of them, so that neither holds the other",
+            )
         return found[0].skill if found else None
 
     def _alike(self, suite: Suite) -> list[Suite]:
@@ -83,8 +89,11 @@ def apart(suite: Suite, siblings: Sequence[Skill], rival: Skill) -> tuple[Suite,
         if own.plugin and not other.plugin:
             place = Path(own.plugin.skill_path).with_name(rival.name).as_posix()
             other = replace(other, plugin=replace(own.plugin, skill_path=place))
+    elif own.is_several:
+        own, other = _without(own, rival), _without(rival, own)
+        other = replace(in_place_of(suite, other), name=own.name)
     else:
-        other = replace(in_place_of(suite, rival) if own.is_several else rival, name=own.name)
+        other = replace(rival, name=own.name)
     names = {one.name for one in (rival, *rival.members)}
     private = [] if own.path.is_relative_to(rival.path) else [rival.path]
     if rival.subject == "instructions":
@@ -103,14 +112,23 @@ def _read(path: Path, project: Project, taken: Taken | None) -> list[Suite]:
     return load_suites([path], project, taken)
 
 
+def _share_skills(one: Skill, other: Skill) -> bool:
+    """Two plugins side by side may link to one skill, which is then on both sides by design."""
+    is_nested = one.folder.is_relative_to(other.folder) or other.folder.is_relative_to(one.folder)
+    return is_nested and bool({m.folder for m in one.members} & {m.folder for m in other.members})
+
+
 def _without(skill: Skill, other: Skill) -> Skill:
-    """A draft may be kept in the skill's own folder, or in its plugin."""
+    """A draft may be kept in the subject's own folder or plugin, and a fork of the plugin may
+    still have the skill that its draft is to replace."""
 
-    def rest(files: Sequence[InputFile]) -> tuple[InputFile, ...]:
-        inside = f"{other.folder}/"
-        return tuple(file for file in files if not str(file.source).startswith(inside))
+    def is_others(file: InputFile) -> bool:
+        return str(file.source).startswith(f"{other.folder}/")
 
-    if skill.folder.is_relative_to(other.folder):
+    if not skill.folder.is_relative_to(other.folder):
+        skill = without_files(skill, is_others)
+    if skill.plugin is None or skill.is_several:
         return skill
-    plugin = skill.plugin and replace(skill.plugin, files=rest(skill.plugin.files))
-    return replace(skill, files=rest(skill.files), plugin=plugin)
+    namesake = f"{(Path(skill.plugin.skill_path).parent / other.name).as_posix()}/"
+    rest = tuple(file for file in skill.plugin.files if not file.path.startswith(namesake))
+    return replace(skill, plugin=replace(skill.plugin, files=rest))

@@ -50,7 +50,8 @@ class Commit:
         except SetupError as error:
             raise InputError(
                 f'--baseline {ref}: {root} has no commit "{ref}"',
-                "give `previous`, a branch, a tag or a commit; a shallow clone must fetch it first",
+                "give `previous`, ./PATH, or a branch, tag or commit, "
+                "which a shallow clone must fetch first",
             ) from error
         self._scratch = real(Path(tempfile.mkdtemp(prefix="skill-evals-")))
         self._copy = self._scratch / root.name

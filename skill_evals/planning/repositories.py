@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +18,7 @@ from skill_evals.cases.instructions import NAMES
 from skill_evals.cases.model import Case, Suite
 from skill_evals.cases.repository import GitRepository
 from skill_evals.cases.skills import skill_file
-from skill_evals.cases.whole import parts_of
+from skill_evals.cases.whole import is_plugin, parts_of
 from skill_evals.cases.written import quoted
 from skill_evals.errors import InputError, SetupError
 from skill_evals.git import git, git_root
@@ -191,7 +191,16 @@ class _Repository:
         names = NAMES if is_file_subject else tuple(sorted({suite.skill.name, folder.name}))
         if suite.skill.is_several:
             names = tuple(sorted({suite.skill.name, *(one.name for one in find_skills(folder))}))
+            places |= set(inside(*self._forks(names))) if is_plugin(folder) else set()
         return Subject(names, tuple(sorted(places)), tuple(sorted(files)), text, is_file_subject)
+
+    def _forks(self, skills: Collection[str]) -> Iterator[Path]:
+        """A plugin that has one of these skills has versions of the commands and hooks too."""
+        listed = self._source.git("ls-tree", "-r", "-z", "--name-only", self._commit).split("\0")
+        for page in (self.place / path for path in listed if path.endswith("/SKILL.md")):
+            shelf = page.parent.parent
+            if page.parent.name in skills and shelf.name == "skills" and is_plugin(shelf.parent):
+                yield from parts_of(shelf.parent, self.place)
 
     @cached_property
     def _history(self) -> FilteredHistory:

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from skill_evals.git import git
 from skill_evals_tests.author import BODY, DESCRIPTION, POSITIVE, TASK
 from skill_evals_tests.scripted import LoadSkill, Say
 
@@ -128,3 +129,36 @@ def test_two_folders_of_skills_are_compared_whole(author):
     draft(author, "other/greeter", "Be polite.")
     ran = author.run("skills", "--whole", "--baseline", "./other", "--runs", 1)
     assert (ran.evaluation["baseline"]["change"]["estimate"], len(ran.launches)) == (1, 3)
+
+
+def plugin(author, folder, body, name="greeter"):
+    author.write(f"{folder}/.claude-plugin/plugin.json", '{"name": "crew"}')
+    author.write(f"{folder}/skills/_shared/words.md", f"Kept in {folder}/.")
+    draft(author, f"{folder}/skills/{name}", body, name)
+
+
+def test_a_fork_of_the_plugin_does_not_bring_the_subject_along(author):
+    author.skill([TASK])
+    plugin(author, "fork", BODY)
+    plugin(author, "fork", "Be polite.", name="saluter")
+    ran = author.run("skills/greeter", "--baseline", "./fork/skills/saluter", "--runs", 1)
+    assert ran.evaluation["baseline"]["change"]["estimate"] == 1
+
+
+def test_a_folder_is_not_compared_with_a_part_of_itself(author):
+    draft(author, "skills/next/saluter", "Be polite.", name="saluter")
+    ran = author.run("skills", "--whole", "--baseline", "./skills/next")
+    assert (ran.exit_code, ran.requests) == (2, []) and "inside the other" in ran.stderr
+
+
+def test_a_draft_of_a_plugin_is_in_no_checkout_so_comparing_reruns_nothing(author):
+    author.configure(targets=["api"], runs=1)
+    author.write("main.py", "")
+    plugin(author, "crew", BODY)
+    plugin(author, "next", "Be polite.")
+    author.write("crew/EVAL.yaml", json.dumps({"cases": [{**TASK, "repository": True}]}))
+    who = ("-c", "user.name=A", "-c", "user.email=a@example.com")
+    for command in (("init", "-q"), ("add", "."), (*who, "commit", "-qm", "Start")):
+        git(author.root, *command)
+    assert '"next", ' in " ".join(author.run("crew", "--whole").evaluation["notes"])
+    assert len(author.run("crew", "--whole", "--baseline", "./next").launches) == 1
