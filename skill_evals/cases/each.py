@@ -144,6 +144,11 @@ def _of_rows(template: dict[str, Any], table: Path, source: str, room: int) -> l
     except DocumentError as error:
         raise DocumentError(source, error.cause, error.hint) from error
     _require_room(template, source, len(rows), room)
+    line, last = rows[-1]
+    if not all(last) and re.fullmatch(
+        r"(?i)(grand |sub)?(totals?|sum):?", next(filter(None, last))
+    ):
+        raise InputError(f"{source}, line {line}: a row of totals is no case", "delete it")
     items: dict[str, Item] = {}
     for line, cells in rows:
         place, values = f"{source}, line {line}", dict(zip(header, cells, strict=False))

@@ -241,6 +241,8 @@ def _read_suite(page: Path, bare: Skill, repository: Repository) -> Suite:
     written = "\n".join(read_text(file.path) for file in files if not file.error)
     folders = (p for p in beside if discovery.EVAL_FOLDER.fullmatch(p.name) and is_folder(p))
     key = {*map(real, paths), *(real(p) for p in folders if f"{p.name}/" in written)}
+    tables = {part for file in files for part in file.parts}
+    key |= tables
 
     assembly = Assembly(page.parent, repository, {state, *key})
     for file in files:
@@ -262,7 +264,7 @@ def _read_suite(page: Path, bare: Skill, repository: Repository) -> Suite:
             hint = "remove should_trigger, invoke_skill and skill_used, and check the work"
             problems.append(problem("error", root, whole.source, _NO_TRIGGERS, hint, whole.id))
             continue
-        case, dropped = _without_instructions(whole, skill, of_checks)
+        case, dropped = _without_instructions(whole, skill, of_checks | tables)
         cases.append(_with_project_files(case, skill))
         if dropped:
             message = f"no workspace gets {quoted(dropped)}: the control has no instruction file"

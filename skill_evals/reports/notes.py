@@ -241,12 +241,23 @@ def confusion_lines(measurement: Measurement) -> list[str]:
 
 
 def field_lines(measurement: Measurement) -> list[str]:
-    rows = [
-        [case_name(found.case, 32), found.arm.removesuffix("_skill"), percent(found.completeness)]
-        + [percent(s, "-") for s in (found.field_agreement, found.value_agreement)]
-        for found in fields.extractions(measurement)
+    summed = fields.across_cases(measurement)
+    named: list[tuple[str, fields.Across | fields.Extraction]] = [
+        *((counted(found.cases, "case"), found) for found in summed),
+        *((case_name(found.case, 32), found) for found in fields.apart(measurement)),
     ]
-    return _table(["fields", "", "complete", "same fields", "same values"], rows, first_number=2)
+    rows = [
+        [name, found.arm.removesuffix("_skill"), percent(found.completeness)]
+        + [percent(s, "-") for s in (found.field_agreement, found.value_agreement)]
+        for name, found in named
+    ]
+    lines = _table(["fields", "", "complete", "same fields", "same values"], rows, first_number=2)
+    for found in [one for one in summed if one.arm == "with_skill" and one.worst][:_MOST]:
+        rare = [
+            f"{one_line(n, 32)} {percent(share)}" for n, share in found.found.items() if share < 1
+        ]
+        lines.append(f"found least with {nouns(measurement).the}: {some(rare)}")
+    return lines
 
 
 def observation_lines(measurement: Measurement) -> Iterator[str]:

@@ -65,7 +65,9 @@ def test_pages_have_their_fields_summed_up_and_only_a_new_one_is_paid_for(author
     folder = author.skill([PAGES])
     for name in ("b.html", "spam/c d.html"):
         author.write(folder / "evals/pages" / name, name)
-    author.run("--runs", 1)
+    shown = author.cli("run", "--runs", 1).stdout
+    assert regex.search(r"2 cases +with +75%", shown)
+    assert "found least with the skill: price 50%" in shown
     author.write(folder / "evals/pages/a.html", "a")
     ran = author.run("--runs", 1)
     assert [r.prompt for r in ran.launches] == ["Greet the people in a.html"] * 2
@@ -125,12 +127,12 @@ def test_a_cell_stays_text_in_a_pattern_a_sentence_and_a_prompt(author):
 
 
 def test_a_cell_equals_the_number_or_truth_value_that_it_spells(author):
-    author.model.script = lambda request: Say('{"a": 12.5, "b": true, "c": "7", "d": 1}')
+    author.model.script = lambda request: Say('{"a": 12.5, "b": true, "c": "7", "d": 1, "e": 1234}')
     check = {"json_value": {"at": "{{at}}", "equals": "{{word}}"}}
     folder = author.skill([ROWS | {"prompt": "Give {{at}}", "checks": [check]}])
-    author.write(folder / "crew.csv", "id,at,word\na,a,12.50\nb,b,TRUE\nc,c,7\nd,d,true\n")
+    author.write(folder / "crew.csv", "id;at;word\na;a;12,50\nb;b;TRUE\nc;c;7\nd;d;true\ne;e;1,234")
     ran = author.run("--runs", 1)
-    assert [ran.trials(case)[0]["score"] for case in "abcd"] == [1, 1, 1, 0]
+    assert [ran.trials(case)[0]["score"] for case in "abcde"] == [1, 1, 1, 0, None]
 
 
 @pytest.mark.parametrize(
@@ -170,6 +172,7 @@ def test_a_repeated_row_counts_once(author):
         ({}, "person,word\nAda,Ahoy\n,2", 'line 3: "person" is empty'),
         ({}, "person,word\nAda,", "the text is empty"),
         ({}, "person,word\nAda,Ahoy\nAda,Hi", "line 3 is the same case as crew.csv, line 2"),
+        ({}, "person,rank,word\nAda,cook,1\nTotal,,1", "line 3: a row of totals"),
         ({}, "person,word\n", "it has no rows"),
         ({}, "person,word\n" + "Ada,Ahoy\n" * 2001, "past the limit of 2,000 cases"),
         ({"prompt": "Greet Ada"}, "word\nAhoy", "the same case every time"),
@@ -177,7 +180,7 @@ def test_a_repeated_row_counts_once(author):
         ({"each": "*.csv"}, "", "a glob has no {{person}}"),
         ({"each": "crew.xlsx"}, "", "save a spreadsheet as CSV"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_fault_is_named(author, change, table, said):
     suite = read(author, ROWS | change, table)
@@ -185,3 +188,12 @@ def test_a_fault_is_named(author, change, table, said):
         f"{one.message} {one.hint}" for one in suite.problems if one.severity == "error"
     )
     assert said in errors
+
+
+def test_an_instruction_files_table_is_no_input(author):
+    author.write("AGENTS.md", "Say Ahoy.")
+    author.write("crew.csv", "person,word\nAda,Ahoy\n")
+    author.write("AGENTS.EVAL.yaml", json.dumps([ROWS | {"files": ["crew.csv"]}]))
+    [suite] = load_suites([Path("AGENTS.md")], open_project(Path()))
+    assert (suite.cases[0].prompt, suite.cases[0].files) == ("Greet Ada", ())
+    assert Path("crew.csv").resolve() in suite.eval_paths

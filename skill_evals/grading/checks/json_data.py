@@ -15,7 +15,7 @@ import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from skill_evals.grading.base import Evidence, Examining, Finding, UnmetError
+from skill_evals.grading.base import Evidence, Examining, Finding, UndecidedError, UnmetError
 from skill_evals.grading.matching import answer_text
 from skill_evals.grading.programs import program_path
 from skill_evals.grading.schemas import check_schema, read_schema
@@ -216,6 +216,17 @@ def _field(document: Any, name: str) -> Any:
     return (values[0] if query(name).singular_query() else values) if values else None
 
 
+def _as_json(cell: str) -> str:
+    """As spreadsheets write it: TRUE, 1,234.5, 1.234,5, or nothing at all."""
+    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell):
+        raise UndecidedError(f"the comma in {cell} may mark thousands or decimals; leave it out")
+    if re.fullmatch(r"-?[1-9]\d{0,2}([,\s]\d{3})+(\.\d+)?", cell):
+        return re.sub(r"[,\s]", "", cell)
+    if re.fullmatch(r"-?\d+([.\s]\d{3})*,\d+", cell):
+        return re.sub(r"[.\s]", "", cell).replace(",", ".")
+    return cell.lower() if cell.isalpha() else cell or "null"
+
+
 def _same(found: Any, wanted: Any, loosely: bool) -> bool:
     """Equal as JSON, where true is not 1."""
     if isinstance(found, dict) and isinstance(wanted, dict):
@@ -229,8 +240,7 @@ def _same(found: Any, wanted: Any, loosely: bool) -> bool:
         )
     if loosely and isinstance(wanted, str) and not isinstance(found, str):
         with suppress(msgspec.DecodeError, RecursionError):
-            spelled = wanted.lower() if wanted.isalpha() else wanted or "null"
-            return _same(found, msgspec.json.decode(spelled), loosely=False)
+            return _same(found, msgspec.json.decode(_as_json(wanted)), loosely=False)
     # Eval files keep 12.50 as it was typed, since it may be a version or a price.
     if type(found) in (int, float) and re.fullmatch(r"-?\d+\.\d+0", str(wanted)):
         return bool(found == float(wanted))
