@@ -197,3 +197,24 @@ def test_an_instruction_files_table_is_no_input(author):
     [suite] = load_suites([Path("AGENTS.md")], open_project(Path()))
     assert (suite.cases[0].prompt, suite.cases[0].files) == ("Greet Ada", ())
     assert Path("crew.csv").resolve() in suite.eval_paths
+
+
+def test_a_command_finds_the_expected_file_of_each_page(author):
+    check = {"verify": "cmp {{file}} evals/expected/{{stem}}.txt"}
+    folder = author.skill([PAGES | {"checks": [check]}])
+    for name, expected in (("a", "other"), ("it's b", "same")):
+        author.write(folder / f"evals/pages/{name}.html", "same")
+        author.write(folder / f"evals/expected/{name}.txt", expected)
+    ran = author.run("--runs", 1)
+    assert [ran.trials(f"page-{name}.html")[0]["score"] for name in ("a", "it's b")] == [0, 1]
+
+
+def test_a_long_suite_is_folded_in_the_report(author):
+    folder = author.skill([ROWS])
+    rows = "".join(f"Sailor {number},Ahoy\n" for number in range(30))
+    author.write(folder / "crew.csv", f"person,word\n{rows}Grace,xyzzy\n")
+    author.run("--runs", 1, "--max-trials", 4)
+    author.cli("report", "-o", "page.html")
+    assert regex.search(
+        r"<summary>\d+ more that did not always pass", Path("page.html").read_text()
+    )

@@ -39,6 +39,7 @@ _REFUSAL = re.compile(
     r"|when not to use\W*|(?:out of scope|(?:anti|non|negative)[ -]triggers?)\W*?:"
     r"|exclud(?:es|ing)\b)"
     r"|\bnot (?:(?:use|intended|meant|suitable|designed|needed)(?: it| this skill)? )?for\b"
+    r"|\b(?:refuse|route elsewhere) (?:for|when)\b|不(?:触发|适用于?)[:\uff1a]?"
     r"|\bunless\b|\bexcept (?:when|for)\b"
 )
 _OFFER = re.compile(

@@ -201,6 +201,7 @@ def test_in_a_folder_the_cap_leaves_the_rest_for_the_next_time(author):
         ", but not when it is a farewell.",
         " unless it is a farewell.",
         ". SKIP when it is a farewell.",
+        '. Refuse and route elsewhere for "a long farewell".',
         ". Not intended for a farewell.",
         '. Do not trigger on "write a farewell note".',
         '. Do not use when:\n- it is a farewell.\n- they say "one last farewell please".',
