@@ -181,11 +181,19 @@ def _matrix(evaluations: Sequence[Evaluation]) -> list[str]:
     several = len(targets) > 1
     rows = [["", *map(one_line, targets), "helps most on" if several else ""]]
     for (skill, _), found in skills.items():
-        lifts = {t: e.lift.estimate for t, e in found.items() if e.lift and e.verdict == "helps"}
-        best = [one_line(t) for t, lift in lifts.items() if lift == max(lifts.values())]
         cells = [_cell(found[target]) if target in found else "-" for target in targets]
-        rows.append([one_line(skill), *cells, (", ".join(best) or "-") if several else ""])
+        rows.append([one_line(skill), *cells, _helps_most(found) if several else ""])
     return columns(rows)
+
+
+def _helps_most(by_target: dict[str, Evaluation]) -> str:
+    """The target whose lift's interval lies above those of all the others."""
+    for target, one in by_target.items():
+        others = [other.lift for other in by_target.values() if other is not one]
+        low = one.lift.low if one.lift and one.verdict == "helps" else -1
+        if others and all(lift and lift.high < low for lift in others):
+            return one_line(target)
+    return "-"
 
 
 def _cell(evaluation: Evaluation) -> str:

@@ -100,9 +100,9 @@ def test_several_targets_get_a_matrix_and_are_then_compared():
     less = evaluate(*tasks(5, "p p p", "f f p"), target="codex")
     matrix, _, across = shown(less, evaluate(*HELPS)).partition(" triage across targets")
     assert "no set-up is shown to be within 10 points" in across
-    assert matrix.endswith(
-        "codex claude:sonnet helps most on triage ✓ helps +67 ✓ helps +100 claude:sonnet"
-    )
+    assert matrix.endswith("codex claude:sonnet helps most on triage ✓ helps +67 ✓ helps +100 -")
+    none = evaluate(*tasks(5, "p p p", "p p p"), target="codex")
+    assert "✓ helps +100 claude:sonnet triage across" in shown(none, evaluate(*HELPS))
 
 
 def test_a_large_failing_suite_stays_short():
