@@ -2,6 +2,8 @@ defaults:
   # Skarvoy is invented, so there is nothing to look up.
   network: false
   max_turns: 2
+  # A small model can ramble for minutes. An answer takes under half of this, in either arm.
+  timeout: 90
 
 cases:
   - name: last-boat
