@@ -40,6 +40,7 @@ _INSTEAD = {
         "list the folder under `whole` or `routing` in skill-evals.yaml",
     ),
     **dict.fromkeys(("doctor", "prune"), "it is for the whole project"),
+    "init": "without it, each skill in the folder gets drafts, which such a run uses",
 }
 
 

@@ -268,6 +268,7 @@ def test_what_to_fix_names_the_members_file(crew):
     assert "case greeter/ada" in crew.cli("show", "greeter/ada", "--arm", "with").stdout
     assert "crew+whole" in crew.cli("history", ".").stdout
     assert "works on one skill at a time" in crew.cli("ablate", "--whole").stderr
+    assert "each skill in the folder gets drafts" in crew.cli("init", "--whole").stderr
 
 
 def test_the_watch_pays_for_a_whole_only_once_the_settings_list_it(crew):

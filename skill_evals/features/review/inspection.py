@@ -42,7 +42,10 @@ def latest_results(
         readable = filter(None, (store.get(name, Recorded) for name in reversed(list(names))))
         found += filter(None, [history.current(readable)])
     if not found:
-        raise InputError(f"no results in {store.place}", "run `skill-evals run` first")
+        raise InputError(
+            f"no results in {store.place}",
+            "run `skill-evals run` first, or give the path of a skill that ran in another project",
+        )
     folders = {r.id: (project.root / r.evaluation.measurement.path).resolve() for r in found}
     # A skill that was removed or renamed keeps its history, and is shown when asked for.
     chosen = [] if paths else [r for r in found if folders[r.id].exists()] or found
