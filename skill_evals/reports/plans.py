@@ -45,7 +45,8 @@ def _assumption(guessed: str) -> str:
     size = f"${ESTIMATES[kind]:.2f}"
     if kind != guessed:
         size = f"{ASSUMED_TOKENS[kind].total:,} tokens"
-    return f"{size} a {kind.replace('judge', 'judge call')}"
+    each = {"judge": "judge call", "user": "simulated user"}.get(kind, kind)
+    return f"{size} a {each}"
 
 
 def _tokens(outlooks: Sequence[Outlook]) -> int | None:

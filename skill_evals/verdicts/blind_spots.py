@@ -1,7 +1,7 @@
 """What a suite cannot show: tasks that tell the arms nothing, small lifts, files that no trial
 opened, and checks that a skill passes by being quoted."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from skill_evals.records import ARMS, Record
 from skill_evals.verdicts import refusals, scores, stopping
@@ -67,9 +67,12 @@ def blind_spots(evaluation: Evaluation) -> BlindSpots | None:
         for check, text in {g.check: g.text for t in case.trials for g in t.grades}.items()
         if check in case.dictated
     )
+    # Where the baseline scores, the fault is the edit's and not the task's.
+    compared = evaluation.comparison.cases if evaluation.comparison else ()
+    passable = {one.case for one in compared if one.before}
     return BlindSpots(
         always_pass=_always(measurement, 1),
-        always_fail=_always(measurement, 0),
+        always_fail=_always(measurement, 0, but=passable),
         detectable_lift=detectable_lift(scores.paired_scores(counted)[1], confidence),
         unopened=measurement.unopened,
         dictated=dictated,
@@ -77,11 +80,12 @@ def blind_spots(evaluation: Evaluation) -> BlindSpots | None:
     )
 
 
-def _always(measurement: Measurement, score: float) -> Tasks:
+def _always(measurement: Measurement, score: float, but: Collection[str] = ()) -> Tasks:
     cases = [
         case
         for case in scores.paired_tasks(measurement)
-        if all(scores.task_score(t) == score and not scores.is_refused(t) for t in case.trials)
+        if case.id not in but
+        and all(scores.task_score(t) == score and not scores.is_refused(t) for t in case.trials)
     ]
     costs = [trial.cost for case in cases for trial in case.trials]
     cost = None if None in costs else sum(scores.known(costs))

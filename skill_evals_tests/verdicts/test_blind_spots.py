@@ -3,7 +3,7 @@ import random
 import pytest
 
 from skill_evals.verdicts.statistics import compare, detectable_lift, mean_of_cases
-from skill_evals_tests.author import TASK
+from skill_evals_tests.author import BODY, TASK
 
 EASY = {"name": "easy", "prompt": "Greet Bo", "checks": [{"answer_matches": r"\w+"}]}
 HOPELESS = {"name": "hopeless", "prompt": "Greet Cy", "checks": [{"file_exists": "card.txt"}]}
@@ -34,6 +34,13 @@ def test_a_run_says_what_its_suite_cannot_show_and_what_to_do(author):
         assert "skill-evals init --more skills/greeter" in text
     some = author.run("--runs", 2, "--case", "ada").evaluation
     assert some["blind_spots"]["unopened"] is None
+
+
+def test_a_task_that_an_edit_broke_is_not_blamed_on_the_suite(author):
+    author.skill([TASK, HOPELESS], body="Say hello.")
+    author.write("draft/SKILL.md", f"---\nname: greeter\ndescription: Greets.\n---\n{BODY}\n")
+    ran = author.run("skills/greeter", "--baseline", "./draft", "--runs", 1)
+    assert ran.evaluation["blind_spots"]["always_fail"]["cases"] == ["hopeless"]
 
 
 def test_words_that_the_task_gives_or_that_a_check_forbids_are_not_dictated(author):
