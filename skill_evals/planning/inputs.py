@@ -45,7 +45,7 @@ class Inputs:
         return self._forms.of(suite, siblings, self.secrets) if self._forms else (suite, siblings)
 
     def tree(self, files: Iterable[InputFile], under: str = "") -> Tree:
-        return {str(PurePosixPath(under, file.path)): self._entry(file) for file in files}
+        return {str(PurePosixPath(under, file.path)): self.entry(file) for file in files}
 
     def name(self, tree: Tree) -> str:
         return self._blobs.add(encode(tree))
@@ -83,7 +83,7 @@ class Inputs:
         heads = {path: listed_part(self._blobs[installed[path].blob]) for path in pages}
         return digest(outside, heads)
 
-    def _entry(self, file: InputFile) -> Entry:
+    def entry(self, file: InputFile) -> Entry:
         if file.source not in self._entries:
             self._entries[file.source] = self._blobs.add_file(file.source)
         read = self._entries[file.source]

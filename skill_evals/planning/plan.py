@@ -159,6 +159,8 @@ class Plan(Record, frozen=True):
     members: dict[str, str] = {}
     # Of a baseline that is another candidate: its path, as it was given.
     candidate: str = ""
+    # The hash of its plugin and siblings, the same on every harness. Empty where it has neither.
+    company: str = ""
     listing: tuple[Listed, ...] = ()
 
     @property

@@ -121,7 +121,9 @@ def draft_plan(
         judged_by = judge_identity(targets.judge, targets.identity(judge))
         renderers = installed_renderers(store) if targets.judge.sees_images else None
         plan = replace(plan, judge=judge, judge_identity=judged_by, renderers=renderers)
-    plan = replace(plan, setup=_setup(plan, suite, inputs))
+    plan = replace(
+        plan, setup=_setup(plan, suite, inputs), company=_company(suite, siblings, inputs)
+    )
     commit = _commit(project, store, plan, *as_read) if to_run else None
     return Draft(replace(plan, commit=commit), inputs)
 
@@ -176,6 +178,12 @@ def _setup(plan: Plan, suite: Suite, inputs: Inputs) -> str:
     trees = (inputs.tree(instructions_in(case.files).values()) for case in suite.cases)
     instructions = {(path, entry.blob) for tree in trees for path, entry in tree.items()}
     return digest(sorted(installed), sorted(instructions))
+
+
+def _company(suite: Suite, siblings: Sequence[Skill], inputs: Inputs) -> str:
+    others = [one.files for one in (suite.skill.plugin, *siblings) if one]
+    files = [[(file.path, inputs.entry(file)) for file in some] for some in others]
+    return digest(files)[:16] if files else ""
 
 
 def _commit(

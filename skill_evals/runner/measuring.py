@@ -75,6 +75,7 @@ def measure(bench: Bench, plan: Plan, baseline_for: Plan | None = None) -> Measu
         commit=plan.commit,
         skill_bytes=plan.skill_bytes,
         siblings=plan.siblings,
+        company=plan.company,
         descriptions_hidden=hidden,
         partial=plan.partial,
         notes=(*plan.notes, *gap_notes(trials), *renderer_notes(bench.store, plan, trials)),

@@ -79,7 +79,7 @@ def across_targets(evaluations: Iterable[Evaluation]) -> list[AcrossTargets]:
     versions: defaultdict[object, list[Evaluation]] = defaultdict(list)
     for one in evaluations:
         found = one.measurement
-        versions[found.skill, found.path, found.version, found.siblings].append(one)
+        versions[found.skill, found.path, found.version, found.siblings, found.company].append(one)
     compared = (_compared(some) for some in versions.values() if len(some) > 1)
     return list(filter(None, compared))
 

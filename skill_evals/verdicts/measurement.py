@@ -170,6 +170,8 @@ class Measurement(Record, frozen=True):
     members: dict[str, str] = {}
     # Of a baseline that is another candidate: its path, as it was given.
     candidate: str = ""
+    # The hash of its plugin and siblings, the same on every harness. Empty where it has neither.
+    company: str = ""
     # Empty unless its routing is measured.
     listing: tuple[Listed, ...] = ()
     # The subject's files that no trial of a task opened, from `path`. None where it is not known.

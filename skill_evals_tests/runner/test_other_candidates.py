@@ -162,3 +162,14 @@ def test_a_draft_of_a_plugin_is_in_no_checkout_so_comparing_reruns_nothing(autho
         git(author.root, *command)
     assert '"next", ' in " ".join(author.run("crew", "--whole").evaluation["notes"])
     assert len(author.run("crew", "--whole", "--baseline", "./next").launches) == 1
+
+
+def test_targets_are_not_compared_across_an_edit_to_a_sibling(author):
+    author.skill([TASK])
+    author.skill(name="other")
+    for target in ("api:claude-haiku-4-5", "api:claude-sonnet-4-5"):
+        author.run("skills/greeter", "--target", target, "--runs", 1)
+    assert len(author.sql("from contrasts")) == 6
+    author.skill(name="other", description="Does something else.")
+    author.run("skills/greeter", "--target", target, "--runs", 1)
+    assert author.sql("from contrasts") == []
