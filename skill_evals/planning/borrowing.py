@@ -352,18 +352,24 @@ class _Difference:
         if old and new:
             if (old.size, old.executable) == (new.size, new.executable):
                 return ""
-            is_listed = folder_of(path) in opened.listed
-            return "named" if path in opened.named else "listed" if is_listed else ""
+            if path in opened.named or folder_of(path) in opened.listed:
+                return "named" if path in opened.named else "listed"
+            # `test -s` and `test -x` ask about a file much as `test -e` does.
+            if (not old.size, old.executable) == (not new.size, new.executable):
+                return ""
         # A folder comes or goes with its only file.
         alone = [path, *(f for f in above(path) if not all(f in one for one in self._folders))]
         if any(folder_of(one) in opened.listed for one in alone):
             return "listed the folder of"
         if any(names(PurePosixPath(one).stem) for one in alone):
-            return "saw the name of"
+            return "may have seen the name of"
         skill = self._skill_of(path)
         used = [one for one in opened.files if one.startswith(f"{skill}/")]
         # A script may compute a name, and its runtime looks for modules and settings.
-        if not all(map(is_prose, used)) and not (is_prose(path) and folder_of(path) == skill):
+        is_readme = (
+            is_prose(path) and folder_of(path) == skill and PurePosixPath(path).stem.isupper()
+        )
+        if not all(map(is_prose, used)) and not is_readme:
             return "used a script that may look for"
         sizes = [sum(p.startswith(f"{skill}/") for p in tree) for tree in (self.old, self.new)]
         return "was told whether there is" if used and self._mentions_files and 1 in sizes else ""

@@ -27,6 +27,7 @@ from skill_evals.records import Record, digest
 from skill_evals.store.store import LostBlobError, Store
 from skill_evals.store.trees import Entry, get_tree
 from skill_evals.trials.archives import without_secrets
+from skill_evals.trials.opening import is_prose
 from skill_evals.trials.secrets import Secrets
 from skill_evals.verdicts import history
 
@@ -46,7 +47,11 @@ _MANIFEST_NAMES = (
 )
 # Deeper down, such a file is a template or an example.
 _MANIFEST_FOLDER = lazy(r"(skills/[^/]+/)?(\.[^/]+/(plugins?/)?)?")
-_TOML_VERSION = lazy(r"""(?m)^version *= *["']([^"'\n]+)["']""")
+_TOML_VERSION = lazy(
+    r"""(?ms)^(\[(?:project|tool\.poetry)\](?:(?!^\[).)*?^version *= *)["']([^"'\n]+)["']"""
+)
+# Anything else may be a format's number, or a slip for which a harness turns the manifest down.
+_RELEASE = lazy(r"v?\d+(\.\d+)+[\w.+-]*")
 
 
 class Measured(Record, frozen=True):
@@ -84,7 +89,7 @@ class Forms:
     def _skill(self, skill: Skill, suite: Suite, secrets: Secrets) -> Skill:
         def chosen(files: tuple[InputFile, ...], folder: Path | None) -> tuple[InputFile, ...]:
             plain = ((self._file(file, folder, secrets), file.executable) for file in files)
-            return tuple(self._manifest(*file, suite, secrets) for file in plain)
+            return tuple(self._manifest(*file, skill, suite, secrets) for file in plain)
 
         plugin = skill.plugin
         if plugin:
@@ -151,7 +156,7 @@ class Forms:
         return file
 
     def _manifest(
-        self, file: InputFile, had_bit: bool, suite: Suite, secrets: Secrets
+        self, file: InputFile, had_bit: bool, skill: Skill, suite: Suite, secrets: Secrets
     ) -> InputFile:
         if not file.path.endswith(_MANIFEST_NAMES):
             return file
@@ -164,7 +169,9 @@ class Forms:
         first = self._measured.manifests.get(rest) or self._manifests.get(rest)
         if first is None:
             self._manifests[rest], self._is_unsaved = stored.decode(), True
-        if first is None or first.encode() == stored or _asks_about(suite, versions):
+        if first is None or first.encode() == stored or _is_repeated_in(skill, versions):
+            return file
+        if _asks_about(suite, versions + _without_version(name, first.encode())[1]):
             return file
         with_bit = _mark(hashlib.sha256(first.encode()).hexdigest(), executable=True)
         return InputFile(file.path, first.encode(), had_bit and self._knows(with_bit))
@@ -266,21 +273,38 @@ def _without_version(name: str, content: bytes) -> tuple[str, list[str]]:
     try:
         text = content.decode().removeprefix("\ufeff").replace("\r\n", "\n")
         if name.endswith(".toml"):
-            return digest(name, _TOML_VERSION.sub("", text, 1)), _TOML_VERSION.findall(text)[:1]
+            versions = [one for _, one in _TOML_VERSION.findall(text) if _is_release(one)]
+            return digest(name, _TOML_VERSION.sub(r"\1", text)), versions
         whole = json.loads(text)
         own = [whole, whole.get("metadata"), whole.get("packages", {}).get("")]
         own += whole.get("plugins", ()) if name == "marketplace.json" else ()
-        having = [part for part in own if isinstance(part, dict) and "version" in part]
-        versions = [str(part.pop("version")) for part in having]
+        having = [
+            part for part in own if isinstance(part, dict) and _is_release(part.get("version"))
+        ]
+        versions = [part.pop("version") for part in having]
         return digest(name, json.dumps(whole)), versions
     except (ValueError, AttributeError, TypeError, RecursionError):
         return "", []
 
 
+def _is_release(version: object) -> bool:
+    return isinstance(version, str) and bool(_RELEASE.fullmatch(version))
+
+
+def _is_repeated_in(skill: Skill, versions: list[str]) -> bool:
+    """A script or lock file that has today's version may hold the manifest to it."""
+    files = (*skill.files, *(skill.plugin.files if skill.plugin else ()))
+    others = (
+        one for one in files if not (is_prose(one.path) or one.path.endswith(_MANIFEST_NAMES))
+    )
+    texts = (_content(file.source) or b"" for file in others)
+    return any(version.encode() in text for text in texts for version in versions)
+
+
 def _asks_about(suite: Suite, versions: list[str]) -> bool:
-    """A case that names today's version needs the manifest that has it."""
+    """A case that names either version needs today's manifest."""
     asked = (
-        repr((case.prompt, case.follow_ups, [check.params for check in case.checks]))
+        repr((case.prompt, case.follow_ups, [(one.params, one.files) for one in case.checks]))
         for case in suite.cases
     )
     return any(version in text.replace("\\", "") for text in asked for version in versions)

@@ -190,7 +190,8 @@ def _what_changed(planned: PlannedTrial, previous: Plan | None, drawn_anew: str 
     loan = planned.case.arms[planned.arm].loan_in(planned.case.draw(plan.sample))
     if loan and loan.lent:
         return "more repeats" if planned.repeat > len(loan.lent) else "its trial was lost"
-    if loan and loan.why:
+    is_added = previous and previous.setup == plan.setup and planned.repeat > previous.runs
+    if loan and loan.why and not is_added:
         return loan.why
     if previous is None:
         return drawn_anew or "never run"

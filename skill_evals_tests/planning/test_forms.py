@@ -196,6 +196,25 @@ def test_a_case_about_the_version_gets_the_manifest_that_has_it(author):
     assert b"1.1.0" in given(author, author.run("--fresh"), "package.json")[0]
 
 
+def test_a_version_that_is_more_than_a_label_is_installed_as_it_is(author):
+    def is_free(name, text, before, after):
+        author.write(f"{SKILL}/{name}", text % before)
+        first = author.run().evaluation["version"]
+        author.write(f"{SKILL}/{name}", text % after)
+        return author.run().evaluation["version"] == first
+
+    author.skill([TASK | {"checks": [{"answer_contains": "7.0.0"}]}])
+    author.write(f"{SKILL}/CHANGELOG.md", "1.1.0")
+    author.write(f"{SKILL}/uv.lock", 'version = "3.1.0"')
+    own = '[project]\nauthors = [\n  "Ada",\n]\nversion = "%s"'
+    assert is_free("pyproject.toml", own, "1.0.0", "1.1.0")
+    assert not is_free("pyproject.toml", own, "1.0.0", "3.1.0")
+    assert not is_free("pyproject.toml", '[project]\n[tool.api]\nversion = "%s"', "1.0", "2.0")
+    assert not is_free("package.json", '{"version": "%s"}', "7.0.0", "7.1.0")
+    assert not is_free("plugin.json", '{"version": %s}', '"1.0.0"', "1.1")
+    assert not is_free("manifest.json", '{"version": %s}', 1, 2)
+
+
 def test_a_store_of_0_4_0_keeps_its_trials_and_survives_a_release(crew, monkeypatch):
     crew.configure(targets=["claude"], runs=1)
     release(crew, "1.2.0")

@@ -91,6 +91,7 @@ def test_each_edit_of_a_chain_reruns_one_case_and_going_back_is_free(crew):
     assert launched(second) == {"ada": 1}
     assert [second.trials(name)[0]["score"] for name in NAMES] == [0, 1, 1]
     assert second.trials("bob") == first.trials("bob")
+    assert set(due(crew, "--runs", 2).values()) == {"more repeats"}
 
     edit(crew, "greeter/references/bob.md")
     assert launched(third := crew.run()) == {"bob": 1}
@@ -120,7 +121,7 @@ def test_an_added_or_removed_file_counts_where_it_was_listed_or_named(crew):
     assert due(crew) == {"ada": "listed the folder of README.md"}
     (crew.root / "skills/greeter/README.md").unlink()
     edit(crew, "greeter/references/later.md")
-    assert due(crew)["bob"] == "saw the name of references/later.md"
+    assert due(crew)["bob"] == "may have seen the name of references/later.md"
     (crew.root / "skills/greeter/references/later.md").unlink()
     (crew.root / "skills/greeter/references/spare.md").unlink()
     assert due(crew).keys() == {"ada"}
@@ -153,6 +154,20 @@ def test_a_file_counts_however_it_was_reached(author):
         edit(author, path, "Short.")
     edit(author, paths["sized"], "Equal.")
     assert due(author) == {}
+
+
+@pytest.mark.needs("bwrap")
+def test_a_script_may_ask_about_a_file_whose_name_it_computes(author):
+    author.skill([task("ada")])
+    edit(author, "greeter/look.sh", 'for n in lo gl; do test -s "$1/${n}cal.txt"; done')
+    follow(author, lambda _: [Shell(f"sh {OWN}/look.sh {OWN}")])
+    author.run()
+    edit(author, "greeter/README.md")
+    assert due(author) == {}
+    edit(author, "greeter/local.txt", "")
+    assert launched(author.run()) == {"ada": 1}
+    edit(author, "greeter/local.txt")
+    assert due(author) == {"ada": "used a script that may look for local.txt"}
 
 
 def test_a_siblings_body_counts_only_where_it_loaded_and_its_description_everywhere(crew):
