@@ -2,6 +2,9 @@
 
 Each case and arm has one lender: the nearest version that has trials of it, chosen without a look
 at what they did. The choice is stored when the plan starts to run, and is never made again.
+
+A trigger's key leaves out all bodies, so there the question is turned round: it gives up its trials
+if they read, on the way, a part of another skill that has changed.
 """
 
 import re
@@ -23,7 +26,8 @@ from skill_evals.planning.inputs import listed_part
 from skill_evals.planning.plan import Lent, Loan, Plan, PlannedCase, find_trial
 from skill_evals.records import Arm, Record, digest
 from skill_evals.store.store import LostBlobError, Store, sharded
-from skill_evals.store.trees import Tree
+from skill_evals.store.trees import Entry, Tree
+from skill_evals.traces.events import SkillLoad
 from skill_evals.trials.opening import (
     PAGE,
     Opened,
@@ -35,6 +39,7 @@ from skill_evals.trials.opening import (
     skill_folders,
 )
 from skill_evals.trials.record import Trial, TrialSpec, look_up
+from skill_evals.trials.tracing import replay, stored_trace
 
 # The latest versions that may lend.
 MOST_VERSIONS = 200
@@ -82,6 +87,11 @@ def to_run_again(reached: Mapping[str, Sequence[bool]], unsteady: Collection[str
 
 def with_loans(store: Store, plan: Plan, read: Read | None = None) -> Plan:
     """With what each case and arm borrows in the plan's sample. Writes nothing."""
+    differences = _Differences(store, plan, read or store.read_blob)
+    return _with_detours(store, _borrowing(store, plan, differences), differences)
+
+
+def _borrowing(store: Store, plan: Plan, differences: "_Differences") -> Plan:
     slots = list(_slots(plan))
     versions = cache(lambda shelf: store.get(shelf, list[Version]) or [])
     record = cache(lambda name: store.get(name, dict[str, Drawn]) or {})
@@ -94,7 +104,7 @@ def with_loans(store: Store, plan: Plan, read: Read | None = None) -> Plan:
             loans[slot.name] = drawn.loan
         elif not any(look_up(store, slot.key(r), slot.spec).trial for r in range(1, plan.runs + 1)):
             undecided[slot.version.group].append(slot)
-    lending = _Lending(store, plan, read or store.read_blob, versions, record)
+    lending = _Lending(store, plan, differences, versions, record)
     for group in undecided.values():
         with suppress(LostBlobError):
             loans |= lending.decide(group)
@@ -107,6 +117,30 @@ def with_loans(store: Store, plan: Plan, read: Read | None = None) -> Plan:
         return replace(case, arms=arms)
 
     return replace(plan, cases=tuple(map(lent, plan.cases)))
+
+
+def _with_detours(store: Store, plan: Plan, differences: "_Differences") -> Plan:
+    """All of a trigger's repeats get other keys, or only some would have a second chance."""
+
+    def checked(case: PlannedCase) -> PlannedCase:
+        arm, draw = case.arms["with_skill"], case.draw(plan.sample)
+        trials = (one.look_up(store).trial for one in replace(plan, cases=(case,)).trials())
+        found = (differences.on_the_way(trial, arm.spec.installed) for trial in trials if trial)
+        if not (changed := {path: entry for one in found for path, entry in one.items()}):
+            return case
+        earlier = arm.loan_in(draw)
+        detour = digest(earlier.detour if earlier else "", sorted(changed.items()))
+        why = f"read {_shown(min(changed), plan)} on the way"
+        loan = Loan(arm.spec.key(draw, 0), why=why, detour=detour)
+        return checked(replace(case, arms={"with_skill": replace(arm, loan=loan)}))
+
+    # The keys of a library's triggers cover the bodies. A tree may be lost, or only drafted.
+    with suppress(LostBlobError):
+        triggers = [case for case in plan.cases if case.kind == "trigger"]
+        if plan.subject == "skill" and triggers and differences.has_others(triggers[0]):
+            cases = (checked(case) if case.kind == "trigger" else case for case in plan.cases)
+            return replace(plan, cases=tuple(cases))
+    return plan
 
 
 def note_version(store: Store, plan: Plan) -> None:
@@ -151,6 +185,8 @@ def sharing(store: Store, baseline: Plan, plan: Plan) -> Plan:
                 return replace(old, arms={"with_skill": new.arms["with_skill"]})
         return old
 
+    # The plan's triggers may only just have shown what they read.
+    baseline = _with_detours(store, baseline, differences)
     return replace(baseline, cases=tuple(map(shared, baseline.cases)))
 
 
@@ -184,6 +220,7 @@ class _Slot(NamedTuple):
 
     def drawn(self) -> Drawn:
         loan = self.case.arms[self.arm].loan_in(self.draw)
+        loan = None if loan and loan.detour else loan  # it depends on more than the version
         return Drawn(self.case.id, self.place, self.spec.identity, self.draw, loan)
 
 
@@ -216,12 +253,12 @@ class _Lending:
         self,
         store: Store,
         plan: Plan,
-        read: Read,
+        differences: "_Differences",
         versions: Callable[[str], list[Version]],
         record: Callable[[str], dict[str, Drawn]],
     ) -> None:
         self._store, self._plan, self._versions, self._record = store, plan, versions, record
-        self._differences = _Differences(store, plan, read)
+        self._differences = differences
 
     def decide(self, slots: Sequence[_Slot]) -> dict[str, Loan | None]:
         """By the names of the slots, which are of one kind and in one arm."""
@@ -301,18 +338,19 @@ class _Lending:
         """Empty where it is enough to say that the skill changed."""
         if own := next(filter(None, offer.reach), None):
             path, verb = min(own.items())
-            shown = self._shown(path)
+            shown = _shown(path, self._plan)
             return f"{verb} {shown}" if path and shown != PAGE else ""
         if offer.changed:
-            return f"has opened {self._shown(min(offer.changed))} before"
+            return f"has opened {_shown(min(offer.changed), self._plan)} before"
         paths = (p for one in offers.values() for r in (*one.reach, one.changed) for p in r if p)
         path = min(paths, default="")
-        return path and f"other cases open {self._shown(path)}, perhaps only sometimes"
+        return path and f"other cases open {_shown(path, self._plan)}, perhaps only sometimes"
 
-    def _shown(self, path: str) -> str:
-        """From this skill's folder, the folder of skills, or the plugin."""
-        own = re.escape(self._plan.skill)
-        return re.sub(rf"^(.*?/skills/({own}/)?|home/plugins/[^/]+/)", "", path) or "its folder"
+
+def _shown(path: str, plan: Plan) -> str:
+    """From this skill's folder, the folder of skills, or the plugin."""
+    own = re.escape(plan.skill)
+    return re.sub(rf"^(.*?/skills/({own}/)?|home/plugins/[^/]+/)", "", path) or "its folder"
 
 
 class _Difference:
@@ -331,11 +369,11 @@ class _Difference:
         found = {path: self._verb(path, opened, names) for path in self.paths}
         return {path: verb for path, verb in found.items() if verb}
 
-    def _skill_of(self, path: str) -> str:
+    def skill_of(self, path: str) -> str:
         return next((folder for folder in above(path) if folder in self._skills), "")
 
     def _reaches_all(self, path: str) -> bool:
-        skill, old, new = self._skill_of(path), self.old.get(path), self.new.get(path)
+        skill, old, new = self.skill_of(path), self.old.get(path), self.new.get(path)
         inside = path.removeprefix(f"{skill}/")
         if old is None or new is None:
             return not skill or bool(_LOOKED_FOR.search(inside)) or is_instruction(inside)
@@ -363,7 +401,7 @@ class _Difference:
             return "listed the folder of"
         if any(names(PurePosixPath(one).stem) for one in alone):
             return "may have seen the name of"
-        skill = self._skill_of(path)
+        skill = self.skill_of(path)
         used = [one for one in opened.files if one.startswith(f"{skill}/")]
         # A script may compute a name, and its runtime looks for modules and settings.
         is_readme = (
@@ -404,6 +442,33 @@ class _Differences:
             return (found := texts()) is None or any(plain in text for text in found)
 
         return difference.reach(opened, names)
+
+    def has_others(self, case: PlannedCase) -> bool:
+        return len(skill_folders(self._tree(case.arms["with_skill"].spec.installed))) > 1
+
+    def on_the_way(self, trial: Trial, tree: str) -> dict[str, Entry | None]:
+        """The files of other skills that a trigger read and that differ, as they are now."""
+        if trial.installed == tree:
+            return {}
+        difference = self.between(trial.installed, tree)
+        own = {trial.skill, PurePosixPath(self._plan.path).name, ""}
+        skills = {path: PurePosixPath(difference.skill_of(path)).name for path in difference.paths}
+        paths = {path for path, skill in skills.items() if skill not in own}
+        if paths and (opened := opened_by(self._store, trial)):
+            read = {PurePosixPath(difference.skill_of(path)).name for path in opened.files}
+            paths -= difference.old.keys() - opened.files
+        else:
+            read = self._loaded(trial) if paths else set()
+            folders = {PurePosixPath(folder).name for folder in skill_folders(difference.old)}
+            read = read if read <= folders | own else folders  # one is not named after its folder
+        return {path: difference.new.get(path) for path in paths if skills[path] in read}
+
+    def _loaded(self, trial: Trial) -> set[str]:
+        harness = open_harness(self._plan.target)
+        if trace := stored_trace(self._store, trial, harness):
+            return set(trace.skills_loaded)
+        events = replay(self._store, trial, harness)
+        return {event.name for event in events if isinstance(event, SkillLoad) and event.loaded}
 
     def _between(self, old: str, new: str) -> _Difference:
         mentions = mentions_other_files(open_harness(self._plan.target).name)

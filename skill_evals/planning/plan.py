@@ -61,6 +61,8 @@ class Loan(Record, frozen=True):
     why: str = ""
     # The installed files that the case has opened in only some of its repeats.
     sometimes: tuple[str, ...] = ()
+    # Part of a trigger's keys, once another skill that it read on the way has changed.
+    detour: str = ""
 
 
 class PlannedArm(Record, frozen=True):
@@ -103,7 +105,12 @@ class PlannedCase(Record, frozen=True):
 
     def trial_key(self, arm: Arm, sample: Sample, repeat: int) -> str:
         lent = self.lent(arm, sample, repeat)
-        return lent.key if lent else self.arms[arm].spec.key(self.draw(sample), repeat)
+        return lent.key if lent else self.own_key(arm, sample, repeat)
+
+    def own_key(self, arm: Arm, sample: Sample, repeat: int) -> str:
+        draw = self.draw(sample)
+        loan = self.arms[arm].loan_in(draw)
+        return self.arms[arm].spec.key(draw + (loan.detour if loan else ""), repeat)
 
     def lent(self, arm: Arm, sample: Sample, repeat: int) -> Lent | None:
         loan = self.arms[arm].loan and self.arms[arm].loan_in(self.draw(sample))
@@ -208,7 +215,7 @@ class PlannedTrial(NamedTuple):
     @property
     def own_key(self) -> str:
         """Where a new trial is stored. `key` differs from it where one is borrowed."""
-        return self.spec.key(self.case.draw(self.plan.sample), self.repeat)
+        return self.case.own_key(self.arm, self.plan.sample, self.repeat)
 
     def look_up(self, store: Store) -> Lookup:
         if lent := self.case.lent(self.arm, self.plan.sample, self.repeat):

@@ -77,8 +77,8 @@ def beside(bench: Bench, baseline: Plan, plan: Plan) -> Plan:
 
 def unshared(baseline: Plan, plan: Plan) -> Plan:
     """The baseline without the trials that `plan` has too, such as triggers after a body edit."""
-    ours = {case.arms["with_skill"].spec.identity for case in plan.cases}
-    cases = (c for c in baseline.cases if c.arms["with_skill"].spec.identity not in ours)
+    ours = {case.own_key("with_skill", plan.sample, 1) for case in plan.cases}
+    cases = (c for c in baseline.cases if c.own_key("with_skill", plan.sample, 1) not in ours)
     return replace(baseline, cases=tuple(cases))
 
 

@@ -9,7 +9,8 @@ import pytest
 from inotify_simple import Event, INotify, flags
 
 from benchmarks import reuse_simulation
-from skill_evals_tests.author import BODY, POSITIVE
+from skill_evals.trials import opening
+from skill_evals_tests.author import BODY, NEGATIVE, POSITIVE
 from skill_evals_tests.scripted import CallTool, LoadSkill, ReadFile, Reply, Say, Shell, steps
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux says what was opened")
@@ -67,8 +68,8 @@ def crew(author):
     return author
 
 
-def in_turns(author, opening):
-    """A case opens spare.md in those of its trials, counted from 1, that `opening` gives it."""
+def in_turns(author, turns):
+    """A case opens spare.md in those of its trials, counted from 1, that `turns` gives it."""
     trials = Counter()
     follow(author, reading)
     usual = author.model.script
@@ -77,7 +78,7 @@ def in_turns(author, opening):
     def script(request):
         name = request.prompt.split()[-1]
         trials[name] += request.step == 0 and request.offers("greeter")
-        opens = request.step == 1 and trials[name] in opening.get(name, ())
+        opens = request.step == 1 and trials[name] in turns.get(name, ())
         return reading("spare")[0] if opens else usual(request)
 
     author.model.script = script
@@ -180,6 +181,53 @@ def test_a_siblings_body_counts_only_where_it_loaded_and_its_description_everywh
     assert due(crew) == {"bob": "opened other/SKILL.md"}
     crew.skill(name="other", description="Does everything.")
     assert len(due(crew)) == 7
+
+
+def guide(author, body):
+    """A sibling that loads first for a greeting, and sends the agent on if its body says so."""
+
+    def script(request):
+        if "Greet " not in request.prompt:
+            return Say("Sorted")
+        onward = LoadSkill("greeter") if "Go on" in request.text else Say("Hello")
+        return steps(LoadSkill("guide"), onward)(request)
+
+    author.configure(targets=["api"], runs=2, siblings=True)
+    author.skill([POSITIVE, NEGATIVE])
+    author.skill(name="guide", description="Says which skill to use.", body=body)
+    author.model.script = script
+
+
+@pytest.mark.parametrize("is_watched", [True, False])
+def test_a_trigger_runs_again_when_a_sibling_that_sent_it_on_changes(
+    author, monkeypatch, is_watched
+):
+    if not is_watched:
+        monkeypatch.delitem(opening.START_UP, "api")
+    guide(author, "Go on.")
+    first = author.run()
+    assert first.exit_code == 0
+    author.skill(body="Its own body is never read.")
+    assert due(author) == {}
+
+    guide(author, "Stop.")
+    assert due(author) == {"hello": "read guide/SKILL.md on the way"}
+    ran = author.run()
+    assert (ran.exit_code, launched(ran)) == (1, {"cook": 2})
+    assert author.run().requests == []
+    guide(author, "Go on.")
+    assert author.run().evaluation == first.evaluation
+
+
+def test_a_baseline_gets_its_own_trigger_once_a_trial_has_shown_what_it_reads(author):
+    guide(author, "Go on.")
+    author.run()
+    guide(author, "Stop.")
+    ran = author.run("--baseline", "previous", "--fresh")
+    assert launched(ran) == {"cook": 4, "numbers": 2}
+    [hello] = [one for one in ran.evaluation["baseline"]["cases"] if one["case"] == "hello"]
+    assert (hello["before"], hello["after"]) == (1, 0)
+    assert author.run("--baseline", "previous").requests == []
 
 
 def test_cases_that_open_a_file_only_sometimes_bring_all_the_others_with_them(crew):
