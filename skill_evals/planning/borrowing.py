@@ -1,7 +1,8 @@
 """Reuses the trials of another version, where they opened nothing that differs from today's.
 
 Each case and arm has one lender: the nearest version that has trials of it, chosen without a look
-at what they did. The choice is stored when the plan starts to run, and is never made again.
+at how they did. If all of those read a file that differs, it is the nearest that has today's file.
+The choice is stored when the plan starts to run, and is never made again.
 
 A trigger's key leaves out all bodies, so there the question is turned round: it gives up its trials
 if they read, on the way, a part of another skill that has changed.
@@ -269,11 +270,15 @@ class _Lending:
         by_place = cache(lambda name: {one.place: one for one in self._record(name).values()})
         for slot in slots:
             place = slot.place
-            for name in lenders[slot.record(slot.version)]:
-                drawn = by_place(name).get(place)
+            needed: set[str] = set()
+            for name, differing in lenders[slot.record(slot.version)]:
+                drawn = needed.isdisjoint(differing) and by_place(name).get(place)
                 if drawn and (offer := self._offer(drawn, slot.spec)):
                     offers[slot.case.id], used[name] = offer, slot
-                    break
+                    always = set.intersection(*map(set, offer.reach)) - {""}
+                    if needed or offer.changed or not always:
+                        break
+                    needed = always
         # The rule is the suite's, whichever of its cases were asked for.
         planned = {case.id for case in self._plan.cases}
         for name, slot in used.items():
@@ -305,15 +310,15 @@ class _Lending:
                 loans[slot.name] = None if loan == Loan(slot.name) else loan
         return loans
 
-    def _lenders(self, slot: _Slot) -> list[str]:
-        """Their records: by the fewest files that differ, and then the oldest first."""
+    def _lenders(self, slot: _Slot) -> list[tuple[str, set[str]]]:
+        """Their records and the files that differ: the fewest first, and then the oldest."""
         found, others = [], list(filter(slot.may_borrow_from, self._versions(slot.shelf)))
         for version in others[-MOST_VERSIONS:]:
             with suppress(LostBlobError):
                 difference = self._differences.between(version.tree, slot.spec.installed)
                 if not difference.reaches_all:
-                    found.append((len(difference.paths), slot.record(version)))
-        return [name for _, name in sorted(found, key=lambda one: one[0])]
+                    found.append((slot.record(version), difference.paths))
+        return sorted(found, key=lambda one: len(one[1]))
 
     def _offer(self, drawn: Drawn, spec: TrialSpec) -> _Offer | None:
         lent, reach = [], []

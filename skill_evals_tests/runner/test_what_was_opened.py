@@ -97,6 +97,12 @@ def test_each_edit_of_a_chain_reruns_one_case_and_going_back_is_free(crew):
     edit(crew, "greeter/references/bob.md")
     assert launched(third := crew.run()) == {"bob": 1}
     assert crew.run().evaluation == third.evaluation
+    edit(crew, "greeter/references/ada.md", "About ada.")
+    assert [crew.run().trials(name) for name in NAMES[:2]] == [
+        first.trials("ada"),
+        third.trials("bob"),
+    ]
+    edit(crew, "greeter/references/ada.md", "BROKEN")
     edit(crew, "greeter/references/bob.md", "About bob.")
     assert crew.run().evaluation == second.evaluation
     edit(crew, "greeter/references/ada.md", "About ada.")
