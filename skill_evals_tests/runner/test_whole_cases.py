@@ -104,7 +104,7 @@ def test_siblings_are_in_both_arms_and_the_table_says_who_took_each_prompt(autho
         return sorted(step["case"] for step in plan["steps"] if step["action"] == "run")
 
     author.skill(name="galley", description="Anything about the cook.", body="Fry it.")
-    assert to_run() == ["ada", "ada"]
+    assert set(to_run()) - {"ada"} == {"hello"}  # the task too, where opens are not seen
     author.skill(name="galley", description="Only recipes.", body="Fry it.")
     assert to_run() == ["ada", "ada", "hello", "sort"]
 
