@@ -200,6 +200,12 @@ def _cell(evaluation: Evaluation) -> str:
     lift = f" {text.points(evaluation.lift.estimate)}" if evaluation.lift else ""
     if evaluation.preference and evaluation.preference.rate:
         lift += f", wins {text.percent(evaluation.preference.rate.estimate)}"
+    if (change := evaluation.comparison) and "worse" in (
+        change.tasks,
+        change.triggers,
+        *(case.change for case in change.cases),
+    ):
+        lift += ", worse than the baseline"
     mark = {0: "✓", 1: "✗"}.get(evaluation.exit_status, "?")
     return f"{click.style(mark, fg=_GATES[evaluation.exit_status][1])} {_verdict(evaluation)}{lift}"
 

@@ -105,6 +105,16 @@ def test_several_targets_get_a_matrix_and_are_then_compared():
     assert "✓ helps +100 claude:sonnet triage across" in shown(none, evaluate(*HELPS))
 
 
+def test_the_matrix_says_that_a_skill_which_still_helps_got_worse():
+    fell = evaluate(
+        *tasks(5, "pf pf pf", "ff ff ff"),
+        version="v2",
+        target="codex",
+        baseline=measure(*tasks(5, "pp pp pp"), target="codex"),
+    )
+    assert "✗ helps +50, worse than the baseline ✓ helps +100 " in shown(fell, evaluate(*HELPS))
+
+
 def test_a_large_failing_suite_stays_short():
     assert len(render([evaluate(*tasks(200, "f f f", "p p p"))]).splitlines()) < 40
 
