@@ -136,7 +136,7 @@ def read_task(folder: Path) -> Suite:
 def _read(subject: Skill) -> Suite:
     folder, source = subject.folder, subject.folder / "task.toml"
     try:
-        config = convert(tomllib.loads(read_text(source)), _Config, "task.toml")
+        config = convert(tomllib.loads(read_text(source)), _Config, str(source))
     except tomllib.TOMLDecodeError as error:
         raise DocumentError(source, f"not valid TOML: {error}") from error
     subject = _with_skills(subject)

@@ -15,6 +15,7 @@ from msgspec.structs import asdict, replace
 
 from skill_evals.cases.folders import exists, texts
 from skill_evals.cases.frontmatter import Page, read_page
+from skill_evals.cases.harbor import is_task
 from skill_evals.cases.model import Case, Problem, Skill, Suite, Taken
 from skill_evals.cases.skills import skill_file
 from skill_evals.cases.written import Severity, problem, quoted
@@ -246,7 +247,7 @@ def _references(skill: Skill) -> dict[str, str]:
 
 def _eval_problems(suite: Suite, runs: int) -> Iterator[Problem]:
     if not suite.cases:
-        if not suite.has_error:
+        if not (suite.has_error or is_task(suite.skill.folder)):
             yield _NO_EVALS
         return
     tasks = [case for case in suite.cases if case.kind == "task"]

@@ -39,7 +39,7 @@ def _case_json(case: Case, suite: Suite) -> dict[str, Any]:
         "kind": case.kind,
         "prompt": case.prompt,
         "should_trigger": case.should_trigger,
-        "checks": list(map(asdict, case.checks)),
+        "checks": [asdict(c) | {"files": [file.path for file in c.files]} for c in case.checks],
         "source": os.path.relpath(case.source, suite.skill.folder),
         "files": [file.path for file in case.files],
         "follow_ups": case.follow_ups,
