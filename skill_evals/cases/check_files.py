@@ -33,7 +33,9 @@ MOST_BYTES = 100_000_000
 _LARGEST_SCRIPT = 1 << 20
 _PATH = lazy(r"(?<![\w.$}~/-])(?:\$\{?\w+\}?|[\w.~@+-]*)(?:/[\w.@+-]+)+")
 _WRITTEN_OR_TESTED = lazy(r"""(?:>|(?:test|\[|!) -[efsdx])\s*["']?$""")
-_FOR_COMPARING = lazy(r"(?i)^references/|schema|expected|golden")
+_FOR_COMPARING = lazy(r"(?i)^references/|schema")
+# Found even where it is not installed with the skill.
+EXPECTED = lazy(r"(?i)expected|golden")
 # What an agent may write or build without being told its name.
 _USUAL = lazy(
     r"(.*/)?(main|app|index|server|manage|setup|cli|run|gradlew|mvnw|configure|a\.out|test\w*)"
@@ -162,7 +164,13 @@ class CheckFiles:
             bases = () if is_output else (skill, here.parent, here, self._root)
             places = [base / path for base in bases]
         elif not is_run:
-            places = [skill / path] if path in self._own and _FOR_COMPARING.search(path) else []
+            is_held = path in self._own or (
+                self._skill.subject == "skill" and is_file(skill / path)
+            )
+            is_for_comparing = path in self._own and _FOR_COMPARING.search(path)
+            places = (
+                [skill / path] if is_for_comparing or (is_held and EXPECTED.search(path)) else []
+            )
         elif CHECKER.search(posixpath.basename(path)):
             places = [base / path for base in (here, skill, here.parent, self._root)]
         else:

@@ -247,7 +247,7 @@ def _read_suite(page: Path, bare: Skill, repository: Repository) -> Suite:
     assembly = Assembly(page.parent, repository, {state, *key})
     for file in files:
         assembly.add(file)
-    of_checks = {path for case in assembly.cases for path in files_of_checks(case)}
+    of_checks = set(files_of_checks(assembly.cases))
     key |= of_checks
     key |= {Path(str(file.source)) for case in assembly.cases for file in case.service_files}
     skill = _read(page, bare, {state, *key})

@@ -114,6 +114,8 @@ class Solution(Record, frozen=True):
     commands: tuple[str, ...] = ()
     files: tuple[InputFile, ...] = ()
     answer: str = ""
+    # The author's files that the commands name, which are there only while they run.
+    borrowed: tuple[InputFile, ...] = ()
 
 
 class Case(Record, frozen=True):
@@ -153,6 +155,7 @@ class Case(Record, frozen=True):
     # Where the subject has members: the one whose case this is, if any.
     member: str = ""
     solution: Solution | None = None
+    from_each: bool = False
 
 
 class Problem(Record, frozen=True):

@@ -15,10 +15,17 @@ from skill_evals.cases.folders import children, exists, is_file, real
 from skill_evals.cases.formats.detection import UNKNOWN
 from skill_evals.cases.formats.sentences import says_skill_loads
 from skill_evals.cases.model import Case, Check, Problem, Skill, Suite
-from skill_evals.cases.ownership import Evals, Repository, has_whole_cases
+from skill_evals.cases.ownership import Evals, Repository, has_whole_cases, tables_of
 from skill_evals.cases.service_cases import setup_warnings, with_services
 from skill_evals.cases.skills import is_results_folder, read_skill
-from skill_evals.cases.solutions import solution_sources, with_solution_files, withhold_solutions
+from skill_evals.cases.solutions import (
+    answers_in,
+    copies_of,
+    require_apart,
+    solution_sources,
+    with_solution_files,
+    withhold_solutions,
+)
 from skill_evals.cases.unread import passed_over
 from skill_evals.cases.written import EvalFile, Severity, WrittenCase, plain, problem, quoted
 from skill_evals.documents import DocumentError
@@ -62,7 +69,7 @@ def _read(folder: Path, repository: Repository) -> Suite:
     assembly = Assembly(folder, repository, {state, *key})
     for file in files:
         assembly.add(file)
-    of_checks = {path for case in assembly.cases for path in files_of_checks(case)}
+    of_checks = set(files_of_checks(assembly.cases))
     used = {file.source for case in assembly.cases for file in case.files} | of_checks
     used |= {real(part) for file in files for part in file.parts}
 
@@ -70,6 +77,7 @@ def _read(folder: Path, repository: Repository) -> Suite:
     key |= {Path(str(file.source)) for case in assembly.cases for file in case.service_files}
     skill = read_skill(folder, root, {state, *key})
     used |= set(CheckFiles(skill, root).sources(assembly.cases))
+    used |= answers_in(skill, assembly.cases, tables_of(files), root)
     if spare := answer_key.only_for_evals(skill, used):
         key |= set(spare)
         skill = read_skill(folder, root, {state, *key})
@@ -105,10 +113,10 @@ def is_for_evals(path: Path) -> bool:
     return bool(discovery.EVAL_FOLDER.fullmatch(path.name)) or is_results_folder(path)
 
 
-def files_of_checks(case: Case) -> Iterator[Path]:
-    """The Python functions and schemas that its checks are graded by, and its solution."""
-    yield from solution_sources([case])
-    for check in case.checks:
+def files_of_checks(cases: Sequence[Case]) -> Iterator[Path]:
+    """The Python functions and schemas that their checks are graded by, and their solutions."""
+    yield from solution_sources(cases)
+    for case, check in ((one, check) for one in cases for check in one.checks):
         if check.kind in ("python", "json_schema", "rubric"):
             given = check.params if isinstance(check.params, dict) else {"schema": check.params}
             name = str(given.get("function") or given.get("schema")).partition(":")[0]
@@ -176,10 +184,14 @@ class Assembly:
         if len(file.cases) > MAX_CASES:
             self._error(file.path, InputError(f"more than the limit of {MAX_CASES:,} cases"))
             return
-        finder = Finder(file.path, self._skill, self._name, self._root, self._hidden)
+        tables = tables_of([file])
+        hidden = {*self._hidden, *copies_of(tables)}
+        finder = Finder(file.path, self._skill, self._name, self._root, hidden)
         environments = EnvironmentReader(file.path, self._skill, self._root, self._hidden)
         try:
             require_within_limits(file, finder)
+            for table in tables:
+                require_apart(table, self._skill, "the table")
         except InputError as excess:
             self._error(file.path, excess)
             return

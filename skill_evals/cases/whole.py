@@ -127,7 +127,7 @@ class Whole:
             used = {file.source for case in assembly.cases for file in case.files}
             problems += (*file_problems(folder, files, evals, used), *assembly.problems)
             problems += self._own_problems(assembly.cases)
-        key |= {path for case in assembly.cases for path in files_of_checks(case)}
+        key |= set(files_of_checks(assembly.cases))
         key |= {Path(str(file.source)) for case in assembly.cases for file in case.service_files}
         key |= set(self._scripts_of_checks(assembly.cases))
 

@@ -1,17 +1,20 @@
 """A trial with no agent: a solution, or nothing, is played in its place and graded as it would be.
 Neither the trial nor its grades are kept."""
 
+import os
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, NoReturn
 
 import msgspec
 from msgspec.structs import replace
 
-from skill_evals.cases.model import Solution
+from skill_evals.cases.model import InputFile, Solution
 from skill_evals.errors import InputError, SetupError
 from skill_evals.grading.base import Evidence, no_box
 from skill_evals.grading.registry import build_check, check_types
@@ -40,6 +43,8 @@ NO_ANSWER = "…"
 # `run` waits this long to learn what doing nothing scores. Slower tasks go on beside the trials.
 PATIENCE_SECONDS = 1.0
 IDLE_HINT = "add a check that needs the work, or `solution: nothing` if that is its point"
+# The time that a borrowed file is given, by which a write to it shows.
+_UNTOUCHED = 1_000_000_000
 
 ON_THE_ANSWER = ("answer_contains", "answer_matches")
 ON_FILES = (
@@ -59,11 +64,15 @@ class _Understudy(Harness):
     name = "solution"
     free = True
     solution: Solution
-    lay_out: Callable[[Box], None]
+    lay_out: Callable[[Box, Iterable[InputFile]], None]
     seconds: float
 
     def run(self, job: Job, box: Box) -> Iterator[bytes]:
-        self.lay_out(box)
+        self.lay_out(box, self.solution.files)
+        lent = [f for f in self.solution.borrowed if not os.path.lexists(box.workspace / f.path)]
+        self.lay_out(box, lent)
+        for file in lent:
+            os.utime(box.workspace / file.path, (_UNTOUCHED, _UNTOUCHED))
         for number, command in enumerate(self.solution.commands):
             yield encode(ToolCall(str(number), "shell", "shell", 1, command=command))
             ended = box.run_command(command, self.seconds)
@@ -71,7 +80,19 @@ class _Understudy(Harness):
             yield encode(ToolResult(str(number), ended.output, failed, exit_code=ended.exit_code))
             if failed:
                 break
+        self._take_back(box, [file.path for file in lent])
         yield encode(Finished(self.solution.answer or NO_ANSWER))
+
+    def _take_back(self, box: Box, lent: Sequence[str]) -> None:
+        """Those that no command wrote to. From inside, since a command may have left links."""
+        untouched = []
+        for path in lent:
+            with suppress(OSError):
+                untouched += [path] * ((box.workspace / path).lstat().st_mtime == _UNTOUCHED)
+        if untouched:
+            folders = sorted({str(up) for path in untouched for up in Path(path).parents[:-1]})
+            command = f"rm -f -- {shlex.join(untouched)}; rmdir -- {shlex.join(folders[::-1])}"
+            box.run_command(command, self.seconds)
 
     def reader(self) -> Reader:
         return _Echo()
@@ -116,13 +137,15 @@ def rehearse(bench: Bench, plan: Plan, case: PlannedCase, solution: Solution) ->
     stage = replace(given.stage, user=None, services=services)
     spec = replace(given, stage=stage, prompts=given.prompts[:1], invoked=False)
     secrets = bench.secrets(stage)
-    files = {
-        f.path: Entry(store.put_blob(f.read()), 0, executable=f.executable) for f in solution.files
-    }
+
+    def lay_out(box: Box, files: Iterable[InputFile]) -> None:
+        tree = {f.path: Entry(store.put_blob(f.read()), 0, executable=f.executable) for f in files}
+        workspace.unpack(store, tree, box.workspace, secrets)
+
     shelf = {"skills_folder": bench.targets.harness(plan.target).skills_folder}
     player: _Understudy = type("Understudy", (_Understudy,), shelf)(Target(_Understudy.name))
     player.solution, player.seconds = solution, spec.limits.seconds
-    player.lay_out = lambda box: workspace.unpack(store, files, box.workspace, secrets)
+    player.lay_out = lay_out
     sandbox = bench.environments.added(bench.sandbox(plan), stage.environment)
     try:
         with bench.served_box(plan, stage, secrets, network=stage.network) as box:

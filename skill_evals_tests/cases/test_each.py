@@ -218,3 +218,27 @@ def test_a_long_suite_is_folded_in_the_report(author):
     assert regex.search(
         r"<summary>\d+ more that did not always pass", Path("page.html").read_text()
     )
+
+
+def test_the_skill_is_installed_without_expected_files_or_a_tables_spreadsheet(author):
+    check = {"verify": "cmp out.txt expected/{{stem}}.txt"}
+    folder = author.skill([ROWS, PAGES | {"checks": [check]}])
+    for name in ("crew.csv", "Crew.xlsx", "crew.csv.bak", "expected/a.txt", "evals/pages/a.html"):
+        author.write(folder / name, "person,word\nAda,Ahoy\n")
+    [listed] = json.loads(author.cli("list", "--json").stdout)["skills"]
+    assert listed["files"] == ["SKILL.md"]
+    assert listed["cases"][1]["checks"][0]["files"] == ["expected/a.txt"]
+
+
+def test_a_folder_of_fixtures_brings_no_copy_of_the_table(author):
+    for name in ("crew.csv", "crew copy.csv", "crew.xlsx", "crew.pdf"):
+        author.write(f"skills/greeter/data/{name}", "person,word\nAda,Ahoy\n")
+    [case] = read(author, ROWS | {"each": "data/crew.csv", "fixture": "data"}).cases
+    assert [file.path for file in case.files] == ["crew.pdf"]
+
+
+def test_a_table_that_the_skill_needs_is_not_taken_from_it_in_silence(author):
+    author.write("skills/greeter/references/crew.csv", "person,word\nAda,Ahoy\n")
+    [error] = read(author, ROWS | {"each": "references/crew.csv"}).problems
+    assert error.severity == "error"
+    assert 'the table "crew.csv" is part of the skill' in error.message

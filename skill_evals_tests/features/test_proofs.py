@@ -138,3 +138,42 @@ def test_an_instruction_files_task_is_proved_too(author):
     author.write("AGENTS.md", "Every greeting starts with the word Ahoy.\n")
     author.write("AGENTS.EVAL.yaml", json.dumps([task("ada", [CARD], "echo Ahoy > card.txt")]))
     assert lint(author, "AGENTS.md")[1]["ada"]["outcome"] == "proved"
+
+
+def listed(author):
+    [skill] = json.loads(author.cli("list", "--json").stdout)["skills"]
+    return skill["files"], {case["id"]: case["files"] for case in skill["cases"]}
+
+
+@needs_sandbox
+def test_a_solutions_commands_borrow_the_authors_files_and_no_agent_gets_those(author):
+    commands = "sh solution/solve.sh; sh scripts/sign.sh; cp evals/end.txt answer.txt"
+    checks = [
+        {"file_matches": {"path": "card.txt", "pattern": r"Ahoy\s+Ada"}},
+        {"file_exists": "answer.txt"},
+        {"file_absent": "solution"},
+        {"clean_tree": ["card.txt", "answer.txt"]},
+    ]
+    folder = author.skill([task("ada", checks, commands)])
+    author.write(folder / "solution/solve.sh", 'cp "$(dirname "$0")/words.txt" card.txt')
+    author.write(folder / "scripts/sign.sh", "echo Ada >> card.txt")
+    for name in ("solution/words.txt", "evals/end.txt", "answer.txt"):
+        author.write(folder / name, "Ahoy\n")
+    assert lint(author)[1]["ada"]["outcome"] == "proved"
+    assert listed(author) == (["SKILL.md", "scripts/sign.sh"], {"ada": []})
+
+
+def test_a_solution_takes_no_input_from_a_case(author):
+    first = task("one", [CARD], {"fixture": "evals/written"})
+    second = task("two", [CARD], {"fixture": "evals/written"}, fixture="evals/written")
+    author.write(author.skill([first, second]) / "evals/written/card.txt", "Ahoy")
+    assert listed(author)[1] == {"one": [], "two": ["card.txt"]}
+
+
+@pytest.mark.parametrize("path", ["examples/card.txt", "cards/best.txt"])
+def test_a_solution_takes_no_file_from_the_skill(author, path):
+    solution = {"files": [{"path": "card.txt", "source": path}]}
+    folder = author.skill([task("ada", [CARD], solution)], body="Copy cards/best.txt.")
+    author.write(folder / path, "Ahoy")
+    assert "is part of the skill" in author.cli("list").stdout
+    assert listed(author)[0] == ["SKILL.md", path]

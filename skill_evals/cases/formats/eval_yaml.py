@@ -231,6 +231,7 @@ def _case(row: object, number: int, defaults: dict[str, Any], path: Path) -> Wri
 def _case_of_each(item: Item, path: Path) -> WrittenCase:
     case = _case(item.row, 0, {}, path)
     errors = tuple(InputError(f"{item.place}: {one.message}", one.hint) for one in case.errors)
+    case = replace(case, case=case.case and replace(case.case, from_each=True))
     return replace(case, errors=errors, warnings=(item.warning,) if item.warning else ())
 
 
