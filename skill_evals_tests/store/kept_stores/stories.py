@@ -12,7 +12,7 @@ from skill_evals_tests.author import BODY, JUDGED, NEGATIVE, POSITIVE, TASK, gre
 from skill_evals_tests.git import commit
 from skill_evals_tests.grading.made_documents import xlsx
 from skill_evals_tests.sandbox.packages import wheel
-from skill_evals_tests.scripted import Fail, Refuse, Reply, Say, Shell, WriteFile
+from skill_evals_tests.scripted import Fail, ReadFile, Refuse, Reply, Say, Shell, WriteFile
 
 CARD = {
     "name": "card",
@@ -180,4 +180,47 @@ def world(author, cli):
     return [(question, ()) for question in (QUESTIONS[0], verdicts, *QUESTIONS[2:6])]
 
 
-STORIES = {"0.1.0": a_day, "0.2.0": experiments, "0.3.0": faults, "0.4.0": world}
+def by_the_book(request):
+    """Loads the skill for a greeting, reads the notes on Ada for her, and does as it was told."""
+    if request.step == 1 and "Ada" in request.prompt and request.offers("greeter"):
+        return ReadFile(".agents/skills/greeter/references/ada.md")
+    return greeter(request)
+
+
+def set_ups(author, cli):
+    """A plugin whose reference and version change, taken whole and for routing; another
+    candidate, a second target and an instruction file."""
+    bo = TASK | {"name": "bo", "prompt": "Greet Bo", "solution": {"answer": "Ahoy"}}
+    bo |= {"checks": [*TASK["checks"], {"verify": "test ! -e mess.txt"}]}
+    author.configure(targets=["api"], runs=2, jobs=1)
+    author.skill([TASK, bo, POSITIVE])
+    author.skill([NEGATIVE], name="parter", description="Takes leave.", body="Say fair winds.")
+    author.write("drafts/b/SKILL.md", "---\nname: greeter\ndescription: Greets.\n---\nBe brief.")
+    author.write("AGENTS.md", BODY)
+    author.write("AGENTS.EVAL.yaml", json.dumps({"cases": [TASK]}))
+    author.model.script = by_the_book
+    for version in ("1.0.0", "1.1.0"):
+        author.write(".claude-plugin/plugin.json", json.dumps({"name": "crew", "version": version}))
+        author.write("skills/greeter/references/ada.md", f"She has sailed since {version}.")
+        cli("run", "skills/greeter", "--json", exits=(0, 4))
+    asked = {
+        "skills/greeter --baseline ./drafts/b": ("trials",),
+        "skills/greeter --target api,api:claude-haiku-4-5": ("trials", "across_targets"),
+        "skills --whole": ("trials",),
+        "skills --routing": ("trials",),
+        "AGENTS.md": ("trials",),
+    }
+    commands = [(["run", *words.split(), "--json"], keys) for words, keys in asked.items()]
+    for command, _ in commands:
+        cli(*command, exits=(0, 4))
+    verdicts = "select skill, subject, target, verdict, lift from current_verdicts order by all"
+    return [*commands, (["sql", "--json", verdicts], ())]
+
+
+STORIES = {
+    "0.1.0": a_day,
+    "0.2.0": experiments,
+    "0.3.0": faults,
+    "0.4.0": world,
+    "0.5.0": set_ups,
+}

@@ -17,6 +17,7 @@ from skill_evals_tests.reports.html.test_report import trials
 from skill_evals_tests.store.kept_stores.stories import (
     PLAN_REAL_HARNESSES,
     STORIES,
+    by_the_book,
     in_a_world,
     script,
 )
@@ -190,3 +191,14 @@ def test_a_rerun_in_a_world_starts_no_agent_and_keeps_its_win_rate(author, kept)
     assert ran.json["trials"] == {"ran": 0, "reused": 4, "errors": 0}
     assert ran.evaluation["score"]["with_skill"] == 1
     assert ran.evaluation["preference"]["wins"] == 2
+
+
+@pytest.mark.needs("bwrap")
+@pytest.mark.parametrize("kept", ["0.5.0"], indirect=True)
+def test_its_trials_still_know_what_they_opened(author, kept):
+    author.model.script = by_the_book
+    author.write("skills/greeter/references/ada.md", "She has retired.")
+
+    ran = author.run("skills/greeter")
+
+    assert [request.prompt for request in ran.launches] == ["Greet Ada"] * 2
