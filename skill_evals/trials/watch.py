@@ -90,6 +90,8 @@ class Watch:
         self._prying: set[str] = set()
         self._loaded = False
         self._awaited = set(spec.awaited or [spec.skill])
+        # When the signs of life began that have come since the last event.
+        self._arriving_since: float | None = None
         self.replied = False
         self.ended = False
         self.seconds = self.silence = 0.0
@@ -103,6 +105,10 @@ class Watch:
             for event in events:
                 self._see(event)
             self._silences.see(events, counts=self._retrying_since is None)
+            if events or self._arriving_since is None:
+                self._arriving_since = None if events else self._elapsed
+            elif provider_hung(self._elapsed - self._arriving_since, self._spec.limits.seconds):
+                self.replied = True  # too long for a harness's start: it is an endless reply
             budget = self._spec.limits.turns
             spent = len(self._call_numbers) >= budget and not self._unsettled
             if self._spec.kind == "trigger" and spent:

@@ -32,10 +32,12 @@ def test_a_provider_that_answers_once_and_hangs_is_an_error_that_a_rerun_fills_i
 
 
 @pytest.mark.needs("bwrap")
-@pytest.mark.parametrize("reply", [Shell("sleep 60"), Trickle()])
-def test_an_agent_whose_command_hangs_or_whose_reply_never_ends_still_fails(author, reply):
+@pytest.mark.parametrize(
+    "replies", [[Shell("true"), Shell("sleep 60")], [Shell("true"), Trickle()], [Trickle()]]
+)
+def test_an_agent_whose_command_hangs_or_whose_reply_never_ends_still_fails(author, replies):
     author.configure(targets=["api"], runs=1, retries=0, timeout=3)
-    author.model.script = steps(Shell("true"), reply)
+    author.model.script = steps(*replies)
     author.skill([TASK])
     assert author.run().evaluation["score"] == {"with_skill": 0, "without_skill": 0}
     assert author.run().requests == []
