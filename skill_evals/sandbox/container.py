@@ -17,6 +17,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from io import BytesIO
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING, Any
 
@@ -55,6 +56,12 @@ _STARTED = "/run/started"
 _LOGS = ("logs", "logs/agent", "logs/verifier", "logs/artifacts")
 _HEADER = ("mode", "uid", "gid", "mtime", "linkname")
 _IDLE = "sleep 2147483647"
+# Reads paths, each after what it is to be: a folder (d), anything else (f), or gone (x).
+# Docker copies no folder over a file, and no file over a folder.
+_MAKE_WAY = """while IFS= read -rd '' line; do
+    path=${line:1} is=f; [[ -d $path && ! -L $path ]] && is=d
+    if [[ ${line::1} != $is && ( -e $path || -L $path ) ]]; then printf '%s\\0' "$path"; fi
+done"""
 
 
 class ContainerBox(FolderBox):
@@ -88,6 +95,7 @@ class ContainerBox(FolderBox):
         self._placed[START] = folder / "start"
         self._mounted: list[str] = []
         self._volumes: list[str] = []
+        self._in_volumes: set[str] = set()  # at first, since Docker lists no changes there
         # The workspace's files that the container has, and the hashes of the skills' by path.
         self._copied: set[tuple[Path, int]] = set()
         self._skills: dict[str, int] = {}
@@ -129,13 +137,21 @@ class ContainerBox(FolderBox):
         leading = {str(above) for path in self._mounted for above in PurePosixPath(path).parents}
         changes = {p: how for p, how in changes.items() if not (ours.match(p) or p in leading)}
         entries, room = [], MOST_GATHERED
-        for top in _tops(changes | dict.fromkeys(whole, "A")):
+        gone = {path for path in self._in_volumes if not ours.match(path)}
+        tops = _tops(changes | dict.fromkeys(whole, "A"))
+        # Of a folder further up, only the owner and mode are needed.
+        for path in sorted(
+            {str(p) for top in tops for p in PurePosixPath(top).parents} & {*changes}
+        ):
+            entries += [self._keep(*first) for first in islice(self._read(path), 1)]
+        for top in tops:
             for path, member, content in self._read(top):
+                gone.discard(path)
                 if path in changes or (in_whole.match(path) and not ours.match(path)):
                     room -= member.size
                     if room >= 0:
                         entries.append(self._keep(path, member, content))
-        deleted = [path for path, how in changes.items() if how == "D"]
+        deleted = [path for path, how in changes.items() if how == "D"] + sorted(gone)
         index = {"entries": entries, "deleted": deleted, "running": running, "cut": room < 0}
         (self.workspace / INDEX).parent.mkdir(exist_ok=True)
         (self.workspace / INDEX).write_text(json.dumps(index))
@@ -200,16 +216,19 @@ class ContainerBox(FolderBox):
         self._name = self._stack.enter_context(opened)
         docker.ask("start", self._name)
         if not (self.workspace / INDEX).exists():
+            self._in_volumes = {path for top in self._volumes for path, _, _ in self._read(top)}
             self._copy_in([*_logs(), *self._installed_skills()])
             return
         index = json.loads((self.workspace / INDEX).read_bytes())
         self._user = self._wanted.checks_user
-        if index["deleted"]:
-            listed = self._new_start() / "deleted"
-            listed.write_bytes(os.fsencode("\0".join(index["deleted"])))
-            gone = f"xargs -0 rm -rf -- < {START}/{listed.parent.name}/deleted"
-            docker.ask("exec", "--user=0", "--workdir=/", self._name, "bash", "-c", gone)
-        self._copy_in([*_logs(), *map(self._restored, index["entries"])])
+        kept = [self._restored(one) for one in index["entries"] if one["path"][1:] not in _LOGS]
+        lines = [f"{'d' if header.isdir() else 'f'}/{header.name}\0" for header, _ in kept]
+        lines += [f"x{path}\0" for path in index["deleted"]]
+        listed = self._new_start() / "paths"
+        listed.write_bytes(os.fsencode("".join(lines)))
+        clear = f"{_MAKE_WAY} < {START}/{listed.parent.name}/paths | xargs -0 rm -rf --"
+        docker.ask("exec", "--user=0", "--workdir=/", self._name, "bash", "-c", clear)
+        self._copy_in([*_logs(), *kept])
 
     def _installed_skills(self) -> Iterator[tuple["TarInfo", Path | bytes]]:
         """Where the Dockerfile would have had them, and where the harness looks."""

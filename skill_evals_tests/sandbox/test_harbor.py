@@ -2,7 +2,7 @@
 
 import pytest
 
-from skill_evals_tests.cases.test_harbor import PAGE, write_task
+from skill_evals_tests.cases.test_harbor import PAGE, RECIPE, write_task
 from skill_evals_tests.sandbox.engine import running_engine
 from skill_evals_tests.scripted import ReadFile, Say, Shell, WriteFile, steps
 
@@ -66,6 +66,18 @@ def test_a_task_is_verified_on_all_that_the_agent_left_and_again_from_the_store(
 
     author.write(task / "environment/skills/tide_table/SKILL.md", f"{PAGE}More.\n")
     assert [bool(r.offers("tide-table")) for r in author.run(task).launches] == [True]
+
+
+def test_the_verifier_sees_what_became_of_the_images_own_folders(author, engine):
+    made = "RUN mkdir -p /app/a /v /up/in && : > /v/old\nVOLUME /v\n"
+    work = "rm -r a draft /v/old; : > a; mkdir draft; rm -r /up; mkdir -m 700 /up; mkdir /up/in"
+    author.model.script = steps(Shell(f"{work}; : > /up/in/new"), Say("Done."))
+    verifier = "[ -f a -a -d draft -a ! -e /v/old ] && ls -ld /up | grep drwx--\n"
+    verifier += "echo $(( $? == 0 )) > /logs/verifier/reward.txt"
+
+    ran = author.run(write_task(author, dockerfile=RECIPE + made, verifier=verifier))
+
+    assert ran.evaluation["score"] == {"with_skill": 1.0, "without_skill": 1.0}, shown(author, ran)
 
 
 def test_claude_code_works_as_root_in_the_tasks_own_folders(author, engine):
