@@ -6,11 +6,13 @@ import posixpath
 import re
 import shlex
 import tomllib
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from io import BytesIO
-from pathlib import Path
+from itertools import count
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
 from msgspec import Meta, field
@@ -46,6 +48,7 @@ from skill_evals.shipped import manual
 
 _CANARY = lazy(r"(?i)\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n)*(?:[ \t]*\n)*")
 _VARIABLE = lazy(r"\$\{(\w+)(?::-(.*))?\}")
+_COPYING = lazy(r"(?:^|[;&]|\bthen)\s*(?:cp|mv)\s+([^;&|<>]+?)\s*(?=$|[;&|]|\d?>)")
 _MEGABYTES = {"G": 1024, "M": 1, "K": 1 / 1024}
 
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
@@ -190,7 +193,7 @@ def _with_skills(subject: Skill) -> Skill:
     # Scripts know a skill by its folder, which need not be its name, and use the files beside it.
     with tarfile.open(fileobj=(packed := BytesIO()), mode="w") as archive:
         for file in _files(shelf, subject.folder / "environment"):
-            header, content = tarfile.TarInfo(file.path), file.read()
+            header, content = tarfile.TarInfo(file.path), _runnable(file).read()
             header.size, header.mode = len(content), 0o755 if file.executable else 0o644
             archive.addfile(header, BytesIO(content))
     files = [replace(f, path=f"skills/{one.name}/{f.path}") for one in members for f in one.files]
@@ -272,8 +275,10 @@ def _is_copied(path: str, glob: str) -> bool:
 
 def _without_skills(dockerfile: str) -> tuple[str, tuple[tuple[str, str], ...]]:
     """The Dockerfile without its copies of single skills, whose names the control must not see;
-    and what of the skills its last stage copies, with the place."""
+    and what of the skills its last stage would hold, with the place."""
     copies: list[tuple[str, str]] = []
+    stages: dict[str, list[tuple[str, str]]] = {}
+    numbers = map(str, count())
     workdir, variables = "/", dict[str, str]()
 
     def placed(path: str) -> str:
@@ -282,10 +287,23 @@ def _without_skills(dockerfile: str) -> tuple[str, tuple[tuple[str, str], ...]]:
         return posixpath.normpath(posixpath.join(workdir, path)).rstrip("/") + "/" * is_folder
 
     def rewritten(found: re.Match[str]) -> str:
-        nonlocal workdir
+        nonlocal workdir, copies
         verb, flags, words = found[1].upper(), found[2], _words(found[3])
-        if verb == "FROM":
-            workdir, copies[:] = "/", []
+        if verb == "FROM" and words:
+            workdir, copies = "/", [*stages.get(words[0].lower(), ())]
+            stages.update(dict.fromkeys((next(numbers), *map(str.lower, words[2:])), copies))
+        elif verb == "COPY" and (stage := re.search(r"--from=(\S+)", flags)):
+            for word in words[:-1]:
+                source = posixpath.join("/", word)
+                copies += _copied_on(stages.get(stage[1].lower(), ()), source, placed(words[-1]))
+        elif verb == "RUN":
+            for arguments in _COPYING.findall(re.sub(r"\\[ \t]*\n", " ", found[3])):
+                paths = [placed(word) for word in _words(arguments) if word[:1] != "-"]
+                for source in paths[:-1]:
+                    # Into a folder, a source goes under its own name, unless it means its contents.
+                    is_named = paths[-1].endswith("/") and not source.endswith(("/", "/*"))
+                    target = paths[-1] + posixpath.basename(source) * is_named
+                    copies += _copied_on(copies, source, target)
         elif verb == "WORKDIR" and words:
             workdir = placed(words[0]) or "/"
         elif verb in ("ENV", "ARG"):
@@ -306,6 +324,18 @@ def _without_skills(dockerfile: str) -> tuple[str, tuple[tuple[str, str], ...]]:
 
     instruction = r"(?m)^[ \t]*([A-Za-z]+)[ \t]+((?:--\S+[ \t]+)*)((?:.*\\[ \t]*\n)*.*)"
     return re.sub(instruction, rewritten, dockerfile), tuple(copies)
+
+
+def _copied_on(copies: Sequence[tuple[str, str]], source: str, to: str) -> list[tuple[str, str]]:
+    """Where the skills also are, once what `source` holds is copied to `to`."""
+    origin, found = PurePosixPath(source.removesuffix("*")), []
+    for inner, place in copies:
+        if PurePosixPath(place).is_relative_to(origin):
+            below = PurePosixPath(place).relative_to(origin)
+            found.append((inner, str(to / below) + "/" * place.endswith("/")))
+        elif origin.is_relative_to(place):
+            found.append((str(inner / origin.relative_to(place)), to))
+    return found
 
 
 def _words(arguments: str) -> list[str]:
@@ -330,8 +360,16 @@ def _scripts(task: Path, name: str, main: str) -> Sequence[InputFile]:
     if not is_file(task / name / main):
         return ()
     script = InputFile(main, read_text(task / name / main).replace("\r\n", "\n").encode(), True)
-    others = (file for file in _files(task / name, task) if file.path != main)
+    others = (_runnable(file) for file in _files(task / name, task) if file.path != main)
     return [replace(file, path=f"{name}/{file.path}") for file in (script, *others)]
+
+
+def _runnable(file: InputFile) -> InputFile:
+    """A script saved on Windows fails in a shell. Data keeps its line ends."""
+    content = file.read().removeprefix(BOM_UTF8)
+    if not (file.path.endswith((".sh", ".bash")) or content.startswith(b"#!")) or b"\0" in content:
+        return file
+    return InputFile(file.path, content.replace(b"\r\n", b"\n"), file.executable)
 
 
 def _solution(task: Path, env: dict[str, str]) -> Solution | None:

@@ -56,8 +56,12 @@ def test_a_task_is_one_case_for_all_of_its_skills(author):
 
 def test_a_task_saved_on_windows_is_the_same_task(author):
     task = write_task(author, verifier="#!/bin/bash\ntrue\n")
+    author.write(task / "tests/more.sh", "set -e\n")
+    (task / "tests/rows.csv").write_bytes(b"a\r\n")
     clean = read_task(task).cases
-    for path in ("task.toml", "instruction.md", "environment/Dockerfile", "tests/test.sh"):
+    assert b"a\r\n" in [file.content for file in clean[0].checks[0].files]
+    scripts = "tests/test.sh", "tests/more.sh"
+    for path in ("task.toml", "instruction.md", "environment/Dockerfile", *scripts):
         (task / path).write_bytes(
             b"\xef\xbb\xbf" + (task / path).read_bytes().replace(b"\n", b"\r\n")
         )
@@ -71,6 +75,10 @@ def test_a_task_saved_on_windows_is_the_same_task(author):
         ("copy --chown=1 ./skill[s] \\\n  ./lib/", [[".", "/app/lib/"]]),
         ("COPY . .", [[".", "/app/skills"]]),
         ('ENV TO=/x\nCOPY ["draft", "skills/tide_table", "$TO/"]', [["tide_table", "/x/"]]),
+        ("COPY skills /a/s\nFROM x AS b\nCOPY --from=0 /a /b\nFROM b", [[".", "/b/s"]]),
+        ("COPY skills /s\nRUN true && \\\n cp -r /s/* /t/; true", [[".", "/s"], [".", "/t"]]),
+        ("COPY skills /s\nRUN cp -r /s /t/ 2>/dev/null", [[".", "/s"], [".", "/t/s"]]),
+        ("COPY skills /s\nRUN mv /s/one two", [[".", "/s"], ["one", "/app/two"]]),
     ],
 )
 def test_the_image_has_no_skill_however_the_dockerfile_copies_them(author, line, places):
