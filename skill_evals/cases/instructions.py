@@ -16,7 +16,7 @@ from skill_evals.cases.model import Case, InputFile, Problem, Skill, Suite
 from skill_evals.cases.ownership import Repository
 from skill_evals.cases.skills import is_credential
 from skill_evals.cases.suite import Assembly, files_of_checks
-from skill_evals.cases.written import EvalFile, problem, quoted
+from skill_evals.cases.written import EvalFile, problem, quoted, unreadable
 from skill_evals.documents import DocumentError, read_bytes, read_text
 from skill_evals.errors import InputError
 from skill_evals.settings import Project
@@ -120,12 +120,8 @@ def read_instruction_suite(page: Path, repository: Repository) -> Suite:
     bare = _bare(page, repository.root, repository.project)
     try:
         return _read_suite(page, bare, repository)
-    except DocumentError as error:
-        fault = problem("error", bare.folder, Path(str(error.where)), error.cause, error.hint)
-    except InputError as error:
-        fault = problem("error", bare.folder, page, error.message, error.hint)
-    except OSError as error:
-        fault = problem("error", bare.folder, Path(error.filename or page), str(error.strerror))
+    except (InputError, OSError) as error:
+        fault = unreadable(error, bare.folder, page)
     return Suite(bare, (), (fault,))
 
 

@@ -27,8 +27,15 @@ from skill_evals.cases.solutions import (
     withhold_solutions,
 )
 from skill_evals.cases.unread import passed_over
-from skill_evals.cases.written import EvalFile, Severity, WrittenCase, plain, problem, quoted
-from skill_evals.documents import DocumentError
+from skill_evals.cases.written import (
+    EvalFile,
+    Severity,
+    WrittenCase,
+    plain,
+    problem,
+    quoted,
+    unreadable,
+)
 from skill_evals.errors import InputError
 from skill_evals.records import digest
 from skill_evals.settings import CONFIG_NAME
@@ -41,12 +48,8 @@ def read_suite(folder: Path, repository: Repository) -> Suite:
     """Never raises for what is in the skill. Its checks are as written, and not yet validated."""
     try:
         return _read(folder, repository)
-    except DocumentError as error:
-        fault = problem("error", folder, Path(str(error.where)), error.cause, error.hint)
-    except InputError as error:
-        fault = problem("error", folder, folder, error.message, error.hint)
-    except OSError as error:
-        fault = problem("error", folder, Path(error.filename or folder), str(error.strerror))
+    except (InputError, OSError) as error:
+        fault = unreadable(error, folder, folder)
     return Suite(Skill(repository.name(folder), folder, "", {}, "", ()), (), (fault,))
 
 

@@ -22,8 +22,8 @@ from skill_evals.cases.suite import (
     is_for_evals,
     main_file_first,
 )
-from skill_evals.cases.written import problem, quoted
-from skill_evals.documents import DocumentError, read_json
+from skill_evals.cases.written import problem, quoted, unreadable
+from skill_evals.documents import read_json
 from skill_evals.errors import InputError
 
 _COMPONENTS = ("commands", "agents", "hooks", ".claude-plugin")
@@ -71,12 +71,8 @@ class Whole:
         folder = self._folder
         try:
             return self._read()
-        except DocumentError as error:
-            fault = problem("error", folder, Path(str(error.where)), error.cause, error.hint)
-        except InputError as error:
-            fault = problem("error", folder, folder, error.message, error.hint)
-        except OSError as error:
-            fault = problem("error", folder, Path(error.filename or folder), str(error.strerror))
+        except (InputError, OSError) as error:
+            fault = unreadable(error, folder, folder)
         self._suites = []
         return Suite(self._skill((), None, ()), (), (fault,))
 

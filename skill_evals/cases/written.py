@@ -8,6 +8,7 @@ from typing import Literal
 
 from skill_evals.cases.environment import WrittenEnvironment
 from skill_evals.cases.model import Case, Problem
+from skill_evals.documents import DocumentError
 from skill_evals.errors import InputError
 from skill_evals.records import Record
 
@@ -47,6 +48,15 @@ class EvalFile(Record, frozen=True):
     unread: str = ""
     error: InputError | None = None
     warnings: tuple[str, ...] = ()
+
+
+def unreadable(error: InputError | OSError, folder: Path, subject: Path) -> Problem:
+    """What kept a subject from being read, at the file that the error names, if any."""
+    if isinstance(error, DocumentError):
+        return problem("error", folder, Path(str(error.where)), error.cause, error.hint)
+    if isinstance(error, InputError):
+        return problem("error", folder, subject, error.message, error.hint)
+    return problem("error", folder, Path(error.filename or subject), str(error.strerror))
 
 
 def problem(
