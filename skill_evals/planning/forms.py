@@ -129,8 +129,13 @@ class Forms:
     ) -> InputFile:
         """`folder` is where it was read from, if it has been read already."""
         is_stray = file.executable and not (keep_mode or _is_program(file))
+        is_untracked = False
+        place = _place(file, folder) if file.executable and not is_stray else None
+        if place and self._checkouts.hides_modes(place):
+            bit = self._checkouts.committed_bit(place)
+            is_stray, is_untracked = bit is False, bit is None
         has_crlf = self._checkouts.may_have_crlf(file.source)
-        if not (is_stray or has_crlf):
+        if not (is_stray or is_untracked or has_crlf):
             return file
         content = _content(file.source)
         if content is None:
@@ -145,6 +150,8 @@ class Forms:
         forms = list(product(contents, modes))
         known = (one for one in forms[:-1] if self._knows(_mark(_hash(one[0], secrets), one[1])))
         chosen, executable = next(known, forms[-1])
+        if is_untracked:  # git will commit it without its bit
+            self._note(_mark(_hash(chosen, secrets), executable))
         return InputFile(file.path, file.source if chosen is content else chosen, executable)
 
     def _large(self, file: InputFile, *, is_stray: bool) -> InputFile:

@@ -1,10 +1,11 @@
-"""Asks git whether a file's CRLF is its author's, or was put there by a checkout."""
+"""Asks git whether a file's CRLF or executable bit is its author's, or its checkout's."""
 
 import os
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from skill_evals.cases.folders import is_file
 from skill_evals.errors import SetupError
 from skill_evals.git import git
 
@@ -18,11 +19,11 @@ class Checkouts:
 
     def __init__(self) -> None:
         self._converts, self._converted = cache(_converts), cache(_converted)
-        self.may_have_crlf = cache(_may_have_crlf)
+        self.may_have_crlf, self._bits = cache(_may_have_crlf), cache(_bits)
 
     def converted(self, path: Path) -> bool:
         """Of a file that has CRLF. Outside a repository, or untracked, nothing can tell."""
-        root = next((above for above in path.parents if os.path.lexists(above / ".git")), None)
+        root = _root(path)
         if root is None or not self._converts(root):
             return False
         # Git reads each file that it lists, so it gets a shelf of skills or else one folder.
@@ -30,6 +31,28 @@ class Checkouts:
         if shelf := next((above for above in inside if above.name == "skills"), None):
             return path in self._converted(shelf, ".")
         return path in self._converted(path.parent, ":(glob)*")
+
+    def hides_modes(self, path: Path) -> bool:
+        """Every file looks executable, even git's own, as on a Windows drive under WSL."""
+        root = _root(path)
+        own = (root / ".git", root / ".git/HEAD") if root else ()
+        return any(is_file(one) and one.stat().st_mode & 0o100 for one in own)
+
+    def committed_bit(self, path: Path) -> bool | None:
+        """None for a file that is untracked."""
+        return self._bits(path.parent).get(path.name)
+
+
+def _root(path: Path) -> Path | None:
+    return next((above for above in path.parents if os.path.lexists(above / ".git")), None)
+
+
+def _bits(folder: Path) -> dict[str, bool]:
+    try:
+        entries = git(folder, "ls-files", "--stage", "-z", "--", ":(glob)*").split("\0")[:-1]
+    except SetupError:
+        return {}
+    return {entry.partition("\t")[2]: not entry.startswith("100644") for entry in entries}
 
 
 def head_of(source: Path | bytes) -> bytes:

@@ -156,6 +156,26 @@ def test_only_a_program_keeps_its_bit_where_every_file_is_executable(crew):
     assert runnable == [True, True, False, False]
 
 
+def test_a_script_has_the_mode_that_git_holds_where_every_file_is_executable(crew):
+    for name in ("plain.py", "marked.py"):
+        crew.write(f"{SKILL}/scripts/{name}", f"#!/usr/bin/env python3\n# {name}\n")
+    (crew.root / SKILL / "scripts/marked.py").chmod(0o755)
+    commit()
+    crew.run()
+    git("config", "core.fileMode", "false")
+    for path in (*files(crew), crew.root / ".git/HEAD"):
+        path.chmod(0o777)
+    assert crew.reasons() == set()
+
+    crew.write(f"{SKILL}/scripts/new.py", "#!/usr/bin/env python3\n")
+    (crew.root / SKILL / "scripts/new.py").chmod(0o777)
+    ran = crew.run("--fresh")
+    runnable = [given(crew, ran, name)[1] for name in ("plain.py", "marked.py", "new.py")]
+    assert runnable == [False, True, True]
+    git("add", "-A")
+    assert crew.reasons() == set()
+
+
 def test_a_fixture_that_alone_is_executable_stays_so(crew):
     (crew.root / CREW).chmod(0o755)
 
