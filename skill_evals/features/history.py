@@ -138,10 +138,13 @@ def history_text(results: Sequence[Recorded]) -> str:
     header = ["when (UTC)", *(name.removesuffix("_skill") for name in Row._fields[1:])]
     blocks = []
     for name, same in groupby(results, lambda r: f"{r.evaluation.skill} on {r.evaluation.target}"):
-        rows = list(map(row, same))
-        lines = columns(
-            [header if any(r.wins for r in rows) else header[:-1], *rows], right=range(5, 12)
-        )
+        some = list(same)
+        rows = list(map(row, some))
+        table = [header, *rows] if any(r.wins for r in rows) else [r[:-1] for r in (header, *rows)]
+        harnesses = [one_line(one.evaluation.measurement.harness_version, 40) for one in some]
+        if len(set(harnesses)) > 1:
+            table = [[*r, last] for r, last in zip(table, ["harness", *harnesses], strict=True)]
+        lines = columns(table, right=range(5, 12))
         blocks.append("\n".join([one_line(name), *(f"  {line}" for line in lines)]))
     return "\n\n".join([*blocks, "cost and tokens are the mean for a task's trial with the skill"])
 

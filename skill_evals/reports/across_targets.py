@@ -31,7 +31,8 @@ def conclusions(found: AcrossTargets) -> Iterator[str]:
     else:
         yield "every set-up scores 0: read a trial before paying for more repeats"
     if found.targets_left_out:
-        yield f"left out, since incomplete: {one_line(', '.join(found.targets_left_out))}"
+        names = one_line(", ".join(found.targets_left_out))
+        yield f"left out, since incomplete or on another version of the harness: {names}"
     if found.tasks_left_out:
         yield f"left out, since not graded alike everywhere: {case_names(found.tasks_left_out)}"
 

@@ -1,6 +1,7 @@
 """One subject on several targets: every arm against every other, and the cheapest that will do."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import combinations
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from skill_evals.records import ARMS, Arm, Record
 from skill_evals.verdicts import arms, scores, stopping
 from skill_evals.verdicts.evaluation import Evaluation, gaps
-from skill_evals.verdicts.measurement import CaseResult
+from skill_evals.verdicts.measurement import CaseResult, Measurement
 from skill_evals.verdicts.statistics import (
     CONFIDENCE,
     NEGLIGIBLE,
@@ -60,7 +61,8 @@ class AcrossTargets(Record, frozen=True):
     contrasts: tuple[Contrast, ...]
     # The place of the good enough cell that is shown to cost less than the others of known cost.
     cheapest: int | None
-    # Targets whose result is incomplete, and tasks that are not graded alike on all the others.
+    # Targets whose result is incomplete or from another version of their harness, and tasks that
+    # are not graded alike on all the others.
     targets_left_out: tuple[str, ...]
     tasks_left_out: tuple[str, ...]
 
@@ -84,8 +86,21 @@ def across_targets(evaluations: Iterable[Evaluation]) -> list[AcrossTargets]:
     return list(filter(None, compared))
 
 
+def program_of(target: str) -> str:
+    """The harness with any version that it is pinned to. Two pins are compared on purpose."""
+    return re.split("[:+]", target, maxsplit=1)[0]
+
+
+def _on_one_version(found: Sequence[Measurement]) -> list[Measurement]:
+    """Of each harness, the commonest. Otherwise its update would pass for a model's doing."""
+    counts = Counter((program_of(one.target), one.harness_version) for one in found)
+    usual = dict(pair for pair, _ in reversed(counts.most_common()))
+    return [one for one in found if one.harness_version == usual[program_of(one.target)]]
+
+
 def _compared(evaluations: Sequence[Evaluation]) -> AcrossTargets | None:
     whole = [one.measurement for one in evaluations if not any(gaps(one.measurement))]
+    whole = _on_one_version(whole)
     if len(whole) < 2:
         return None
     tasks = [{case.id: case for case in scores.paired_tasks(one)} for one in whole]

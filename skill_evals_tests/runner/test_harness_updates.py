@@ -118,6 +118,20 @@ def test_two_machines_with_different_versions_show_the_latest_result(author, ins
     assert author.run().launches == []
 
 
+def test_two_versions_are_not_compared_across_targets_and_history_tells_them_apart(author, install):
+    author.skill([TASK])
+    author.run()
+    install("2.0.0")
+    author.run("--target", "api:claude-haiku-4-5")
+    assert author.sql("select * from contrasts") == []
+
+    assert "harness" not in author.cli("history").stdout
+    author.run("--fresh")
+    lines = author.cli("history", "--target", "api:claude-sonnet-5-6").stdout.splitlines()
+    assert [line.split()[-1] for line in lines[1:4]] == ["harness", "1.0.0", "2.0.0"]
+    assert len(author.sql("select * from contrasts")) == 6
+
+
 def test_a_worker_with_another_version_starts_no_trial(author, install):
     author.skill([TASK])
     with Bench(open_project(author.root)) as planner:
