@@ -5,7 +5,7 @@ launcher starts no trial for any other.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from skill_evals.runner import rounds
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.drafting import Draft
 from skill_evals.verdicts import history
+from skill_evals.verdicts.across_targets import program_of
 from skill_evals.verdicts.gate import counted
 
 RECENT_RESULTS = 20
@@ -58,6 +59,20 @@ def as_measured(
             bench.successors[plan.skill, plan.target] = lambda: installed.save(bench)
             return earlier
     return installed
+
+
+def in_step(bench: Bench, chosen: Sequence[Drafted], installed: Sequence[Drafted]) -> list[Drafted]:
+    """A skill's targets on one harness are compared, so they stay on one version or all move."""
+    plans = [one.draft.plan for one in chosen]
+    versions: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+    for plan in plans:
+        versions[plan.skill, program_of(plan.target)].add(plan.harness_version)
+    found = list(chosen)
+    for place, plan in enumerate(plans):
+        if len(versions[plan.skill, program_of(plan.target)]) > 1:
+            bench.successors.pop((plan.skill, plan.target), None)
+            found[place] = installed[place]
+    return found
 
 
 def with_successor(bench: Bench, kept: list[Outlook], installed: Drafted | None) -> list[Outlook]:

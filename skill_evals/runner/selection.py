@@ -18,7 +18,13 @@ from skill_evals.runner.baselines import Baselines
 from skill_evals.runner.bench import Bench
 from skill_evals.runner.dependencies import missing_dependencies
 from skill_evals.runner.drafting import Draft, draft_plan, is_wanted
-from skill_evals.runner.harness_updates import Drafted, as_measured, version_lines, with_successor
+from skill_evals.runner.harness_updates import (
+    Drafted,
+    as_measured,
+    in_step,
+    version_lines,
+    with_successor,
+)
 from skill_evals.runner.outcome import Unevaluated
 from skill_evals.shipped import manual
 from skill_evals.verdicts import history
@@ -115,11 +121,14 @@ def select(
         asked = (targets, suites[plan.path], plan.target, globs)
         return paired(draft_plan(bench.project, bench, *asked, to_run=to_run, version=version))
 
-    for place, draft in enumerate(selection.drafts):
-        chosen = installed = paired(draft)
-        if not fresh:
-            chosen = as_measured(bench, installed, partial(drafted_for, draft.plan), wants_more)
-        of, selection.drafts[place] = (draft.plan.skill, draft.plan.target), chosen.draft
+    def kept(installed: Drafted) -> Drafted:
+        return as_measured(bench, installed, partial(drafted_for, installed.draft.plan), wants_more)
+
+    moved = list(map(paired, selection.drafts))
+    all_chosen = moved if fresh else in_step(bench, list(map(kept, moved)), moved)
+    for place, (chosen, installed) in enumerate(zip(all_chosen, moved, strict=True)):
+        plan, selection.drafts[place] = chosen.draft.plan, chosen.draft
+        of = plan.skill, plan.target
         selection.baselines |= {of: chosen.baseline} if chosen.baseline else {}
         selection.passed_over |= {} if chosen is installed else {of: installed}
     if baselines:

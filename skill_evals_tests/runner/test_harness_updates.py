@@ -175,3 +175,16 @@ def test_dagster_sees_nothing_stale_and_the_nightly_watch_moves_on(author, insta
     author.cli("nightly")
     ran = author.run()
     assert (ran.launches, ran.evaluation["harness_version"]) == ([], "2.0.0")
+
+
+def test_targets_on_one_harness_stay_or_move_together(author, install):
+    both = ("--target", "api,api:claude-haiku-4-5")
+    author.skill([TASK])
+    author.run()
+    install("2.0.0")
+
+    ran = author.run(*both)
+    assert [one["harness_version"] for one in ran.json["evaluations"]] == ["2.0.0", "2.0.0"]
+    assert (len(ran.launches), len(ran.json["across_targets"])) == (4, 1)
+    install("3.0.0")
+    assert author.run(*both).launches == []
