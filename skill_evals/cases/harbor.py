@@ -39,7 +39,7 @@ from skill_evals.cases.model import (
     Suite,
 )
 from skill_evals.cases.skills import read_skill, skill_name
-from skill_evals.cases.written import problem, quoted
+from skill_evals.cases.written import problem, quoted, unreadable
 from skill_evals.documents import DocumentError, convert, read_text
 from skill_evals.errors import InputError
 from skill_evals.patterns import lazy
@@ -127,12 +127,8 @@ def read_task(folder: Path) -> Suite:
     subject = Skill(name, folder, "", {}, "", (), subject="whole")
     try:
         return _read(subject)
-    except DocumentError as error:
-        fault = problem("error", folder, Path(str(error.where)), error.cause, error.hint)
-    except InputError as error:
-        fault = problem("error", folder, folder, error.message, error.hint)
-    except OSError as error:
-        fault = problem("error", folder, Path(error.filename or folder), str(error.strerror))
+    except (InputError, OSError) as error:
+        fault = unreadable(error, folder, folder)
     return Suite(subject, (), (fault,))
 
 
