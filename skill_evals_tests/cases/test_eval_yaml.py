@@ -130,6 +130,8 @@ def test_the_manuals_examples_are_read_without_a_problem(tmp_path):
     assert examples
     for example in examples:
         files = {"EVAL.yaml": example, "evals/shop/cart.py": "", "evals/files/names.txt": ""}
+        if "each:" in example:
+            files |= {"evals/pages/mug.html": "Mug", "evals/orders.csv": "customer,total\nAda,12"}
         suite = greeter(tmp_path, files)
         assert suite.cases
         assert suite.problems == ()
