@@ -115,11 +115,13 @@ def test_nothing_is_built_or_paid_for_twice_and_a_new_release_changes_nothing(au
     assert counts(author.run()) == (0, 2)
     assert not (index.requests or cache.exists())
 
-    author.skill(cases, body="Mind the tide.")
+    author.skill(cases, description="Minds the tide.")
     ran = author.run()
     assert (counts(ran), scores(ran)) == ((1, 1), [1, 1])
 
-    author.skill([task({"python": "requirements.txt"}, "grep -x 1.0 seen")], body="Mind the tide.")
+    author.skill(
+        [task({"python": "requirements.txt"}, "grep -x 1.0 seen")], description="Minds the tide."
+    )
     author.write("requirements.txt", "\ufeff# as before\r\nTides==1.0  # pinned\r\n")
     assert counts(author.run()) == (0, 2)
 
@@ -136,7 +138,7 @@ def test_both_arms_start_again_where_a_version_can_no_longer_be_had(author, inde
     index.wheels.clear()
     index.release("tides", "2.0")
     shutil.rmtree(cache)
-    author.skill(body="Mind the tide.")
+    author.skill(description="Minds the tide.")
     ran = author.run()
     assert (counts(ran), scores(ran)) == ((2, 0), [1, 1])
     assert "can no longer be built" in ran.stderr + caplog.text
@@ -146,7 +148,7 @@ def test_packages_that_a_cleaner_took_part_of_are_installed_again(author, index,
     author.skill([task({"python": ["tides"]}, TIDES)])
     author.run()
     next(cache.rglob("tides/__init__.py")).unlink()
-    author.skill(body="Mind the tide.")
+    author.skill(description="Minds the tide.")
     ran = author.run()
     assert (counts(ran), scores(ran)) == ((1, 1), [1, 1])
 

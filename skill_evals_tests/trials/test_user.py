@@ -236,7 +236,7 @@ def test_a_new_model_behind_the_users_name_starts_a_new_sample(author):
     play(author)
     author.run()
     author.model.judges_as = "claude-haiku-6"
-    author.skill(body="Ask first.")
+    author.skill(description="Asks first.")
 
     ran = author.run()
 
