@@ -1,6 +1,8 @@
 """Sizes and shortens text. `head` and `tail` are for text that is not redacted yet: they split no
 word that may be a secret."""
 
+from collections.abc import Sequence
+
 from skill_evals.patterns import lazy
 
 WIDTH = 120
@@ -18,6 +20,11 @@ def brief(text: str, width: int = WIDTH) -> str:
     """`text` on one line of at most `width` characters."""
     line = " ".join(text[: width * 20].split())
     return line if len(line) <= width else f"{line[: width - 1]}…"
+
+
+def first_few(items: Sequence[str], most: int = 4) -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
 
 
 def ending(output: str, width: int = 400) -> str:

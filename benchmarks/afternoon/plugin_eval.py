@@ -57,8 +57,12 @@ class PluginEval(Contender):
             *("claude", "plugin", "eval", ".", "--no-publish", "--trust-plugin", *MEANS[step]),
             *("--allow-tools", "Write", "--model", MODEL, "-j", JOBS, "--threshold", 0, "--json"),
         )
-        for case in json.loads(printed)["cases"]:
-            for arm, trials in case["arms"].items():
-                for trial in trials:
-                    passed = None if trial.get("error") else trial["score"] == 1
-                    yield Outcome(case["name"], ARMS[arm], passed)
+        yield from outcomes(printed)
+
+
+def outcomes(printed: str) -> Iterator[Outcome]:
+    for case in json.loads(printed)["cases"]:
+        for arm, trials in case["arms"].items():
+            for trial in trials:
+                passed = None if trial.get("error") else trial["score"] == 1
+                yield Outcome(case["name"], ARMS[arm], passed)

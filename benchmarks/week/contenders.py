@@ -92,11 +92,7 @@ class PluginEval(Contender):
             *("--runs", work.repeats, "--allow-tools", "Write", "--model", MODEL, "-j", JOBS),
             *("--threshold", 0, "--json"),
         )
-        for case in json.loads(printed)["cases"]:
-            for arm, trials in case["arms"].items():
-                for trial in trials:
-                    passed = None if trial.get("error") else trial["score"] == 1
-                    yield Outcome(case["name"], plugin_eval.ARMS[arm], passed)
+        yield from plugin_eval.outcomes(printed)
 
 
 class AgentExam(agent_exam.AgentExam):

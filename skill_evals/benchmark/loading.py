@@ -66,10 +66,10 @@ def _add(database: duckdb.DuckDBPyConnection, store: Store, batch: Batch) -> Non
 def _renew_contrasts(database: duckdb.DuckDBPyConnection, store: Store, skills: set[str]) -> None:
     rows: list[Row] = []
     for skill in sorted(skills):
-        last = {name.rpartition("/")[0]: name for name in history.names(store, skill)}
+        last = history.latest_names(store, skill)
         if len(last) > 1:
             database.execute("DELETE FROM contrasts WHERE skill = ?", [skill])
-            latest = (store.get(name, Recorded) for name in last.values())
+            latest = (store.get(name, Recorded) for name in last)
             for found in across_targets(one.evaluation for one in latest if one):
                 rows += (_contrast(found, one) for one in found.contrasts)
     _insert(database, "contrasts", rows)

@@ -47,8 +47,7 @@ def past_results(project: Project, skills: Sequence[str], targets: Sequence[str]
 
 def measured_whole(store: Store) -> list[Measurement]:
     """The latest of each plugin or folder that was one subject, on each target."""
-    last = {name.rpartition("/")[0]: name for name in history.names(store)}
-    found = filter(None, (store.get(name, Recorded) for name in last.values()))
+    found = filter(None, (store.get(name, Recorded) for name in history.latest_names(store)))
     return [one.evaluation.measurement for one in found if taken_as(one.evaluation.skill)]
 
 

@@ -134,10 +134,11 @@ class Rates:
         """The skill's latest result on each target. The same harness comes first, since its own
         instructions are much of what a model reads; then the newest."""
         store, plan = self._store, self._plan
-        latest = {name.rpartition("/")[0]: name for name in history.names(store, plan.skill)}
-        for name in history.names(store, plan.skill, plan.target)[:1]:
-            latest.pop(name.rpartition("/")[0], None)
-        found = filter(None, (store.get(name, history.Recorded) for name in latest.values()))
+        latest = history.latest_names(store, plan.skill)
+        own = history.names(store, plan.skill, plan.target)
+        found = filter(
+            None, (store.get(name, history.Recorded) for name in latest if name not in own)
+        )
         harness = self._harness(plan.target).name
         ranked = sorted(found, key=lambda r: (r.evaluation.target.startswith(harness), r.at))
         return [_by_case(one.evaluation.measurement) for one in reversed(ranked)]

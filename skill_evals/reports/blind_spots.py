@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from skill_evals.cases.nouns import nouns
-from skill_evals.reports.notes import some
 from skill_evals.reports.text import case_name, dollars, interval, one_line, percent, printable
+from skill_evals.shortening import first_few
 from skill_evals.verdicts import scores
 from skill_evals.verdicts.blind_spots import BlindSpots, Tasks, blind_spots
 from skill_evals.verdicts.evaluation import Evaluation
@@ -51,7 +51,7 @@ def _remarks(evaluation: Evaluation, found: BlindSpots, most: int) -> Iterator[R
         yield Remark(_always("fail", found.always_fail, most), step)
     yield _power(evaluation, found.detectable_lift)
     if found.unopened:
-        files = some([one_line(path, 60) for path in found.unopened], most)
+        files = first_few([one_line(path, 60) for path in found.unopened], most)
         them = "it" if len(found.unopened) == 1 else "them"
         yield Remark(f"no trial opened {files}", f"add tasks that need {them}", True)
     if found.dictated:
@@ -59,15 +59,16 @@ def _remarks(evaluation: Evaluation, found: BlindSpots, most: int) -> Iterator[R
         look, them = ("looks", "it") if len(found.dictated) == 1 else ("look", "them")
         lift = found.lift_without_dictated
         rest = f"without {them} the lift is {interval(lift, '')}" if lift else "no other is scored"
+        names = first_few(list(cases), most)
         yield Remark(
-            f"{counted(len(found.dictated), 'check')} ({some(list(cases), most)}) only {look} for "
+            f"{counted(len(found.dictated), 'check')} ({names}) only {look} for "
             f"words that {subject} dictates, and {rest}",
             "check the outcome too",
         )
 
 
 def _always(outcome: str, tasks: Tasks, most: int) -> str:
-    names = some([case_name(case, 32) for case in tasks.cases], most)
+    names = first_few([case_name(case, 32) for case in tasks.cases], most)
     cost = f", {dollars(tasks.cost)}" if tasks.cost else ""
     which = f"{counted(len(tasks.cases), 'task')} ({names}; {counted(tasks.trials, 'trial')}{cost})"
     return f"both arms always {outcome} {which}"

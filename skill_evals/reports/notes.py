@@ -18,6 +18,7 @@ from skill_evals.reports.text import (
     whole,
 )
 from skill_evals.settings import DEFAULT_MAX_RUNS
+from skill_evals.shortening import first_few
 from skill_evals.verdicts import advice, arms, fields, scores, stopping
 from skill_evals.verdicts.advice import Pattern
 from skill_evals.verdicts.arms import confusion
@@ -87,7 +88,7 @@ def _lift_stop(evaluation: Evaluation) -> str:
 
 def waiver_lines(evaluation: Evaluation) -> Iterator[str]:
     if reasons := [one_line(reason.text, 200) for reason in waived(evaluation)]:
-        yield f"passed only because `gate:` is looser than the default: {some(reasons)}"
+        yield f"passed only because `gate:` is looser than the default: {first_few(reasons)}"
 
 
 def baseline_lines(comparison: Comparison) -> Iterator[str]:
@@ -119,9 +120,10 @@ def baseline_lines(comparison: Comparison) -> Iterator[str]:
         ("lower, not significantly", sorted(lower, key=lambda case: case.after - case.before)),
     ):
         if cases:
-            yield f"  {label}: {some([_moved(case) for case in cases])}"
+            yield f"  {label}: {first_few([_moved(case) for case in cases])}"
     if comparison.unmatched:
-        yield f"  not in the baseline: {some([case_name(c, 32) for c in comparison.unmatched])}"
+        unmatched = [case_name(case, 32) for case in comparison.unmatched]
+        yield f"  not in the baseline: {first_few(unmatched)}"
 
 
 def _both_sides(comparison: Comparison) -> str:
@@ -145,7 +147,7 @@ def preference_lines(evaluation: Evaluation) -> Iterator[str]:
             yield f"{_PREFERRED[found.verdict].format(other)}{rate}: {pair_counts(found)}"
             yield from (f"  {line}" for line in _pair_remarks(found, pairs))
         if excused := list(dict.fromkeys(p.case for p in pairs if p.known_issue)):
-            names = some([case_name(case, 32) for case in excused])
+            names = first_few([case_name(case, 32) for case in excused])
             yield f"pairs with the {other} that have a known issue are not counted: {names}"
 
 
@@ -256,7 +258,7 @@ def field_lines(measurement: Measurement) -> list[str]:
         rare = [
             f"{one_line(n, 32)} {percent(share)}" for n, share in found.found.items() if share < 1
         ]
-        lines.append(f"found least with {nouns(measurement).the}: {some(rare)}")
+        lines.append(f"found least with {nouns(measurement).the}: {first_few(rare)}")
     return lines
 
 
@@ -271,7 +273,7 @@ def observation_lines(measurement: Measurement) -> Iterator[str]:
             if found.pattern == name
         ]
         if named:
-            yield f"{nouns(measurement).worded(words)}: {some(named, 2)}"
+            yield f"{nouns(measurement).worded(words)}: {first_few(named, 2)}"
     worst = sorted(advice.outliers(measurement), key=lambda o: o.usual / o.value)
     for outlier in worst[:2]:
         value, usual = f"{whole(outlier.value)} tokens", whole(outlier.usual)
@@ -315,7 +317,7 @@ def _refusal_notes(measurement: Measurement) -> Iterator[str]:
         first = refused[0][1]
         why = first.refusal or next(grade.evidence for grade in first.grades if grade.refused)
         what = "a check has no result in" if is_grade else "the provider refused"
-        cases = some([case_name(case, 32) for case in dict.fromkeys(c for c, _ in refused)])
+        cases = first_few([case_name(case, 32) for case in dict.fromkeys(c for c, _ in refused)])
         yield (
             f"{what} {counted(len(refused), 'trial')} {arm.removesuffix('_skill')} "
             f"{nouns(measurement).the} ({cases}): {one_line(why, 120)}"
@@ -389,8 +391,3 @@ def _table(header: list[str], rows: list[list[str]], first_number: int) -> list[
 
 def _moved(case: CaseChange) -> str:
     return f"{case_name(case.case, 32)} ({percent(case.before)} to {percent(case.after)})"
-
-
-def some(items: Sequence[str], most: int = _MOST) -> str:
-    more = f" and {len(items) - most} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + more

@@ -283,8 +283,8 @@ class Baselines:
     @cached_property
     def _latest(self) -> list[Evaluation]:
         store = self._bench.store
-        last = {name.rpartition("/")[0]: name for name in history.names(store)}
-        return [found.evaluation for name in last.values() if (found := store.get(name, Recorded))]
+        last = history.latest_names(store)
+        return [found.evaluation for name in last if (found := store.get(name, Recorded))]
 
 
 def _what_changed(plan: Plan, baseline: Plan) -> Iterator[str]:

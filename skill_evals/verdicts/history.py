@@ -116,6 +116,11 @@ def names(store: Store, skill: str | None = None, target: str | None = None) -> 
     return [name[0] for name in found if target is None or name["target"] == _folder(target)]
 
 
+def latest_names(store: Store, skill: str | None = None) -> list[str]:
+    """Of `names`, the last for each skill and target."""
+    return list({name.rpartition("/")[0]: name for name in names(store, skill)}.values())
+
+
 def number(name: str) -> int:
     """A result's place, from 1, among those of its skill and target."""
     return int(name.rpartition("/")[2][:8])

@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 
 from skill_evals.records import Record
 from skill_evals.settings import GateRules
-from skill_evals.shortening import tokens_in
+from skill_evals.shortening import first_few, tokens_in
 from skill_evals.traces.events import SkillLoad
 from skill_evals.verdicts import stopping
 from skill_evals.verdicts.arms import Triggers, count_triggers, taker
@@ -151,7 +151,7 @@ def skill_reasons(measurement: Measurement, rules: GateRules) -> Iterator[Reason
     for view in by_skill(measurement):
         if triggers := count_triggers(view):
             thieves = [theft.thief for theft in _thefts_from(view)]
-            taken = f"; its prompts go to {_some(thieves)}" if thieves else ""
+            taken = f"; its prompts go to {first_few(thieves, _MOST_NAMED)}" if thieves else ""
             for only, why in (({"min_precision": 0}, taken), ({"min_recall": 0}, "")):
                 found = trigger_reasons(triggers, replace(rules, **only), view.descriptions_hidden)
                 yield from (Reason(one.kind, f"{view.skill}: {one.text}{why}") for one in found)
@@ -303,7 +303,7 @@ def regression_reasons(measurement: Measurement, comparison: Comparison) -> Iter
             else:
                 text = f"{named(skill)} loads more often on {prompts} that it should leave"
             text += ", whose description the harness dropped" if skill in dropped else ""
-            text += f": {_some(moves)}"
+            text += f": {first_few(moves, _MOST_NAMED)}"
             if is_shown:
                 yield Reason("failed", text)
             else:
@@ -366,8 +366,3 @@ def _load_rates(case: CaseResult) -> dict[str, float]:
     trials = _answered(case)
     counts = Counter(name for trial in trials for name in _loaded(trial))
     return {name: count / len(trials) for name, count in counts.items()}
-
-
-def _some(items: Sequence[str]) -> str:
-    more = f" and {len(items) - _MOST_NAMED} more" if len(items) > _MOST_NAMED else ""
-    return ", ".join(items[:_MOST_NAMED]) + more
